@@ -1,0 +1,37 @@
+# Builds what hosts boot from: the Debian root, Kubernetes and the registry's images.
+# shellcheck shell=bash
+
+# The first is in /usr/local/bin. Each is in /opt/kubernetes/VERSION and has its images in the registry.
+KUBERNETES_VERSIONS=(1.34.3)
+
+build() {
+  local version
+  cache_fill "$(debian_entry)" build_debian
+  for version in "${KUBERNETES_VERSIONS[@]}"; do
+    cache_fill "$(kubernetes_entry "$version")" build_kubernetes "$version"
+  done
+  cache_fill "$(images_entry)" build_images
+}
+
+# Prints the read-only layers of a host's root, topmost first, as overlayfs takes them.
+root_layers() {
+  local version
+  for version in "${KUBERNETES_VERSIONS[@]}"; do
+    printf '%s/root:' "$(kubernetes_entry "$version")"
+  done
+  echo "$(debian_entry)/root"
+}
+
+images_entry() {
+  { root_layers && cat "$HERE/images.py"; } | sed "s|$CACHE/||g" | cache_entry images
+}
+
+build_images() {
+  local out=$1
+  mkdir "$out/root"
+  # shellcheck disable=SC2016 # The inner shell expands these.
+  unshare --mount sh -ec 'mount -t overlay -o "lowerdir=$1" overlay "$2"; shift 2; exec "$@"' - \
+    "$(root_layers)" "$out/root" \
+    python3 "$HERE/images.py" "$out/root" "$out/registry" "${KUBERNETES_VERSIONS[@]}" >"$out/list"
+  rmdir "$out/root"
+}

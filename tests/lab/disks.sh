@@ -1,0 +1,40 @@
+# Gives nodes their disks: sparse files behind loop devices.
+# shellcheck shell=bash
+
+DISK_SIZES=(4G 1G)
+
+disks_create() {
+  local dir=$1 index
+  for index in "${!DISK_SIZES[@]}"; do
+    truncate --size="${DISK_SIZES[index]}" "$dir/disk$index"
+  done
+}
+
+# Prints the host's devices. They stay attached while it is off, so their names last.
+disks_attach() {
+  local file device
+  for file in "$STATE/$1"/disk*; do
+    device=$(losetup --list --noheadings --output NAME --associated "$file")
+    [[ -n $device ]] || device=$(losetup --find --show "$file")
+    echo "$device"
+  done
+}
+
+# Asks the kernel, since a recorded device may be someone else's by now.
+disks_attached() {
+  local device file lab
+  lab=$(realpath -m "$STATE")
+  losetup --list --noheadings --raw --output NAME,BACK-FILE | while read -r device file; do
+    [[ $file != "$lab"/* ]] || echo "$device"
+  done
+}
+
+disks_detach() {
+  local device deadline=$((SECONDS + 30))
+  for device in $(disks_attached); do losetup --detach "$device"; done
+  # A device lingers until the kernel has unmounted what a dead host had on it.
+  while [[ -n $(disks_attached) ]]; do
+    ((SECONDS < deadline)) || die "still in use: $(disks_attached | xargs)"
+    sleep 0.1
+  done
+}

@@ -1,0 +1,193 @@
+"""Wraps programs of a root filesystem as images, in the storage layout of a registry.
+
+usage: images.py ROOT STORAGE KUBERNETES_VERSION...
+
+Prints the name of each image.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import json
+import re
+import subprocess
+import sys
+import tarfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+REGISTRY = "registry.k8s.io"
+OCI = "application/vnd.oci.image"
+BIN = "/usr/local/bin"
+BUSYBOX = "/usr/bin/busybox"
+
+# conda-forge's CoreDNS is older than the `disable` option in kubeadm's Corefile.
+START_COREDNS = (
+    "sed '/^ *disable /d' /etc/coredns/Corefile >/dev/shm/Corefile"
+    " && exec coredns -conf /dev/shm/Corefile"
+)
+
+
+@dataclass(frozen=True)
+class Image:
+    """An image to make: its `repository:tag`, and the programs on its PATH."""
+
+    name: str
+    programs: list[str]
+    entrypoint: list[str] = field(default_factory=list)
+    command: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Root:
+    """The root filesystem that programs and their libraries come from."""
+
+    path: str
+
+    def run(self, *argv: str, check: bool = True) -> str:
+        command = ["chroot", self.path, *argv]
+        return subprocess.run(
+            command, stdout=subprocess.PIPE, text=True, check=check
+        ).stdout
+
+    def read(self, path: str) -> bytes:
+        # An absolute link must resolve inside the root, not on the real machine.
+        return Path(self.path + self.run("readlink", "-f", path).strip()).read_bytes()
+
+    def libraries(self, program: str) -> set[str]:
+        # Some programs that need no library still name the loader as their interpreter.
+        loader = {p for p in self._loaded_by("/bin/sh") if "/ld-" in p}
+        return loader | self._loaded_by(program)
+
+    def _loaded_by(self, program: str) -> set[str]:
+        listing = self.run("sh", "-c", 'ldd "$0" 2>&1', program, check=False)
+        return set(re.findall(r"(/\S+) \(0x", listing))
+
+
+@dataclass(frozen=True)
+class Storage:
+    """The directory that the registry's filesystem driver serves."""
+
+    path: Path
+
+    def add_blob(self, repository: str, kind: str, data: bytes) -> dict[str, object]:
+        digest = self._store(data)
+        self._link(f"{repository}/_layers/sha256/{digest}", digest)
+        return {
+            "mediaType": f"{OCI}.{kind}",
+            "digest": f"sha256:{digest}",
+            "size": len(data),
+        }
+
+    def add_manifest(self, repository: str, tag: str, data: bytes) -> None:
+        digest = self._store(data)
+        self._link(f"{repository}/_manifests/revisions/sha256/{digest}", digest)
+        self._link(f"{repository}/_manifests/tags/{tag}/current", digest)
+
+    def _store(self, data: bytes) -> str:
+        digest = hashlib.sha256(data).hexdigest()
+        self._write(f"blobs/sha256/{digest[:2]}/{digest}/data", data)
+        return digest
+
+    def _link(self, directory: str, digest: str) -> None:
+        self._write(f"repositories/{directory}/link", f"sha256:{digest}".encode())
+
+    def _write(self, name: str, data: bytes) -> None:
+        file = self.path / "docker/registry/v2" / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(data)
+
+
+def images(root: Root, versions: list[str]) -> Iterator[Image]:
+    etcd_version = root.run("etcd", "--version").split()[2]
+    yield Image(f"etcd:{etcd_version}-0", ["/usr/bin/etcd"])
+    yield Image("busybox:lab", [BUSYBOX], command=["sh"])
+    for version in versions:
+        yield from kubeadm_images(root, version)
+
+
+def kubeadm_images(root: Root, version: str) -> Iterator[Image]:
+    """The images that kubeadm asks for, under the names it asks for, but for etcd."""
+    directory = f"/opt/kubernetes/{version}"
+    listing = root.run(
+        f"{directory}/kubeadm",
+        *("config", "images", "list", f"--kubernetes-version=v{version}"),
+    )
+    for reference in listing.split():
+        name = reference.removeprefix(f"{REGISTRY}/")
+        program = Path(name.partition(":")[0]).name
+        path = f"{directory}/{program}"
+        if program == "pause":
+            yield Image(name, [BUSYBOX], entrypoint=["sleep", "2147483647"])
+        elif program == "coredns":
+            yield Image(name, [path, BUSYBOX], entrypoint=["sh", "-c", START_COREDNS])
+        elif program == "kube-proxy":
+            yield Image(name, [path, "/usr/sbin/nft"])
+        elif program != "etcd":
+            yield Image(name, [path])
+
+
+def layer(root: Root, programs: list[str]) -> bytes:
+    """Packs programs and their libraries, uncompressed: CPU is scarcer than bandwidth."""
+    files = {f"{BIN}/{Path(program).name}": program for program in programs}
+    for program in programs:
+        files |= {library: library for library in root.libraries(program)}
+    links = {"/bin": BIN}
+    if BUSYBOX in programs:
+        applets = set(root.run(BUSYBOX, "--list").split()) - {"busybox"}
+        links |= {f"{BIN}/{applet}": "busybox" for applet in applets}
+
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w") as tar:
+        entry = tarfile.TarInfo("tmp")
+        entry.type, entry.mode = tarfile.DIRTYPE, 0o1777
+        tar.addfile(entry)
+        for name, source in sorted(files.items()):
+            data = root.read(source)
+            entry = tarfile.TarInfo(name.lstrip("/"))
+            entry.size, entry.mode = len(data), 0o755
+            tar.addfile(entry, io.BytesIO(data))
+        for name, target in sorted(links.items()):
+            entry = tarfile.TarInfo(name.lstrip("/"))
+            entry.type, entry.linkname = tarfile.SYMTYPE, target
+            tar.addfile(entry)
+    return archive.getvalue()
+
+
+def publish(root: Root, storage: Storage, image: Image) -> None:
+    repository, tag = image.name.split(":")
+    files = storage.add_blob(repository, "layer.v1.tar", layer(root, image.programs))
+    config = {
+        "architecture": root.run("dpkg", "--print-architecture").strip(),
+        "os": "linux",
+        "config": {
+            "Env": [f"PATH={BIN}"],
+            "Entrypoint": image.entrypoint,
+            "Cmd": image.command,
+        },
+        "rootfs": {"type": "layers", "diff_ids": [files["digest"]]},
+    }
+    manifest = {
+        "schemaVersion": 2,
+        "mediaType": f"{OCI}.manifest.v1+json",
+        "config": storage.add_blob(
+            repository, "config.v1+json", json.dumps(config).encode()
+        ),
+        "layers": [files],
+    }
+    storage.add_manifest(repository, tag, json.dumps(manifest).encode())
+
+
+def main() -> None:
+    if len(sys.argv) < 4:
+        sys.exit(__doc__)
+    root, storage = Root(sys.argv[1]), Storage(Path(sys.argv[2]))
+    for image in images(root, sys.argv[3:]):
+        publish(root, storage, image)
+        print(f"{REGISTRY}/{image.name}")
+
+
+if __name__ == "__main__":
+    main()

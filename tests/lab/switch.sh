@@ -1,0 +1,49 @@
+# Joins the hosts with a bridge, in a network namespace that has no way out.
+# shellcheck shell=bash
+
+SWITCH=$STATE/switch.net
+GATEWAY=10.77.0.1
+
+host_address() {
+  if [[ $1 == ctl ]]; then echo 10.77.0.10; else echo "10.77.0.1${1#n}"; fi
+}
+
+at_switch() {
+  nsenter --net="$SWITCH" "$@"
+}
+
+switch_create() {
+  ! at_switch ip route get "$GATEWAY" &>/dev/null || return 0
+  switch_remove
+  touch "$SWITCH"
+  unshare --net="$SWITCH" true
+  # Forwarding, with no route out and no limit on ICMP, refuses each packet for the internet instead of dropping it.
+  at_switch tee /proc/sys/net/ipv4/ip_forward <<<1 >/dev/null
+  at_switch tee /proc/sys/net/ipv4/icmp_ratemask <<<0 >/dev/null
+  at_switch ip -batch - <<END
+link set lo up
+link add cut type bridge
+link add switch address 02:00:00:00:00:01 up type bridge
+address add $GATEWAY/24 dev switch
+END
+}
+
+switch_remove() {
+  ! mountpoint --quiet "$SWITCH" || umount --lazy "$SWITCH"
+}
+
+# The kernel removes a dead host's link too, but maybe not before the host boots again.
+switch_unplug() {
+  at_switch ip link delete "$1" 2>/dev/null || true
+}
+
+# Moved to a bridge that is down, the host keeps its carrier, and so its routes.
+switch_offline() {
+  require_running "$1"
+  at_switch ip link set "$1" master cut
+}
+
+switch_online() {
+  require_running "$1"
+  at_switch ip link set "$1" master switch
+}
