@@ -40,7 +40,7 @@ host_power_on() {
   disks=$(disks_attach "$host")
   # shellcheck disable=SC2086 # One argument for each disk.
   pid=$(cgroups_exec "$host" unshare --mount --pid --net --uts --ipc --cgroup setsid --fork "${CONFINE[@]}" \
-    "$HERE/boot" "$dir" "$SWITCH" "$(host_address "$host")" "$GATEWAY" $disks </dev/null 2>"$dir/boot.log") || true
+    "$HERE/boot" "$dir" "$SWITCH" "$(host_address "$host")" "$GATEWAY" $disks </dev/null 2>"$dir/boot.log" 8<&-) || true
   [[ -n $pid ]] || die "$host did not boot: $(<"$dir/boot.log")"
   echo "$pid" >"$dir/pid"
 }
@@ -49,12 +49,12 @@ host_await_systemd() {
   local host=$1 deadline=$((SECONDS + BOOT_SECONDS)) status
   while ((SECONDS < deadline)); do
     host_pid "$host" >/dev/null || die "systemd exited on $host: $(<"$STATE/$host/boot.log")"
-    status=$(host_exec "$host" timeout "$BOOT_SECONDS" systemctl is-system-running --wait 2>/dev/null) || true
+    status=$(host_exec "$host" timeout "$BOOT_SECONDS" systemctl is-system-running --wait 2>/dev/null 8<&-) || true
     case $status in
       running) return ;;
       degraded)
         say "$host is up, with failed units:"
-        (host_exec "$host" systemctl --failed --plain --no-legend >&2)
+        (host_exec "$host" systemctl --failed --plain --no-legend >&2 8<&-)
         return
         ;;
     esac
