@@ -1,0 +1,34 @@
+# Run these as an ordinary user or as root. sudo is used only to install packages and to run the lab.
+
+TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/slipway/bin
+BIN := $(abspath $(or $(CARGO_TARGET_DIR),target))/debug
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+SCRIPTS := .ci/run scripts/* tests/lab/lab tests/lab/boot tests/lab/demo tests/lab/deploy tests/lab/*.sh
+export PATH := $(TOOLS):$(PATH)
+
+.PHONY: build demo demo-down test test-long lint
+
+build:
+	cargo build --locked --workspace
+
+demo:
+	scripts/install-tools nats lab
+	$(MAKE) --no-print-directory build
+	$(SUDO) tests/lab/demo $(BIN) $(TOOLS)/nats
+
+demo-down:
+	$(SUDO) env SLIPWAY_LAB=demo tests/lab/lab down
+
+test:
+	@scripts/test
+
+test-long:
+	@scripts/test --ignored
+
+lint:
+	scripts/install-tools lint
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	shellcheck -x $(SCRIPTS)
+	ruff check tests/lab
+	mypy --strict tests/lab

@@ -1,0 +1,42 @@
+//! The checks that an operator can ask for. None changes anything.
+
+use slipway_messages::{
+    command::{Command, Preflight},
+    preflight,
+    query::{Check, CheckName, Finding},
+};
+
+use crate::{commands::Context, facts};
+
+/// `commands` are those of the node's assignment, if it has one.
+pub fn run(name: CheckName, context: &Context, commands: &[Command]) -> Check {
+    let faults = match name {
+        CheckName::Virtualization => facts::virtualization(&context.host).fault().into_iter().collect(),
+        CheckName::Preflight => {
+            let skew = context.controller.as_ref().and_then(|controller| controller.clock_skew());
+            let mut facts = facts::gather(&context.host);
+            if commands.iter().any(|command| matches!(command, Command::KubeletCertificate(_))) {
+                // It is a node because Slipway made it one.
+                facts.kubernetes = Default::default();
+            }
+            preflight::faults(&Preflight { pod_network: true, ..Preflight::default() }, &facts, skew)
+        }
+        CheckName::Drift => drift(context, commands),
+    };
+    Check::new(name, faults)
+}
+
+fn drift(context: &Context, commands: &[Command]) -> Vec<Finding> {
+    let mut pass = context.checking();
+    let convergent =
+        commands.iter().filter(|command| command.id().is_none() && !matches!(command, Command::Preflight(_)));
+    let findings = convergent.filter_map(|command| {
+        let (message, remedy) = match pass.over(command) {
+            Ok(differences) if differences.is_empty() => return None,
+            Ok(differences) => ("it differs from the assignment".into(), differences.join("; ")),
+            Err(error) => (format!("{error:#}"), "mend that by hand".into()),
+        };
+        Some(Finding { name: command.to_string(), message, remedy })
+    });
+    findings.collect()
+}

@@ -1,0 +1,68 @@
+//! The kubelet's serving certificate. Its key is made here and stays here.
+
+use std::{collections::BTreeSet, net::IpAddr};
+
+use anyhow::{Context, Result};
+use rcgen::{KeyPair, PublicKeyData};
+use slipway_messages::{
+    command::KubeletCertificate,
+    link::{CertificateUse, SignRequest},
+    paths,
+    values::Mode,
+};
+use x509_parser::{extensions::GeneralName, pem::parse_x509_pem};
+
+use super::Pass;
+use crate::host::Host;
+
+pub fn converge(pass: &mut Pass, wanted: &KubeletCertificate) -> Result<()> {
+    let (host, controller) = (pass.host, pass.controller);
+    let key = host.text(paths::KUBELET_KEY).and_then(|pem| KeyPair::from_pem(&pem).ok());
+    let Err(why) = judge(host, wanted, key.as_ref()) else { return Ok(()) };
+    let controller = controller.context("a kubelet certificate comes from a controller, and there is none")?;
+    pass.mend(format!("issue {}: {why}", paths::KUBELET_CERTIFICATE), || {
+        let key = key.map_or_else(KeyPair::generate, Ok)?;
+        host.write(paths::KUBELET_KEY, key.serialize_pem().as_bytes(), Mode::PRIVATE)?;
+        let request =
+            SignRequest { cluster: wanted.cluster, purpose: CertificateUse::Serving, public_key: key.public_key_pem() };
+        // A running kubelet watches the file, and needs no restart.
+        host.write(paths::KUBELET_CERTIFICATE, controller.sign(request)?.as_bytes(), Mode::PUBLIC)
+    })
+}
+
+/// Why the certificate in place will not do.
+fn judge(host: &Host, wanted: &KubeletCertificate, key: Option<&KeyPair>) -> Result<(), &'static str> {
+    let read = |path| host.text(path).and_then(|text| parse_x509_pem(text.as_bytes()).ok().map(|(_, pem)| pem));
+    let (pem, ca_pem) = (
+        read(paths::KUBELET_CERTIFICATE).ok_or("there is none")?,
+        read(paths::CA_CERTIFICATE).ok_or("there is no CA")?,
+    );
+    let (Ok(certificate), Ok(ca)) = (pem.parse_x509(), ca_pem.parse_x509()) else { return Err("it is damaged") };
+    if key.is_none_or(|key| key.subject_public_key_info() != certificate.public_key().raw) {
+        return Err("it is not for this key");
+    }
+    certificate.verify_signature(Some(ca.public_key())).map_err(|_| "another CA signed it")?;
+
+    let names = certificate.subject_alternative_name().ok().flatten().map(|names| names.value.general_names.clone());
+    let covered: BTreeSet<String> = names.iter().flatten().filter_map(spell).collect();
+    if covered != wanted.addresses.iter().map(IpAddr::to_string).chain([wanted.name.to_string()]).collect() {
+        return Err("it is for other addresses");
+    }
+    let (from, until) = (certificate.validity().not_before.timestamp(), certificate.validity().not_after.timestamp());
+    match jiff::Timestamp::now().as_second() < until - (until - from) / 3 {
+        true => Ok(()),
+        false => Err("two thirds of its life have passed"),
+    }
+}
+
+fn spell(name: &GeneralName) -> Option<String> {
+    match *name {
+        GeneralName::DNSName(name) => Some(name.into()),
+        GeneralName::IPAddress(bytes) => {
+            let address =
+                <[u8; 4]>::try_from(bytes).map(IpAddr::from).or(<[u8; 16]>::try_from(bytes).map(IpAddr::from));
+            address.ok().map(|address| address.to_string())
+        }
+        _ => None,
+    }
+}

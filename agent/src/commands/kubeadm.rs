@@ -1,0 +1,103 @@
+//! `kubeadm init` and `kubeadm join`.
+
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, ensure};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use slipway_messages::{
+    command::{Kubeadm, KubeadmAction},
+    link::{CertificateUse, SignRequest},
+    paths,
+    values::Mode,
+};
+use uuid::Uuid;
+
+use super::{Context, OUTPUT_LIMIT};
+use crate::{
+    facts::{self, Containerd},
+    host::{Output, Program},
+};
+
+/// Long enough to pull the images over a slow link; kubeadm's own waits are shorter.
+const DEADLINE: Duration = Duration::from_secs(30 * 60);
+
+/// Says that kubeadm was started on a machine with no Kubernetes and no etcd data, so that all such things on it
+/// now are this cluster's. A reset is allowed by nothing else.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CleanStart {
+    pub cluster: Uuid,
+    pub runs_etcd: bool,
+}
+
+impl CleanStart {
+    pub const KEY: &str = "kubeadm";
+}
+
+pub fn prepare(context: &Context, kubeadm: &Kubeadm) -> Result<()> {
+    let host = &context.host;
+    host.make_directory(paths::KUBEADM_DIR, Mode::from_bits(0o700))?;
+    host.write(paths::KUBEADM_CONFIG, kubeadm.config.bytes(), Mode::PRIVATE)?;
+
+    host.make_directory(paths::KUBEADM_PATCHES, Mode::from_bits(0o700))?;
+    let patch = |name: &str| format!("{}/{name}", paths::KUBEADM_PATCHES);
+    host.list(paths::KUBEADM_PATCHES)?.iter().try_for_each(|name| host.remove(patch(name)))?;
+    for (name, contents) in &kubeadm.patches {
+        host.write(patch(name.as_str()), contents.bytes(), Mode::PRIVATE)?;
+    }
+    if let Some(driver) = Containerd::ask(host).cgroup_driver().filter(|_| kubeadm.detect_cgroup_driver) {
+        // Patches are applied in the order of their names, and this one sorts first.
+        host.write(
+            patch("kubeletconfiguration+merge.json"),
+            json!({"cgroupDriver": driver}).to_string().as_bytes(),
+            Mode::PRIVATE,
+        )?;
+    }
+    if let KubeadmAction::Join { server } = &kubeadm.action {
+        host.write(paths::KUBEADM_DISCOVERY, discovery(context, kubeadm.cluster, server)?.as_bytes(), Mode::PRIVATE)?;
+    }
+    validate()
+}
+
+/// A kubeconfig with this node's own `system:node:NAME` certificate. It takes the place of a bootstrap token,
+/// whose holder could claim any node's name.
+fn discovery(context: &Context, cluster: Uuid, server: &str) -> Result<String> {
+    let key = rcgen::KeyPair::generate()?;
+    let request = SignRequest { cluster, purpose: CertificateUse::Join, public_key: key.public_key_pem() };
+    let certificate = context.controller.as_ref().context("a join needs a controller")?.sign(request)?;
+    let ca =
+        context.host.read(paths::CA_CERTIFICATE)?.with_context(|| format!("{} is missing", paths::CA_CERTIFICATE))?;
+    let encode = |bytes: &[u8]| BASE64_STANDARD.encode(bytes);
+    let user = json!({"client-certificate-data": encode(certificate.as_bytes()), "client-key-data": encode(key.serialize_pem().as_bytes())});
+    let config = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": "cluster", "cluster": {"server": server, "certificate-authority-data": encode(&ca)}}],
+        "users": [{"name": "node", "user": user}],
+        "contexts": [{"name": "join", "context": {"cluster": "cluster", "user": "node"}}],
+        "current-context": "join",
+    });
+    Ok(config.to_string())
+}
+
+/// A wrong setting is found here, while nothing needs to be undone.
+fn validate() -> Result<()> {
+    let program = Program::new("kubeadm", ["config", "validate", "--config", paths::KUBEADM_CONFIG]);
+    program.run().map(drop).context("kubeadm refuses its settings")
+}
+
+pub fn execute(context: &Context, kubeadm: &Kubeadm) -> Result<Output> {
+    let runs_etcd = kubeadm.action == KubeadmAction::Init;
+    let traces = facts::traces(&context.host);
+    ensure!(!traces.configured, "this machine is already a Kubernetes node");
+    ensure!(!(runs_etcd && traces.etcd_data), "{} is not empty", paths::ETCD_DIR);
+    context.journal.put(CleanStart::KEY, &CleanStart { cluster: kubeadm.cluster, runs_etcd })?;
+
+    let verb: &[&str] = if runs_etcd { &["init", "--skip-token-print"] } else { &["join"] };
+    let arguments = verb.iter().chain(&["--config", paths::KUBEADM_CONFIG]);
+    let output = Program::new("kubeadm", arguments).timeout(DEADLINE).keep_last(OUTPUT_LIMIT).output();
+    context.host.remove(paths::KUBEADM_DISCOVERY)?;
+    output
+}

@@ -1,0 +1,138 @@
+//! Carries out commands.
+
+mod certificate;
+mod files;
+mod kernel;
+mod kubeadm;
+mod preflight;
+mod reset;
+mod shell;
+mod swap;
+mod unit;
+mod volume;
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use jiff::SignedDuration;
+use slipway_messages::{
+    assignment::StepState,
+    command::Command,
+    link::{Outcome, SignRequest},
+};
+
+use crate::{
+    host::{Host, Output},
+    journal::Journal,
+};
+
+/// Of each of a once-only command's two streams, this many bytes at the end are kept.
+const OUTPUT_LIMIT: usize = 32 << 10;
+
+/// What commands need from the controller.
+pub trait Controller: Send + Sync {
+    fn sign(&self, request: SignRequest) -> Result<String>;
+    /// This machine's clock less the controller's, if they have spoken.
+    fn clock_skew(&self) -> Option<SignedDuration>;
+}
+
+#[derive(Clone)]
+pub struct Context {
+    pub host: Host,
+    pub journal: Journal,
+    pub controller: Option<Arc<dyn Controller>>,
+}
+
+/// One walk over convergent commands, which either says what differs or also mends it. Both go through the same
+/// code, so a dry run cannot disagree with the real one.
+pub struct Pass<'a> {
+    host: &'a Host,
+    journal: &'a Journal,
+    controller: Option<&'a dyn Controller>,
+    applying: bool,
+    differences: Vec<String>,
+    /// Disks that earlier volumes of this pass have, or would have.
+    taken: Vec<String>,
+}
+
+impl Context {
+    pub fn checking(&self) -> Pass<'_> {
+        let (host, journal, controller) = (&self.host, &self.journal, self.controller.as_deref());
+        Pass { host, journal, controller, applying: false, differences: Vec::new(), taken: Vec::new() }
+    }
+
+    /// Mends what differs, and says what that was.
+    pub fn apply(&self, command: &Command) -> Result<Vec<String>> {
+        self.refuse_if_impossible(command)?;
+        let _alone = self.lock_changes()?;
+        Pass { applying: true, ..self.checking() }.over(command)
+    }
+
+    /// Refuses what can be checked under a root directory, but not carried out.
+    pub fn refuse_if_impossible(&self, command: &Command) -> Result<()> {
+        match command {
+            Command::Volume(_) if !self.host.is_live() => bail!("nothing is formatted or mounted under --root"),
+            _ => Ok(()),
+        }
+    }
+
+    /// Keeps the service and a `slipway-agent apply` from editing the same file at once.
+    pub fn lock_changes(&self) -> Result<std::fs::File> {
+        self.journal.lock("changes")
+    }
+
+    /// What a once-only command needs in place before its grant is asked for. It is safe to repeat.
+    pub fn prepare(&self, command: &Command) -> Result<()> {
+        match command {
+            _ if !self.host.is_live() => bail!("nothing is started under --root"),
+            Command::Kubeadm(kubeadm) => kubeadm::prepare(self, kubeadm),
+            Command::Shell(_) => shell::prepare(self),
+            _ => Ok(()),
+        }
+    }
+
+    /// Runs a once-only command.
+    pub fn execute(&self, command: &Command) -> Outcome {
+        let result = match command {
+            Command::Kubeadm(kubeadm) => kubeadm::execute(self, kubeadm).map(outcome),
+            Command::Shell(shell) => shell::execute(self, shell).map(outcome),
+            Command::KubeadmReset(reset) => {
+                reset::execute(self, reset).map(|()| Outcome::without_output(StepState::Done, None))
+            }
+            _ => Err(anyhow::anyhow!("{command} is not a once-only command")),
+        };
+        result.unwrap_or_else(|error| Outcome::without_output(StepState::Failed, Some(format!("{error:#}"))))
+    }
+}
+
+fn outcome(Output { exit_code, stdout, stderr, truncated, failure }: Output) -> Outcome {
+    let state = if failure.is_none() { StepState::Done } else { StepState::Failed };
+    Outcome { state, exit_code, stdout, stderr, truncated, error: failure }
+}
+
+impl Pass<'_> {
+    /// What differs from `command`. An error is something that the command would refuse to mend.
+    pub fn over(&mut self, command: &Command) -> Result<Vec<String>> {
+        self.differences.clear();
+        match command {
+            Command::Preflight(needs) => preflight::converge(self, needs),
+            Command::Volume(volume) => volume::converge(self, volume),
+            Command::Directory(directory) => files::directory(self, directory),
+            Command::File(file) => files::file(self, file),
+            Command::Link(link) => files::link(self, link),
+            Command::Unit(unit) => unit::converge(self, unit),
+            Command::KernelModules(modules) => kernel::modules(self, modules),
+            Command::Sysctl(sysctl) => kernel::sysctl(self, sysctl),
+            Command::SwapOff(_) => swap::converge(self),
+            Command::KubeletCertificate(certificate) => certificate::converge(self, certificate),
+            Command::Kubeadm(_) | Command::KubeadmReset(_) | Command::Shell(_) => bail!("{command} needs a grant"),
+        }?;
+        Ok(std::mem::take(&mut self.differences))
+    }
+
+    /// Notes a difference, in words for what mends it, and mends it unless this pass only checks.
+    fn mend(&mut self, what: impl Into<String>, action: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.differences.push(what.into());
+        if self.applying { action() } else { Ok(()) }
+    }
+}

@@ -1,0 +1,98 @@
+//! Takes Kubernetes off the machine. Volumes stay mounted, and etcd's data is moved aside.
+
+use std::{path::Path, time::Duration};
+
+use anyhow::{Result, bail, ensure};
+use slipway_messages::{command::KubeadmReset, paths, values::Mode};
+
+use super::{Context, files, kubeadm::CleanStart};
+use crate::{
+    facts,
+    host::{Host, Kind, Program},
+};
+
+pub fn execute(context: &Context, reset: &KubeadmReset) -> Result<()> {
+    let (host, journal) = (&context.host, &context.journal);
+    let _alone = context.lock_changes()?;
+    match journal.get::<CleanStart>(CleanStart::KEY)? {
+        Some(start) if start.cluster == reset.cluster => {
+            kubeadm_reset(host)?;
+            if start.runs_etcd {
+                set_etcd_aside(host, &journal.directory().join(format!("etcd-before-{}", reset.id)))?;
+            }
+        }
+        _ if facts::traces(host).configured => {
+            bail!("the journal does not show that Slipway put Kubernetes on this machine, so it is not reset")
+        }
+        _ => {}
+    }
+    remove_pod_network(host)?;
+    // If kubeadm never ran, the keys that were sent for it are still here.
+    files::remove_claimed(context, &[paths::PKI_DIR, paths::ENCRYPTION_DIR])?;
+    [paths::KUBELET_CERTIFICATE, paths::KUBELET_KEY].iter().try_for_each(|path| host.remove(path))?;
+    remove_tree(host, Path::new(paths::KUBEADM_DIR))?;
+    journal.remove(CleanStart::KEY)
+}
+
+fn kubeadm_reset(host: &Host) -> Result<()> {
+    // kubeadm empties these, and would take a volume's contents with them.
+    let emptied = [paths::KUBELET_DIR, paths::PKI_DIR, "/etc/kubernetes/manifests"];
+    for line in crate::host::Fstab::read(host)?.entries() {
+        let is_inside = |directory: &&str| Path::new(&line.path).starts_with(directory) && line.path != **directory;
+        ensure!(!emptied.iter().any(is_inside), "{} is a mount that `kubeadm reset` could empty", line.path);
+    }
+    // The phase that is skipped is the one that erases etcd's data.
+    let arguments =
+        ["reset", "--force", "--skip-phases=remove-etcd-member", "--cri-socket=unix:///run/containerd/containerd.sock"];
+    Program::new("kubeadm", arguments).timeout(Duration::from_secs(600)).run()?;
+    ensure!(!facts::traces(host).configured, "`kubeadm reset` left the node's configuration in /etc/kubernetes");
+    Ok(())
+}
+
+fn set_etcd_aside(host: &Host, aside: &Path) -> Result<()> {
+    let data = Path::new(paths::ETCD_DIR);
+    if host.list(data)?.is_empty() {
+        return Ok(());
+    }
+    if let Some(process) = host.process_using(data)? {
+        bail!("{process} still uses {}", paths::ETCD_DIR);
+    }
+    let directory = host.make_directory(aside, Mode::from_bits(0o700))?;
+    // The Secrets in the data cannot be read without it.
+    if let Some(config) = host.read(paths::ENCRYPTION_CONFIG)? {
+        host.write(aside.join("encryption.yaml"), &config, Mode::PRIVATE)?;
+    }
+    host.copy_tree(data, &aside.join("data"))?;
+    nix::unistd::syncfs(directory)?;
+    host.remove_copied(data, &aside.join("data"))
+}
+
+fn remove_pod_network(host: &Host) -> Result<()> {
+    let (name, unit) = (paths::POD_NETWORK_NAME, format!("{}/{}", paths::UNIT_DIR, paths::POD_NETWORK_UNIT));
+    if !host.exists(&unit) {
+        return Ok(());
+    }
+    [paths::CNI_CONFIG, paths::POD_NETWORK_ROUTES, paths::POD_NETWORK_RULES]
+        .iter()
+        .try_for_each(|path| host.remove(path))?;
+    host.pod_routes()?.iter().try_for_each(|route| host.remove_pod_route(route))?;
+    if host.exists(format!("/sys/class/net/{name}")) {
+        Program::new("ip", ["link", "delete", name]).run()?;
+    }
+    // Adding it first makes the removal succeed when there is none.
+    Program::new("nft", [format!("add table inet {name}; delete table inet {name}")]).run()?;
+    remove_tree(host, &Path::new("/var/lib/cni/networks").join(name))?;
+    ["stop", "disable"].iter().try_for_each(|verb| host.systemctl(verb, paths::POD_NETWORK_UNIT))?;
+    host.remove(unit)?;
+    host.reload_systemd()
+}
+
+fn remove_tree(host: &Host, path: &Path) -> Result<()> {
+    if let Some(mount) = host.mounts()?.iter().find(|mount| mount.path.starts_with(path)) {
+        bail!("{} is a mount point, and nothing is deleted across one", mount.path.display());
+    }
+    if host.entry(path)?.is_some_and(|entry| entry.kind == Kind::Directory) {
+        host.list(path)?.iter().try_for_each(|name| remove_tree(host, &path.join(name)))?;
+    }
+    host.remove(path)
+}

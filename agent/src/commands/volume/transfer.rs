@@ -1,0 +1,70 @@
+//! Moves what is at a mount point onto its volume, so that the mount hides nothing.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+
+use super::{Bound, Phase, boot};
+
+pub fn move_in_and_mount(bound: &mut Bound) -> Result<()> {
+    let (host, volume) = (bound.host, bound.volume);
+    let stage = PathBuf::from(format!("/run/slipway-agent/{}", bound.uuid));
+    let is_staged = || Ok::<_, anyhow::Error>(host.mounts()?.iter().any(|mount| mount.path == stage));
+    if !is_staged()? {
+        host.mount(&bound.device, volume.format, &stage)?;
+    }
+    let had_gates = bound.record.phase == Phase::Mounted;
+    let moved = move_in(bound, &stage);
+    let unmounted = host.unmount(&stage).and_then(|()| host.remove(&stage));
+    if moved.is_err() && bound.record.phase == Phase::Formatted && !had_gates {
+        // The mount point is as it was, so its services can go on using it.
+        boot::remove_gates(host, volume)?;
+        bound.restart_services()?;
+    }
+    moved.and(unmounted)?;
+    host.mount(&bound.device, volume.format, volume.mount_path.as_path())
+}
+
+fn move_in(bound: &mut Bound, stage: &Path) -> Result<()> {
+    let (host, path) = (bound.host, bound.volume.mount_path.as_path());
+    if bound.record.phase == Phase::Mounted && host.holds_data(path)? {
+        if host.holds_data(stage)? {
+            let help = format!("move what is in {} away; it is not on the volume", path.display());
+            bail!("both {} and its volume on {} hold data\nhelp: {help}", path.display(), bound.device);
+        }
+        bound.advance(Phase::Formatted)?;
+    }
+    stop_writers(bound)?;
+    if bound.record.phase == Phase::Mounted {
+        return Ok(());
+    }
+    if let Some(process) = host.process_using(path)? {
+        bail!("{process} is using {}\nhelp: stop it", path.display());
+    }
+    if bound.record.phase == Phase::Formatted {
+        // ext4's empty one would fail kubeadm's check that etcd's directory is empty.
+        if host.list(stage.join("lost+found"))?.is_empty() {
+            host.remove(stage.join("lost+found"))?;
+        }
+        if host.exists(path) {
+            host.copy_tree(path, stage)?;
+        }
+        nix::unistd::syncfs(std::fs::File::open(stage)?)?;
+        bound.advance(Phase::Copied)?;
+    }
+    if host.exists(path) { host.remove_copied(path, stage) } else { Ok(()) }
+}
+
+fn stop_writers(bound: &mut Bound) -> Result<()> {
+    let writers = boot::writers(bound.volume);
+    for service in &writers {
+        if bound.host.is_running(service)? && !bound.record.stopped.iter().any(|stopped| stopped == service) {
+            bound.record.stopped.push(service.to_string());
+            bound.advance(bound.record.phase)?;
+        }
+    }
+    if !writers.is_empty() {
+        boot::add_gates(bound.host, bound.volume)?;
+    }
+    bound.record.stopped.iter().try_for_each(|service| bound.host.systemctl("stop", service))
+}

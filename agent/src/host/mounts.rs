@@ -1,0 +1,75 @@
+//! What is mounted, and mounting.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use slipway_messages::command::Format;
+
+use super::{Host, Program};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct MountInfo {
+    /// `MAJOR:MINOR`.
+    pub device_number: String,
+    /// Whether only a directory of the filesystem is mounted here.
+    pub is_part: bool,
+    pub path: PathBuf,
+    pub format: String,
+    pub source: String,
+}
+
+/// Undoes the `\040` escapes of mountinfo and fstab.
+pub(super) fn unescape(field: &str) -> String {
+    field.replace("\\040", " ").replace("\\011", "\t").replace("\\012", "\n").replace("\\134", "\\")
+}
+
+fn parse(line: &str) -> Option<MountInfo> {
+    let (mount, filesystem) = line.split_once(" - ")?;
+    let (mount, filesystem): (Vec<&str>, Vec<&str>) = (mount.split(' ').collect(), filesystem.split(' ').collect());
+    Some(MountInfo {
+        device_number: mount.get(2)?.to_string(),
+        is_part: *mount.get(3)? != "/",
+        path: unescape(mount.get(4)?).into(),
+        format: filesystem.first()?.to_string(),
+        source: unescape(filesystem.get(1)?),
+    })
+}
+
+impl Host {
+    /// In the order of mounting, so the last at a path is the one that shows.
+    pub fn mounts(&self) -> Result<Vec<MountInfo>> {
+        let table = self.read("/proc/self/mountinfo")?.or((!self.is_live()).then(Vec::new));
+        Ok(String::from_utf8_lossy(&table.context("/proc is not mounted")?).lines().filter_map(parse).collect())
+    }
+
+    /// `MAJOR:MINOR` of a disk such as /dev/vdb.
+    pub fn device_number(&self, device: &str) -> Option<String> {
+        self.text(format!("/sys/block/{}/dev", device.strip_prefix("/dev/")?.replace('/', "!")))
+    }
+
+    pub fn mount(&self, device: &str, format: Format, path: &Path) -> Result<()> {
+        assert!(self.is_live(), "nothing is mounted under a root directory");
+        self.make_directory(path, slipway_messages::values::Mode::PUBLIC_DIRECTORY)?;
+        let program = Program::new("mount", ["-t".as_ref(), format.as_str().as_ref(), device.as_ref(), path]);
+        // Replaying a large journal takes a while.
+        program.timeout(std::time::Duration::from_secs(600)).run().map(drop)
+    }
+
+    /// Writes everything out, and unmounts.
+    pub fn unmount(&self, path: &Path) -> Result<()> {
+        nix::unistd::syncfs(std::fs::File::open(path)?).with_context(|| format!("cannot sync {}", path.display()))?;
+        Program::new("umount", [path]).run().map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_a_line_with_optional_fields_and_an_escaped_space() {
+        let mount = parse("36 35 98:0 /sub /mnt/my\\040data rw,noatime shared:1 master:2 - ext4 /dev/vdb rw").unwrap();
+        assert_eq!((mount.path.to_str(), mount.is_part), (Some("/mnt/my data"), true));
+        assert_eq!([mount.device_number, mount.format, mount.source], ["98:0", "ext4", "/dev/vdb"]);
+    }
+}

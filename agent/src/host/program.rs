@@ -1,0 +1,176 @@
+//! The one way to run another program: an argument vector, a clean environment, a deadline, bounded output.
+
+use std::{
+    collections::VecDeque,
+    ffi::OsStr,
+    io::Read,
+    os::unix::process::CommandExt,
+    process::{Command, Stdio},
+    sync::{Arc, Mutex, mpsc},
+    thread,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail};
+use nix::{
+    sys::signal::{Signal, killpg},
+    unistd::Pid,
+};
+use slipway_messages::values::last_lines;
+
+use super::Host;
+
+/// Where systemd looks too, so that a unit starts the program that the facts describe.
+const PATH: [&str; 6] = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
+
+pub struct Program {
+    command: Command,
+    timeout: Duration,
+    limit: usize,
+}
+
+pub struct Output {
+    pub exit_code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+    pub truncated: bool,
+    /// Why it did not succeed: "exited with status 1".
+    pub failure: Option<String>,
+}
+
+impl Host {
+    pub fn has_program(&self, name: &str) -> bool {
+        PATH.iter().any(|directory| self.exists(format!("{directory}/{name}")))
+    }
+}
+
+impl Program {
+    pub fn new<A: AsRef<OsStr>>(name: impl AsRef<OsStr>, arguments: impl IntoIterator<Item = A>) -> Self {
+        let mut command = Command::new(name);
+        command.args(arguments).env_clear().env("PATH", PATH.join(":")).env("LC_ALL", "C.UTF-8").current_dir("/");
+        command.env("HOME", std::env::var_os("HOME").unwrap_or("/root".into())).stdin(Stdio::null()).process_group(0);
+        Self { command, timeout: Duration::from_secs(60), limit: 8 << 20 }
+    }
+
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Keeps only the last `limit` bytes of each stream.
+    pub fn keep_last(self, limit: usize) -> Self {
+        Self { limit, ..self }
+    }
+
+    fn name(&self) -> String {
+        self.command.get_program().to_string_lossy().into_owned()
+    }
+
+    /// Starts it and lets it go, to outlive this process if need be.
+    pub fn detach(mut self) -> Result<()> {
+        let child = self.command.stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+        let mut child = child.with_context(|| format!("cannot start {}", self.name()))?;
+        thread::spawn(move || child.wait());
+        Ok(())
+    }
+
+    /// Its standard output, or an error with the end of its standard error.
+    pub fn run(self) -> Result<String> {
+        let name = self.name();
+        let output = self.output()?;
+        match output.failure {
+            None => Ok(output.stdout),
+            Some(failure) => {
+                let tail: String = last_lines(&output.stderr, 8).iter().map(|line| format!("\n  {line}")).collect();
+                bail!("{name} {failure}{tail}")
+            }
+        }
+    }
+
+    /// Fails only if the program cannot be started.
+    pub fn output(mut self) -> Result<Output> {
+        let child = self.command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+        let mut child = child.with_context(|| format!("cannot start {}", self.name()))?;
+        let group = Pid::from_raw(child.id() as i32);
+        let (reading, all_read) = mpsc::channel::<()>();
+        let stdout = Tail::follow(child.stdout.take().expect("piped"), self.limit, reading.clone());
+        let stderr = Tail::follow(child.stderr.take().expect("piped"), self.limit, reading);
+
+        let (exited, exit) = mpsc::channel();
+        thread::spawn(move || exited.send(child.wait()));
+        let (exit_code, failure) = match exit.recv_timeout(self.timeout) {
+            Ok(status) => match status? {
+                status if status.success() => (Some(0), None),
+                status => (
+                    status.code(),
+                    Some(
+                        status.code().map_or(format!("ended by {status}"), |code| format!("exited with status {code}")),
+                    ),
+                ),
+            },
+            Err(_) => {
+                killpg(group, Signal::SIGKILL).ok();
+                exit.recv_timeout(Duration::from_secs(5)).ok();
+                (None, Some(format!("did not end within {} s, and was killed", self.timeout.as_secs())))
+            }
+        };
+        // A process that it left behind may hold the pipes open for ever.
+        all_read.recv_timeout(Duration::from_secs(2)).ok();
+        let ((stdout, cut_out), (stderr, cut_err)) = (Tail::take(&stdout), Tail::take(&stderr));
+        Ok(Output { exit_code, stdout, stderr, truncated: cut_out || cut_err, failure })
+    }
+}
+
+#[derive(Default)]
+struct Tail {
+    bytes: VecDeque<u8>,
+    truncated: bool,
+}
+
+impl Tail {
+    /// Drops `reading` at the end of the stream.
+    fn follow(mut stream: impl Read + Send + 'static, limit: usize, reading: mpsc::Sender<()>) -> Arc<Mutex<Self>> {
+        let shared = Arc::<Mutex<Self>>::default();
+        let tail = shared.clone();
+        thread::spawn(move || {
+            let mut buffer = [0; 16384];
+            while let Ok(count @ 1..) = stream.read(&mut buffer) {
+                let mut tail = tail.lock().expect("nothing panics with this lock");
+                tail.bytes.extend(&buffer[..count]);
+                let excess = tail.bytes.len().saturating_sub(limit);
+                tail.bytes.drain(..excess);
+                tail.truncated |= excess > 0;
+            }
+            drop(reading);
+        });
+        shared
+    }
+
+    fn take(shared: &Mutex<Self>) -> (String, bool) {
+        let mut tail = shared.lock().expect("nothing panics with this lock");
+        (String::from_utf8_lossy(tail.bytes.make_contiguous()).into_owned(), tail.truncated)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_error_ends_with_what_the_program_said() {
+        let error = Program::new("sh", ["-c", "echo why >&2; exit 3"]).run().unwrap_err();
+        assert_eq!(error.to_string(), "sh exited with status 3\n  why");
+    }
+
+    #[test]
+    fn keeps_the_end_of_a_long_output() {
+        let output = Program::new("seq", ["100000"]).keep_last(13).output().unwrap();
+        assert_eq!((output.stdout.as_str(), output.truncated), ("99999\n100000\n", true));
+    }
+
+    #[test]
+    fn kills_a_program_at_its_deadline() {
+        let output =
+            Program::new("sh", ["-c", "sleep 600 & wait"]).timeout(Duration::from_millis(50)).output().unwrap();
+        assert!(output.failure.unwrap().contains("was killed"));
+    }
+}

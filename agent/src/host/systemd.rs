@@ -1,0 +1,71 @@
+//! systemd, through its own programs.
+
+use std::{ffi::OsString, path::Path, time::Duration};
+
+use anyhow::{Result, anyhow};
+use slipway_messages::values::last_lines;
+
+use super::{Host, Program};
+
+impl Host {
+    /// Whether there is a systemd to talk to.
+    pub fn runs_systemd(&self) -> bool {
+        self.is_live() && self.exists("/run/systemd/system")
+    }
+
+    pub fn reload_systemd(&self) -> Result<()> {
+        if self.runs_systemd() {
+            Program::new("systemctl", ["daemon-reload"]).run()?;
+        }
+        Ok(())
+    }
+
+    /// `systemctl VERB UNIT`. A failure comes with the end of the unit's log.
+    pub fn systemctl(&self, verb: &str, unit: &str) -> Result<()> {
+        assert!(self.is_live(), "nothing is started under a root directory");
+        let result = Program::new("systemctl", [verb, "--", unit]).timeout(Duration::from_secs(300)).run();
+        result.map(drop).map_err(|error| {
+            let log = last_lines(&self.unit_log(unit, 6).unwrap_or_default(), 6);
+            anyhow!(
+                "cannot {verb} {unit}: {error:#}{}",
+                log.iter().map(|line| format!("\n  {line}")).collect::<String>()
+            )
+        })
+    }
+
+    /// What `systemctl is-enabled` says: `enabled`, `disabled`, `static` and so on.
+    pub fn enablement(&self, unit: &str) -> Result<String> {
+        Ok(Program::new("systemctl", ["is-enabled", "--", unit]).output()?.stdout.trim().into())
+    }
+
+    /// Whether a unit runs, or is about to.
+    pub fn is_running(&self, unit: &str) -> Result<bool> {
+        if !self.runs_systemd() {
+            return Ok(false);
+        }
+        let state = Program::new("systemctl", ["is-active", "--", unit]).output()?.stdout;
+        Ok(matches!(state.trim(), "active" | "activating" | "reloading"))
+    }
+
+    pub fn unit_log(&self, unit: &str, lines: u16) -> Result<String> {
+        let (unit, lines) = (format!("--unit={unit}"), format!("--lines={lines}"));
+        Program::new("journalctl", ["--quiet", "--no-pager", "--output=short-iso", &unit, &lines])
+            .keep_last(128 << 10)
+            .run()
+    }
+
+    /// Starts a program that outlives this one. A child of the agent's service would be killed with it, so there
+    /// it becomes a transient unit.
+    pub fn start_apart(&self, unit: &str, program: &Path, arguments: &[&str]) -> Result<()> {
+        let is_system_service = std::env::var_os("NOTIFY_SOCKET").is_some() && nix::unistd::geteuid().is_root();
+        if !(self.runs_systemd() && is_system_service) {
+            return Program::new(program, arguments).detach();
+        }
+        let options =
+            ["--quiet", "--collect", "--service-type=exec", "--description=Slipway command", "--unit", unit, "--"];
+        let mut all: Vec<OsString> = options.map(Into::into).into();
+        all.push(program.into());
+        all.extend(arguments.iter().map(|argument| argument.replace('$', "$$").into()));
+        Program::new("systemd-run", all).run().map(drop)
+    }
+}

@@ -1,0 +1,122 @@
+//! The connection of an enrolled node, and its boxed requests to the controller.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail};
+use async_nats::{Client, Event, Message, connection::State};
+use jiff::SignedDuration;
+use serde::{Serialize, de::DeserializeOwned};
+use slipway_messages::{
+    link::{SignReply, SignRequest, backoff, verb},
+    sealed::Channel,
+    subject,
+    values::NodeName,
+};
+use tokio::{runtime::Handle, sync::Notify};
+use tracing::{info, warn};
+
+use super::Settled;
+use crate::{commands::Controller, journal::Journal};
+
+pub struct Uplink {
+    pub name: NodeName,
+    pub client: Client,
+    /// Notified at each connection to the broker.
+    pub connected: Arc<Notify>,
+    channel: Channel,
+    clock_skew: Mutex<Option<SignedDuration>>,
+    runtime: Handle,
+}
+
+impl Uplink {
+    /// Returns at once, and goes on trying for as long as the broker is absent.
+    pub async fn open(journal: &Journal, Settled { identity, jwt }: Settled) -> Result<Self> {
+        let connected = Arc::new(Notify::new());
+        let (notify, last) = (connected.clone(), Mutex::new(String::new()));
+        let on_event = move |event: Event| {
+            // Each failed try gives the same event again.
+            let is_news =
+                std::mem::replace(&mut *last.lock().expect("nothing panics with this lock"), event.to_string())
+                    != event.to_string();
+            if event == Event::Connected {
+                info!("connected to the broker");
+                notify.notify_one();
+            } else if is_news {
+                warn!("broker: {event}");
+            }
+            std::future::ready(())
+        };
+        let client = super::options(
+            identity.ca_file(journal)?,
+            jwt.expose(),
+            identity.seed.expose(),
+            subject::node_inbox(&identity.name),
+        )?
+        .name(identity.name.as_str())
+        .event_callback(on_event)
+        .retry_on_initial_connect()
+        .subscription_capacity(256)
+        .connect(&identity.installation.brokers)
+        .await?;
+        let (channel, runtime) = (identity.channel()?, Handle::current());
+        Ok(Self { name: identity.name, client, connected, channel, clock_skew: Mutex::new(None), runtime })
+    }
+
+    /// What is published while disconnected would queue up, and be stale when it arrived.
+    fn is_connected(&self) -> bool {
+        self.client.connection_state() == State::Connected
+    }
+
+    pub async fn heartbeat(&self) {
+        if self.is_connected() {
+            self.client.publish(subject::agent(&self.name, verb::HEARTBEAT), Default::default()).await.ok();
+        }
+    }
+
+    pub async fn ask_once<T: DeserializeOwned>(&self, verb: &str, body: &impl Serialize) -> Result<T> {
+        if !self.is_connected() {
+            bail!("not connected to the broker");
+        }
+        let subject = subject::agent(&self.name, verb);
+        let sealed = self.channel.seal(&subject, body);
+        self.open_message(&self.client.request(subject, sealed.into()).await?)
+    }
+
+    /// Asks until the controller answers.
+    pub async fn ask<T: DeserializeOwned>(&self, verb: &str, body: &impl Serialize) -> T {
+        let mut attempt = 1;
+        loop {
+            if let Ok(reply) = self.ask_once(verb, body).await {
+                return reply;
+            }
+            attempt += 1;
+            tokio::time::sleep(backoff(attempt, Duration::from_secs(5), rand::random())).await;
+        }
+    }
+
+    pub fn open_message<T: DeserializeOwned>(&self, message: &Message) -> Result<T> {
+        self.channel.open(&message.subject, &message.payload).map_err(anyhow::Error::msg)
+    }
+
+    pub fn set_clock_skew(&self, skew: SignedDuration) {
+        *self.clock_skew.lock().expect("nothing panics with this lock") = Some(skew);
+    }
+}
+
+/// Commands run on threads of their own, and so may block on these.
+impl Controller for Uplink {
+    fn sign(&self, request: SignRequest) -> Result<String> {
+        let asking = async { tokio::time::timeout(Duration::from_secs(300), self.ask(verb::SIGN, &request)).await };
+        match self.runtime.block_on(asking).context("the controller did not answer the request for a certificate")? {
+            SignReply::Signed { certificate } => Ok(certificate),
+            SignReply::Refused { reason } => bail!("the controller refused a certificate: {reason}"),
+        }
+    }
+
+    fn clock_skew(&self) -> Option<SignedDuration> {
+        *self.clock_skew.lock().expect("nothing panics with this lock")
+    }
+}

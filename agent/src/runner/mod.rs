@@ -1,0 +1,98 @@
+//! Does what the controller sends: the assignment, jobs and pod routes.
+
+mod assignment;
+mod jobs;
+mod once;
+mod routes;
+mod supervisor;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+pub use assignment::{assigned_commands, forget_assignment, stored_progress};
+use futures::StreamExt;
+use slipway_messages::{command::Command, link::verb, subject};
+pub use supervisor::supervise;
+use tokio::sync::watch;
+use tracing::warn;
+
+use crate::service::Agent;
+
+/// Returns only if the journal fails, since nothing is safe to do without it.
+pub async fn run(agent: &Arc<Agent>) -> Result<()> {
+    let (assignments, next_assignment) = watch::channel(None);
+    let (routes, next_routes) = watch::channel(None);
+    let jobs = jobs::Jobs::resume(agent.clone())?;
+    let uplink = &agent.uplink;
+    let mut deliveries = uplink.client.subscribe(subject::deliver(&uplink.name, "*")).await?;
+
+    let receive = async {
+        while let Some(message) = deliveries.next().await {
+            let taken = match subject::verb_of(&message.subject) {
+                verb::ASSIGNMENT => {
+                    uplink.open_message(&message).map(|next| assignment::offer(&assignments, agent, next))
+                }
+                verb::ROUTES => uplink.open_message(&message).map(|next| drop(routes.send_replace(Some(next)))),
+                verb::JOB => uplink.open_message(&message).map(|job| jobs.start(job)),
+                _ => Ok(()),
+            };
+            match (taken, message.reply) {
+                (Err(error), _) => warn!("dropped a message on {}: {error}", message.subject),
+                (Ok(()), Some(reply)) if subject::is_in_inbox(&reply, subject::CONTROLLER_INBOX) => {
+                    uplink.client.publish(reply, Default::default()).await.ok();
+                }
+                (Ok(()), _) => {}
+            }
+        }
+        Ok(())
+    };
+    tokio::select! {
+        result = receive => result,
+        result = assignment::follow(agent, next_assignment) => result,
+        result = routes::follow(agent, next_routes) => result,
+    }
+}
+
+/// The error names the command or field that this agent does not know, and nothing of the contents.
+fn understand(command: &serde_json::Value) -> Result<Command, String> {
+    serde::Deserialize::deserialize(command).map_err(|error: serde_json::Error| {
+        let error = error.to_string();
+        let what =
+            error.split(',').next().filter(|what| what.starts_with("unknown ")).unwrap_or("a value of an unknown kind");
+        format!(
+            "slipway-agent {} does not understand this command: {what}\nhelp: upgrade the agent",
+            env!("CARGO_PKG_VERSION")
+        )
+    })
+}
+
+/// Runs host work off the thread that serves the broker and the watchdog.
+async fn off_thread<T: Send + 'static>(
+    agent: &Arc<Agent>,
+    work: impl FnOnce(&crate::commands::Context) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let agent = agent.clone();
+    tokio::task::spawn_blocking(move || work(&agent.context)).await?
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn names_the_command_or_field_that_it_does_not_know() {
+        assert!(understand(&json!({"type": "teleport"})).unwrap_err().contains("unknown variant `teleport`"));
+        assert!(
+            understand(&json!({"type": "file", "path": "/a", "shred": true}))
+                .unwrap_err()
+                .contains("unknown field `shred`")
+        );
+        assert!(
+            !understand(&json!({"type": "file", "path": "/a", "overwrite": "hunter2"}))
+                .unwrap_err()
+                .contains("hunter2")
+        );
+    }
+}

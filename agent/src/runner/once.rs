@@ -1,0 +1,70 @@
+//! Runs a once-only command: prepare, get the grant, hand it to a supervisor, wait for its outcome.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context, Result};
+use slipway_messages::{
+    command::Command,
+    link::{Grant, GrantRequest, Outcome, verb},
+    values::CommandId,
+};
+use uuid::Uuid;
+
+use super::{
+    off_thread,
+    supervisor::{self, Record},
+};
+use crate::service::Agent;
+
+pub enum Ended {
+    Ran(Outcome),
+    /// It could not be prepared, so no grant was asked for.
+    NotReady(String),
+    Withheld,
+}
+
+/// If the journal knows the id, that run is waited for and no other is made. `generation` is unset for a job.
+pub async fn run(
+    agent: &Arc<Agent>,
+    command: Command,
+    generation: Option<u64>,
+    on_start: impl FnOnce(),
+) -> Result<Ended> {
+    let id = command.id().context("a once-only command has an id")?.clone();
+    if Record::load(&agent.context.journal, &id)?.is_some() {
+        on_start();
+        return outcome(agent, id).await.map(Ended::Ran);
+    }
+
+    let prepared = command.clone();
+    if let Err(error) = off_thread(agent, move |context| context.prepare(&prepared)).await {
+        return Ok(Ended::NotReady(format!("{error:#}")));
+    }
+    match agent.uplink.ask(verb::GRANT, &GrantRequest { id: id.clone(), generation, nonce: Uuid::new_v4() }).await {
+        Grant::Granted => {}
+        Grant::Withheld => return Ok(Ended::Withheld),
+        Grant::AlreadyStarted => {
+            let why = "it was granted before, and this machine has no record of what came of it";
+            return Ok(Ended::Ran(supervisor::interrupted(why)));
+        }
+    }
+
+    let (program, launched) = (agent.program.clone(), id.clone());
+    off_thread(agent, move |context| {
+        Record::granted(command, generation.is_none(), context.host.boot_id()).store(&context.journal, &launched)?;
+        let directory = context.journal.directory().to_str().context("the agent's directory is not UTF-8")?;
+        let arguments = ["supervise", launched.as_str(), "--dir", directory];
+        match context.host.start_apart(&format!("slipway-command-{launched}"), &program, &arguments) {
+            // Waiting for its lock before the supervisor has taken it would call the command interrupted.
+            Ok(()) => supervisor::await_start(&context.journal, &launched, Duration::from_secs(60)),
+            Err(error) => supervisor::fail_unstarted(&context.journal, &launched, format!("{error:#}")),
+        }
+    })
+    .await?;
+    on_start();
+    outcome(agent, id).await.map(Ended::Ran)
+}
+
+pub async fn outcome(agent: &Arc<Agent>, id: CommandId) -> Result<Outcome> {
+    off_thread(agent, move |context| supervisor::await_outcome(&context.journal, &id, &context.host.boot_id())).await
+}

@@ -1,0 +1,94 @@
+//! What operators can ask of the controller: the NATS service `slipway`, on `slipway.api.USER.VERB`.
+//!
+//! Handlers know nothing of NATS. Each request type is its own verb, and names its reply.
+
+pub mod clusters;
+pub mod events;
+pub mod nodes;
+pub mod runs;
+mod service;
+pub mod tokens;
+
+use serde::{Serialize, de::DeserializeOwned};
+pub use service::listen;
+use slipway_messages::{
+    query::Error,
+    values::{Name, NodeName},
+};
+
+use crate::controller::Controller;
+
+/// Leaves room in a message for the rest of a reply.
+const PAGE_BYTES: usize = 512 << 10;
+
+pub trait Verb: Serialize + DeserializeOwned + Send + 'static {
+    const NAME: &str;
+    /// For `nats service info`.
+    const ABOUT: &str;
+    type Reply: Serialize + DeserializeOwned + Send;
+
+    /// What the audit trail says of this request. It is none only if the request changes and hands out nothing.
+    fn audit(&self) -> Option<String> {
+        None
+    }
+
+    fn handle(self, controller: &Controller, user: &Name) -> impl Future<Output = Result<Self::Reply, Failure>> + Send;
+}
+
+/// A refusal with a code of its own, or any other error, as 500.
+pub struct Failure(Error);
+
+impl From<anyhow::Error> for Failure {
+    fn from(error: anyhow::Error) -> Self {
+        Self(Error::new(500, format!("{error:#}")))
+    }
+}
+
+fn bad_request(message: impl Into<String>) -> Failure {
+    Failure(Error::new(400, message))
+}
+
+fn not_found(message: impl Into<String>) -> Failure {
+    Failure(Error::new(404, message))
+}
+
+fn not_now(message: impl Into<String>) -> Failure {
+    Failure(Error::new(409, message))
+}
+
+/// As many items as fit in a message, and the `after` with which to ask for the rest.
+fn page<T: Serialize>(
+    items: impl Iterator<Item = T>,
+    after: Option<&NodeName>,
+    name: fn(&T) -> &NodeName,
+) -> (Vec<T>, Option<NodeName>) {
+    let (mut page, mut bytes) = (Vec::new(), 0);
+    for item in items.filter(|item| Some(name(item)) > after) {
+        bytes += serde_json::to_vec(&item).map_or(0, |json| json.len());
+        if bytes > PAGE_BYTES && !page.is_empty() {
+            let next = page.last().map(name).cloned();
+            return (page, next);
+        }
+        page.push(item);
+    }
+    (page, None)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pages_hold_every_item_once() {
+        let items: Vec<(NodeName, String)> =
+            (10..20).map(|n| (format!("n{n}").parse().unwrap(), "x".repeat(PAGE_BYTES / 4))).collect();
+        let (mut seen, mut after) = (Vec::new(), None);
+        for size in [3, 3, 3, 1] {
+            let (items, next) = page(items.iter().cloned(), after.as_ref(), |item| &item.0);
+            assert_eq!(items.len(), size);
+            seen.extend(items);
+            after = next;
+        }
+        assert_eq!((seen, after), (items, None));
+    }
+}

@@ -1,0 +1,201 @@
+//! Enrolled nodes.
+
+use std::collections::BTreeSet;
+
+use ipnet::IpNet;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use slipway_messages::{
+    assignment::Step,
+    facts::{Facts, Verdict},
+    query::Finding,
+    values::{Name, NodeName},
+};
+
+use super::{Failure, Verb, not_found, not_now, page};
+use crate::{
+    controller::Controller,
+    events::Event,
+    fleet,
+    manifest::{self, Key, Labels},
+    plan::{Observed, ObservedNode, Presence},
+    store::records::{Node, Revoked},
+};
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Summary {
+    pub name: NodeName,
+    pub online: bool,
+    pub labels: Labels,
+    pub cluster: Option<Name>,
+    pub pool: Option<String>,
+    pub enrolled_at: Timestamp,
+    pub addresses: Vec<IpNet>,
+    pub os: String,
+    pub cpus: u32,
+    pub memory_bytes: u64,
+    pub virtualization: Verdict,
+}
+
+fn summary(observed: &Observed, name: &NodeName, node: &ObservedNode) -> Summary {
+    let (cluster, unknown) = (observed.cluster_of(name), Facts::default());
+    let (member, facts) = (cluster.map(|cluster| &cluster.members[name]), node.facts().unwrap_or(&unknown));
+    Summary {
+        name: name.clone(),
+        online: node.presence == Presence::Online,
+        labels: node.record.labels.clone(),
+        cluster: cluster.map(|cluster| cluster.name.clone()),
+        pool: member.map(|member| member.pool.clone()),
+        enrolled_at: node.record.enrolled_at,
+        addresses: member.map_or_else(
+            || facts.nics.iter().flat_map(|nic| nic.addresses.clone()).collect(),
+            |member| vec![member.address],
+        ),
+        os: facts.os.name.clone(),
+        cpus: facts.cpus,
+        memory_bytes: facts.memory_bytes,
+        virtualization: facts.virtualization.verdict,
+    }
+}
+
+pub(super) fn unknown_node(name: &NodeName) -> Failure {
+    not_found(format!("no node {name} is enrolled\nhelp: see `slipway node list`"))
+}
+
+fn find<'a>(observed: &'a Observed, name: &NodeName) -> Result<&'a ObservedNode, Failure> {
+    observed.nodes.get(name).ok_or_else(|| unknown_node(name))
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct List {
+    #[serde(default)]
+    pub selector: Labels,
+    pub after: Option<NodeName>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Listed {
+    pub nodes: Vec<Summary>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next: Option<NodeName>,
+}
+
+impl Verb for List {
+    const NAME: &str = "node-list";
+    const ABOUT: &str = "List enrolled nodes: {selector?, after?}";
+    type Reply = Listed;
+
+    async fn handle(self, controller: &Controller, _: &Name) -> Result<Listed, Failure> {
+        let observed = controller.observe();
+        let selected = observed.nodes.iter().filter(|(_, node)| manifest::matches(&self.selector, &node.record.labels));
+        let (nodes, next) =
+            page(selected.map(|(name, node)| summary(&observed, name, node)), self.after.as_ref(), |node| &node.name);
+        Ok(Listed { nodes, next })
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Show {
+    pub node: NodeName,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Shown {
+    #[serde(flatten)]
+    pub summary: Summary,
+    /// Fresh if the node is online, and otherwise as it last reported them.
+    pub facts: Option<Facts>,
+    pub steps: Vec<Step>,
+    pub drift: Vec<Finding>,
+}
+
+impl Verb for Show {
+    const NAME: &str = "node-show";
+    const ABOUT: &str = "Show a node's facts, commands and drift: {node}";
+    type Reply = Shown;
+
+    async fn handle(self, controller: &Controller, _: &Name) -> Result<Shown, Failure> {
+        controller.store.nodes.get(&self.node).ok_or_else(|| unknown_node(&self.node))?;
+        let observed = fleet::survey(controller, vec![self.node.clone()]).await.lay_over(controller.observe());
+        let node = find(&observed, &self.node)?;
+        let steps = node.reported.iter().flat_map(|reported| reported.progress.steps.clone()).collect();
+        Ok(Shown {
+            summary: summary(&observed, &self.node, node),
+            facts: node.facts().cloned(),
+            steps,
+            drift: node.drift.clone(),
+        })
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Label {
+    pub node: NodeName,
+    #[serde(default)]
+    pub set: Labels,
+    #[serde(default)]
+    pub remove: BTreeSet<Key>,
+}
+
+impl Verb for Label {
+    const NAME: &str = "node-label";
+    const ABOUT: &str = "Change the labels that selectors match: {node, set?, remove?}";
+    type Reply = Summary;
+
+    fn audit(&self) -> Option<String> {
+        let removed: String = self.remove.iter().map(|key| format!(" {key}-")).collect();
+        Some(format!("label {} {}{removed}", self.node, manifest::spell(&self.set)))
+    }
+
+    async fn handle(self, controller: &Controller, _: &Name) -> Result<Summary, Failure> {
+        let _alone = controller.decide().await?;
+        let node = controller.store.nodes.get(&self.node).ok_or_else(|| unknown_node(&self.node))?;
+        let labels =
+            node.labels.clone().into_iter().filter(|(key, _)| !self.remove.contains(key)).chain(self.set).collect();
+        controller.store.nodes.put(&self.node, Node { labels, ..(*node).clone() }).await?;
+        let observed = controller.observe();
+        Ok(summary(&observed, &self.node, find(&observed, &self.node)?))
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Remove {
+    pub node: NodeName,
+}
+
+impl Verb for Remove {
+    const NAME: &str = "node-remove";
+    const ABOUT: &str = "Revoke a node's credentials and free its name: {node}";
+    type Reply = Summary;
+
+    fn audit(&self) -> Option<String> {
+        Some(format!("remove node {}", self.node))
+    }
+
+    async fn handle(self, controller: &Controller, _: &Name) -> Result<Summary, Failure> {
+        let _alone = controller.decide().await?;
+        let (observed, name) = (controller.observe(), &self.node);
+        let node = find(&observed, name)?;
+        if let Some(cluster) = observed.cluster_of(name).filter(|cluster| !cluster.deleting)
+            && (node.has_begun(cluster) || cluster.pool_of(&cluster.members[name]).is_control_plane())
+        {
+            let cluster = &cluster.name;
+            return Err(not_now(format!(
+                "{name} is in cluster {cluster}, and taking a node out is not supported\nhelp: `slipway delete {cluster}` releases all its nodes"
+            )));
+        }
+        controller
+            .store
+            .revoked
+            .put(&node.record.public_key, Revoked { node: name.clone(), at: Timestamp::now() })
+            .await?;
+        fleet::finish_removals(controller).await?;
+        controller.events.emit(Event::new("removed", "removed, and its credentials revoked").node(name));
+        Ok(summary(&observed, name, node))
+    }
+}

@@ -1,0 +1,214 @@
+//! Ad-hoc scripts: stored, sent, and run at most once on each node.
+
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
+
+use futures::{StreamExt, stream};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use slipway_messages::{
+    assignment::StepState,
+    link::Outcome,
+    values::{CommandId, Name, NodeName, Period, Secret},
+};
+
+use super::{Failure, Verb, bad_request, nodes::unknown_node, not_found, page};
+use crate::{
+    controller::Controller,
+    fleet,
+    manifest::{self, Labels},
+    plan::Presence,
+    store::{
+        OnNode,
+        records::{Execution, Run},
+    },
+};
+
+pub const DEFAULT_TIMEOUT: Period = Period::seconds(60);
+pub const DEFAULT_QUEUE: Period = Period::seconds(24 * 3600);
+const LONGEST: Period = Period::seconds(7 * 24 * 3600);
+const MAX_SCRIPT: usize = 128 << 10;
+/// How long a node has to start a job that is not queued. It covers one lost offer and the next heartbeat.
+const START_WITHIN: Duration = Duration::from_secs(15);
+/// How long a reply waits for results: less than the five seconds after which `nats request` gives up.
+const REPLY_WITHIN: Duration = Duration::from_secs(4);
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Start {
+    /// A script for /bin/sh.
+    pub command: Secret,
+    #[serde(default)]
+    pub nodes: BTreeSet<NodeName>,
+    #[serde(default)]
+    pub selector: Labels,
+    #[serde(default)]
+    pub all: bool,
+    pub timeout: Option<Period>,
+    /// How long to keep it for nodes that are offline.
+    pub queue: Option<Period>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum State {
+    Pending,
+    /// The node is offline, and runs it if it returns in time.
+    Queued,
+    Running,
+    Succeeded,
+    Failed,
+    /// It started, and no result came.
+    Interrupted,
+    /// It did not start, and never will.
+    Unanswered,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeResult {
+    pub node: NodeName,
+    pub state: State,
+    pub exit_code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+    pub truncated: bool,
+    pub error: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Results {
+    pub id: CommandId,
+    /// Whether every node that is there has finished.
+    pub settled: bool,
+    pub expires: Timestamp,
+    pub results: Vec<NodeResult>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next: Option<NodeName>,
+}
+
+impl Start {
+    fn targets(&self, controller: &Controller) -> Result<BTreeSet<NodeName>, Failure> {
+        if [!self.nodes.is_empty(), !self.selector.is_empty(), self.all].iter().filter(|given| **given).count() != 1 {
+            return Err(bad_request("give exactly one of nodes, selector and all"));
+        }
+        if let Some(name) = self.nodes.iter().find(|name| controller.store.nodes.get(name).is_none()) {
+            return Err(unknown_node(name));
+        }
+        let is_named = |name: &NodeName| self.nodes.is_empty() || self.nodes.contains(name);
+        let targets = controller
+            .store
+            .nodes
+            .matching(|name, node| is_named(name) && manifest::matches(&self.selector, &node.labels));
+        if targets.is_empty() {
+            Err(not_found("no enrolled node matches\nhelp: see `slipway node list`"))
+        } else {
+            Ok(targets.into_keys().collect())
+        }
+    }
+}
+
+impl Verb for Start {
+    const NAME: &str = "run";
+    const ABOUT: &str = "Run a script once on nodes: {command, nodes | selector | all, timeout?, queue?}";
+    type Reply = Results;
+
+    fn audit(&self) -> Option<String> {
+        let named: Vec<&str> = self.nodes.iter().take(20).map(NodeName::as_str).collect();
+        Some(format!(
+            "run a script on {}{}{}",
+            named.join(","),
+            manifest::spell(&self.selector),
+            if self.all { "all nodes" } else { "" }
+        ))
+    }
+
+    async fn handle(self, controller: &Controller, user: &Name) -> Result<Results, Failure> {
+        if self.command.expose().trim().is_empty() || self.command.expose().len() > MAX_SCRIPT {
+            return Err(bad_request("the command must not be empty, nor longer than 128 KiB"));
+        }
+        if self.timeout.max(self.queue) > Some(LONGEST) {
+            return Err(bad_request("the limit of timeout and queue is 7d"));
+        }
+        let (nodes, now, began) = (self.targets(controller)?, Timestamp::now(), Instant::now());
+        // A large fleet needs longer for all its grants to be stored.
+        let window = self.queue.map_or(START_WITHIN + Duration::from_millis(5) * nodes.len() as u32, Period::duration);
+        let (script, timeout, queued) = (self.command, self.timeout.unwrap_or(DEFAULT_TIMEOUT), self.queue.is_some());
+        let run = Run { script, timeout, nodes, user: user.clone(), created_at: now, expires: now + window, queued };
+        let id: CommandId = format!("run-{:016x}", rand::random::<u64>()).parse().map_err(anyhow::Error::msg)?;
+        controller.store.runs.put(&id, run.clone()).await?;
+
+        // Whatever is not offered here is offered at the node's next heartbeat.
+        let offers = stream::iter(&run.nodes).for_each_concurrent(256, |name| {
+            let (id, run) = (&id, &run);
+            async move { drop(fleet::offer_job(controller, name, id, run).await) }
+        });
+        tokio::select! {
+            () = offers => {}
+            () = tokio::time::sleep(REPLY_WITHIN) => {}
+        }
+        Ok(await_results(controller, id, &run, None, began).await)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Show {
+    pub id: CommandId,
+    pub after: Option<NodeName>,
+}
+
+impl Verb for Show {
+    const NAME: &str = "run-show";
+    const ABOUT: &str = "Show the results of a run: {id, after?}";
+    type Reply = Results;
+
+    async fn handle(self, controller: &Controller, _: &Name) -> Result<Results, Failure> {
+        let run =
+            controller.store.runs.get(&self.id).ok_or_else(|| not_found(format!("there is no run {}", self.id)))?;
+        Ok(await_results(controller, self.id, &run, self.after.as_ref(), Instant::now()).await)
+    }
+}
+
+async fn await_results(
+    controller: &Controller,
+    id: CommandId,
+    run: &Run,
+    after: Option<&NodeName>,
+    began: Instant,
+) -> Results {
+    let execution = |name: &NodeName| controller.store.executions.get(&OnNode(id.clone(), name.clone()));
+    let state = |name: &NodeName| state(run, execution(name).as_deref(), controller.roster.presence(name));
+    let is_settled = || !run.nodes.iter().any(|name| matches!(state(name), State::Pending | State::Running));
+    while !is_settled() && after.is_none() && began.elapsed() < REPLY_WITHIN {
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+
+    let settled = is_settled();
+    let results = run.nodes.iter().filter(|name| Some(*name) > after).map(|name| {
+        let (state, execution) = (state(name), execution(name));
+        let Outcome { exit_code, stdout, stderr, truncated, error, .. } = match execution.as_deref() {
+            Some(Execution::Ended(outcome)) => outcome.clone(),
+            _ => Outcome::without_output(StepState::Pending, None),
+        };
+        NodeResult { node: name.clone(), state, exit_code, stdout, stderr, truncated, error }
+    });
+    let (results, next) = page(results, None, |result| &result.node);
+    Results { settled, expires: run.expires, results, next, id }
+}
+
+fn state(run: &Run, execution: Option<&Execution>, presence: Presence) -> State {
+    let now = Timestamp::now();
+    match execution {
+        Some(Execution::Ended(outcome)) if outcome.state.succeeded() => State::Succeeded,
+        Some(Execution::Ended(outcome)) if outcome.state == StepState::Interrupted => State::Interrupted,
+        Some(Execution::Ended(_)) => State::Failed,
+        Some(Execution::Started { at, .. }) if now < *at + run.timeout.duration() + START_WITHIN => State::Running,
+        Some(Execution::Started { .. }) => State::Interrupted,
+        None if now < run.expires && run.queued && presence == Presence::Offline => State::Queued,
+        None if now < run.expires => State::Pending,
+        None | Some(Execution::Missed) => State::Unanswered,
+    }
+}

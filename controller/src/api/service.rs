@@ -1,0 +1,98 @@
+//! Carries the verbs over NATS.
+
+use std::{collections::HashMap, sync::Arc};
+
+use anyhow::{Result, anyhow};
+use async_nats::{
+    HeaderMap,
+    service::{NATS_SERVICE_ERROR, NATS_SERVICE_ERROR_CODE, Request, Service, ServiceExt},
+};
+use futures::{FutureExt, StreamExt, future::BoxFuture};
+use slipway_messages::{
+    query::{Error, Refusal, read_request},
+    sealed::MAX_MESSAGE,
+    subject,
+    values::Name,
+};
+use tracing::warn;
+
+use super::{Verb, clusters, events, nodes, runs, tokens};
+use crate::{controller::Controller, events::Event};
+
+pub async fn listen(controller: &Arc<Controller>) -> Result<impl Future<Output = ()> + use<>> {
+    let builder = controller.client.service_builder().description("Builds Kubernetes clusters on enrolled machines");
+    let service = builder.start("slipway", env!("CARGO_PKG_VERSION")).await.map_err(|error| anyhow!(error))?;
+    let endpoints = [
+        endpoint::<tokens::Create>(&service, controller).await?,
+        endpoint::<tokens::List>(&service, controller).await?,
+        endpoint::<tokens::Revoke>(&service, controller).await?,
+        endpoint::<nodes::List>(&service, controller).await?,
+        endpoint::<nodes::Show>(&service, controller).await?,
+        endpoint::<nodes::Label>(&service, controller).await?,
+        endpoint::<nodes::Remove>(&service, controller).await?,
+        endpoint::<clusters::Propose>(&service, controller).await?,
+        endpoint::<clusters::Apply>(&service, controller).await?,
+        endpoint::<clusters::List>(&service, controller).await?,
+        endpoint::<clusters::Status>(&service, controller).await?,
+        endpoint::<clusters::Kubeconfig>(&service, controller).await?,
+        endpoint::<clusters::Delete>(&service, controller).await?,
+        endpoint::<runs::Start>(&service, controller).await?,
+        endpoint::<runs::Show>(&service, controller).await?,
+        endpoint::<events::List>(&service, controller).await?,
+    ];
+    Ok(async move {
+        futures::future::select_all(endpoints).await;
+        drop(service);
+    })
+}
+
+async fn endpoint<V: Verb>(service: &Service, controller: &Arc<Controller>) -> Result<BoxFuture<'static, ()>> {
+    let builder =
+        service.endpoint_builder().name(V::NAME).metadata(HashMap::from([("description".into(), V::ABOUT.into())]));
+    let mut requests = builder.add(format!("slipway.api.*.{}", V::NAME)).await.map_err(|error| anyhow!(error))?;
+    let controller = controller.clone();
+    let serving = async move {
+        while let Some(request) = requests.next().await {
+            tokio::spawn(answer::<V>(controller.clone(), request));
+        }
+    };
+    Ok(serving.boxed())
+}
+
+async fn answer<V: Verb>(controller: Arc<Controller>, request: Request) {
+    let message = &request.message;
+    // The broker lets a user publish only under that user's own name.
+    let user = message.subject.split('.').nth(2).and_then(|user| user.parse::<Name>().ok());
+    let Some(user) = user.filter(|user| {
+        message.reply.as_ref().is_some_and(|reply| subject::is_in_inbox(reply, &subject::user_inbox(user)))
+    }) else {
+        return warn!("{}: dropped, since its reply subject is not in the user's inbox", message.subject);
+    };
+    let mut headers = HeaderMap::new();
+    let body = handle::<V>(&controller, &user, &message.payload).await.unwrap_or_else(|error| {
+        headers.insert(NATS_SERVICE_ERROR_CODE, error.code.to_string());
+        headers.insert(
+            NATS_SERVICE_ERROR,
+            error.message.chars().take_while(|c| !c.is_control()).take(200).collect::<String>(),
+        );
+        serde_json::to_vec(&Refusal { error }).unwrap_or_default()
+    });
+    if let Err(error) = request.respond_with_headers(Ok(body.into()), headers).await {
+        warn!("{}: cannot answer: {error}", message.subject);
+    }
+}
+
+async fn handle<V: Verb>(controller: &Controller, user: &Name, body: &[u8]) -> Result<Vec<u8>, Error> {
+    let request: V = read_request(body)?;
+    let audit = request.audit();
+    let result = request.handle(controller, user).await.map_err(|failure| failure.0);
+    if let Some(what) = audit {
+        let end = result.as_ref().map_or_else(|error| format!("refused ({})", error.code), |_| "accepted".into());
+        controller.events.emit(Event::new(V::NAME, format!("{what}: {end}")).by(user));
+        controller.changed.notify_one();
+    }
+    match serde_json::to_vec(&result?) {
+        Ok(reply) if reply.len() <= MAX_MESSAGE => Ok(reply),
+        _ => Err(Error::new(500, "the reply is larger than a message may be")),
+    }
+}

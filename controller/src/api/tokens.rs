@@ -1,0 +1,130 @@
+//! Join tokens.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use slipway_messages::{
+    enrolment::JoinToken,
+    values::{Name, Period, Secret},
+};
+
+use super::{Failure, Verb, bad_request, not_found};
+use crate::{
+    broker::Role,
+    controller::Controller,
+    manifest::{self, Labels},
+    store::records::Token,
+};
+
+pub const DEFAULT_USES: u32 = 10;
+pub const DEFAULT_TTL: Period = Period::seconds(3600);
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Create {
+    #[serde(default)]
+    pub labels: Labels,
+    pub uses: Option<u32>,
+    pub ttl: Option<Period>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Summary {
+    pub id: Name,
+    pub expires: Timestamp,
+    pub labels: Labels,
+    pub uses: u32,
+    pub used: u32,
+}
+
+impl Summary {
+    fn of(id: Name, token: &Token) -> Self {
+        Self { id, expires: token.expires, labels: token.labels.clone(), uses: token.uses, used: token.used }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Created {
+    pub token: Secret,
+    #[serde(flatten)]
+    pub summary: Summary,
+}
+
+impl Verb for Create {
+    const NAME: &str = "token-create";
+    const ABOUT: &str = "Make a join token: {labels?, uses?, ttl?}";
+    type Reply = Created;
+
+    fn audit(&self) -> Option<String> {
+        Some(format!("create a token with labels [{}]", manifest::spell(&self.labels)))
+    }
+
+    async fn handle(self, controller: &Controller, _: &Name) -> Result<Created, Failure> {
+        if self.uses == Some(0) {
+            return Err(bad_request("uses must be at least 1"));
+        }
+        let expires = Timestamp::now() + self.ttl.unwrap_or(DEFAULT_TTL).duration();
+        let record =
+            Token { expires, labels: self.labels, uses: self.uses.unwrap_or(DEFAULT_USES), used: 0, last_user: None };
+        Ok(mint(controller, record).await?)
+    }
+}
+
+async fn mint(controller: &Controller, record: Token) -> anyhow::Result<Created> {
+    let id: Name = format!("{:012x}", rand::random::<u64>() >> 16).parse().map_err(anyhow::Error::msg)?;
+    let (key, expires) = (nkeys::KeyPair::new_user(), record.expires);
+    let jwt = controller.keys.accounts.user_jwt(Role::Token { id: &id, expires }, &key.public_key())?.into();
+    let token = JoinToken {
+        id: id.clone(),
+        expires,
+        installation: controller.keys.installation()?,
+        jwt,
+        seed: key.seed()?.into(),
+    };
+    controller.store.tokens.put(&id, record.clone()).await?;
+    Ok(Created { token: token.encode().into(), summary: Summary::of(id, &record) })
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct List {}
+
+#[derive(Serialize, Deserialize)]
+pub struct Listed {
+    pub tokens: Vec<Summary>,
+}
+
+impl Verb for List {
+    const NAME: &str = "token-list";
+    const ABOUT: &str = "List the join tokens that can still be used";
+    type Reply = Listed;
+
+    async fn handle(self, controller: &Controller, _: &Name) -> Result<Listed, Failure> {
+        let usable =
+            controller.store.tokens.matching(|_, token| token.used < token.uses && Timestamp::now() < token.expires);
+        Ok(Listed { tokens: usable.into_iter().map(|(id, token)| Summary::of(id, &token)).collect() })
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Revoke {
+    pub id: Name,
+}
+
+impl Verb for Revoke {
+    const NAME: &str = "token-revoke";
+    const ABOUT: &str = "Stop a join token from enrolling any more nodes: {id}";
+    type Reply = Summary;
+
+    fn audit(&self) -> Option<String> {
+        Some(format!("revoke token {}", self.id))
+    }
+
+    async fn handle(self, controller: &Controller, _: &Name) -> Result<Summary, Failure> {
+        let _alone = controller.decide().await?;
+        let token =
+            controller.store.tokens.get(&self.id).ok_or_else(|| not_found(format!("there is no token {}", self.id)))?;
+        controller.store.tokens.remove(&self.id).await?;
+        Ok(Summary::of(self.id, &token))
+    }
+}

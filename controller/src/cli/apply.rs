@@ -1,0 +1,133 @@
+//! `slipway validate`, `plan` and `apply`.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use clap::Args;
+use serde_json::json;
+use slipway_messages::{
+    query::Error,
+    values::{Period, printable},
+};
+
+use super::{
+    Session, bad_input,
+    output::{Output, say},
+    progress, prompt,
+};
+use crate::{api::clusters, manifest::ManifestFile};
+
+#[derive(Args)]
+pub struct File {
+    /// The manifest; `-` is standard input
+    #[arg(short, long)]
+    file: PathBuf,
+}
+
+#[derive(Args)]
+pub struct Apply {
+    #[command(flatten)]
+    file: File,
+    /// Do not ask first; it is asked only on a terminal
+    #[arg(short, long)]
+    yes: bool,
+    /// Return once the controller has stored the plan
+    #[arg(long)]
+    no_wait: bool,
+    /// Stop following after this long; the controller goes on
+    #[arg(long)]
+    timeout: Option<Period>,
+}
+
+fn wrong(lines: Vec<String>) -> anyhow::Error {
+    bad_input(lines.join("\nerror: "))
+}
+
+/// The controller knows fields, and only this side knows their lines.
+fn with_lines(file: &ManifestFile, error: anyhow::Error) -> anyhow::Error {
+    match error.downcast_ref::<Error>() {
+        Some(refusal) if !refusal.faults.is_empty() => wrong(file.describe(refusal.faults.clone())),
+        _ => error,
+    }
+}
+
+impl File {
+    fn load(&self) -> Result<ManifestFile> {
+        let file = ManifestFile::load(&self.file).map_err(wrong)?;
+        file.warnings.iter().for_each(|warning| eprintln!("warning: {}", printable(warning)));
+        Ok(file)
+    }
+
+    pub fn validate(self, session: &Session) -> Result<()> {
+        let file = self.load()?;
+        let (name, spec) = (&file.manifest.metadata.name, &file.manifest.spec);
+        let nodes: u32 = spec.all_pools().map(|(_, pool)| u32::from(pool.replicas)).sum();
+        // Shows whether two files mean the same, and nothing of what they hold.
+        let digest = slipway_messages::values::digest(&file.manifest);
+        session.output.print(
+            &json!({"valid": true, "cluster": name, "nodes": nodes, "digest": digest, "warnings": file.warnings}),
+            || format!("Valid: cluster {name}, Kubernetes {}, {nodes} node(s).", spec.kubernetes_version),
+        )
+    }
+
+    pub async fn plan(self, session: &Session) -> Result<()> {
+        let file = self.load()?;
+        let request = clusters::Propose { manifest: json!(file.manifest) };
+        let plan = session.connect().await?.call(&request).await.map_err(|error| with_lines(&file, error))?;
+        session.output.print(&plan, || plan.to_string())
+    }
+}
+
+impl Apply {
+    pub async fn run(self, session: &Session) -> Result<()> {
+        let (file, client) = (self.file.load()?, session.connect().await?);
+        let manifest = json!(file.manifest);
+        let plan = client
+            .call(&clusters::Propose { manifest: manifest.clone() })
+            .await
+            .map_err(|error| with_lines(&file, error))?;
+        let asks = !plan.empty && !self.yes && std::io::IsTerminal::is_terminal(&std::io::stdin());
+        match session.output {
+            Output::Text => {
+                say(if plan.empty { plan.to_string().trim_end().into() } else { plan.to_string() }.as_str())
+            }
+            Output::Json if asks => eprintln!("{}", printable(&plan.to_string())),
+            Output::Json => {}
+        }
+        if asks
+            && !prompt("Apply this plan? [y/N]")
+                .is_some_and(|answer| ["y", "yes"].contains(&answer.to_lowercase().as_str()))
+        {
+            bail!("nothing was done");
+        }
+        if !plan.empty {
+            client
+                .call(&clusters::Apply { manifest, digest: Some(plan.digest.clone()) })
+                .await
+                .map_err(|error| with_lines(&file, error))?;
+        }
+        if self.no_wait {
+            return session.output.print(&json!({"plan": plan}), || "Follow it with `slipway status`.".into());
+        }
+
+        let followed = progress::follow(&client, &plan.cluster, session.output, self.timeout).await?;
+        let Some(status) = &followed.status else { bail!("cluster {} was deleted meanwhile", plan.cluster) };
+        if session.output == Output::Json {
+            session.output.print(&json!({"plan": plan, "status": status}), String::new)?;
+        }
+        progress::ensure_not_stuck(status)?;
+        if session.output == Output::Text {
+            let (name, ready, wanted) = (&status.name, status.ready_nodes, status.wanted_nodes);
+            say(&match ready == wanted {
+                true => format!("Cluster {name} is Ready: {ready} node(s), after {} s.", followed.elapsed.as_secs()),
+                false => format!(
+                    "All {wanted} node(s) of {name} have joined. They become Ready once you install a pod network."
+                ),
+            });
+            if plan.creates {
+                say(&format!("Use it with: slipway kubeconfig {name} > {name}.kubeconfig"));
+            }
+        }
+        Ok(())
+    }
+}

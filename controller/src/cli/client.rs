@@ -1,0 +1,112 @@
+//! The command line's connection, made from the same context file as the `nats` CLI's.
+
+use std::{fmt, time::Duration};
+
+use anyhow::{Context, Result, anyhow};
+use async_nats::{ConnectOptions, Request, RequestErrorKind};
+use serde::{Serialize, de::DeserializeOwned};
+use slipway_messages::{
+    query::Refusal,
+    sealed::MAX_MESSAGE,
+    subject,
+    values::{Name, NodeName},
+};
+
+use super::{Session, bad_input};
+use crate::{
+    api::{Verb, clusters},
+    plan::ClusterStatus,
+};
+
+const PATIENCE: Duration = Duration::from_secs(60);
+/// For what is asked again and again, where a lost request should not cost a minute.
+const SHORT_PATIENCE: Duration = Duration::from_secs(8);
+
+pub struct Client {
+    pub nats: async_nats::Client,
+    user: Name,
+}
+
+/// No answer came, so what was asked may or may not have been done.
+#[derive(Debug)]
+pub struct Silence(String);
+
+impl fmt::Display for Silence {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Silence {}
+
+impl Session {
+    pub async fn connect(&self) -> Result<Client> {
+        let context = self.directory.context()?;
+        let user = subject::verb_of(&context.inbox_prefix).parse().map_err(anyhow::Error::msg)?;
+        let options = ConnectOptions::with_credentials_file(&context.creds)
+            .await
+            .with_context(|| format!("cannot read {}", context.creds.display()))?;
+        let options = options
+            .name("slipway")
+            .require_tls(true)
+            .add_root_certificates(context.ca)
+            .custom_inbox_prefix(context.inbox_prefix);
+        let nats = options.connect(&context.url).await.map_err(|error| {
+            anyhow!("cannot reach the broker at {}: {error}\nhelp: start slipway-broker.service, or `slipway-controller --with-broker`", context.url)
+        })?;
+        Ok(Client { nats, user })
+    }
+}
+
+impl Client {
+    pub async fn call<V: Verb>(&self, request: &V) -> Result<V::Reply> {
+        self.call_within(request, PATIENCE).await
+    }
+
+    async fn call_within<V: Verb>(&self, request: &V, patience: Duration) -> Result<V::Reply> {
+        let absent = "the controller is not running\nhelp: start slipway-controller";
+        self.request(subject::api(&self.user, V::NAME), request, patience, absent).await
+    }
+
+    pub async fn poll<V: Verb>(&self, request: &V) -> Result<V::Reply> {
+        self.call_within(request, SHORT_PATIENCE).await
+    }
+
+    pub async fn ask_node<T: DeserializeOwned>(&self, node: &NodeName, verb: &str, body: &impl Serialize) -> Result<T> {
+        self.request(subject::node(node, verb), body, PATIENCE, &format!("no agent is connected as {node}")).await
+    }
+
+    async fn request<T: DeserializeOwned>(
+        &self,
+        subject: String,
+        body: &impl Serialize,
+        patience: Duration,
+        absent: &str,
+    ) -> Result<T> {
+        let body = serde_json::to_vec(body)?;
+        if body.len() > MAX_MESSAGE {
+            return Err(bad_input("with the files that it names, this passes the limit of 1000 KiB"));
+        }
+        let request = Request::new().payload(body.into()).timeout(Some(patience));
+        let reply = self.nats.send_request(subject, request).await.map_err(|error| match error.kind() {
+            RequestErrorKind::NoResponders => Silence(absent.into()),
+            _ => Silence(format!("no answer came: {error}")),
+        })?;
+        match serde_json::from_slice::<Refusal>(&reply.payload) {
+            Ok(refusal) => Err(refusal.error.into()),
+            Err(_) => serde_json::from_slice(&reply.payload).context("cannot read the answer"),
+        }
+    }
+
+    /// With every page of its nodes.
+    pub async fn status(&self, cluster: &Name) -> Result<ClusterStatus> {
+        let page = async |after| self.poll(&clusters::Status { cluster: Some(cluster.clone()), after }).await;
+        let clusters::StatusPage { mut status, mut next } = page(None).await?;
+        while next.is_some() {
+            let more = page(next).await?;
+            status.nodes.extend(more.status.nodes);
+            next = more.next;
+        }
+        Ok(status)
+    }
+}

@@ -1,0 +1,108 @@
+//! `slipway status`, `kubeconfig` and `delete`.
+
+use anyhow::{Result, bail};
+use clap::Args;
+use serde_json::json;
+use slipway_messages::values::{Name, Period};
+
+use super::{
+    Session, bad_input,
+    output::{first_line, table},
+    progress, prompt,
+};
+use crate::{
+    api::clusters,
+    plan::{ClusterStatus, NodeStatus},
+};
+
+#[derive(Args)]
+pub struct Status {
+    /// [default: all of them]
+    cluster: Option<Name>,
+}
+
+impl Status {
+    pub async fn run(self, session: &Session) -> Result<()> {
+        let client = session.connect().await?;
+        let names = match self.cluster {
+            Some(name) => vec![name],
+            None => client.call(&clusters::List {}).await?.clusters,
+        };
+        let mut clusters = Vec::new();
+        for name in &names {
+            clusters.push(client.status(name).await?);
+        }
+        session.output.print(&json!({"clusters": clusters}), || match clusters.is_empty() {
+            true => "There is no cluster. Make one with `slipway apply -f FILE`.".into(),
+            false => clusters.iter().map(describe).collect::<Vec<_>>().join("\n"),
+        })
+    }
+}
+
+fn describe(status: &ClusterStatus) -> String {
+    let ClusterStatus { name, phase, kubernetes_version, endpoint, ready_nodes, wanted_nodes, .. } = status;
+    let row = |node: &NodeStatus| {
+        let agent = if node.online { "online" } else { "offline" }.into();
+        [
+            node.name.to_string(),
+            node.pool.clone(),
+            node.address.to_string(),
+            agent,
+            format!("{:?}", node.phase),
+            first_line(&node.message),
+        ]
+    };
+    let nodes = table(["NODE", "POOL", "ADDRESS", "AGENT", "PHASE", "DETAIL"], status.nodes.iter().map(row));
+    let problems: String = progress::problems(status).iter().map(|problem| format!("\n{problem}\n")).collect();
+    format!(
+        "Cluster {name}: {phase:?}, {ready_nodes}/{wanted_nodes} nodes Ready, {kubernetes_version}, https://{endpoint}\n\n{nodes}\n{problems}"
+    )
+}
+
+#[derive(Args)]
+pub struct Kubeconfig {
+    /// [default: the only one]
+    cluster: Option<Name>,
+    /// How long it is good for; it cannot be revoked
+    #[arg(long, default_value_t = clusters::DEFAULT_KUBECONFIG_TTL)]
+    ttl: Period,
+}
+
+impl Kubeconfig {
+    pub async fn run(self, session: &Session) -> Result<()> {
+        let issued =
+            session.connect().await?.call(&clusters::Kubeconfig { cluster: self.cluster, ttl: Some(self.ttl) }).await?;
+        session.output.print(&issued, || issued.kubeconfig.expose().into())
+    }
+}
+
+#[derive(Args)]
+pub struct Delete {
+    cluster: Name,
+    /// Do not ask for the cluster's name again
+    #[arg(short, long)]
+    yes: bool,
+}
+
+impl Delete {
+    pub async fn run(self, session: &Session) -> Result<()> {
+        let (client, name) = (session.connect().await?, self.cluster);
+        let count = client.status(&name).await?.nodes.len();
+        if !self.yes {
+            match prompt(&format!(
+                "This stops every pod on {count} node(s) and resets them. Volumes are kept.\nType the cluster's name to go on:"
+            )) {
+                Some(answer) if answer == name.as_str() => {}
+                Some(_) => bail!("that is not its name, so nothing was done"),
+                None => return Err(bad_input("there is no terminal to confirm on\nhelp: pass --yes")),
+            }
+        }
+        let deleting = client.call(&clusters::Delete { cluster: name.clone() }).await?;
+        if let Some(status) = progress::follow(&client, &name, session.output, None).await?.status {
+            progress::ensure_not_stuck(&status)?;
+        }
+        session.output.print(&deleting, || {
+            format!("Deleted cluster {name}. Its nodes stay enrolled, with their volumes mounted.")
+        })
+    }
+}

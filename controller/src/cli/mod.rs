@@ -1,0 +1,133 @@
+//! The `slipway` command.
+
+mod apply;
+mod client;
+mod clusters;
+mod events;
+mod nodes;
+mod output;
+mod progress;
+mod run;
+mod setup;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+use slipway_messages::{query::Error, values::printable};
+
+use self::output::{Output, say};
+use crate::{
+    installation::Directory,
+    manifest::{self, Key, LabelValue},
+};
+
+/// Builds Kubernetes clusters on your own machines.
+///
+/// Exit status: 0 done, 1 failed, 2 bad input or usage.
+#[derive(Parser)]
+#[command(name = "slipway", version)]
+struct Cli {
+    #[command(flatten)]
+    session: Session,
+    #[command(subcommand)]
+    verb: Verb,
+}
+
+#[derive(clap::Args)]
+struct Session {
+    #[command(flatten)]
+    directory: Directory,
+    #[arg(short, long, global = true, value_enum, default_value_t)]
+    output: Output,
+}
+
+#[derive(Subcommand)]
+enum Verb {
+    /// Make the keys and the broker's configuration for a new installation
+    Init(setup::Init),
+    /// Join tokens, with which machines enrol
+    #[command(subcommand)]
+    Token(setup::Token),
+    /// Enrolled machines
+    #[command(subcommand)]
+    Node(nodes::Node),
+    /// Check a manifest, with no controller
+    Validate(apply::File),
+    /// Show what apply would do
+    Plan(apply::File),
+    /// Create or change a cluster, and follow it until it is Ready or stuck
+    Apply(apply::Apply),
+    /// Show how far clusters have come, and what is stuck
+    Status(clusters::Status),
+    /// Print an administrator's kubeconfig
+    Kubeconfig(clusters::Kubeconfig),
+    /// Reset a cluster's nodes, keeping their volumes, and forget the cluster
+    Delete(clusters::Delete),
+    /// Run a command once on nodes, and gather the results
+    Run(run::Run),
+    /// Show the end of a unit's log on a node; works with the controller down
+    Logs(nodes::Logs),
+    /// Show what has happened
+    Events(events::Events),
+    /// Print the manifest's JSON Schema, for editors
+    Schema,
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+pub fn main() -> ExitCode {
+    let Cli { session, verb } = Cli::parse();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(dispatch(verb, &session))) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {}", printable(&format!("{error:#}")));
+            ExitCode::from(if error.downcast_ref::<Error>().is_some_and(|error| error.code == 400) { 2 } else { 1 })
+        }
+    }
+}
+
+async fn dispatch(verb: Verb, session: &Session) -> Result<()> {
+    match verb {
+        Verb::Init(init) => init.run(session),
+        Verb::Token(token) => token.run(session).await,
+        Verb::Node(node) => node.run(session).await,
+        Verb::Validate(file) => file.validate(session),
+        Verb::Plan(file) => file.plan(session).await,
+        Verb::Apply(apply) => apply.run(session).await,
+        Verb::Status(status) => status.run(session).await,
+        Verb::Kubeconfig(kubeconfig) => kubeconfig.run(session).await,
+        Verb::Delete(delete) => delete.run(session).await,
+        Verb::Run(run) => run.run(session).await,
+        Verb::Logs(logs) => logs.run(session).await,
+        Verb::Events(events) => events.run(session).await,
+        Verb::Schema => Output::Json.print(&manifest::schema(), String::new),
+        Verb::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "slipway", &mut script);
+            say(&String::from_utf8_lossy(&script));
+            Ok(())
+        }
+    }
+}
+
+/// For exit status 2.
+fn bad_input(message: impl Into<String>) -> anyhow::Error {
+    Error::new(400, message).into()
+}
+
+/// `KEY=VALUE`.
+fn label(text: &str) -> Result<(Key, LabelValue), String> {
+    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
+    Ok((key.parse()?, value.parse()?))
+}
+
+/// Asks a person, on the terminal. None if there is no terminal to ask on.
+fn prompt(question: &str) -> Option<String> {
+    use std::io::IsTerminal;
+    std::io::stdin().is_terminal().then(|| {
+        eprint!("{question} ");
+        std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_default().trim().to_owned()
+    })
+}

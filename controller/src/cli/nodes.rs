@@ -1,0 +1,137 @@
+//! `slipway node` and `slipway logs`.
+
+use anyhow::Result;
+use clap::{Args, Subcommand};
+use slipway_messages::{
+    facts::Verdict,
+    query::{self, Answer, LogsRequest},
+    values::{NodeName, Size, UnitName},
+};
+
+use super::{
+    Session, bad_input, label,
+    output::{first_line, indented, table},
+};
+use crate::{
+    api::nodes::{self, Shown, Summary},
+    manifest::{self, Key, LabelValue},
+};
+
+#[derive(Subcommand)]
+pub enum Node {
+    /// List enrolled nodes
+    List {
+        /// Only nodes with these labels
+        #[arg(short = 'l', long, value_name = "KEY=VALUE", value_parser = label, value_delimiter = ',')]
+        selector: Vec<(Key, LabelValue)>,
+    },
+    /// Show a node's facts, commands and drift
+    Show { node: NodeName },
+    /// Change the labels that selectors match
+    Label {
+        node: NodeName,
+        /// KEY=VALUE sets a label, and KEY- removes one
+        #[arg(required = true)]
+        changes: Vec<String>,
+    },
+    /// Revoke a node's credentials and free its name; the machine is left as it is
+    Remove { node: NodeName },
+}
+
+impl Node {
+    pub async fn run(self, session: &Session) -> Result<()> {
+        let (client, output) = (session.connect().await?, session.output);
+        match self {
+            Self::List { selector } => {
+                let first = nodes::List { selector: selector.into_iter().collect(), after: None };
+                let mut listed = client.call(&first).await?;
+                while let after @ Some(_) = listed.next.take() {
+                    let more = client.call(&nodes::List { after, ..first.clone() }).await?;
+                    listed.nodes.extend(more.nodes);
+                    listed.next = more.next;
+                }
+                let header = ["NAME", "AGENT", "CLUSTER", "POOL", "ADDRESSES", "CPUS", "MEMORY", "KVM", "LABELS"];
+                output.print(&listed, || table(header, listed.nodes.iter().map(row)))
+            }
+            Self::Show { node } => {
+                let shown = client.call(&nodes::Show { node }).await?;
+                output.print(&shown, || describe(&shown))
+            }
+            Self::Label { node, changes } => {
+                let mut request = nodes::Label { node, set: Default::default(), remove: Default::default() };
+                for change in &changes {
+                    match change.strip_suffix('-').filter(|key| !key.contains('=')) {
+                        Some(key) => request.remove.extend([key.parse().map_err(bad_input)?]),
+                        None => request
+                            .set
+                            .extend([label(change).map_err(|cause| bad_input(format!("{change}: {cause}")))?]),
+                    }
+                }
+                let node = client.call(&request).await?;
+                output.print(&node, || format!("{}: {}", node.name, manifest::spell(&node.labels)))
+            }
+            Self::Remove { node } => {
+                let node = client.call(&nodes::Remove { node }).await?;
+                output.print(&node, || format!("Removed {}, and revoked its credentials.", node.name))
+            }
+        }
+    }
+}
+
+fn row(node: &Summary) -> [String; 9] {
+    [
+        node.name.to_string(),
+        if node.online { "online" } else { "offline" }.into(),
+        node.cluster.iter().map(ToString::to_string).collect(),
+        node.pool.clone().unwrap_or_default(),
+        node.addresses.iter().map(|address| address.addr().to_string()).collect::<Vec<_>>().join(","),
+        node.cpus.to_string(),
+        Size(node.memory_bytes).rounded(),
+        if node.virtualization == Verdict::Usable { "yes" } else { "no" }.into(),
+        manifest::spell(&node.labels),
+    ]
+}
+
+fn describe(Shown { summary, facts, steps, drift }: &Shown) -> String {
+    let [name, agent, cluster, pool, .., labels] = row(summary);
+    let place = if cluster.is_empty() { "-".into() } else { format!("{cluster}, in {pool}") };
+    let mut text = format!("{:<16}{name} ({agent})\n{:<16}{place}\n{:<16}{labels}\n", "Node", "Cluster", "Labels");
+    text.extend(facts.as_ref().map(ToString::to_string));
+    if !steps.is_empty() {
+        let rows = steps.iter().map(|step| [step.name.clone(), step.state.as_str().into(), first_line(&step.detail)]);
+        text += &format!("\n{}\n", table(["STEP", "STATE", "DETAIL"], rows));
+    }
+    text.extend(
+        steps
+            .iter()
+            .filter(|step| step.state.halts())
+            .map(|step| format!("\n{}:\n{}", step.name, indented(&step.detail))),
+    );
+    if steps.iter().all(|step| step.state.succeeded()) {
+        text.extend(drift.iter().map(|drift| format!("\nDrift: {drift}")));
+    }
+    text
+}
+
+#[derive(Args)]
+pub struct Logs {
+    node: NodeName,
+    /// The systemd unit, such as kubelet
+    #[arg(short, long, default_value = "slipway-agent", value_parser = unit)]
+    unit: UnitName,
+    /// How many lines, at most 1000
+    #[arg(short = 'n', long, default_value_t = 50)]
+    lines: u16,
+}
+
+fn unit(text: &str) -> Result<UnitName, String> {
+    text.parse().or_else(|_| format!("{text}.service").parse())
+}
+
+impl Logs {
+    pub async fn run(self, session: &Session) -> Result<()> {
+        let request = LogsRequest { unit: Some(self.unit), lines: Some(self.lines) };
+        let answer: Answer<query::Logs> = session.connect().await?.ask_node(&self.node, "logs", &request).await?;
+        session.output.print(&answer, || answer.body.lines.join("\n"))
+    }
+}

@@ -1,0 +1,48 @@
+//! Tables for people, JSON for programs.
+
+use std::io::Write;
+
+use anyhow::Result;
+use comfy_table::{Table, presets::NOTHING};
+use serde::Serialize;
+use slipway_messages::values::printable;
+
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+pub enum Output {
+    #[default]
+    Text,
+    Json,
+}
+
+impl Output {
+    pub fn print(self, value: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
+        match self {
+            Self::Json => drop(writeln!(std::io::stdout(), "{}", serde_json::to_string_pretty(value)?)),
+            Self::Text => say(text().trim_end()),
+        }
+        Ok(())
+    }
+}
+
+/// Much of what is printed comes from nodes, so nothing in it may steer the terminal. A closed pipe is no error.
+pub fn say(text: &str) {
+    writeln!(std::io::stdout(), "{}", printable(text)).ok();
+}
+
+pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let mut table = Table::new();
+    let cell = |text: String| if text.is_empty() { "-".into() } else { text.replace('\n', " ") };
+    table.load_style(NOTHING).set_header(header).add_rows(rows.into_iter().map(|row| row.map(cell)));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    table.trim_fmt()
+}
+
+pub fn indented(text: &str) -> String {
+    text.lines().map(|line| format!("  {line}\n")).collect()
+}
+
+pub fn first_line(text: &str) -> String {
+    text.lines().next().unwrap_or_default().chars().take(100).collect()
+}

@@ -1,0 +1,159 @@
+//! Follows a cluster until it comes to rest: a live line for each node on a terminal, plain lines otherwise.
+
+use std::{
+    collections::{HashMap, HashSet},
+    io::IsTerminal,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, bail};
+use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
+use slipway_messages::{
+    assignment::StepState,
+    query::Error,
+    values::{Name, NodeName, Period, printable},
+};
+
+use super::{
+    client::{Client, Silence},
+    output::{Output, first_line, say},
+};
+use crate::plan::{ClusterPhase, ClusterStatus, NodePhase, NodeStatus};
+
+const INTERVAL: Duration = Duration::from_millis(200);
+/// The controller may restart meanwhile, and takes up where it was.
+const MAX_SILENCE: Duration = Duration::from_secs(120);
+/// More nodes than this do not fit on a screen.
+const MAX_LIVE_LINES: usize = 40;
+
+pub struct Followed {
+    /// None if the cluster is gone.
+    pub status: Option<ClusterStatus>,
+    pub elapsed: Duration,
+}
+
+pub async fn follow(client: &Client, cluster: &Name, output: Output, timeout: Option<Period>) -> Result<Followed> {
+    let (began, mut heard) = (Instant::now(), Instant::now());
+    let (mut view, mut was_silent) = (None::<View>, false);
+    loop {
+        match client.status(cluster).await {
+            Ok(status) => {
+                (heard, was_silent) = (Instant::now(), false);
+                let at_rest = !matches!(status.phase, ClusterPhase::Working | ClusterPhase::Deleting);
+                if output == Output::Text && (view.is_some() || !at_rest) {
+                    view.get_or_insert_with(|| View::new(&status)).show(&status, began.elapsed());
+                }
+                if at_rest {
+                    return Ok(Followed { status: Some(status), elapsed: began.elapsed() });
+                }
+                if let Some(timeout) = timeout.filter(|timeout| began.elapsed() > timeout.duration()) {
+                    let busy = status.nodes.iter().filter(|node| node.phase != NodePhase::Ready);
+                    let busy: String =
+                        busy.map(|node| format!("\n  {}: {}", node.name, first_line(&node.message))).collect();
+                    bail!("cluster {cluster} is not done after {timeout}; the controller goes on with it{busy}");
+                }
+            }
+            Err(error) if error.downcast_ref::<Error>().is_some_and(|error| error.code == 404) => {
+                return Ok(Followed { status: None, elapsed: began.elapsed() });
+            }
+            Err(error) if error.is::<Silence>() && heard.elapsed() < MAX_SILENCE => {
+                if !std::mem::replace(&mut was_silent, true) {
+                    eprintln!("The controller does not answer; waiting for it.");
+                }
+            }
+            Err(error) => return Err(error),
+        }
+        tokio::time::sleep(INTERVAL).await;
+    }
+}
+
+/// Each stuck node with its cause, as one error.
+pub fn ensure_not_stuck(status: &ClusterStatus) -> Result<()> {
+    if matches!(status.phase, ClusterPhase::Stuck | ClusterPhase::Frozen) {
+        bail!("{}", problems(status).join("\nerror: "));
+    }
+    Ok(())
+}
+
+pub fn problems(status: &ClusterStatus) -> Vec<String> {
+    let stuck = status.nodes.iter().filter(|node| node.phase == NodePhase::Stuck);
+    status.problem.iter().cloned().chain(stuck.map(|node| format!("{}: {}", node.name, node.message))).collect()
+}
+
+enum View {
+    Live {
+        lines: HashMap<NodeName, ProgressBar>,
+    },
+    /// What has been said, so that it is not said again.
+    Plain {
+        steps: HashSet<(NodeName, String, &'static str)>,
+        phases: HashMap<NodeName, String>,
+        width: usize,
+    },
+}
+
+impl View {
+    fn new(status: &ClusterStatus) -> Self {
+        let width = status.nodes.iter().map(|node| node.name.as_str().len()).max().unwrap_or(0);
+        let is_dumb = std::env::var_os("TERM").is_none_or(|term| term == "dumb");
+        if !std::io::stdout().is_terminal() || is_dumb || status.nodes.len() > MAX_LIVE_LINES {
+            // Nodes that had nothing to do have nothing to tell.
+            let idle = status.nodes.iter().filter(|node| node.phase == NodePhase::Ready);
+            let steps = idle.flat_map(|node| {
+                node.steps.iter().map(|step| (node.name.clone(), step.name.clone(), step.state.as_str()))
+            });
+            return Self::Plain { steps: steps.collect(), phases: HashMap::new(), width };
+        }
+        let screen = MultiProgress::with_draw_target(ProgressDrawTarget::stdout());
+        let style = ProgressStyle::with_template("{spinner} {prefix:.bold}  {bar:16} {pos:>2}/{len:2}  {wide_msg}")
+            .expect("a valid template");
+        let line = |node: &NodeStatus| {
+            ProgressBar::new(1).with_style(style.clone()).with_prefix(format!("{:width$}", node.name))
+        };
+        Self::Live { lines: status.nodes.iter().map(|node| (node.name.clone(), screen.add(line(node)))).collect() }
+    }
+
+    fn show(&mut self, status: &ClusterStatus, elapsed: Duration) {
+        for node in &status.nodes {
+            let summary = match node.phase {
+                NodePhase::Working | NodePhase::Waiting => first_line(&node.message),
+                phase if node.message.is_empty() => format!("{phase:?}"),
+                phase => format!("{phase:?}: {}", first_line(&node.message)),
+            };
+            match self {
+                Self::Live { lines } => {
+                    let Some(line) = lines.get(&node.name) else { continue };
+                    line.set_length(node.steps.len().max(1) as u64);
+                    line.set_position(node.steps.iter().filter(|step| step.state.succeeded()).count() as u64);
+                    line.set_message(printable(&summary));
+                    line.tick();
+                }
+                Self::Plain { steps, phases, width } => {
+                    let tell = |what: &str| say(&format!("{:>4}s  {:width$}  {what}", elapsed.as_secs(), node.name));
+                    let notable = node.steps.iter().filter(|step| {
+                        step.state == StepState::Done || (step.state == StepState::Running && step.id.is_some())
+                    });
+                    for step in
+                        notable.filter(|step| steps.insert((node.name.clone(), step.name.clone(), step.state.as_str())))
+                    {
+                        tell(&format!("{}: {}", step.name, step.state.as_str()));
+                    }
+                    let is_between_steps = node.phase == NodePhase::Working
+                        && !(node.steps.iter().all(|step| step.state.succeeded()) && !node.steps.is_empty());
+                    if !is_between_steps && phases.insert(node.name.clone(), summary.clone()).as_ref() != Some(&summary)
+                    {
+                        tell(&summary);
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl Drop for View {
+    fn drop(&mut self) {
+        if let Self::Live { lines } = self {
+            lines.values().for_each(ProgressBar::abandon);
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! What the controller's tasks share.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use async_nats::Client;
+use jiff::Timestamp;
+use slipway_messages::values::NodeName;
+use tokio::sync::{Mutex, MutexGuard, Notify};
+
+use crate::{
+    events::Events,
+    fleet::{Revoker, Roster},
+    installation::Keys,
+    kubernetes::Watches,
+    plan::{Observed, ObservedNode},
+    store::{OnNode, Store, records::Node},
+};
+
+pub struct Controller {
+    pub keys: Keys,
+    pub store: Store,
+    /// In the account of nodes and operators.
+    pub client: Client,
+    pub events: Events,
+    pub roster: Roster,
+    pub revoker: Revoker,
+    pub watches: Watches,
+    /// Notified when something that the planner looks at has changed.
+    pub changed: Arc<Notify>,
+    pub decisions: Mutex<()>,
+}
+
+impl Controller {
+    /// Held from looking at nodes, clusters and grants until what follows from them is stored, so that, say, no
+    /// edit slips between the check that kubeadm has not started and its grant.
+    pub async fn decide(&self) -> Result<MutexGuard<'_, ()>> {
+        let guard = self.decisions.lock().await;
+        self.store.settle().await?;
+        Ok(guard)
+    }
+
+    pub fn observe(&self) -> Observed {
+        let nodes = self.store.nodes.all().into_iter().map(|(name, record)| {
+            let node = self.observe_node(&name, record);
+            (name, node)
+        });
+        let (apis, mark_errors) = self.watches.views();
+        Observed {
+            now: Timestamp::now(),
+            nodes: nodes.collect(),
+            clusters: self.store.clusters.all(),
+            apis,
+            mark_errors,
+        }
+    }
+
+    pub fn observe_node(&self, name: &NodeName, record: Arc<Node>) -> ObservedNode {
+        let assigned = self.store.assignments.get(name);
+        let kubeadm = assigned.as_ref().and_then(|assigned| assigned.kubeadm_id());
+        ObservedNode {
+            record,
+            reported: self.store.reports.get(name),
+            kubeadm_granted: kubeadm
+                .is_some_and(|id| self.store.executions.get(&OnNode(id.clone(), name.clone())).is_some()),
+            assigned,
+            presence: self.roster.presence(name),
+            clock_skew: None,
+            drift: Vec::new(),
+        }
+    }
+}

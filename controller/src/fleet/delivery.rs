@@ -1,0 +1,95 @@
+//! Sends a node whatever it lacks. This runs at each heartbeat, so a lost message only costs time.
+
+use anyhow::{Context, Result};
+use async_nats::RequestErrorKind;
+use jiff::Timestamp;
+use serde::Serialize;
+use slipway_messages::{
+    command::{Command, Shell},
+    link::{Job, verb},
+    subject,
+    values::{CommandId, NodeName},
+};
+
+use super::channel;
+use crate::{
+    controller::Controller,
+    store::{
+        OnNode,
+        records::{Execution, Run},
+    },
+};
+
+pub async fn deliver(controller: &Controller, name: &NodeName) -> Result<()> {
+    let (store, now) = (&controller.store, Timestamp::now());
+    if let (Some(assigned), Some(reported)) = (store.assignments.get(name), store.reports.get(name)) {
+        let cluster = assigned.assignment.cluster.as_ref().and_then(|cluster| store.clusters.get(&cluster.name));
+        if reported.progress.generation < assigned.assignment.generation {
+            if cluster.is_none_or(|cluster| cluster.deleting || controller.observe().frozen(&cluster.name).is_none()) {
+                publish(controller, name, verb::ASSIGNMENT, &assigned.assignment).await?;
+            }
+        } else if let Some(routes) =
+            cluster.filter(|_| assigned.stage.joined).and_then(|cluster| controller.roster.routes(&cluster))
+            && reported.routes.digest != routes.0
+        {
+            publish(controller, name, verb::ROUTES, &routes.1).await?;
+        }
+    }
+
+    for (id, run) in store.runs.matching(|_, run| run.nodes.contains(name)) {
+        let is_open = match store.executions.get(&OnNode(id.clone(), name.clone())).as_deref() {
+            None => now < run.expires,
+            // If the node has lost it, this is how it comes to say so.
+            Some(Execution::Started { .. }) => true,
+            Some(_) => false,
+        };
+        if is_open {
+            publish(controller, name, verb::JOB, &job(&id, &run)).await?;
+        }
+    }
+    Ok(())
+}
+
+/// The first offer of a job. Unless it is to be queued, a node that is not connected misses it for good.
+pub async fn offer_job(controller: &Controller, name: &NodeName, id: &CommandId, run: &Run) -> Result<()> {
+    let (subject, sealed) = seal(controller, name, verb::JOB, &job(id, run))?;
+    if controller
+        .client
+        .request(subject, sealed.into())
+        .await
+        .is_err_and(|error| error.kind() == RequestErrorKind::NoResponders)
+    {
+        controller.roster.found_absent(name);
+        let key = OnNode(id.clone(), name.clone());
+        controller
+            .store
+            .executions
+            .update(&key, |old| (old.is_none() && !run.queued).then_some(Execution::Missed))
+            .await?;
+    }
+    Ok(())
+}
+
+fn job(id: &CommandId, run: &Run) -> Job {
+    Job {
+        id: id.clone(),
+        command: Command::Shell(Shell {
+            id: id.clone(),
+            name: id.to_string(),
+            script: run.script.clone(),
+            timeout: run.timeout,
+        }),
+    }
+}
+
+fn seal(controller: &Controller, name: &NodeName, verb: &str, body: &impl Serialize) -> Result<(String, Vec<u8>)> {
+    let (node, subject) =
+        (controller.store.nodes.get(name).context("no such node is enrolled")?, subject::deliver(name, verb));
+    let sealed = channel(controller, &node)?.seal(&subject, body);
+    Ok((subject, sealed))
+}
+
+async fn publish(controller: &Controller, name: &NodeName, verb: &str, body: &impl Serialize) -> Result<()> {
+    let (subject, sealed) = seal(controller, name, verb, body)?;
+    Ok(controller.client.publish(subject, sealed.into()).await?)
+}

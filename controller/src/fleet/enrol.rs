@@ -1,0 +1,80 @@
+//! Gives a machine that holds a join token a name and credentials.
+
+use anyhow::{Context, Result, ensure};
+use async_nats::Message;
+use jiff::Timestamp;
+use slipway_messages::{
+    enrolment::{Enrol, EnrolReply},
+    sealed::Channel,
+    subject,
+    values::Name,
+};
+
+use super::Boxed;
+use crate::{
+    broker::Role,
+    controller::Controller,
+    events::Event,
+    store::records::{Node, Token},
+};
+
+pub async fn handle(controller: &Controller, message: &Message) -> Result<()> {
+    let token: Name = subject::verb_of(&message.subject).parse().map_err(anyhow::Error::msg)?;
+    let request: Enrol = serde_json::from_slice(&message.payload).ok().context("not a request to enrol")?;
+    ensure!(request.is_signed(&token), "not signed by the key that it names");
+    let channel = Channel::new(controller.keys.curve_key()?, &request.curve_key).map_err(anyhow::Error::msg)?;
+    let asker = Boxed::new(controller, message, channel, &subject::token_inbox(&token))?;
+    asker.answer(&decide(controller, &token, &request).await?).await
+}
+
+async fn decide(controller: &Controller, id: &Name, request: &Enrol) -> Result<EnrolReply> {
+    let _alone = controller.decide().await?;
+    let (store, Enrol { name, public_key, curve_key, .. }) = (&controller.store, request);
+    let refuse = |reason: String| Ok(EnrolReply::Refused { reason });
+    let enrolled =
+        || Ok(EnrolReply::Enrolled { jwt: controller.keys.accounts.user_jwt(Role::Node(name), public_key)?.into() });
+    let another = "help: make another with `slipway token create`";
+
+    if store.revoked.get(public_key).is_some() {
+        return Ok(EnrolReply::Revoked);
+    }
+    match store.nodes.get(name) {
+        Some(known) if known.public_key == *public_key && known.curve_key == *curve_key => return enrolled(),
+        Some(_) => {
+            return refuse(format!(
+                "the name {name} is taken\nhelp: pass --name, or free it with `slipway node remove {name}`"
+            ));
+        }
+        None => {}
+    }
+    if let Some(other) = store.nodes.matching(|_, node| node.public_key == *public_key).keys().next() {
+        return refuse(format!(
+            "this machine's key is enrolled as {other}\nhelp: to rename it, `slipway node remove {other}`; on a clone, remove the agent's directory"
+        ));
+    }
+    let Some(token) = store.tokens.get(id) else { return refuse(format!("the join token was revoked\n{another}")) };
+    if Timestamp::now() >= token.expires {
+        return refuse(format!("the join token expired at {:.0}\n{another}", token.expires));
+    }
+    if token.last_user.as_ref() != Some(public_key) {
+        if token.used >= token.uses {
+            return refuse(format!("the join token is used up ({0} of {0} uses)\n{another}", token.uses));
+        }
+        store
+            .tokens
+            .put(id, Token { used: token.used + 1, last_user: Some(public_key.clone()), ..(*token).clone() })
+            .await?;
+    }
+
+    // A report may have been on its way while an earlier node of this name was removed.
+    store.reports.remove(name).await?;
+    let node = Node {
+        public_key: public_key.clone(),
+        curve_key: curve_key.clone(),
+        labels: token.labels.clone(),
+        enrolled_at: Timestamp::now(),
+    };
+    store.nodes.put(name, node).await?;
+    controller.events.emit(Event::new("enrolled", format!("enrolled with token {id}")).node(name));
+    enrolled()
+}

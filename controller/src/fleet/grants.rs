@@ -1,0 +1,66 @@
+//! Lets each once-only command start once, and takes the outcomes of jobs.
+
+use anyhow::Result;
+use jiff::Timestamp;
+use slipway_messages::{
+    assignment::StepState,
+    link::{Grant, GrantRequest, JobResult},
+    values::NodeName,
+};
+
+use crate::{
+    controller::Controller,
+    store::{OnNode, records::Execution},
+};
+
+pub async fn decide(controller: &Controller, name: &NodeName, request: GrantRequest) -> Result<Grant> {
+    let (_alone, is_wanted) = match request.generation {
+        Some(generation) => (Some(controller.decide().await?), is_assigned(controller, name, &request, generation)),
+        None => (
+            None,
+            controller
+                .store
+                .runs
+                .get(&request.id)
+                .is_some_and(|run| run.nodes.contains(name) && Timestamp::now() < run.expires),
+        ),
+    };
+    let started = Execution::Started { nonce: request.nonce, at: Timestamp::now() };
+    let key = OnNode(request.id, name.clone());
+    let execution =
+        controller.store.executions.update(&key, |old| (old.is_none() && is_wanted).then_some(started)).await?;
+    Ok(match execution.as_deref() {
+        None | Some(Execution::Missed) => Grant::Withheld,
+        Some(Execution::Started { nonce, .. }) if *nonce == request.nonce => Grant::Granted,
+        Some(_) => Grant::AlreadyStarted,
+    })
+}
+
+/// Whether the node holds the newest list there is, in a cluster that is not frozen, and the command is in it.
+fn is_assigned(controller: &Controller, name: &NodeName, request: &GrantRequest, generation: u64) -> bool {
+    let observed = controller.observe();
+    let Some((cluster, node)) = observed.cluster_of(name).zip(observed.nodes.get(name)) else { return false };
+    let is_listed = node.assigned_in(cluster).is_some_and(|assigned| {
+        assigned.revision == cluster.members[name].revision
+            && assigned.assignment.generation == generation
+            && assigned.assignment.commands.iter().any(|command| command.id() == Some(&request.id))
+    });
+    is_listed && (cluster.deleting || observed.frozen(&cluster.name).is_none())
+}
+
+pub async fn finish(controller: &Controller, name: &NodeName, JobResult { id, outcome }: JobResult) -> Result<()> {
+    if controller.store.runs.get(&id).is_some_and(|run| run.nodes.contains(name)) {
+        let takes = |old: Option<&Execution>| match old {
+            None | Some(Execution::Started { .. }) => true,
+            // A clone that was refused the grant may have spoken before the machine that had it.
+            Some(Execution::Ended(known)) => known.state == StepState::Interrupted,
+            Some(Execution::Missed) => false,
+        };
+        controller
+            .store
+            .executions
+            .update(&OnNode(id, name.clone()), |old| takes(old).then_some(Execution::Ended(outcome)))
+            .await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,90 @@
+//! Asks nodes how they are now, so that a plan does not rest on old facts.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use async_nats::{Request, RequestErrorKind};
+use futures::{StreamExt, stream};
+use jiff::{SignedDuration, Timestamp};
+use serde::de::DeserializeOwned;
+use slipway_messages::{
+    facts::Facts,
+    query::{Checked, Finding},
+    subject,
+    values::NodeName,
+};
+
+use crate::{
+    controller::Controller,
+    plan::{Observed, Presence},
+    store::records::Reported,
+};
+
+const AT_ONCE: usize = 128;
+/// A node that takes longer is planned from what it last reported.
+const PATIENCE: Duration = Duration::from_secs(4);
+
+pub struct Survey(BTreeMap<NodeName, Answers>);
+
+struct Answers {
+    facts: Option<(Facts, SignedDuration)>,
+    drift: Vec<Finding>,
+}
+
+pub async fn survey(controller: &Controller, names: Vec<NodeName>) -> Survey {
+    let asking = stream::iter(names).map(|name| async move {
+        let facts = async {
+            // A refusal would read as facts that are all empty.
+            let facts =
+                ask::<Facts>(controller, &name, "facts", "").await.filter(|facts| !facts.agent_version.is_empty())?;
+            let skew = facts.clock.now.duration_since(Timestamp::now());
+            Some((facts, skew))
+        };
+        let (facts, checked) = tokio::join!(facts, ask::<Checked>(controller, &name, "check", r#"{"check":"drift"}"#));
+        let drift = checked.into_iter().flat_map(|checked| checked.checks).flat_map(|check| check.faults).collect();
+        (name, Answers { facts, drift })
+    });
+    Survey(asking.buffer_unordered(AT_ONCE).collect().await)
+}
+
+async fn ask<T: DeserializeOwned>(
+    controller: &Controller,
+    name: &NodeName,
+    verb: &str,
+    body: &'static str,
+) -> Option<T> {
+    let request = Request::new().payload(body.into()).timeout(Some(PATIENCE));
+    match controller.client.send_request(subject::node(name, verb), request).await {
+        Ok(reply) => {
+            controller.roster.heard(name, controller);
+            serde_json::from_slice(&reply.payload).ok()
+        }
+        Err(error) => {
+            // Just after a restart of the broker, agents are on their way back.
+            if error.kind() == RequestErrorKind::NoResponders && controller.roster.presence(name) != Presence::Unknown {
+                controller.roster.found_absent(name);
+            }
+            None
+        }
+    }
+}
+
+impl Survey {
+    pub fn lay_over(self, mut observed: Observed) -> Observed {
+        for (name, Answers { facts, drift }) in self.0 {
+            let Some(node) = observed.nodes.get_mut(&name) else { continue };
+            node.drift = drift;
+            if let Some((facts, skew)) = facts {
+                let never = || Reported {
+                    progress: Default::default(),
+                    routes: Default::default(),
+                    facts: Facts::default(),
+                    progressed_at: observed.now,
+                };
+                node.reported =
+                    Some(Arc::new(Reported { facts, ..node.reported.as_deref().cloned().unwrap_or_else(never) }));
+                node.clock_skew = Some(skew);
+            }
+        }
+        observed
+    }
+}

@@ -1,0 +1,20 @@
+//! The code of `slipway-controller` and `slipway`. It is not a library for other programs, which speak to the
+//! controller over NATS.
+
+mod api;
+mod broker;
+mod cli;
+mod controller;
+mod events;
+mod fleet;
+mod installation;
+mod kubernetes;
+mod manifest;
+mod pki;
+mod plan;
+mod reconcile;
+mod service;
+mod store;
+
+#[doc(hidden)]
+pub use {cli::main as cli_main, service::main as controller_main};

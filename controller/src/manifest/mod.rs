@@ -1,0 +1,65 @@
+//! The cluster manifest: YAML in, one checked model out.
+
+mod kubeadm;
+mod ownership;
+mod sources;
+mod spec;
+mod validate;
+mod values;
+
+use std::path::{Path, PathBuf};
+
+pub use kubeadm::{HostPathMount, PatchTarget, Settings};
+pub use ownership::user_commands;
+use slipway_messages::document::{self, Fault, Node};
+pub use spec::{API_PORT, CONTROL_PLANE, Manifest, Plugin, Pool, Requirement, Spec, Taint, Volume};
+pub use validate::validate;
+pub use values::{HostName, Key, LabelValue, Labels, matches, spell};
+
+/// A valid manifest with its files and variables read in, and the means to point into its text.
+pub struct ManifestFile {
+    pub manifest: Manifest,
+    pub warnings: Vec<String>,
+    path: PathBuf,
+    tree: Node,
+}
+
+impl ManifestFile {
+    /// The error holds one line for each fault. `-` is standard input.
+    pub fn load(path: &Path) -> Result<Self, Vec<String>> {
+        let bytes = sources::read_file(if path == Path::new("-") { Path::new("/dev/stdin") } else { path });
+        Self::parse(path, &bytes.map_err(|cause| vec![cause])?)
+    }
+
+    fn parse(path: &Path, bytes: &[u8]) -> Result<Self, Vec<String>> {
+        let one = |fault: Fault| vec![fault.in_file(path.display())];
+        let tree = document::decode(bytes).and_then(|text| Node::parse(&text)).map_err(one)?;
+        let mut file = Self { manifest: tree.read().map_err(one)?, warnings: Vec::new(), path: path.into(), tree };
+
+        let unread = sources::read_in(&mut file.manifest.spec, path.parent().unwrap_or(Path::new("")));
+        let mut findings = validate(&file.manifest);
+        findings.faults.retain(|fault| !unread.iter().any(|unread| unread.field.starts_with(&fault.field)));
+        findings.faults.extend(unread);
+        if !findings.faults.is_empty() {
+            return Err(file.describe(findings.faults));
+        }
+        sources::forget_origins(&mut file.manifest.spec);
+        file.warnings = file.describe(findings.warnings);
+        Ok(file)
+    }
+
+    /// Each fault with its file and line, in the order of the text.
+    pub fn describe(&self, faults: Vec<Fault>) -> Vec<String> {
+        let mut faults: Vec<Fault> =
+            faults.into_iter().map(|fault| self.tree.locate(Fault { position: None, ..fault })).collect();
+        faults.sort_by_key(|fault| fault.position);
+        faults.iter().map(|fault| fault.in_file(self.path.display())).collect()
+    }
+}
+
+pub fn schema() -> schemars::Schema {
+    schemars::generate::SchemaSettings::draft07().into_generator().into_root_schema_for::<Manifest>()
+}
+
+#[cfg(test)]
+pub mod tests;

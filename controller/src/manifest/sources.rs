@@ -1,0 +1,97 @@
+//! `fromFile` and `fromEnv`. The command line reads them in; the controller never does.
+
+use std::{io::Read, os::unix::ffi::OsStringExt, path::Path};
+
+use slipway_messages::{
+    document::{Fault, MAX_BYTES},
+    values::{Contents, Mode},
+};
+
+use super::Spec;
+
+struct Source<'a> {
+    field: String,
+    content: &'a mut Option<Contents>,
+    from_file: &'a mut Option<String>,
+    from_env: &'a mut Option<String>,
+}
+
+fn sources(spec: &mut Spec) -> Vec<Source<'_>> {
+    macro_rules! source {
+        ($field:expr, $owner:expr) => {
+            Source {
+                field: $field,
+                content: &mut $owner.content,
+                from_file: &mut $owner.from_file,
+                from_env: &mut $owner.from_env,
+            }
+        };
+    }
+    let fields: Vec<String> = spec.all_pools().map(|(field, _)| field).collect();
+    let mut all = Vec::new();
+    for (field, pool) in fields.iter().zip(std::iter::once(&mut spec.control_plane).chain(&mut spec.pools)) {
+        all.extend(
+            pool.files.iter_mut().enumerate().map(|(index, file)| source!(format!("{field}.files[{index}]"), file)),
+        );
+        all.extend(
+            pool.patches
+                .iter_mut()
+                .enumerate()
+                .map(|(index, patch)| source!(format!("{field}.patches[{index}]"), patch)),
+        );
+        all.extend(pool.ignition.iter_mut().map(|ignition| source!(format!("{field}.ignition"), ignition)));
+    }
+    all
+}
+
+pub fn read_file(path: &Path) -> Result<Vec<u8>, String> {
+    let mut bytes = Vec::new();
+    let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
+    match read.map_err(|error| format!("cannot read {}: {error}", path.display()))? {
+        size if size > MAX_BYTES => Err(format!("{} is larger than the limit of 1 MiB", path.display())),
+        _ => Ok(bytes),
+    }
+}
+
+/// Fills in each `content`. Its origin stays beside it, for messages.
+pub fn read_in(spec: &mut Spec, directory: &Path) -> Vec<Fault> {
+    for file in std::iter::once(&mut spec.control_plane).chain(&mut spec.pools).flat_map(|pool| &mut pool.files) {
+        file.permissions = file.permissions.or(file.from_env.is_some().then_some(Mode::PRIVATE));
+    }
+    let mut faults = Vec::new();
+    for Source { field, content, from_file, from_env } in sources(spec) {
+        let read = match (&content, from_file, from_env) {
+            (_, None, None) => continue,
+            (None, Some(path), None) => read_file(&directory.join(path)).map_err(|cause| Fault::new("fromFile", cause)),
+            (None, None, Some(name)) => match std::env::var_os(&name) {
+                Some(value) if !value.is_empty() => Ok(value.into_vec()),
+                _ => Err(Fault::new("fromEnv", format!("the variable {name} is not set, or is empty"))),
+            },
+            _ => Err(Fault::new("", "give only one of content, fromFile and fromEnv")),
+        };
+        match read {
+            Ok(bytes) => *content = Some(bytes.into()),
+            Err(fault) => faults.push(fault.under(&field)),
+        }
+    }
+    faults
+}
+
+/// So that moving a file, or writing it inline, is no change to the cluster.
+pub fn forget_origins(spec: &mut Spec) {
+    for source in sources(spec) {
+        (*source.from_file, *source.from_env) = (None, None);
+    }
+}
+
+pub fn missing(spec: &Spec) -> Vec<Fault> {
+    let mut spec = spec.clone();
+    let faults = sources(&mut spec).into_iter().filter(|source| source.content.is_none()).map(|source| {
+        let cause = match source.from_file.is_some() || source.from_env.is_some() {
+            true => "only the `slipway` command reads fromFile and fromEnv; give content",
+            false => "give one of content, fromFile and fromEnv",
+        };
+        Fault::new(source.field, cause)
+    });
+    faults.collect()
+}

@@ -1,0 +1,264 @@
+//! The cluster manifest. Its comments are also the descriptions in the JSON Schema.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use slipway_messages::{
+    command::{DiskSelector, Format, KernelModule, SysctlName},
+    values::{AbsolutePath, Contents, Mode, MountPath, Name, Period, Secret},
+};
+
+use super::{
+    kubeadm::{Arguments, Kubeadm, Patch, Settings},
+    values::{Cidr, HostName, Key, KubernetesVersion, LabelValue, Labels, Owner},
+};
+
+/// What the control plane is called wherever a pool is named.
+pub const CONTROL_PLANE: &str = "control-plane";
+pub const API_PORT: u16 = 6443;
+
+/// A Kubernetes cluster, built by Slipway from enrolled nodes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Manifest {
+    api_version: ApiVersion,
+    kind: Kind,
+    pub metadata: Metadata,
+    pub spec: Spec,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+enum ApiVersion {
+    #[serde(rename = "slipway.dev/v1")]
+    V1,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+enum Kind {
+    Cluster,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Metadata {
+    pub name: Name,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Spec {
+    pub kubernetes_version: KubernetesVersion,
+    /// Where the API server is reached. By default, the control plane's own address.
+    pub endpoint: Option<Endpoint>,
+    #[serde(default)]
+    pub network: Network,
+    #[serde(default)]
+    pub kubeadm: Kubeadm,
+    pub control_plane: Pool,
+    #[serde(default)]
+    pub pools: Vec<Pool>,
+}
+
+impl Spec {
+    /// The control plane and then the pools, each with its field in the manifest.
+    pub fn all_pools(&self) -> impl Iterator<Item = (String, &Pool)> {
+        let pools = self.pools.iter().enumerate().map(|(index, pool)| (format!("spec.pools[{index}]"), pool));
+        std::iter::once(("spec.controlPlane".into(), &self.control_plane)).chain(pools)
+    }
+
+    pub fn pool(&self, name: &str) -> Option<&Pool> {
+        std::iter::once(&self.control_plane).chain(&self.pools).find(|pool| pool.name() == name)
+    }
+}
+
+/// A load balancer or DNS name of your own, which leads to port 6443 of the control plane.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Endpoint {
+    pub host: HostName,
+    #[serde(default = "api_port")]
+    pub port: u16,
+}
+
+fn api_port() -> u16 {
+    API_PORT
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Network {
+    #[serde(rename = "podCIDR")]
+    pub pod_cidr: Cidr,
+    #[serde(rename = "serviceCIDR")]
+    pub service_cidr: Cidr,
+    /// Picks the address of a node that has several.
+    #[serde(rename = "nodeCIDRs")]
+    pub node_cidrs: Vec<Cidr>,
+    /// The prefix length of each node's part of podCIDR.
+    pub node_mask_size: u8,
+    pub dns_domain: HostName,
+    pub plugin: Plugin,
+}
+
+impl Default for Network {
+    fn default() -> Self {
+        Self {
+            pod_cidr: "10.244.0.0/16".parse().expect("a valid default"),
+            service_cidr: "10.96.0.0/12".parse().expect("a valid default"),
+            node_cidrs: Vec::new(),
+            node_mask_size: 24,
+            dns_domain: "cluster.local".parse().expect("a valid default"),
+            plugin: Plugin::Bridge,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Plugin {
+    /// A bridge on each node, and routes between nodes, which must share a subnet.
+    Bridge,
+    /// You install a pod network yourself. Nodes are not Ready until then.
+    None,
+}
+
+/// Nodes that are set up alike.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Pool {
+    /// Required for a pool of workers. The control plane has none.
+    pub name: Option<Name>,
+    #[serde(default = "one")]
+    pub replicas: u16,
+    /// The labels that an enrolled node must have. A node that was chosen stays, whatever becomes of its labels.
+    #[serde(default)]
+    pub selector: Labels,
+    #[serde(default)]
+    pub require: BTreeSet<Requirement>,
+    #[serde(default)]
+    pub volumes: Vec<Volume>,
+    /// Labels of the Kubernetes Node.
+    #[serde(default)]
+    pub labels: Labels,
+    #[serde(default)]
+    pub annotations: BTreeMap<Key, String>,
+    /// By default none for workers, and kubeadm's NoSchedule taint for the control plane.
+    pub taints: Option<Vec<Taint>>,
+    #[serde(default)]
+    pub files: Vec<File>,
+    /// An Ignition 3 config.
+    pub ignition: Option<Ignition>,
+    #[serde(default)]
+    #[schemars(with = "BTreeMap<SysctlName, super::kubeadm::Scalar>")]
+    pub sysctls: BTreeMap<SysctlName, String>,
+    #[serde(default)]
+    pub kernel_modules: BTreeSet<KernelModule>,
+    #[serde(default)]
+    pub kubelet_extra_args: Arguments,
+    /// Fields of a KubeletConfiguration, merged over those of the cluster.
+    #[serde(default)]
+    pub kubelet_configuration: Settings,
+    #[serde(default)]
+    pub patches: Vec<Patch>,
+    /// Scripts for /bin/sh, each run once before kubeadm.
+    #[serde(default)]
+    pub pre_kubeadm_commands: Vec<Secret>,
+    /// Scripts for /bin/sh, each run once after kubeadm.
+    #[serde(default)]
+    pub post_kubeadm_commands: Vec<Secret>,
+    /// How long each of those scripts may run.
+    #[serde(default = "ten_minutes")]
+    pub command_timeout: Period,
+}
+
+fn one() -> u16 {
+    1
+}
+
+fn ten_minutes() -> Period {
+    Period::seconds(600)
+}
+
+impl Pool {
+    pub fn name(&self) -> &str {
+        self.name.as_ref().map_or(CONTROL_PLANE, Name::as_str)
+    }
+
+    pub fn is_control_plane(&self) -> bool {
+        self.name.is_none()
+    }
+
+    pub fn taints(&self) -> Vec<Taint> {
+        let key = "node-role.kubernetes.io/control-plane".parse().expect("a valid key");
+        let default = self.is_control_plane().then_some(Taint { key, value: None, effect: Effect::NoSchedule });
+        self.taints.clone().unwrap_or(default.into_iter().collect())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Requirement {
+    /// KVM must be usable.
+    Virtualization,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Volume {
+    pub mount_path: MountPath,
+    pub format: Format,
+    pub disk: DiskSelector,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Taint {
+    pub key: Key,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value: Option<LabelValue>,
+    pub effect: Effect,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Effect {
+    NoSchedule,
+    PreferNoSchedule,
+    NoExecute,
+}
+
+impl Effect {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::NoSchedule => "NoSchedule",
+            Self::PreferNoSchedule => "PreferNoSchedule",
+            Self::NoExecute => "NoExecute",
+        }
+    }
+}
+
+/// A file on each node. Give one of content, fromFile and fromEnv.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct File {
+    pub path: AbsolutePath,
+    #[schemars(with = "Option<String>")]
+    pub content: Option<Contents>,
+    /// A path on your machine, relative to the manifest.
+    pub from_file: Option<String>,
+    /// An environment variable of the `slipway` command.
+    pub from_env: Option<String>,
+    /// By default 0644, or 0600 with fromEnv.
+    pub permissions: Option<Mode>,
+    pub owner: Option<Owner>,
+}
+
+/// Give one of content, fromFile and fromEnv.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Ignition {
+    #[schemars(with = "Option<String>")]
+    pub content: Option<Contents>,
+    pub from_file: Option<String>,
+    pub from_env: Option<String>,
+}

@@ -1,0 +1,193 @@
+//! A member's list of commands.
+
+use serde_json::json;
+use slipway_messages::{
+    command::{
+        Command, File, KernelModules, KubeadmReset, KubeletCertificate, Preflight, Shell, SwapOff, Sysctl, Unit, Volume,
+    },
+    paths,
+    values::{AbsolutePath, CommandId, Mode, NodeName, Secret, digest},
+};
+
+use super::{kubeadm, pod_network};
+use crate::{
+    manifest::{self, Plugin, Pool, Spec},
+    store::records::{Cluster, Member, Stage},
+};
+
+pub const KUBEADM_STEP: &str = "kubeadm";
+
+/// The six that a kubelet with `protectKernelDefaults` refuses to start without, and what Services need.
+const SYSCTLS: [(&str, &str); 9] = [
+    ("vm.overcommit_memory", "1"),
+    ("vm.panic_on_oom", "0"),
+    ("kernel.panic", "10"),
+    ("kernel.panic_on_oops", "1"),
+    ("kernel.keys.root_maxkeys", "1000000"),
+    ("kernel.keys.root_maxbytes", "25000000"),
+    ("net.ipv4.ip_forward", "1"),
+    ("net.bridge.bridge-nf-call-iptables", "1"),
+    ("net.bridge.bridge-nf-call-ip6tables", "1"),
+];
+
+/// A member, at some stage.
+#[derive(Clone, Copy)]
+pub struct Subject<'a> {
+    pub cluster: &'a Cluster,
+    pub name: &'a NodeName,
+    pub member: &'a Member,
+    pub stage: &'a Stage,
+}
+
+#[derive(Default)]
+pub struct Rendered {
+    pub commands: Vec<Command>,
+    /// Each once-only command's id, and its step in [`Stage::tries`].
+    pub steps: Vec<(CommandId, String)>,
+}
+
+impl Subject<'_> {
+    pub fn pool(&self) -> &Pool {
+        self.cluster.pool_of(self.member)
+    }
+
+    pub fn render(self) -> Rendered {
+        let mut list = Rendered::default();
+        let (cluster, pool, stage) = (self.cluster, self.pool(), self.stage);
+        if cluster.deleting {
+            self.reset(&mut list, "leave".into());
+            return list;
+        }
+        if !stage.joined {
+            if let Some(tries) = stage.tries.get(KUBEADM_STEP) {
+                self.reset(&mut list, format!("reset {tries}"));
+            }
+            list.commands.push(preflight(&cluster.spec, pool).into());
+        }
+        list.commands.extend(volumes(cluster, self.name, pool).into_iter().map(|volume| {
+            Command::from(Volume { planned: self.member.disks.get(&volume.mount_path).cloned(), ..volume })
+        }));
+        list.commands.extend(self.files_and_kernel());
+        list.commands.extend(pod_network::commands(cluster, self.member));
+        list.commands.extend(self.keys());
+        if !stage.joined {
+            self.scripts(&mut list, "preKubeadmCommands", &pool.pre_kubeadm_commands);
+        }
+        if !stage.joined && stage.may_start {
+            let id = self.mint(&mut list, "kubeadm", KUBEADM_STEP.into());
+            list.commands.push(kubeadm::command(self, id).into());
+        }
+        if stage.may_start {
+            self.scripts(&mut list, "postKubeadmCommands", &pool.post_kubeadm_commands);
+        }
+        list
+    }
+
+    /// The same step of the same membership keeps its id until it is to be tried again.
+    fn mint(self, list: &mut Rendered, prefix: &str, step: String) -> CommandId {
+        let tries = self.stage.tries.get(&step).unwrap_or(&0);
+        let hash = digest(&(self.cluster.uid, self.name, self.member.since, &step, tries));
+        let id: CommandId = format!("{prefix}-{}", &hash[..16]).parse().expect("a word and hex digits");
+        list.steps.push((id.clone(), step));
+        id
+    }
+
+    fn reset(self, list: &mut Rendered, step: String) {
+        let id = self.mint(list, "reset", step);
+        list.commands.push(KubeadmReset { id, cluster: self.cluster.uid }.into());
+    }
+
+    /// A script is known by its text, so that adding one before it does not run it again.
+    fn scripts(self, list: &mut Rendered, field: &str, scripts: &[Secret]) {
+        for (index, script) in scripts.iter().enumerate() {
+            let repeats = scripts[..index].iter().filter(|earlier| *earlier == script).count();
+            let id = self.mint(list, "shell", format!("{field} {} {repeats}", &digest(script)[..16]));
+            let (name, timeout) = (format!("{field}[{index}]"), self.pool().command_timeout);
+            list.commands.push(Shell { id, name, script: script.clone(), timeout }.into());
+        }
+    }
+
+    /// The user's units come after the kernel settings and the kubelet's unit, on which they may rely.
+    fn files_and_kernel(self) -> Vec<Command> {
+        let pool = self.pool();
+        let (mut units, mut commands): (Vec<_>, Vec<_>) =
+            manifest::user_commands(pool).into_iter().partition(|command| matches!(command, Command::Unit(_)));
+        let modules = ["overlay", "br_netfilter"].map(|name| name.parse().expect("a module's name"));
+        commands
+            .push(KernelModules { modules: modules.into_iter().chain(pool.kernel_modules.clone()).collect() }.into());
+        let required = SYSCTLS.map(|(name, value)| (name.parse().expect("a setting's name"), value.into()));
+        commands.push(Sysctl { settings: required.into_iter().chain(pool.sysctls.clone()).collect() }.into());
+        commands.push(SwapOff {}.into());
+
+        // One unit has one command, so the user's drop-ins for the kubelet go into ours.
+        let mut kubelet = unit("kubelet.service", include_str!("../../../systemd/kubelet.service"));
+        units.retain_mut(|command| match command {
+            Command::Unit(own) if own.name == kubelet.name => {
+                kubelet.dropins = std::mem::take(&mut own.dropins);
+                false
+            }
+            _ => true,
+        });
+        commands.push(kubelet.into());
+        commands.extend(units);
+        commands
+    }
+
+    fn keys(self) -> Vec<Command> {
+        // Keys that something else left at these paths are not ours to destroy.
+        let file = |path: &str, text: &str, mode| {
+            Command::from(File { overwrite: false, ..File::new(AbsolutePath::known(path), text, mode) })
+        };
+        let in_pki = |name: &str, text: &str, mode| file(&format!("{}/{name}", paths::PKI_DIR), text, mode);
+        let keys = &self.cluster.keys;
+        let mut commands = vec![file(paths::CA_CERTIFICATE, &keys.ca.certificate, Mode::PUBLIC)];
+        if self.pool().is_control_plane() {
+            let provider = json!({"secretbox": {"keys": [{"name": "key1", "secret": keys.encryption_key}]}});
+            let resources = json!([{"resources": ["secrets"], "providers": [provider]}]);
+            let encryption = json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "EncryptionConfiguration", "resources": resources});
+            commands.extend([
+                in_pki("ca.key", keys.ca.key.expose(), Mode::PRIVATE),
+                in_pki("front-proxy-ca.crt", &keys.front_proxy_ca.certificate, Mode::PUBLIC),
+                in_pki("front-proxy-ca.key", keys.front_proxy_ca.key.expose(), Mode::PRIVATE),
+                in_pki("etcd/ca.crt", &keys.etcd_ca.certificate, Mode::PUBLIC),
+                in_pki("etcd/ca.key", keys.etcd_ca.key.expose(), Mode::PRIVATE),
+                in_pki("sa.pub", &keys.service_account_public_key, Mode::PUBLIC),
+                in_pki("sa.key", keys.service_account_key.expose(), Mode::PRIVATE),
+                file(paths::ENCRYPTION_CONFIG, &encryption.to_string(), Mode::PRIVATE),
+            ]);
+        }
+        let addresses = vec![self.member.address.addr()];
+        commands.push(KubeletCertificate { cluster: self.cluster.uid, name: self.name.clone(), addresses }.into());
+        commands
+    }
+}
+
+pub fn unit(name: &str, contents: &str) -> Unit {
+    let (name, contents) = (name.parse().expect("a unit's name"), Some(contents.into()));
+    Unit { name, contents, dropins: Default::default(), enabled: Some(true), mask: None, now: true }
+}
+
+pub fn preflight(spec: &Spec, pool: &Pool) -> Preflight {
+    let formats: std::collections::BTreeSet<_> = pool.volumes.iter().map(|volume| volume.format).collect();
+    Preflight {
+        kubernetes_version: Some(spec.kubernetes_version.to_string()),
+        control_plane: pool.is_control_plane(),
+        pod_network: spec.network.plugin == Plugin::Bridge,
+        formats: formats.into_iter().collect(),
+        ignore: spec.kubeadm.ignore_preflight_errors.clone(),
+    }
+}
+
+/// Parents before children, and with no disk pinned yet.
+pub fn volumes(cluster: &Cluster, node: &NodeName, pool: &Pool) -> Vec<Volume> {
+    let volume = |manifest::Volume { mount_path, format, disk }| Volume {
+        uuid: Some(Volume::derive_uuid(cluster.uid, node, &mount_path)),
+        mount_path,
+        format,
+        disk,
+        planned: None,
+    };
+    let mut volumes: Vec<Volume> = pool.volumes.iter().cloned().map(volume).collect();
+    volumes.sort_by(|a, b| a.mount_path.cmp(&b.mount_path));
+    volumes
+}

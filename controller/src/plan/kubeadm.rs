@@ -1,0 +1,136 @@
+//! kubeadm's configuration for one member: the manifest's settings, and Slipway's own.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+use slipway_messages::{
+    command::{Kubeadm, KubeadmAction, PatchName},
+    paths,
+    values::{AbsolutePath, CommandId, Contents},
+};
+
+use super::commands::Subject;
+use crate::{
+    manifest::{API_PORT, HostPathMount, Plugin, Pool, Settings},
+    store::records::Cluster,
+};
+
+const API_VERSION: &str = "kubeadm.k8s.io/v1beta4";
+
+pub fn command(subject: Subject, id: CommandId) -> Kubeadm {
+    let (cluster, pool) = (subject.cluster, subject.pool());
+    let settings = &cluster.spec.kubeadm;
+    let mut own = json!({"apiVersion": API_VERSION, "nodeRegistration": registration(subject), "patches": {"directory": paths::KUBEADM_PATCHES}});
+    let (action, documents) = if pool.is_control_plane() {
+        own["kind"] = "InitConfiguration".into();
+        own["localAPIEndpoint"] = json!({"advertiseAddress": subject.member.address.addr(), "bindPort": API_PORT});
+        // kubeadm makes a token if it is given none. This one is dead at once, and the API server takes none anyway.
+        own["bootstrapTokens"] = json!([{"ttl": "1s"}]);
+        let mut kubelet =
+            component("kubelet.config.k8s.io/v1beta1", "KubeletConfiguration", &settings.kubelet_configuration);
+        kubelet["tlsCertFile"] = paths::KUBELET_CERTIFICATE.into();
+        kubelet["tlsPrivateKeyFile"] = paths::KUBELET_KEY.into();
+        let proxy =
+            component("kubeproxy.config.k8s.io/v1alpha1", "KubeProxyConfiguration", &settings.kube_proxy_configuration);
+        (KubeadmAction::Init, vec![own, cluster_configuration(cluster), kubelet, proxy])
+    } else {
+        own["kind"] = "JoinConfiguration".into();
+        own["discovery"] = json!({"file": {"kubeConfigPath": paths::KUBEADM_DISCOVERY}});
+        (KubeadmAction::Join { server: format!("https://{}", cluster.endpoint()) }, vec![own])
+    };
+    let config = documents
+        .into_iter()
+        .map(|document| format!("{:#}\n", without_nulls(document)))
+        .collect::<Vec<_>>()
+        .join("---\n");
+    let detect_cgroup_driver = !settings.kubelet_configuration.contains_key("cgroupDriver");
+    Kubeadm { id, cluster: cluster.uid, action, config: config.into(), patches: patches(pool), detect_cgroup_driver }
+}
+
+fn registration(subject: Subject) -> Value {
+    let (pool, settings) = (subject.pool(), &subject.cluster.spec.kubeadm);
+    // kubeadm refuses `all` beside other names.
+    let ignores_all = settings.ignore_preflight_errors.iter().any(|name| name == "all");
+    json!({
+        "name": subject.name,
+        "criSocket": "unix:///run/containerd/containerd.sock",
+        // From the first moment, so that no pod lands before the controller has marked the Node.
+        "taints": pool.taints(),
+        "kubeletExtraArgs": pool.kubelet_extra_args.clone().or("node-ip", subject.member.address.addr()),
+        "ignorePreflightErrors": if ignores_all { json!(["all"]) } else { json!(settings.ignore_preflight_errors) },
+        "imagePullPolicy": settings.image_pull_policy,
+        "imagePullSerial": false,
+    })
+}
+
+fn cluster_configuration(cluster: &Cluster) -> Value {
+    let (network, mut given) = (&cluster.spec.network, cluster.spec.kubeadm.cluster_configuration.clone());
+    let api_server = &mut given.api_server;
+    api_server.extra_args = std::mem::take(&mut api_server.extra_args)
+        .or("encryption-provider-config", paths::ENCRYPTION_CONFIG)
+        .or("kubelet-certificate-authority", paths::CA_CERTIFICATE)
+        .or("enable-bootstrap-token-auth", false);
+    let directory = AbsolutePath::known(paths::ENCRYPTION_DIR);
+    let name = "slipway-encryption".parse().expect("a valid name");
+    api_server.extra_volumes.push(HostPathMount {
+        name,
+        host_path: directory.clone(),
+        mount_path: directory,
+        read_only: true,
+        path_type: None,
+    });
+
+    // With the default network the plan gives out the pod ranges, so that a node is Ready as soon as it starts.
+    let arguments =
+        std::mem::take(&mut given.controller_manager.extra_args).or("node-cidr-mask-size", network.node_mask_size);
+    given.controller_manager.extra_args = arguments.or("allocate-node-cidrs", network.plugin != Plugin::Bridge);
+
+    let mut configuration = json!(given);
+    configuration["apiVersion"] = API_VERSION.into();
+    configuration["kind"] = "ClusterConfiguration".into();
+    configuration["clusterName"] = json!(cluster.name);
+    // Given none, kubeadm asks the internet.
+    configuration["kubernetesVersion"] = json!(cluster.spec.kubernetes_version);
+    configuration["controlPlaneEndpoint"] = cluster.endpoint().into();
+    configuration["encryptionAlgorithm"] = "ECDSA-P256".into();
+    configuration["networking"] =
+        json!({"podSubnet": network.pod_cidr, "serviceSubnet": network.service_cidr, "dnsDomain": network.dns_domain});
+    configuration
+}
+
+fn component(api_version: &str, kind: &str, settings: &Settings) -> Value {
+    let mut document = json!(settings);
+    (document["apiVersion"], document["kind"]) = (api_version.into(), kind.into());
+    document
+}
+
+fn without_nulls(value: Value) -> Value {
+    match value {
+        Value::Object(map) => map
+            .into_iter()
+            .filter(|(_, value)| !value.is_null())
+            .map(|(key, value)| (key, without_nulls(value)))
+            .collect(),
+        Value::Array(items) => items.into_iter().map(without_nulls).collect(),
+        other => other,
+    }
+}
+
+/// kubeadm applies them in the order of their names: the pool's kubelet settings first, then the manifest's patches.
+fn patches(pool: &Pool) -> BTreeMap<PatchName, Contents> {
+    let word = |value: Value| value.as_str().unwrap_or_default().to_owned();
+    let settings = Some(&pool.kubelet_configuration).filter(|settings| !settings.is_empty());
+    let settings =
+        settings.map(|settings| ("kubeletconfiguration000+merge.json".into(), json!(settings).to_string().into()));
+    let given = pool.patches.iter().zip(1..).map(|(patch, number)| {
+        (
+            format!("{}{number:03}+{}.yaml", word(json!(patch.target)), word(json!(patch.kind))),
+            patch.content.clone().unwrap_or_default(),
+        )
+    });
+    settings
+        .into_iter()
+        .chain(given)
+        .map(|(name, contents): (String, _)| (name.parse().expect("words and digits"), contents))
+        .collect()
+}

@@ -1,0 +1,137 @@
+//! All that the planner may know of the world, at one instant.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::Taint;
+use slipway_messages::{
+    assignment::{Progress, StepState},
+    command::Command,
+    facts::Facts,
+    query::Finding,
+    values::{CommandId, Name, NodeName},
+};
+use uuid::Uuid;
+
+use crate::store::records::{Assigned, Cluster, Node, Reported};
+
+#[derive(Clone, Default)]
+pub struct Observed {
+    pub now: Timestamp,
+    pub nodes: BTreeMap<NodeName, ObservedNode>,
+    pub clusters: BTreeMap<Name, Arc<Cluster>>,
+    /// By cluster UID. A cluster is absent until its API server has been tried.
+    pub apis: BTreeMap<Uuid, Arc<ApiView>>,
+    /// Why an API server would not change a Node, where it refused.
+    pub mark_errors: BTreeMap<NodeName, String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Presence {
+    Online,
+    Offline,
+    /// The controller has only just started listening.
+    Unknown,
+}
+
+#[derive(Clone)]
+pub struct ObservedNode {
+    pub record: Arc<Node>,
+    pub reported: Option<Arc<Reported>>,
+    pub assigned: Option<Arc<Assigned>>,
+    pub presence: Presence,
+    /// Whether the kubeadm command of its assignment has been granted.
+    pub kubeadm_granted: bool,
+    /// These two are known only when the node has just been asked, as it is for a plan.
+    pub clock_skew: Option<SignedDuration>,
+    pub drift: Vec<Finding>,
+}
+
+/// What a cluster's API server says.
+#[derive(Clone, Default, PartialEq)]
+pub struct ApiView {
+    /// Why it cannot be reached now. `nodes` is then what it last said.
+    pub error: Option<String>,
+    pub nodes: BTreeMap<String, Arc<KubeNode>>,
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub struct KubeNode {
+    pub ready: bool,
+    /// The message of the Ready condition.
+    pub reason: String,
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+    pub taints: Vec<Taint>,
+    pub pod_range: Option<String>,
+    pub resource_version: String,
+}
+
+impl Assigned {
+    pub fn kubeadm_id(&self) -> Option<&CommandId> {
+        self.assignment.commands.iter().find(|command| matches!(command, Command::Kubeadm(_)))?.id()
+    }
+}
+
+impl ObservedNode {
+    pub fn facts(&self) -> Option<&Facts> {
+        self.reported.as_ref().map(|reported| &reported.facts)
+    }
+
+    pub fn assigned_in(&self, cluster: &Cluster) -> Option<&Assigned> {
+        self.assigned
+            .as_deref()
+            .filter(|assigned| assigned.assignment.cluster.as_ref().is_some_and(|own| own.uid == cluster.uid))
+    }
+
+    /// Its progress, if that is with the stored assignment.
+    pub fn progress(&self) -> Option<&Progress> {
+        let (reported, assigned) = (self.reported.as_ref()?, self.assigned.as_ref()?);
+        Some(&reported.progress).filter(|progress| progress.is_of(&assigned.assignment))
+    }
+
+    pub fn kubeadm_state(&self) -> Option<StepState> {
+        self.reported.as_ref()?.progress.state_of(self.assigned.as_ref()?.kubeadm_id()?)
+    }
+
+    /// Whether kubeadm is running, or has succeeded: its settings can no longer change.
+    pub fn has_begun(&self, cluster: &Cluster) -> bool {
+        let in_flight = self.kubeadm_granted && !self.kubeadm_state().is_some_and(StepState::halts);
+        self.assigned_in(cluster).is_some_and(|assigned| assigned.stage.joined || in_flight)
+    }
+
+    /// Whether it has had an assignment that the store never made, as after a restore from an old backup.
+    pub fn is_ahead(&self) -> bool {
+        let stored = self
+            .assigned
+            .as_ref()
+            .map_or((0, ""), |assigned| (assigned.assignment.generation, &assigned.assignment.digest));
+        self.reported.as_ref().is_some_and(|reported| {
+            let Progress { generation, digest, .. } = &reported.progress;
+            *generation > stored.0 || (*generation == stored.0 && digest != stored.1)
+        })
+    }
+}
+
+impl Observed {
+    pub fn cluster_of(&self, node: &NodeName) -> Option<&Cluster> {
+        self.clusters.values().map(Arc::as_ref).find(|cluster| cluster.members.contains_key(node))
+    }
+
+    pub fn kube_node(&self, cluster: &Cluster, node: &NodeName) -> Option<&KubeNode> {
+        self.apis.get(&cluster.uid)?.nodes.get(node.as_str()).map(Arc::as_ref)
+    }
+
+    /// Why nothing may be done to the cluster of this name, whether or not the store has one.
+    pub fn frozen(&self, cluster: &Name) -> Option<String> {
+        let is_member = |name| self.clusters.get(cluster).is_some_and(|known| known.members.contains_key(name));
+        let claims = |node: &ObservedNode| {
+            node.reported.iter().flat_map(|reported| &reported.progress.cluster).any(|own| own.name == *cluster)
+        };
+        let (name, _) = self.nodes.iter().find(|(name, node)| node.is_ahead() && (is_member(name) || claims(node)))?;
+        Some(format!(
+            "cluster {cluster} is frozen: {name} has had an assignment that the store does not know, so the store is probably an old copy\n\
+             help: put the newer store back; or remove that node, or delete the cluster"
+        ))
+    }
+}

@@ -1,0 +1,263 @@
+//! From a manifest to the next cluster record. Nodes, addresses and disks are chosen here and nowhere later.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use slipway_messages::{
+    command::Command,
+    document::Fault,
+    sealed::MAX_MESSAGE,
+    values::{CommandId, NodeName, digest},
+};
+use uuid::Uuid;
+
+use super::{
+    Observed, ObservedNode, Presence,
+    advance::with_retries,
+    commands::{self, Subject},
+    differences,
+    fitness::{self, Identities},
+    pod_network,
+    summary::{NodePlan, PassedOver, Plan, PlannedDisk},
+};
+use crate::{
+    manifest::{self, Manifest, Pool},
+    pki::ClusterKeys,
+    store::records::{Cluster, Stage},
+};
+
+/// How many passed-over nodes a plan or a refusal names.
+const MAX_PASSED_OVER: usize = 100;
+
+/// What a new cluster is made with. The planner makes nothing random itself.
+#[derive(Default)]
+pub struct Origin {
+    pub uid: Uuid,
+    pub keys: ClusterKeys,
+}
+
+#[derive(Debug)]
+pub enum Refused {
+    /// The manifest asks for what cannot be done.
+    Edit(Vec<Fault>),
+    /// The fleet does not allow it now.
+    State(String),
+}
+
+/// The record to store, and what that will do. If the plan is empty, the record is not to be stored.
+pub fn propose(manifest: &Manifest, observed: &Observed, origin: Origin) -> Result<(Cluster, Plan), Refused> {
+    let (name, spec) = (&manifest.metadata.name, manifest.spec.clone());
+    if let Some(why) = observed.frozen(name) {
+        return Err(Refused::State(why));
+    }
+    let old = observed.clusters.get(name).map(|old| &**old);
+    let mut cluster = match old {
+        Some(old) if old.deleting => return Err(Refused::State(format!("cluster {name} is being deleted"))),
+        Some(old) => match differences::refused_changes(old, &spec, observed) {
+            faults if faults.is_empty() => {
+                Cluster { spec, revision: old.revision + 1, retry: halted_commands(old, observed), ..old.clone() }
+            }
+            faults => return Err(Refused::Edit(faults)),
+        },
+        None => {
+            let (Origin { uid, keys }, members, retry) = (origin, BTreeMap::new(), BTreeSet::new());
+            Cluster { name: name.clone(), uid, revision: 1, spec, members, keys, retry, live: false, deleting: false }
+        }
+    };
+
+    let mut disks = repin_disks(&mut cluster, old, observed)?;
+    let passed_over = fill_pools(&mut cluster, observed, &mut disks)?;
+    let mut nodes = Vec::new();
+    for name in cluster.members.keys() {
+        nodes.extend(node_plan(&cluster, old, name, observed.nodes.get(name), disks.remove(name).unwrap_or_default())?);
+    }
+    for node in &nodes {
+        cluster.members.entry(node.name.clone()).and_modify(|member| member.revision = cluster.revision);
+    }
+
+    let changed_fields = old.map(|old| differences::changed_fields(&old.spec, &cluster.spec)).unwrap_or_default();
+    // It leaves out whatever may differ between planning and applying without changing what is done.
+    let digest = digest(&(&cluster.spec, &cluster.members, &cluster.retry, cluster.revision));
+    let empty = nodes.is_empty() && changed_fields.is_empty();
+    Ok((
+        cluster,
+        Plan { cluster: name.clone(), creates: old.is_none(), empty, changed_fields, nodes, passed_over, digest },
+    ))
+}
+
+/// The tombstone. Storing it again tries again the resets that failed.
+pub fn propose_deletion(old: &Cluster, observed: &Observed) -> Cluster {
+    let mut cluster =
+        Cluster { deleting: true, revision: old.revision + 1, retry: halted_commands(old, observed), ..old.clone() };
+    cluster.members.values_mut().for_each(|member| member.revision = old.revision + 1);
+    cluster
+}
+
+fn halted_commands(cluster: &Cluster, observed: &Observed) -> BTreeSet<CommandId> {
+    cluster.members.keys().filter_map(|name| observed.nodes.get(name)?.progress()?.halted_at()?.id.clone()).collect()
+}
+
+type PlannedDisks = BTreeMap<NodeName, Vec<PlannedDisk>>;
+
+/// Chooses disks for the volumes that members do not have yet. One that was mounted keeps its pin, even if its
+/// disk is gone: a missing volume is never a reason to format another.
+fn repin_disks(cluster: &mut Cluster, old: Option<&Cluster>, observed: &Observed) -> Result<PlannedDisks, Refused> {
+    let mut planned = PlannedDisks::new();
+    for (name, member) in old.iter().flat_map(|old| &old.members) {
+        let Some((node, facts)) = observed.nodes.get(name).and_then(|node| Some((node, node.facts()?))) else {
+            continue;
+        };
+        let halted_at = node.progress().and_then(|progress| progress.halted_at());
+        let is_settled = |volume: &slipway_messages::command::Volume| {
+            let was_mounted =
+                node.assigned_in(cluster).is_some_and(|assigned| assigned.stage.mounted.contains(&volume.mount_path));
+            let is_stuck = halted_at.is_some_and(|step| step.name == volume.to_string());
+            let is_edited = old
+                .and_then(|old| old.pool_of(member).volumes.iter().find(|known| known.mount_path == volume.mount_path))
+                .is_none_or(|known| known.disk != volume.disk);
+            member.disks.contains_key(&volume.mount_path) && (was_mounted || !(is_stuck || is_edited))
+        };
+        let (settled, open): (Vec<_>, Vec<_>) =
+            commands::volumes(cluster, name, cluster.pool_of(member)).into_iter().partition(is_settled);
+        let kept: Vec<_> = settled.iter().map(|volume| &member.disks[&volume.mount_path]).collect();
+        let (pins, disks) =
+            fitness::pin_disks(&open, facts, &kept).map_err(|reason| Refused::State(format!("{name}: {reason}")))?;
+        cluster.members.entry(name.clone()).and_modify(|member| member.disks.extend(pins));
+        planned.insert(name.clone(), disks);
+    }
+    Ok(planned)
+}
+
+fn fill_pools(
+    cluster: &mut Cluster,
+    observed: &Observed,
+    disks: &mut PlannedDisks,
+) -> Result<Vec<PassedOver>, Refused> {
+    let mut identities = Identities::default();
+    cluster.members.iter().for_each(|(name, member)| identities.add(name, member, observed));
+    // A node that is there is preferred. One that is not gets its commands when it returns.
+    let mut candidates: Vec<_> = observed.nodes.iter().collect();
+    candidates.sort_by_key(|(_, node)| node.presence == Presence::Offline);
+
+    let (spec, mut ranges) = (cluster.spec.clone(), pod_network::free_ranges(cluster));
+    // The choosiest go first, so that a pool that takes any node does not take theirs.
+    let mut pools: Vec<&Pool> = spec.all_pools().map(|(_, pool)| pool).collect();
+    pools[1..].sort_by_key(|pool| std::cmp::Reverse((pool.selector.len(), pool.require.len())));
+
+    let (mut passed_over, mut shortages) = (Vec::new(), Vec::new());
+    for pool in pools {
+        let mut count = cluster.members.values().filter(|member| member.pool == pool.name()).count();
+        let (mut unfit, mut unselected) = (Vec::new(), Vec::new());
+        for &(name, node) in &candidates {
+            let pass = |reasons| PassedOver { node: name.clone(), pool: pool.name().into(), reasons };
+            if count >= pool.replicas.into() {
+                break;
+            } else if let Some(member) = cluster.members.get(name) {
+                unselected
+                    .extend((member.pool != pool.name()).then(|| pass(vec![format!("it goes to {}", member.pool)])));
+            } else if !manifest::matches(&pool.selector, &node.record.labels) {
+                let labels = Some(manifest::spell(&node.record.labels))
+                    .filter(|labels| !labels.is_empty())
+                    .unwrap_or("none".into());
+                unselected.push(pass(vec![format!(
+                    "its labels ({labels}) do not match {}",
+                    manifest::spell(&pool.selector)
+                )]));
+            } else if let Some(other) = observed.cluster_of(name) {
+                unselected.push(pass(vec![format!("it is in cluster {}", other.name)]));
+            } else {
+                match fitness::assess(cluster, pool, name, node, &identities) {
+                    Err(reasons) => unfit.push(pass(reasons)),
+                    Ok((mut member, planned)) => {
+                        member.pod_range = ranges.next();
+                        identities.add(name, &member, observed);
+                        cluster.members.insert(name.clone(), member);
+                        disks.insert(name.clone(), planned);
+                        count += 1;
+                    }
+                }
+            }
+        }
+        if count < pool.replicas.into() {
+            shortages.push(shortage(pool, count, unfit.iter().chain(&unselected).collect()));
+        }
+        passed_over.extend(unfit);
+    }
+    passed_over.truncate(MAX_PASSED_OVER);
+    if shortages.is_empty() { Ok(passed_over) } else { Err(Refused::State(shortages.join("\n"))) }
+}
+
+fn shortage(pool: &Pool, count: usize, passed_over: Vec<&PassedOver>) -> String {
+    let mut text = format!("too few fit nodes for {}: {} wanted, {count} found", pool.name(), pool.replicas);
+    text.extend(passed_over.iter().take(MAX_PASSED_OVER).map(|passed| format!("\n{passed}")));
+    match passed_over.len() {
+        0 => text + "\nhelp: enrol more with `slipway token create`",
+        all if all > MAX_PASSED_OVER => format!("{text}\n  and {} more", all - MAX_PASSED_OVER),
+        _ => text,
+    }
+}
+
+/// What the new record has for one member to do, if anything.
+fn node_plan(
+    cluster: &Cluster,
+    old: Option<&Cluster>,
+    name: &NodeName,
+    node: Option<&ObservedNode>,
+    disks: Vec<PlannedDisk>,
+) -> Result<Option<NodePlan>, Refused> {
+    let member = &cluster.members[name];
+    let assigned = node.and_then(|node| node.assigned_in(cluster));
+    let stage = Stage { may_start: true, ..assigned.map(|assigned| assigned.stage.clone()).unwrap_or_default() };
+    let earlier =
+        old.and_then(|old| Some(Subject { cluster: old, name, member: old.members.get(name)?, stage: &stage }));
+    let before = earlier.map(|subject| subject.render().commands).unwrap_or_default();
+    let subject = Subject { cluster, name, member, stage: &stage };
+    let after = Subject { stage: &with_retries(subject), ..subject }.render().commands;
+
+    if serde_json::to_vec(&after).map_or(0, |json| json.len()) > MAX_MESSAGE - 4096 {
+        let field = cluster
+            .spec
+            .all_pools()
+            .find(|(_, pool)| pool.name() == member.pool)
+            .map(|(field, _)| field)
+            .unwrap_or_default();
+        return Err(Refused::Edit(vec![Fault::new(
+            field,
+            "with its files, a node's commands pass the limit of 1000 KiB",
+        )]));
+    }
+    let is_known = |command: &Command| {
+        before.iter().any(|known| known == command || (command.id().is_some() && known.id() == command.id()))
+    };
+    let is_dropped = |known: &&Command| {
+        known.id().is_none() && !after.iter().any(|command| command.to_string() == known.to_string())
+    };
+    let changed: Vec<&Command> = after.iter().filter(|command| !is_known(command)).collect();
+    let restarts = changed.iter().filter_map(|command| match command {
+        Command::Unit(unit) if earlier.is_some() && !unit.files().is_empty() => Some(unit.name.to_string()),
+        _ => None,
+    });
+    let is_complete = node.and_then(ObservedNode::progress).is_some_and(|progress| progress.is_complete());
+    let plan = NodePlan {
+        name: name.clone(),
+        pool: member.pool.clone(),
+        address: member.address.addr(),
+        new: earlier.is_none(),
+        offline: node.is_some_and(|node| node.presence == Presence::Offline),
+        disks,
+        steps: changed.iter().map(ToString::to_string).collect(),
+        restarts: restarts.collect(),
+        retries: node
+            .and_then(|node| node.progress()?.halted_at())
+            .filter(|_| assigned.is_some())
+            .map(|step| step.name.clone()),
+        drift: node
+            .iter()
+            .filter(|_| is_complete && earlier.is_some())
+            .flat_map(|node| &node.drift)
+            .map(|drift| format!("{}: {}", drift.name, drift.remedy))
+            .collect(),
+        released: before.iter().filter(is_dropped).map(ToString::to_string).collect(),
+    };
+    let has_work = !plan.steps.is_empty() || plan.retries.is_some() || !plan.drift.is_empty() || before != after;
+    Ok(has_work.then_some(plan))
+}

@@ -1,0 +1,115 @@
+//! A plan as operators and programs see it.
+
+use std::{fmt, net::IpAddr};
+
+use serde::{Deserialize, Serialize};
+use slipway_messages::{
+    command::Format,
+    values::{MountPath, Name, NodeName, Size},
+};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Plan {
+    pub cluster: Name,
+    pub creates: bool,
+    /// Whether applying would change nothing.
+    pub empty: bool,
+    pub changed_fields: Vec<String>,
+    /// Only those with something to do.
+    pub nodes: Vec<NodePlan>,
+    /// Nodes that matched a selector and were not fit.
+    pub passed_over: Vec<PassedOver>,
+    /// Given back with `apply`, it makes sure that this very plan is carried out.
+    pub digest: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodePlan {
+    pub name: NodeName,
+    pub pool: String,
+    pub address: IpAddr,
+    pub new: bool,
+    pub offline: bool,
+    pub disks: Vec<PlannedDisk>,
+    /// Commands that are new or changed.
+    pub steps: Vec<String>,
+    /// Units that restart, if they are running.
+    pub restarts: Vec<String>,
+    /// The step that halted, and is tried again.
+    pub retries: Option<String>,
+    /// What was changed on the node by hand, and is put back.
+    pub drift: Vec<String>,
+    /// What is no longer managed. It is left as it is.
+    pub released: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PlannedDisk {
+    pub mount_path: MountPath,
+    pub format: Format,
+    pub device: String,
+    pub serial: Option<String>,
+    pub size_bytes: u64,
+    pub will_format: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PassedOver {
+    pub node: NodeName,
+    pub pool: String,
+    pub reasons: Vec<String>,
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if self.empty {
+            return writeln!(f, "Cluster {}: nothing to change.", self.cluster);
+        }
+        writeln!(f, "{} cluster {}", if self.creates { "Create" } else { "Change" }, self.cluster)?;
+        self.changed_fields.iter().try_for_each(|field| writeln!(f, "  ~ {field}"))?;
+        self.nodes.iter().try_for_each(|node| write!(f, "\n{node}"))?;
+        if !self.passed_over.is_empty() {
+            writeln!(f, "\nPassed over:")?;
+        }
+        self.passed_over.iter().try_for_each(|passed| writeln!(f, "{passed}"))
+    }
+}
+
+impl fmt::Display for NodePlan {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let offline = if self.offline { "  (offline: it starts when it returns)" } else { "" };
+        writeln!(f, "{} {}  {}  {}{offline}", if self.new { '+' } else { '~' }, self.name, self.pool, self.address)?;
+        for disk in &self.disks {
+            let serial = disk.serial.as_ref().map(|serial| format!(", serial {serial}")).unwrap_or_default();
+            let (verb, state) = if disk.will_format { ("FORMAT ", "blank, as") } else { ("mount  ", "keeping its") };
+            let (size, format) = (Size(disk.size_bytes).rounded(), disk.format.as_str());
+            writeln!(f, "    {verb} {} ({size}{serial}), {state} {format}, at {}", disk.device, disk.mount_path)?;
+        }
+        let is_shown_above =
+            |step: &&String| self.disks.iter().any(|disk| **step == format!("volume {}", disk.mount_path));
+        let (keys, steps): (Vec<&String>, Vec<&String>) = self
+            .steps
+            .iter()
+            .filter(|step| !is_shown_above(step))
+            .partition(|step| step.starts_with("file /etc/kubernetes/pki/"));
+        if keys.iter().any(|step| step.ends_with("/ca.key")) {
+            writeln!(f, "    give    the cluster's CA keys")?;
+        }
+        steps.iter().try_for_each(|step| writeln!(f, "    do      {step}"))?;
+        self.retries.iter().try_for_each(|step| writeln!(f, "    retry   {step}"))?;
+        self.drift.iter().try_for_each(|drift| writeln!(f, "    mend    {drift}"))?;
+        self.restarts.iter().try_for_each(|unit| writeln!(f, "    restart {unit}"))?;
+        self.released.iter().try_for_each(|step| writeln!(f, "    leave   {step} as it is, no longer managed"))
+    }
+}
+
+impl fmt::Display for PassedOver {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let lines: Vec<String> =
+            self.reasons.iter().map(|reason| format!("  {}: {}", self.node, reason.replace('\n', "\n    "))).collect();
+        f.write_str(&lines.join("\n"))
+    }
+}

@@ -1,0 +1,131 @@
+//! Carries out the planner's actions, and makes no choices of its own.
+
+use std::{collections::HashMap, time::Duration};
+
+use anyhow::Result;
+use jiff::{SignedDuration, Timestamp};
+use slipway_messages::values::{Name, NodeName};
+use tracing::warn;
+
+use crate::{
+    controller::Controller,
+    events::Event,
+    fleet,
+    plan::{self, Action, ClusterPhase, NodePhase, Observed, Presence},
+    store::records::Cluster,
+};
+
+/// Nodes go silent and waits run out with no message to say so.
+const TICK: Duration = Duration::from_secs(5);
+/// How long the results of a run, and an expired token, are kept.
+const KEEP_EXPIRED: SignedDuration = SignedDuration::from_hours(7 * 24);
+
+pub async fn run(controller: &Controller) {
+    let mut announced = Announced::default();
+    loop {
+        match pass(controller).await {
+            Ok(observed) => announced.update(controller, &observed),
+            Err(error) => warn!("{error:#}; trying again"),
+        }
+        // Lets a burst of reports share one pass.
+        tokio::time::sleep(Duration::from_millis(20)).await;
+        tokio::time::timeout(TICK, controller.changed.notified()).await.ok();
+    }
+}
+
+/// Gives what it acted on.
+async fn pass(controller: &Controller) -> Result<Observed> {
+    let _alone = controller.decide().await?;
+    fleet::finish_removals(controller).await?;
+    let observed = controller.observe();
+    controller.watches.keep(observed.clusters.values().filter(|cluster| cluster.live && !cluster.deleting));
+    for cluster in observed.clusters.values() {
+        for action in plan::advance(cluster, &observed) {
+            carry_out(controller, cluster, action).await?;
+        }
+    }
+    drop_expired(controller).await?;
+    Ok(observed)
+}
+
+async fn carry_out(controller: &Controller, cluster: &Cluster, action: Action) -> Result<()> {
+    let store = &controller.store;
+    match action {
+        Action::MarkNode(name, marks) => {
+            controller.watches.mark(cluster.uid, name, marks);
+            return Ok(());
+        }
+        Action::Assign(name, assigned) => {
+            store.assignments.put(&name, assigned).await?;
+            fleet::deliver(controller, &name).await?;
+        }
+        Action::MarkLive => {
+            store.clusters.put(&cluster.name, Cluster { live: true, ..cluster.clone() }).await?;
+            controller.events.emit(Event::new("live", "the control plane is up").cluster(&cluster.name));
+        }
+        Action::Forget => {
+            store.clusters.remove(&cluster.name).await?;
+            controller.events.emit(Event::new("deleted", "deleted").cluster(&cluster.name));
+        }
+    }
+    controller.changed.notify_one();
+    Ok(())
+}
+
+async fn drop_expired(controller: &Controller) -> Result<()> {
+    let (store, cutoff) = (&controller.store, Timestamp::now() - KEEP_EXPIRED);
+    for id in store.tokens.matching(|_, token| token.expires < cutoff).keys() {
+        store.tokens.remove(id).await?;
+    }
+    for id in store.runs.matching(|_, run| run.expires < cutoff).keys() {
+        for key in store.executions.matching(|key, _| key.0 == *id).keys() {
+            store.executions.remove(key).await?;
+        }
+        store.runs.remove(id).await?;
+    }
+    Ok(())
+}
+
+/// The states that events have told of, so that only changes are told.
+#[derive(Default)]
+struct Announced {
+    presence: HashMap<NodeName, Presence>,
+    nodes: HashMap<NodeName, NodePhase>,
+    clusters: HashMap<Name, ClusterPhase>,
+}
+
+impl Announced {
+    fn update(&mut self, controller: &Controller, observed: &Observed) {
+        let old = std::mem::take(self);
+        for (name, node) in &observed.nodes {
+            let before = old.presence.get(name).copied().unwrap_or(Presence::Unknown);
+            match (before, node.presence) {
+                (Presence::Offline, Presence::Online) => {
+                    controller.events.emit(Event::new("online", "its agent is back").node(name))
+                }
+                (Presence::Online, Presence::Offline) => {
+                    controller.events.emit(Event::new("offline", "its agent is offline").node(name))
+                }
+                _ => {}
+            }
+            self.presence.insert(name.clone(), if node.presence == Presence::Unknown { before } else { node.presence });
+        }
+        for cluster in observed.clusters.values() {
+            let status = plan::status(cluster, observed);
+            for node in status.nodes {
+                if old.nodes.get(&node.name).is_some_and(|phase| *phase != node.phase)
+                    && node.phase != NodePhase::Working
+                {
+                    controller
+                        .events
+                        .emit(Event::new("phase", format!("{:?}", node.phase)).node(&node.name).cluster(&cluster.name));
+                }
+                self.nodes.insert(node.name, node.phase);
+            }
+            if old.clusters.get(&cluster.name).is_some_and(|phase| *phase != status.phase) {
+                controller.events.emit(Event::new("phase", format!("{:?}", status.phase)).cluster(&cluster.name));
+            }
+            self.clusters.insert(status.name, status.phase);
+        }
+    }
+}

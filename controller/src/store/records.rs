@@ -1,0 +1,171 @@
+//! What the controller stores. A field that is added needs a default; any other change needs a new format.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ipnet::IpNet;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use slipway_messages::{
+    assignment::{Assignment, ClusterRef, Progress, RoutesState},
+    command::DiskIdentity,
+    facts::Facts,
+    link::Outcome,
+    values::{CommandId, MountPath, Name, NodeName, Period, Secret},
+};
+use uuid::Uuid;
+
+use crate::{
+    manifest::{API_PORT, CONTROL_PLANE, Labels, Pool, Spec},
+    pki::ClusterKeys,
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Token {
+    pub expires: Timestamp,
+    pub labels: Labels,
+    pub uses: u32,
+    pub used: u32,
+    /// The key that used it last. If a crash came before that node was stored, it may go again for free.
+    pub last_user: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Node {
+    pub public_key: String,
+    pub curve_key: String,
+    /// From tokens and operators, never from the node: they decide who receives CA keys.
+    pub labels: Labels,
+    pub enrolled_at: Timestamp,
+}
+
+/// The tombstone of a node, under its public key.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Revoked {
+    pub node: NodeName,
+    pub at: Timestamp,
+}
+
+/// What a node last said of itself.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Reported {
+    pub progress: Progress,
+    pub routes: RoutesState,
+    pub facts: Facts,
+    /// When `progress` last changed, by the controller's clock.
+    pub progressed_at: Timestamp,
+}
+
+/// A cluster as it was last applied, with every choice that its plan made.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Cluster {
+    pub name: Name,
+    pub uid: Uuid,
+    /// Rises with each apply that changes anything.
+    pub revision: u64,
+    pub spec: Spec,
+    /// The control plane among these is the one node that may run `kubeadm init`.
+    pub members: BTreeMap<NodeName, Member>,
+    pub keys: ClusterKeys,
+    /// Once-only commands that did not succeed, and that an operator has said to try again.
+    pub retry: BTreeSet<CommandId>,
+    /// Set for good once init has succeeded, before any join or kubeconfig is issued.
+    pub live: bool,
+    /// The tombstone: only this makes a joined node reset.
+    pub deleting: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Member {
+    pub pool: String,
+    /// The revision that chose this node.
+    pub since: u64,
+    /// The last revision that had something for it to do.
+    pub revision: u64,
+    /// With the prefix length of its subnet.
+    pub address: IpNet,
+    /// Of the interface that has the address.
+    pub mtu: u32,
+    /// Set if Slipway provides the pod network.
+    pub pod_range: Option<IpNet>,
+    pub disks: BTreeMap<MountPath, DiskIdentity>,
+}
+
+impl Cluster {
+    pub fn reference(&self) -> ClusterRef {
+        ClusterRef { name: self.name.clone(), uid: self.uid }
+    }
+
+    pub fn pool_of(&self, member: &Member) -> &Pool {
+        self.spec.pool(&member.pool).expect("a pool with members is never taken out of the spec")
+    }
+
+    pub fn control_plane(&self) -> Option<(&NodeName, &Member)> {
+        self.members.iter().find(|(_, member)| member.pool == CONTROL_PLANE)
+    }
+
+    /// `HOST:PORT` of the API server.
+    pub fn endpoint(&self) -> String {
+        match (&self.spec.endpoint, self.control_plane()) {
+            (Some(endpoint), _) => endpoint.host.with_port(endpoint.port),
+            (None, Some((_, member))) => std::net::SocketAddr::new(member.address.addr(), API_PORT).to_string(),
+            (None, None) => String::new(),
+        }
+    }
+}
+
+/// A node's assignment, and what it was made from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Assigned {
+    pub assignment: Assignment,
+    /// The member's revision when this was made.
+    pub revision: u64,
+    pub stage: Stage,
+}
+
+/// How far a member has come. With the cluster's record, it fixes the ids of the member's once-only commands.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Stage {
+    /// Whether kubeadm is in the list yet. A worker is prepared while it waits for the control plane.
+    pub may_start: bool,
+    /// Set for good once kubeadm has succeeded.
+    pub joined: bool,
+    /// Volumes that have been mounted, and so are never given another disk.
+    pub mounted: BTreeSet<MountPath>,
+    /// By step, how many tries have come before the current one.
+    pub tries: BTreeMap<String, u32>,
+}
+
+/// What became of one once-only command on one node. While there is no record, it is pending.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Execution {
+    Started {
+        nonce: Uuid,
+        at: Timestamp,
+    },
+    /// For jobs only; an assignment's outcomes are in the node's report.
+    Ended(Outcome),
+    /// A job that was not to be queued, for a node that was not there.
+    Missed,
+}
+
+/// A script for some nodes, from `slipway run`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Run {
+    pub script: Secret,
+    pub timeout: Period,
+    pub nodes: BTreeSet<NodeName>,
+    pub user: Name,
+    pub created_at: Timestamp,
+    /// No grant is given after this.
+    pub expires: Timestamp,
+    pub queued: bool,
+}

@@ -1,0 +1,5 @@
+apiVersion: audit.k8s.io/v1
+kind: Policy
+rules:
+  - level: Metadata
+    omitStages: [RequestReceived]

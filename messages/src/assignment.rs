@@ -1,0 +1,140 @@
+//! What a node is told to do, and what it reports of that.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::{
+    command::Command,
+    facts::Facts,
+    values::{CommandId, Name, digest},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ClusterRef {
+    pub name: Name,
+    /// Tells a cluster from an earlier one of the same name.
+    pub uid: Uuid,
+}
+
+/// A node's commands, in order. The agent reads them as plain JSON first, so that it can name the one that it
+/// does not understand.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Assignment<C = Command> {
+    /// Rises with each change, for as long as the node is enrolled.
+    pub generation: u64,
+    pub digest: String,
+    pub cluster: Option<ClusterRef>,
+    pub commands: Vec<C>,
+}
+
+impl Assignment {
+    pub fn new(generation: u64, cluster: Option<ClusterRef>, commands: Vec<Command>) -> Self {
+        Self { generation, digest: digest(&(&cluster, &commands)), cluster, commands }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum StepState {
+    Pending,
+    Running,
+    /// It was already so.
+    Unchanged,
+    Done,
+    Failed,
+    /// Started, with no result: it may have done all, some or none of its work.
+    Interrupted,
+    /// This agent does not know the command or one of its fields.
+    Unsupported,
+}
+
+impl StepState {
+    pub fn succeeded(self) -> bool {
+        matches!(self, Self::Unchanged | Self::Done)
+    }
+
+    /// Whether the commands after it wait.
+    pub fn halts(self) -> bool {
+        matches!(self, Self::Failed | Self::Interrupted | Self::Unsupported)
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Pending => "pending",
+            Self::Running => "running",
+            Self::Unchanged => "unchanged",
+            Self::Done => "done",
+            Self::Failed => "failed",
+            Self::Interrupted => "interrupted",
+            Self::Unsupported => "unsupported",
+        }
+    }
+}
+
+/// The state of one command of an assignment.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Step {
+    pub name: String,
+    pub state: StepState,
+    /// Set once a once-only command has been started. A failure with no id came before that, and is tried again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<CommandId>,
+    /// What was changed, or why it failed and what to try.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub detail: String,
+}
+
+/// How far a node is with its assignment. Generation 0 is that of a node that never had one.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Progress {
+    pub generation: u64,
+    pub digest: String,
+    pub cluster: Option<ClusterRef>,
+    pub steps: Vec<Step>,
+}
+
+impl Progress {
+    /// Whether this is the progress of `assignment`, rather than of an older or newer one.
+    pub fn is_of<C>(&self, assignment: &Assignment<C>) -> bool {
+        self.generation == assignment.generation && self.digest == assignment.digest
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.steps.iter().all(|step| step.state.succeeded())
+    }
+
+    pub fn halted_at(&self) -> Option<&Step> {
+        self.steps.iter().find(|step| step.state.halts())
+    }
+
+    pub fn state_of(&self, id: &CommandId) -> Option<StepState> {
+        self.steps.iter().find(|step| step.id.as_ref() == Some(id)).map(|step| step.state)
+    }
+}
+
+/// Which pod routes a node has been given, and whether they are in place.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RoutesState {
+    pub digest: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+/// All that a node says of itself. Sent at start, on reconnect and on change, until it is acknowledged.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    /// Differs for each agent process. Numbers count within it, so that a reverted disk cannot set them back.
+    pub session: Uuid,
+    pub number: u64,
+    pub progress: Progress,
+    pub routes: RoutesState,
+    pub facts: Facts,
+}
+
+/// Says that a report is stored.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReportStored {
+    /// The controller's clock.
+    pub now: Timestamp,
+}

@@ -1,0 +1,100 @@
+//! The commands that make a machine a Kubernetes node, or stop it being one.
+
+use std::{collections::BTreeMap, fmt, net::IpAddr};
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::{
+    checked_string,
+    values::{CommandId, Contents, NodeName},
+};
+
+use super::Format;
+
+/// What a machine must have before it is changed at all.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Preflight {
+    pub kubernetes_version: Option<String>,
+    pub control_plane: bool,
+    /// Whether the default pod network will be used.
+    pub pod_network: bool,
+    pub formats: Vec<Format>,
+    /// Names of faults to pass over, as in kubeadm's `ignorePreflightErrors`.
+    pub ignore: Vec<String>,
+}
+
+/// The kubelet's serving certificate, signed by the cluster's CA for a key that never leaves the node.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct KubeletCertificate {
+    pub cluster: Uuid,
+    pub name: NodeName,
+    pub addresses: Vec<IpAddr>,
+}
+
+checked_string!(
+    /// The name of a file in kubeadm's patches directory.
+    PatchName,
+    |text| match !text.is_empty() && !text.starts_with('.') && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"+.-".contains(&b)) {
+        true => Ok(text.into()),
+        false => Err(format!("{text:?} is not the name of a kubeadm patch")),
+    }
+);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub enum KubeadmAction {
+    Init,
+    /// Joins the API server at this URL, with a credential that the agent fetches just before.
+    Join {
+        server: String,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Kubeadm {
+    pub id: CommandId,
+    pub cluster: Uuid,
+    pub action: KubeadmAction,
+    pub config: Contents,
+    pub patches: BTreeMap<PatchName, Contents>,
+    /// Whether to give the kubelet the cgroup driver that this node's containerd uses.
+    pub detect_cgroup_driver: bool,
+}
+
+/// Takes Kubernetes off the node. Volumes stay, and etcd's data is moved aside.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct KubeadmReset {
+    pub id: CommandId,
+    /// The agent resets only if its own journal shows that it ran kubeadm for this cluster, on a machine that
+    /// had no Kubernetes and no etcd data until then.
+    pub cluster: Uuid,
+}
+
+impl fmt::Display for Preflight {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("preflight")
+    }
+}
+
+impl fmt::Display for KubeletCertificate {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("kubelet certificate")
+    }
+}
+
+impl fmt::Display for Kubeadm {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(if self.action == KubeadmAction::Init { "kubeadm init" } else { "kubeadm join" })
+    }
+}
+
+impl fmt::Display for KubeadmReset {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("kubeadm reset")
+    }
+}

@@ -1,0 +1,103 @@
+//! The commands that an agent carries out. They are typed data, and refuse fields that they do not know.
+//!
+//! A *convergent* command describes a state: it can be checked, and running it twice changes nothing more.
+//! A *once-only* command has an id, and starts only when the controller grants that id.
+
+mod file;
+mod kernel;
+mod kubernetes;
+mod shell;
+mod unit;
+mod volume;
+
+pub use file::{Account, Directory, File, Link};
+pub use kernel::{KernelModule, KernelModules, SwapOff, Sysctl, SysctlName};
+pub use kubernetes::{Kubeadm, KubeadmAction, KubeadmReset, KubeletCertificate, PatchName, Preflight};
+use serde::{Deserialize, Serialize};
+pub use shell::Shell;
+pub use unit::{DropinName, Unit};
+pub use volume::{DiskIdentity, DiskSelector, Format, Volume};
+
+use crate::{
+    document::{Fault, Node},
+    values::CommandId,
+};
+
+macro_rules! commands {
+    ($($tag:literal => $name:ident,)*) => {
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+        #[serde(tag = "type")]
+        pub enum Command {
+            $(#[serde(rename = $tag)] $name($name),)*
+        }
+
+        $(impl From<$name> for Command {
+            fn from(command: $name) -> Self {
+                Self::$name(command)
+            }
+        })*
+
+        impl Command {
+            /// Reads a command that a person wrote. Serde's own handling of a tag would lose the positions.
+            pub(crate) fn read(node: &Node) -> Result<Self, Fault> {
+                let (tag, fields) = node.split_off("type")?;
+                match tag.read::<String>().map_err(|fault| fault.under("type"))?.as_str() {
+                    $($tag => fields.read().map(Self::$name),)*
+                    other => Err(tag.fault(format!("unknown type {other:?}; expected one of {}", [$($tag),*].join(", ")))),
+                }
+            }
+        }
+
+        /// What a command is called in plans, reports and events. It never holds a secret.
+        impl std::fmt::Display for Command {
+            fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+                match self {
+                    $(Self::$name(command) => command.fmt(f),)*
+                }
+            }
+        }
+    };
+}
+
+commands! {
+    "preflight" => Preflight,
+    "volume" => Volume,
+    "directory" => Directory,
+    "file" => File,
+    "link" => Link,
+    "unit" => Unit,
+    "kernelModules" => KernelModules,
+    "sysctl" => Sysctl,
+    "swapOff" => SwapOff,
+    "kubeletCertificate" => KubeletCertificate,
+    "kubeadm" => Kubeadm,
+    "kubeadmReset" => KubeadmReset,
+    "shell" => Shell,
+}
+
+impl Command {
+    /// The id of a once-only command; none for a convergent one.
+    pub fn id(&self) -> Option<&CommandId> {
+        match self {
+            Self::Kubeadm(Kubeadm { id, .. })
+            | Self::KubeadmReset(KubeadmReset { id, .. })
+            | Self::Shell(Shell { id, .. }) => Some(id),
+            _ => None,
+        }
+    }
+
+    /// The paths that this command would own.
+    pub fn paths(&self) -> Vec<crate::values::AbsolutePath> {
+        match self {
+            Self::File(File { path, .. }) | Self::Directory(Directory { path, .. }) | Self::Link(Link { path, .. }) => {
+                vec![path.clone()]
+            }
+            Self::Unit(unit) => unit.files().into_iter().map(|(path, _)| path).collect(),
+            _ => Vec::new(),
+        }
+    }
+}
+
+fn yes() -> bool {
+    true
+}

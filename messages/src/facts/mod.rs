@@ -1,0 +1,105 @@
+//! What an agent knows of its machine. Readers pass over fields that they do not know.
+
+mod disk;
+mod text;
+mod virtualization;
+
+pub use disk::{Disk, DiskContent};
+use ipnet::IpNet;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+pub use virtualization::{Known, KvmDevice, Verdict, Virtualization};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Facts {
+    pub hostname: String,
+    pub agent_version: String,
+    pub os: Os,
+    pub kernel: String,
+    pub architecture: String,
+    pub cpus: u32,
+    pub memory_bytes: u64,
+    pub swap_bytes: u64,
+    /// 1 or 2. A machine that mounts both is 1, since the controllers are there.
+    pub cgroup_version: Option<u8>,
+    /// Whether systemd is the running init.
+    pub systemd: bool,
+    pub clock: Clock,
+    pub machine_id: Option<String>,
+    pub product_uuid: Option<String>,
+    pub boot_id: String,
+    pub nics: Vec<Nic>,
+    pub disks: Vec<Disk>,
+    /// Why `disks` is empty, if they could not be listed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disks_error: Option<String>,
+    /// Mounts of block devices, but for those of pods.
+    pub mounts: Vec<Mount>,
+    pub software: Software,
+    pub virtualization: Virtualization,
+    pub kubernetes: KubernetesTraces,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Os {
+    pub id: String,
+    pub version: String,
+    pub name: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Clock {
+    /// When these facts were gathered, by the node's clock.
+    pub now: Timestamp,
+    /// Whether the kernel says that NTP keeps the clock.
+    pub synchronized: Option<bool>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Nic {
+    pub name: String,
+    pub mac: String,
+    pub mtu: u32,
+    pub up: bool,
+    /// Without link-local addresses.
+    pub addresses: Vec<IpNet>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Mount {
+    pub path: String,
+    pub source: String,
+    pub format: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Software {
+    pub kubelet: Option<String>,
+    pub kubeadm: Option<String>,
+    pub containerd: Option<String>,
+    /// Which of [`Software::TOOLS`] are installed.
+    pub tools: Vec<String>,
+    /// Which of [`Software::CNI_PLUGINS`] are where containerd looks for them.
+    pub cni_plugins: Vec<String>,
+}
+
+impl Software {
+    pub const TOOLS: [&str; 6] = ["blkid", "ip", "lsblk", "mkfs.ext4", "mkfs.xfs", "nft"];
+    pub const CNI_PLUGINS: [&str; 4] = ["bridge", "host-local", "loopback", "portmap"];
+}
+
+/// Signs that Kubernetes is, or was, on this machine.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct KubernetesTraces {
+    /// Whether there is a kubeconfig or a static pod that kubeadm wrote.
+    pub configured: bool,
+    pub etcd_data: bool,
+    /// TCP ports that something listens on, but for ephemeral ones.
+    pub listening_ports: Vec<u16>,
+}

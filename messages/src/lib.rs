@@ -1,0 +1,17 @@
+//! What Slipway's controller, agent and operators say to each other, and the rules that both sides must
+//! apply alike. Nothing here does I/O.
+
+pub mod assignment;
+pub mod command;
+pub mod disk_choice;
+pub mod document;
+pub mod enrolment;
+pub mod facts;
+pub mod link;
+pub mod paths;
+pub mod preflight;
+pub mod query;
+pub mod sealed;
+pub mod subject;
+pub mod userdata;
+pub mod values;

@@ -1,0 +1,32 @@
+//! Places on a node that the controller and the agent must agree on.
+
+/// The agent's default `--dir`: its identity and journal.
+pub const AGENT_DIR: &str = "/var/lib/slipway-agent";
+
+pub const ETCD_DIR: &str = "/var/lib/etcd";
+pub const KUBELET_DIR: &str = "/var/lib/kubelet";
+pub const CONTAINERD_DIR: &str = "/var/lib/containerd";
+
+pub const PKI_DIR: &str = "/etc/kubernetes/pki";
+pub const CA_CERTIFICATE: &str = "/etc/kubernetes/pki/ca.crt";
+pub const KUBELET_CERTIFICATE: &str = "/etc/kubernetes/pki/kubelet.crt";
+pub const KUBELET_KEY: &str = "/etc/kubernetes/pki/kubelet.key";
+pub const ENCRYPTION_DIR: &str = "/etc/kubernetes/encryption";
+pub const ENCRYPTION_CONFIG: &str = "/etc/kubernetes/encryption/config.yaml";
+
+/// What kubeadm is run with. It stays there for operators to read.
+pub const KUBEADM_DIR: &str = "/etc/slipway/kubeadm";
+pub const KUBEADM_CONFIG: &str = "/etc/slipway/kubeadm/config.yaml";
+pub const KUBEADM_PATCHES: &str = "/etc/slipway/kubeadm/patches";
+pub const KUBEADM_DISCOVERY: &str = "/etc/slipway/kubeadm/discovery.conf";
+
+pub const SYSCTL_CONFIG: &str = "/etc/sysctl.d/zz-slipway.conf";
+pub const MODULES_CONFIG: &str = "/etc/modules-load.d/slipway.conf";
+pub const UNIT_DIR: &str = "/etc/systemd/system";
+
+pub const CNI_CONFIG: &str = "/etc/cni/net.d/10-slipway.conflist";
+pub const POD_NETWORK_UNIT: &str = "slipway-pod-network.service";
+pub const POD_NETWORK_RULES: &str = "/etc/slipway/pod-network.nft";
+pub const POD_NETWORK_ROUTES: &str = "/etc/slipway/pod-routes";
+/// The name of the CNI network, of its bridge and of its nftables table.
+pub const POD_NETWORK_NAME: &str = "slipway0";

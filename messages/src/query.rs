@@ -1,0 +1,128 @@
+//! The read-only questions that an agent answers, in plain JSON, with or without a controller.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    assignment::{Progress, RoutesState},
+    values::{NodeName, UnitName},
+};
+
+/// Every answer begins with the node that gave it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Answer<T> {
+    pub node: NodeName,
+    #[serde(flatten)]
+    pub body: T,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Pong {
+    pub version: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Status {
+    #[serde(flatten)]
+    pub progress: Progress,
+    pub routes: RoutesState,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum CheckName {
+    /// Can KVM be used?
+    Virtualization,
+    /// Could this machine join a cluster?
+    Preflight,
+    /// Is the machine as its assignment says?
+    Drift,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CheckRequest {
+    /// All of them, if unset.
+    pub check: Option<CheckName>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Checked {
+    pub passed: bool,
+    pub checks: Vec<Check>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Check {
+    pub name: CheckName,
+    pub passed: bool,
+    pub faults: Vec<Finding>,
+}
+
+impl Check {
+    pub fn new(name: CheckName, faults: Vec<Finding>) -> Self {
+        Self { name, passed: faults.is_empty(), faults }
+    }
+}
+
+/// Something wrong with a node.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    pub name: String,
+    pub message: String,
+    pub remedy: String,
+}
+
+impl std::fmt::Display for Finding {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "[{}] {}; {}", self.name, self.message, self.remedy)
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LogsRequest {
+    /// The agent's own, if unset.
+    pub unit: Option<UnitName>,
+    pub lines: Option<u16>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Logs {
+    pub lines: Vec<String>,
+}
+
+/// The body of every refusal, from an agent or from the controller.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Refusal {
+    pub error: Error,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Error {
+    /// As in HTTP: 400 bad input, 404 no such thing, 409 not possible now, 500 failed.
+    pub code: u16,
+    pub message: String,
+    /// For a manifest: what is wrong, field by field.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub faults: Vec<crate::document::Fault>,
+}
+
+impl std::fmt::Display for Error {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl Error {
+    pub fn new(code: u16, message: impl Into<String>) -> Self {
+        Self { code, message: message.into(), faults: Vec::new() }
+    }
+}
+
+/// Reads a request's body. An empty body is an empty object.
+pub fn read_request<T: serde::de::DeserializeOwned>(body: &[u8]) -> Result<T, Error> {
+    let body = if body.trim_ascii().is_empty() { b"{}" } else { body };
+    serde_json::from_slice(body).map_err(|error| Error::new(400, format!("bad request: {error}")))
+}
