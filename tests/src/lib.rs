@@ -1,1 +1,33 @@
+//! What the end-to-end tests stand on: the built programs, a real broker, and the lab.
 
+mod lab;
+mod process;
+mod site;
+
+use std::{
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+pub use lab::Lab;
+pub use process::{Background, Ran};
+pub use site::Site;
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+/// Where Cargo put the programs: beside the directory of the running test.
+fn built() -> PathBuf {
+    std::env::current_exe().unwrap().ancestors().nth(2).unwrap().into()
+}
+
+/// Waits for `condition`. The deadline is there to end a test that has failed, not to measure anything.
+#[track_caller]
+pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !condition() {
+        assert!(began.elapsed() < Duration::from_secs(180), "it never came true that {what}");
+        std::thread::sleep(Duration::from_millis(100));
+    }
+}

@@ -48,7 +48,9 @@ fn may_replace(pass: &Pass, path: &AbsolutePath, found: &Entry, allowed: bool) -
         Kind::Directory if !pass.host.list(path.as_path())?.is_empty() => {
             bail!("{path} is a directory with contents, which is never replaced\nhelp: move it away")
         }
-        _ if !allowed => bail!("{path} is already there, and differs\nhelp: set `overwrite` to replace it"),
+        _ if !allowed => bail!(
+            "{path} is already there, and differs\nhelp: move it away; or, if the entry for it is yours, set `overwrite`"
+        ),
         _ => Ok(()),
     }
 }

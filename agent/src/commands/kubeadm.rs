@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, anyhow, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -58,7 +58,13 @@ pub fn prepare(context: &Context, kubeadm: &Kubeadm) -> Result<()> {
     if let KubeadmAction::Join { server } = &kubeadm.action {
         host.write(paths::KUBEADM_DISCOVERY, discovery(context, kubeadm.cluster, server)?.as_bytes(), Mode::PRIVATE)?;
     }
-    validate()
+    if let Some(trial) = &kubeadm.trial_config {
+        let path = format!("{}/trial.yaml", paths::KUBEADM_DIR);
+        host.write(&path, trial.bytes(), Mode::PRIVATE)?;
+        validate(&path)?;
+        host.remove(path)?;
+    }
+    validate(paths::KUBEADM_CONFIG)
 }
 
 /// A kubeconfig with this node's own `system:node:NAME` certificate. It takes the place of a bootstrap token,
@@ -83,9 +89,11 @@ fn discovery(context: &Context, cluster: Uuid, server: &str) -> Result<String> {
 }
 
 /// A wrong setting is found here, while nothing needs to be undone.
-fn validate() -> Result<()> {
-    let program = Program::new("kubeadm", ["config", "validate", "--config", paths::KUBEADM_CONFIG]);
-    program.run().map(drop).context("kubeadm refuses its settings")
+fn validate(config: &str) -> Result<()> {
+    let result = Program::new("kubeadm", ["config", "validate", "--config", config]).run();
+    result
+        .map(drop)
+        .map_err(|error| anyhow!("{error:#}\nhelp: kubeadm refuses these settings; mend the manifest, and apply it"))
 }
 
 pub fn execute(context: &Context, kubeadm: &Kubeadm) -> Result<Output> {

@@ -118,7 +118,8 @@ async fn work_through(
                 warn!("{}: {}", step.name, step.detail.lines().next().unwrap_or_default())
             }
             state if state.halts() => warn!("{}: {}", step.name, step.detail),
-            state => info!("{}: {} {}", step.name, state.as_str(), step.detail),
+            state if step.detail.is_empty() => info!("{}: {}", step.name, state.as_str()),
+            _ => info!("{}: {}", step.name, step.detail),
         }
 
         let mut progress = agent.reporter.current().progress.clone();

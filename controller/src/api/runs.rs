@@ -49,6 +49,8 @@ pub struct Start {
     pub timeout: Option<Period>,
     /// How long to keep it for nodes that are offline.
     pub queue: Option<Period>,
+    /// False answers as soon as the run is stored and offered.
+    pub wait: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -112,7 +114,7 @@ impl Start {
 
 impl Verb for Start {
     const NAME: &str = "run";
-    const ABOUT: &str = "Run a script once on nodes: {command, nodes | selector | all, timeout?, queue?}";
+    const ABOUT: &str = "Run a script once on nodes: {command, nodes | selector | all, timeout?, queue?, wait?}";
     type Reply = Results;
 
     fn audit(&self) -> Option<String> {
@@ -132,7 +134,8 @@ impl Verb for Start {
         if self.timeout.max(self.queue) > Some(LONGEST) {
             return Err(bad_request("the limit of timeout and queue is 7d"));
         }
-        let (nodes, now, began) = (self.targets(controller)?, Timestamp::now(), Instant::now());
+        let (nodes, now) = (self.targets(controller)?, Timestamp::now());
+        let until = Instant::now() + if self.wait == Some(false) { Duration::ZERO } else { REPLY_WITHIN };
         // A large fleet needs longer for all its grants to be stored.
         let window = self.queue.map_or(START_WITHIN + Duration::from_millis(5) * nodes.len() as u32, Period::duration);
         let (script, timeout, queued) = (self.command, self.timeout.unwrap_or(DEFAULT_TIMEOUT), self.queue.is_some());
@@ -149,7 +152,7 @@ impl Verb for Start {
             () = offers => {}
             () = tokio::time::sleep(REPLY_WITHIN) => {}
         }
-        Ok(await_results(controller, id, &run, None, began).await)
+        Ok(await_results(controller, id, &run, None, until).await)
     }
 }
 
@@ -168,7 +171,7 @@ impl Verb for Show {
     async fn handle(self, controller: &Controller, _: &Name) -> Result<Results, Failure> {
         let run =
             controller.store.runs.get(&self.id).ok_or_else(|| not_found(format!("there is no run {}", self.id)))?;
-        Ok(await_results(controller, self.id, &run, self.after.as_ref(), Instant::now()).await)
+        Ok(await_results(controller, self.id, &run, self.after.as_ref(), Instant::now() + REPLY_WITHIN).await)
     }
 }
 
@@ -177,12 +180,12 @@ async fn await_results(
     id: CommandId,
     run: &Run,
     after: Option<&NodeName>,
-    began: Instant,
+    until: Instant,
 ) -> Results {
     let execution = |name: &NodeName| controller.store.executions.get(&OnNode(id.clone(), name.clone()));
     let state = |name: &NodeName| state(run, execution(name).as_deref(), controller.roster.presence(name));
     let is_settled = || !run.nodes.iter().any(|name| matches!(state(name), State::Pending | State::Running));
-    while !is_settled() && after.is_none() && began.elapsed() < REPLY_WITHIN {
+    while !is_settled() && after.is_none() && Instant::now() < until {
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
 

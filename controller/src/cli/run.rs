@@ -55,7 +55,10 @@ impl Run {
                 let (nodes, selector) = (self.nodes.into_iter().collect(), self.selector.into_iter().collect());
                 let (command, timeout, queue) =
                     (script(&self.command)?.into(), Some(self.timeout), self.queue.then_some(self.expires));
-                client.call(&runs::Start { command, nodes, selector, all: self.all, timeout, queue }).await?
+                // With the id in hand at once, a restart of the controller loses nothing.
+                client
+                    .call(&runs::Start { command, nodes, selector, all: self.all, timeout, queue, wait: Some(false) })
+                    .await?
             }
         };
         let id = first.id.clone();

@@ -16,6 +16,7 @@ use crate::{
 };
 
 const API_VERSION: &str = "kubeadm.k8s.io/v1beta4";
+const KUBELET_API_VERSION: &str = "kubelet.config.k8s.io/v1beta1";
 
 pub fn command(subject: Subject, id: CommandId) -> Kubeadm {
     let (cluster, pool) = (subject.cluster, subject.pool());
@@ -26,8 +27,7 @@ pub fn command(subject: Subject, id: CommandId) -> Kubeadm {
         own["localAPIEndpoint"] = json!({"advertiseAddress": subject.member.address.addr(), "bindPort": API_PORT});
         // kubeadm makes a token if it is given none. This one is dead at once, and the API server takes none anyway.
         own["bootstrapTokens"] = json!([{"ttl": "1s"}]);
-        let mut kubelet =
-            component("kubelet.config.k8s.io/v1beta1", "KubeletConfiguration", &settings.kubelet_configuration);
+        let mut kubelet = component(KUBELET_API_VERSION, "KubeletConfiguration", &settings.kubelet_configuration);
         kubelet["tlsCertFile"] = paths::KUBELET_CERTIFICATE.into();
         kubelet["tlsPrivateKeyFile"] = paths::KUBELET_KEY.into();
         let proxy =
@@ -38,26 +38,50 @@ pub fn command(subject: Subject, id: CommandId) -> Kubeadm {
         own["discovery"] = json!({"file": {"kubeConfigPath": paths::KUBEADM_DISCOVERY}});
         (KubeadmAction::Join { server: format!("https://{}", cluster.endpoint()) }, vec![own])
     };
-    let config = documents
-        .into_iter()
-        .map(|document| format!("{:#}\n", without_nulls(document)))
-        .collect::<Vec<_>>()
-        .join("---\n");
-    let detect_cgroup_driver = !settings.kubelet_configuration.contains_key("cgroupDriver");
-    Kubeadm { id, cluster: cluster.uid, action, config: config.into(), patches: patches(pool), detect_cgroup_driver }
+    Kubeadm {
+        id,
+        cluster: cluster.uid,
+        action,
+        config: join(documents),
+        patches: patches(pool),
+        trial_config: (!pool.kubelet_configuration.is_empty()).then(|| trial_config(subject)),
+        detect_cgroup_driver: !settings.kubelet_configuration.contains_key("cgroupDriver"),
+    }
+}
+
+fn join(documents: Vec<Value>) -> Contents {
+    let texts: Vec<String> = documents.into_iter().map(|document| format!("{:#}\n", without_nulls(document))).collect();
+    texts.join("---\n").into()
+}
+
+/// The least that makes kubeadm look at the pool's kubelet settings.
+fn trial_config(subject: Subject) -> Contents {
+    let (endpoint, version) =
+        (json!({"advertiseAddress": subject.member.address.addr()}), &subject.cluster.spec.kubernetes_version);
+    join(vec![
+        json!({"apiVersion": API_VERSION, "kind": "InitConfiguration", "localAPIEndpoint": endpoint, "nodeRegistration": registration(subject)}),
+        json!({"apiVersion": API_VERSION, "kind": "ClusterConfiguration", "kubernetesVersion": version}),
+        component(KUBELET_API_VERSION, "KubeletConfiguration", &subject.pool().kubelet_configuration),
+    ])
 }
 
 fn registration(subject: Subject) -> Value {
     let (pool, settings) = (subject.pool(), &subject.cluster.spec.kubeadm);
-    // kubeadm refuses `all` beside other names.
-    let ignores_all = settings.ignore_preflight_errors.iter().any(|name| name == "all");
+    let mut ignored = settings.ignore_preflight_errors.clone();
+    if ignored.iter().any(|name| name == "all") {
+        // kubeadm refuses it beside other names.
+        ignored = vec!["all".into()];
+    } else if !pool.is_control_plane() {
+        // The assignment has put the cluster's own CA there.
+        ignored.push("FileAvailable--etc-kubernetes-pki-ca.crt".into());
+    }
     json!({
         "name": subject.name,
         "criSocket": "unix:///run/containerd/containerd.sock",
         // From the first moment, so that no pod lands before the controller has marked the Node.
         "taints": pool.taints(),
         "kubeletExtraArgs": pool.kubelet_extra_args.clone().or("node-ip", subject.member.address.addr()),
-        "ignorePreflightErrors": if ignores_all { json!(["all"]) } else { json!(settings.ignore_preflight_errors) },
+        "ignorePreflightErrors": ignored,
         "imagePullPolicy": settings.image_pull_policy,
         "imagePullSerial": false,
     })

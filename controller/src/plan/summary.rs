@@ -93,9 +93,9 @@ impl fmt::Display for NodePlan {
         let (keys, steps): (Vec<&String>, Vec<&String>) = self
             .steps
             .iter()
-            .filter(|step| !is_shown_above(step))
+            .filter(|step| !is_shown_above(step) && !step.ends_with("/pki/ca.crt"))
             .partition(|step| step.starts_with("file /etc/kubernetes/pki/"));
-        if keys.iter().any(|step| step.ends_with("/ca.key")) {
+        if !keys.is_empty() {
             writeln!(f, "    give    the cluster's CA keys")?;
         }
         steps.iter().try_for_each(|step| writeln!(f, "    do      {step}"))?;

@@ -61,6 +61,8 @@ pub struct Kubeadm {
     pub action: KubeadmAction,
     pub config: Contents,
     pub patches: BTreeMap<PatchName, Contents>,
+    /// A configuration that is only validated. kubeadm passes over unknown fields in a patch, but not in this.
+    pub trial_config: Option<Contents>,
     /// Whether to give the kubelet the cgroup driver that this node's containerd uses.
     pub detect_cgroup_driver: bool,
 }

@@ -1,6 +1,9 @@
 //! Builds the tree from the YAML parser's events, resolving aliases and merge keys within fixed limits.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    borrow::Cow,
+    collections::{HashMap, HashSet},
+};
 
 use serde_saphyr::granit_parser::{Event, Marker, Parser, ScalarStyle, Tag};
 
@@ -35,11 +38,22 @@ struct Cost {
 
 pub(super) fn documents(text: &str) -> Result<Vec<Node>, Fault> {
     let mut builder = Builder::default();
-    for event in Parser::new_from_str(text) {
+    let text = escape_if_json(text);
+    for event in Parser::new_from_str(&text) {
         let (event, span) = event.map_err(|error| fault(position(error.marker()), error.info()))?;
         builder.take(event, position(&span.start))?;
     }
     Ok(builder.documents)
+}
+
+/// JSON allows a few characters in its strings that YAML takes only escaped.
+fn escape_if_json(text: &str) -> Cow<'_, str> {
+    let is_awkward =
+        |c: char| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
+    if !text.contains(is_awkward) || serde_json::from_str::<serde::de::IgnoredAny>(text).is_err() {
+        return text.into();
+    }
+    text.chars().map(|c| if is_awkward(c) { format!("\\u{:04x}", c as u32) } else { c.to_string() }).collect()
 }
 
 fn position(marker: &Marker) -> Position {

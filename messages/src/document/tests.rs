@@ -39,6 +39,12 @@ fn reads_a_file_the_same_however_it_was_saved() {
 }
 
 #[test]
+fn reads_json_with_tabs_and_surrogate_pairs() {
+    let sample = read("{\n\t\"labels\":\t{\"a\":\"\\ud83d\\ude00\\/\"}\n}").unwrap();
+    assert_eq!(sample.labels["a"], "\u{1f600}/");
+}
+
+#[test]
 fn own_keys_win_over_merged_ones() {
     let sample = read("labels: {a: own, <<: [{a: first, b: first}, {b: second, c: second}]}").unwrap();
     assert_eq!(sample.labels.values().collect::<Vec<_>>(), ["own", "first", "second"]);

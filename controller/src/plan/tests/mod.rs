@@ -1,0 +1,206 @@
+//! A small world for the planner: records change as the reconciler would change them, and nodes report what a test
+//! tells them to.
+
+mod choosing;
+mod progressing;
+
+use std::sync::Arc;
+
+use slipway_messages::{
+    assignment::{Progress, Step, StepState},
+    command::Command,
+    facts::{Disk, DiskContent, Facts, Nic, Software},
+    values::NodeName,
+};
+use uuid::Uuid;
+
+use super::*;
+use crate::{
+    manifest::tests::manifest,
+    pki::ClusterKeys,
+    store::records::{Cluster, Node, Reported},
+};
+
+const SPEC: &str = "controlPlane: {selector: {role: cp}}\npools: [{name: w, selector: {role: w}}]";
+
+struct World(Observed);
+
+fn name(text: &str) -> NodeName {
+    text.parse().unwrap()
+}
+
+fn disk(device: &str, gibibytes: u64) -> Disk {
+    let (serial, content) = (Some(format!("s-{device}")), DiskContent::Blank);
+    let (device, size_bytes) = (format!("/dev/{device}"), gibibytes << 30);
+    Disk {
+        device,
+        links: vec![],
+        size_bytes,
+        serial,
+        wwn: None,
+        sequence: None,
+        read_only: false,
+        content,
+        used_by: vec![],
+    }
+}
+
+impl World {
+    /// Each node has the label `role`, which is its name without the digits.
+    fn new(nodes: &[&str]) -> Self {
+        let mut world = Self(Observed::default());
+        nodes.iter().for_each(|node| world.enrol(node, node.trim_end_matches(char::is_numeric)));
+        world
+    }
+
+    fn enrol(&mut self, node: &str, role: &str) {
+        let (address, version) = (format!("192.0.2.{}/24", self.0.nodes.len() + 1), Some("v1.34.3".to_owned()));
+        let (tools, cni_plugins) =
+            (Software::TOOLS.map(Into::into).into(), Software::CNI_PLUGINS.map(Into::into).into());
+        let facts = Facts {
+            systemd: true,
+            cgroup_version: Some(2),
+            cpus: 2,
+            memory_bytes: 4 << 30,
+            nics: vec![Nic {
+                name: "eth0".into(),
+                up: true,
+                mtu: 1500,
+                addresses: vec![address.parse().unwrap()],
+                ..Nic::default()
+            }],
+            disks: vec![disk("vdb", 10), disk("vdc", 10)],
+            software: Software {
+                kubelet: version.clone(),
+                kubeadm: version.clone(),
+                containerd: version,
+                tools,
+                cni_plugins,
+            },
+            ..Facts::default()
+        };
+        let labels = [("role".parse().unwrap(), role.parse().unwrap())].into();
+        let observed = ObservedNode {
+            record: Arc::new(Node {
+                public_key: node.into(),
+                curve_key: String::new(),
+                labels,
+                enrolled_at: self.0.now,
+            }),
+            reported: Some(Arc::new(Reported {
+                progress: Progress::default(),
+                routes: Default::default(),
+                facts,
+                progressed_at: self.0.now,
+            })),
+            assigned: None,
+            presence: Presence::Online,
+            kubeadm_granted: false,
+            clock_skew: None,
+            drift: Vec::new(),
+        };
+        self.0.nodes.insert(name(node), observed);
+    }
+
+    fn node(&mut self, node: &str) -> &mut ObservedNode {
+        self.0.nodes.get_mut(&name(node)).unwrap()
+    }
+
+    fn reported(&mut self, node: &str) -> &mut Reported {
+        Arc::make_mut(self.node(node).reported.as_mut().unwrap())
+    }
+
+    fn cluster(&self) -> Arc<Cluster> {
+        self.0.clusters.values().next().unwrap().clone()
+    }
+
+    fn store(&mut self, cluster: Cluster) {
+        self.0.clusters.insert(cluster.name.clone(), Arc::new(cluster));
+    }
+
+    /// Stores the plan, if there is one, and takes the actions that follow.
+    fn apply(&mut self, spec: &str) -> Result<Plan, String> {
+        let mut keys = ClusterKeys::default();
+        keys.ca.key = "THE CA KEY".to_owned().into();
+        let (cluster, plan) =
+            propose(&manifest(spec), &self.0, Origin { uid: Uuid::max(), keys }).map_err(|refused| match refused {
+                Refused::State(why) => why,
+                Refused::Edit(faults) => faults.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"),
+            })?;
+        if !plan.empty {
+            self.store(cluster);
+        }
+        self.settle();
+        Ok(plan)
+    }
+
+    fn settle(&mut self) {
+        for _ in 0..10 {
+            let Some(cluster) = self.0.clusters.values().next().cloned() else { return };
+            let actions = advance(&cluster, &self.0);
+            if actions.iter().all(|action| matches!(action, Action::MarkNode(..))) {
+                return;
+            }
+            for action in actions {
+                match action {
+                    Action::Assign(node, assigned) => {
+                        let node = self.node(node.as_str());
+                        node.kubeadm_granted &=
+                            node.assigned.as_ref().and_then(|old| old.kubeadm_id()) == assigned.kubeadm_id();
+                        node.assigned = Some(Arc::new(assigned));
+                    }
+                    Action::MarkLive => self.store(Cluster { live: true, ..(*cluster).clone() }),
+                    Action::Forget => self.0.clusters.clear(),
+                    Action::MarkNode(..) => {}
+                }
+            }
+        }
+        panic!("the planner does not come to rest");
+    }
+
+    fn commands(&self, node: &str) -> Vec<Command> {
+        self.0.nodes[&name(node)].assigned.iter().flat_map(|assigned| assigned.assignment.commands.clone()).collect()
+    }
+
+    fn steps(&self, node: &str) -> Vec<String> {
+        self.commands(node).iter().map(Command::to_string).collect()
+    }
+
+    fn generation(&mut self, node: &str) -> u64 {
+        self.node(node).assigned.as_ref().unwrap().assignment.generation
+    }
+
+    /// The node does its commands up to the one called `last`, which it leaves in `state`.
+    fn work_until(&mut self, node: &str, last: &str, state: StepState) {
+        let assignment = self.node(node).assigned.as_ref().unwrap().assignment.clone();
+        let stop = self.steps(node).iter().position(|step| step == last).unwrap_or(usize::MAX);
+        let steps = assignment.commands.iter().enumerate().map(|(index, command)| Step {
+            name: command.to_string(),
+            state: [StepState::Done, state, StepState::Pending][usize::from(index >= stop) + usize::from(index > stop)],
+            id: command.id().filter(|_| index <= stop).cloned(),
+            detail: String::new(),
+        });
+        let progress = Progress {
+            generation: assignment.generation,
+            digest: assignment.digest,
+            cluster: assignment.cluster,
+            steps: steps.collect(),
+        };
+        self.reported(node).progress = progress;
+        self.node(node).kubeadm_granted = self.node(node).kubeadm_state().is_some();
+        self.settle();
+    }
+
+    fn finish(&mut self, node: &str) {
+        self.work_until(node, "", StepState::Done);
+    }
+
+    /// A control plane `cp1` and a worker `w1`, both joined.
+    fn running(spec: &str) -> Self {
+        let mut world = Self::new(&["cp1", "w1"]);
+        world.apply(spec).unwrap();
+        world.finish("cp1");
+        world.finish("w1");
+        world
+    }
+}

@@ -1,0 +1,98 @@
+//! Lab hosts, through `tests/lab/lab`.
+
+use std::{
+    io::Write,
+    process::Command,
+    sync::{Mutex, MutexGuard},
+};
+
+use crate::{Background, Ran, built, repository};
+
+/// One cluster is all that two cores carry.
+static ALONE: Mutex<()> = Mutex::new(());
+
+/// Removed when dropped.
+pub struct Lab {
+    _alone: MutexGuard<'static, ()>,
+}
+
+fn script(name: &str, arguments: &[&str]) -> Command {
+    let is_root = nix::unistd::geteuid().is_root();
+    let mut command = Command::new(if is_root { "env" } else { "sudo" });
+    command.args(if is_root { &[][..] } else { &["--non-interactive", "env"] });
+    command.arg("SLIPWAY_LAB=test").arg(repository().join("tests/lab").join(name)).args(arguments);
+    command
+}
+
+impl Lab {
+    /// None where this machine cannot host the lab, which in CI is a failure.
+    pub fn up(hosts: &[&str]) -> Option<Self> {
+        let alone = ALONE.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        if !script("lab", &["check"]).output().is_ok_and(|output| output.status.success()) {
+            assert!(std::env::var_os("CI").is_none(), "this machine cannot host the lab; see `tests/lab/lab check`");
+            let test = std::thread::current().name().unwrap_or_default().to_owned();
+            writeln!(std::io::stderr(), "SKIPPED: {test}, since `tests/lab/lab check` does not pass as root").unwrap();
+            return None;
+        }
+        let lab = Self { _alone: alone };
+        lab.control(&["down"]);
+        lab.control(&[&["up"], hosts].concat());
+        Some(lab)
+    }
+
+    /// With the controller on `ctl`, and each node enrolled with its labels.
+    pub fn with_nodes(nodes: &[(&str, &str)]) -> Option<Self> {
+        let lab = Self::up(&nodes.iter().map(|(host, _)| *host).chain(["ctl"]).collect::<Vec<_>>())?;
+        let programs = built();
+        Ran::of(&mut script("deploy", &["controller", programs.to_str().unwrap()]), "").ok();
+        for (host, labels) in nodes {
+            Ran::of(&mut script("deploy", &["node", programs.to_str().unwrap(), host, labels]), "").ok();
+        }
+        Some(lab)
+    }
+
+    /// `up`, `stop`, `offline` and so on.
+    #[track_caller]
+    pub fn control(&self, arguments: &[&str]) {
+        Ran::of(&mut script("lab", arguments), "").ok();
+    }
+
+    pub fn install_agent(&self, host: &str) {
+        self.control(&["install", host, built().join("slipway-agent").to_str().unwrap(), "/usr/local/bin"]);
+    }
+
+    pub fn spawn(&self, host: &str, shell: &str) -> Background {
+        Background::start(&mut script("lab", &["exec", host, "bash", "-eo", "pipefail", "-c", shell]), "")
+    }
+
+    pub fn run(&self, host: &str, shell: &str) -> Ran {
+        self.spawn(host, shell).wait()
+    }
+
+    /// The output of a script that must succeed.
+    #[track_caller]
+    pub fn sh(&self, host: &str, shell: &str) -> String {
+        self.run(host, shell).ok()
+    }
+
+    pub fn succeeds(&self, host: &str, shell: &str) -> bool {
+        self.run(host, shell).code == Some(0)
+    }
+
+    pub fn write(&self, host: &str, path: &str, contents: &str) {
+        Ran::of(&mut script("lab", &["exec", host, "sh", "-c", r#"cat >"$0""#, path]), contents).ok();
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            for host in ["ctl", "n1", "n2", "n3"] {
+                let log = self.run(host, "journalctl --no-pager --lines 30 --unit 'slipway-*'");
+                eprintln!("--- {host}:\n{}", log.stdout);
+            }
+        }
+        let removed = Ran::of(&mut script("lab", &["down"]), "");
+        assert!(removed.code == Some(0) || std::thread::panicking(), "{removed:?}");
+    }
+}

@@ -1,0 +1,8 @@
+//! The built programs and the `nats` CLI, against a real broker on loopback.
+
+mod documented;
+mod enrolment;
+mod isolation;
+mod manifests;
+mod outages;
+mod runs;

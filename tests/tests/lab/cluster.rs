@@ -1,0 +1,206 @@
+//! One cluster's whole life. The parts share it, since building one takes most of the time.
+
+use slipway_tests::Lab;
+
+use crate::{APPLY, await_success, count_kubeadm, fetch_kubeconfig, kubeadm_runs, write_manifest};
+
+const NODES: [(&str, &str); 3] = [("n1", "role=control-plane"), ("n2", "role=worker"), ("n3", "role=worker")];
+
+const CONTROL_PLANE: (&str, &str) = (
+    "    replicas: 1\n",
+    r#"    files:
+      - {path: /etc/audit/policy.yaml, content: '{"apiVersion":"audit.k8s.io/v1","kind":"Policy","rules":[{"level":"None"}]}'}
+    patches:
+      - {target: etcd, content: 'metadata: {annotations: {patched: "yes"}}'}
+"#,
+);
+const CLUSTER: (&str, &str) = (
+    "    clusterConfiguration:\n",
+    "    clusterConfiguration:
+      imageRepository: registry.k8s.io
+      apiServer:
+        extraArgs: {audit-policy-file: /etc/audit/policy.yaml, profiling: false}
+        extraVolumes: [{name: audit, hostPath: /etc/audit, mountPath: /etc/audit}]
+",
+);
+const KUBELET: (&str, &str) =
+    ("    kubeletConfiguration:\n", "    kubeletConfiguration:\n      protectKernelDefaults: true\n");
+const WORKERS: (&str, &str) = (
+    "      replicas: 2\n",
+    "      replicas: 2
+      annotations: {example.org/owner: two words}
+      taints: [{key: example.org/lab, value: x, effect: PreferNoSchedule}]
+      kubeletConfiguration: {maxPods: 42}
+      kubeletExtraArgs: {node-labels: from=flag}
+      files: [{path: /etc/token, fromEnv: HOME}]
+      preKubeadmCommands: ['test ! -e /etc/kubernetes/kubelet.conf && echo pre >>/root/scripts']
+      postKubeadmCommands: ['test -e /etc/kubernetes/kubelet.conf && echo post >>/root/scripts']
+",
+);
+
+#[test]
+fn builds_a_cluster_through_outages_runs_it_and_deletes_it() {
+    let Some(lab) = Lab::with_nodes(&NODES) else { return };
+    NODES.iter().for_each(|(host, _)| count_kubeadm(&lab, host));
+    write_manifest(&lab, &[CONTROL_PLANE, CLUSTER, KUBELET, WORKERS]);
+
+    builds_with_a_node_offline_and_the_agent_and_controller_killed(&lab);
+    the_nodes_are_as_the_manifest_says(&lab);
+    a_second_apply_changes_nothing(&lab);
+    pods_reach_each_other_through_a_service(&lab);
+    secrets_are_ciphertext_and_there_is_no_bootstrap_token(&lab);
+    edits_reach_running_nodes_and_drift_is_mended_on_request(&lab);
+    a_worker_comes_back_from_a_reboot_without_slipway(&lab);
+    delete_keeps_volumes_and_sets_etcd_aside(&lab);
+}
+
+fn builds_with_a_node_offline_and_the_agent_and_controller_killed(lab: &Lab) {
+    await_success(lab, "ctl", "slipway node show n3 | grep 10.77.0.13");
+    lab.control(&["offline", "n3"]);
+    let apply = lab.spawn("ctl", APPLY);
+
+    await_success(lab, "n1", "test -e /etc/kubernetes/manifests/etcd.yaml");
+    lab.sh("n1", "systemctl kill --signal=KILL slipway-agent; pgrep -x kubeadm");
+    lab.sh("ctl", "systemctl kill --signal=KILL slipway-controller");
+    await_success(lab, "n2", "test -e /root/kubeadm-runs");
+    lab.sh("n2", "systemctl kill --signal=KILL slipway-agent");
+
+    let ran = apply.wait().fails(1, "error: n3: its agent is offline");
+    assert!(
+        ["n1  kubeadm init: done", "n1  Ready", "n2  Ready"].iter().all(|line| ran.stdout.contains(line)),
+        "{}",
+        ran.stdout
+    );
+    lab.control(&["online", "n3"]);
+    await_success(lab, "ctl", "slipway status | grep 'Ready, 3/3'");
+
+    fetch_kubeconfig(lab);
+    assert_eq!(
+        lab.sh("ctl", "kubectl get nodes --no-headers | awk '{print $1, $2}' | xargs"),
+        "n1 Ready n2 Ready n3 Ready"
+    );
+    assert_eq!(NODES.map(|(host, _)| kubeadm_runs(lab, host)), ["init", "join", "join"]);
+    assert_eq!(lab.sh("n1", "systemctl show --property NRestarts --value slipway-agent"), "1");
+}
+
+fn the_nodes_are_as_the_manifest_says(lab: &Lab) {
+    assert_eq!(lab.sh("n1", "findmnt -no FSTYPE /var/lib/etcd; ls /var/lib/etcd"), "ext4\nmember");
+    for worker in ["n2", "n3"] {
+        assert_eq!(lab.sh(worker, "findmnt -no FSTYPE /var/lib/containerd"), "xfs");
+        assert_eq!(
+            lab.sh(worker, "cat /etc/hello/message; systemctl is-active hello; systemctl is-enabled hello"),
+            "Hello from Ignition\nactive\nenabled"
+        );
+        assert_eq!(
+            lab.sh(worker, "xargs </root/scripts; stat -c %a /etc/token; cat /etc/token"),
+            "pre post\n600\n/root"
+        );
+        assert_eq!(lab.sh(worker, "ls /etc/kubernetes/pki | xargs"), "ca.crt kubelet.crt kubelet.key");
+        assert!(!lab.succeeds(worker, "grep -r 'PRIVATE KEY' /var/lib/slipway-agent /etc/slipway"));
+    }
+    let fields = r"{.status.capacity.pods} {.metadata.labels.from} {.metadata.annotations.example\.org/owner} {.spec.taints[*].key} {.spec.podCIDR}";
+    assert_eq!(
+        lab.sh("ctl", &format!("kubectl get node n2 -o 'jsonpath={fields}'")),
+        "42 flag two words example.org/lab 10.244.1.0/24"
+    );
+    assert_eq!(
+        lab.sh("ctl", "kubectl -n kube-system get pod etcd-n1 -o 'jsonpath={.metadata.annotations.patched}'"),
+        "yes"
+    );
+    lab.sh("n1", "pgrep -af '^kube-apiserver' | grep -e --profiling=false | grep -e --audit-policy-file");
+    assert!(lab.sh("ctl", "slipway logs n2 --unit hello").contains("Hello from Ignition"));
+}
+
+fn a_second_apply_changes_nothing(lab: &Lab) {
+    let state = || {
+        let nodes = NODES.map(|(host, _)| {
+            lab.sh(host, "find /etc /var/lib/slipway-agent -type f -printf '%p %T@\n' | sort | md5sum")
+        });
+        (nodes, lab.sh("ctl", "slipway status -o json | grep -E 'revision|generation'"))
+    };
+    let before = state();
+    assert!(lab.sh("ctl", APPLY).starts_with("Cluster demo: nothing to change.\nCluster demo is Ready"));
+    assert_eq!(state(), before);
+}
+
+fn pods_reach_each_other_through_a_service(lab: &Lab) {
+    let pod = |name: &str, node: &str, script: &str| {
+        format!(
+            r#"kubectl run {name} --image registry.k8s.io/busybox:lab --overrides '{{"spec":{{"nodeName":"{node}"}}}}' --command -- sh -c '{script}'"#
+        )
+    };
+    await_success(lab, "ctl", "kubectl get serviceaccount default");
+    lab.sh("ctl", &pod("server", "n2", "echo served >/tmp/index.html; httpd -f -v -p 8080 -h /tmp"));
+    lab.sh("ctl", "kubectl expose pod server --port 80 --target-port 8080");
+    lab.sh("ctl", &pod("client", "n3", "while true; do wget -T 2 -qO- http://server; sleep 1; done"));
+
+    lab.sh("n1", "pgrep -af '^kube-apiserver' | grep -e --kubelet-certificate-authority=/etc/kubernetes/pki/ca.crt");
+    await_success(lab, "ctl", "kubectl logs client | grep served");
+    // The server sees the client's own address, not its node's.
+    lab.sh("ctl", "kubectl logs server | grep -F \"$(kubectl get pod client -o 'jsonpath={.status.podIP}')\"");
+}
+
+fn secrets_are_ciphertext_and_there_is_no_bootstrap_token(lab: &Lab) {
+    lab.sh("ctl", "kubectl create secret generic s --from-literal k=plain-as-day; kubectl create configmap s --from-literal k=plain-as-day");
+    let tls = "--cacert ca.crt --cert healthcheck-client.crt --key healthcheck-client.key";
+    let stored = |kind: &str| {
+        lab.sh(
+            "n1",
+            &format!("cd /etc/kubernetes/pki/etcd; etcdctl {tls} get --print-value-only /registry/{kind}/default/s"),
+        )
+    };
+    assert!(stored("configmaps").contains("plain-as-day"));
+    assert!(stored("secrets").starts_with("k8s:enc:secretbox:v1:") && !stored("secrets").contains("plain-as-day"));
+    assert_eq!(lab.sh("ctl", "kubectl get secrets -A --field-selector type=bootstrap.kubernetes.io/token -o name"), "");
+}
+
+fn edits_reach_running_nodes_and_drift_is_mended_on_request(lab: &Lab) {
+    lab.sh("n2", "echo edited >/etc/hello/message; systemctl restart slipway-agent");
+    await_success(lab, "ctl", "slipway node show n2 | grep 'Drift: .*rewrite /etc/hello/message'");
+    assert_eq!(lab.sh("n2", "cat /etc/hello/message"), "edited");
+
+    let workers = WORKERS.1.replace("example.org/lab", "example.org/other").replace("two words", "changed");
+    write_manifest(lab, &[CONTROL_PLANE, CLUSTER, KUBELET, (WORKERS.0, &workers)]);
+    assert!(lab.sh("ctl", APPLY).contains("mend    file /etc/hello/message"));
+    assert_eq!(lab.sh("n2", "cat /etc/hello/message; xargs </root/scripts"), "Hello from Ignition\npre post");
+    let fields = r"{.metadata.annotations.example\.org/owner} {.spec.taints[*].key}";
+    assert_eq!(lab.sh("ctl", &format!("kubectl get node n3 -o 'jsonpath={fields}'")), "changed example.org/other");
+
+    write_manifest(lab, &[CONTROL_PLANE, CLUSTER, KUBELET, (WORKERS.0, &workers), ("v1.34.3", "v1.35.0")]);
+    lab.run("ctl", APPLY).fails(2, "cluster.yaml:7:3: spec.kubernetesVersion: upgrades are not supported");
+    lab.run("ctl", "slipway node remove n2").fails(1, "n2 is in cluster demo");
+}
+
+fn a_worker_comes_back_from_a_reboot_without_slipway(lab: &Lab) {
+    lab.sh("ctl", "systemctl stop slipway-controller slipway-broker");
+    lab.sh("n2", "systemctl disable slipway-agent");
+    lab.control(&["stop", "n2"]);
+    lab.control(&["up", "n2"]);
+    assert_eq!(lab.sh("n2", "findmnt -no FSTYPE /var/lib/containerd"), "xfs");
+    await_success(lab, "ctl", "kubectl exec client -- wget -T 2 -qO- http://server | grep served");
+    assert!(!lab.succeeds("n2", "systemctl is-active slipway-agent"));
+    lab.sh("n2", "systemctl enable --now slipway-agent");
+    lab.sh("ctl", "systemctl start slipway-controller");
+}
+
+fn delete_keeps_volumes_and_sets_etcd_aside(lab: &Lab) {
+    lab.sh("n2", "echo kept >/var/lib/containerd/mine");
+    lab.run("ctl", "slipway delete demo").fails(2, "pass --yes");
+    await_success(lab, "ctl", "test $(slipway node list | grep -c online) = 3");
+    assert!(lab.sh("ctl", "slipway delete demo --yes").ends_with("with their volumes mounted."));
+
+    assert_eq!(
+        lab.sh("n2", "cat /var/lib/containerd/mine; findmnt -no FSTYPE /var/lib/containerd; ip route show proto 83"),
+        "kept\nxfs"
+    );
+    lab.sh("n1", "cd /var/lib/slipway-agent/etcd-before-*; test -s data/member/snap/db -a -s encryption.yaml; test -z \"$(ls /var/lib/etcd)\"");
+    for (host, _) in NODES {
+        await_success(
+            lab,
+            host,
+            "slipway-agent check preflight && ! grep -r 'PRIVATE KEY' /etc/kubernetes /var/lib/slipway-agent",
+        );
+        assert!(kubeadm_runs(lab, host).ends_with(" reset"));
+    }
+    assert!(lab.sh("ctl", "slipway status").starts_with("There is no cluster"));
+}

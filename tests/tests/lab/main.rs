@@ -1,0 +1,41 @@
+//! Slipway on lab hosts, with real systemd, disks, containerd and kubeadm.
+
+mod cluster;
+mod failures;
+mod service;
+mod volumes;
+
+use slipway_tests::{Lab, eventually, repository};
+
+const APPLY: &str = "slipway apply -f /root/cluster.yaml --timeout 5m";
+
+/// Puts examples/lab.yaml on `ctl`, with each text replaced.
+fn write_manifest(lab: &Lab, edits: &[(&str, &str)]) {
+    let read = |name: &str| std::fs::read_to_string(repository().join("examples").join(name)).unwrap();
+    let manifest = edits.iter().fold(read("lab.yaml"), |text, (old, new)| {
+        assert!(text.contains(old), "{old}");
+        text.replacen(old, new, 1)
+    });
+    lab.write("ctl", "/root/cluster.yaml", &manifest);
+    lab.write("ctl", "/root/hello.ign", &read("hello.ign"));
+}
+
+/// Has each kubeadm init, join and reset of the real program noted in /root/kubeadm-runs.
+fn count_kubeadm(lab: &Lab, host: &str) {
+    let shim = "#!/bin/sh\ncase $1 in init|join|reset) echo $1 >>/root/kubeadm-runs; esac\nexec /usr/local/bin/kubeadm \"$@\"\n";
+    lab.write(host, "/usr/local/sbin/kubeadm", shim);
+    lab.sh(host, "chmod +x /usr/local/sbin/kubeadm");
+}
+
+fn kubeadm_runs(lab: &Lab, host: &str) -> String {
+    lab.sh(host, "xargs </root/kubeadm-runs")
+}
+
+#[track_caller]
+fn await_success(lab: &Lab, host: &str, shell: &str) {
+    eventually(&format!("{host}: {shell}"), || lab.succeeds(host, shell));
+}
+
+fn fetch_kubeconfig(lab: &Lab) {
+    lab.sh("ctl", "mkdir -p /root/.kube; slipway kubeconfig >/root/.kube/config");
+}
