@@ -71,7 +71,8 @@ fn ignition(storage: Value) -> Value {
 fn corpus(part: &str) -> Option<PathBuf> {
     let corpus = std::env::var_os("SLIPWAY_CORPUS").map(|corpus| Path::new(&corpus).join(part));
     if corpus.is_none() {
-        writeln!(std::io::stderr(), "SKIPPED: the {part} corpus, since SLIPWAY_CORPUS is not set").unwrap();
+        // The test harness would swallow `eprintln!`.
+        writeln!(std::io::stderr(), "SKIPPED: the {part} corpus, since SLIPWAY_CORPUS is not set").ok();
     }
     corpus
 }

@@ -15,6 +15,7 @@ provision() {
   # CoreDNS needs a server to forward to. This one refuses at once, so no lookup waits.
   echo "nameserver $GATEWAY" >"$etc/resolv.conf"
   declare_modules_built_in "$dir/upper"
+  mount_fstab_at_boot "$etc"
 
   if [[ $host == ctl ]]; then provision_registry "$dir"; else provision_node "$dir"; fi
   # Written last: it marks the host as complete.
@@ -26,6 +27,22 @@ list_hosts() {
   local host
   echo '127.0.0.1 localhost'
   for host in ctl n{1..9}; do echo "$(host_address "$host") $host"; done
+}
+
+# In a container, systemd passes over the devices in /etc/fstab.
+mount_fstab_at_boot() {
+  local units=$1/systemd/system
+  cat >"$units/lab-fstab.service" <<END
+[Unit]
+DefaultDependencies=no
+Before=local-fs.target
+[Service]
+Type=oneshot
+RemainAfterExit=yes
+ExecStart=mount --all
+END
+  mkdir "$units/local-fs.target.wants"
+  ln -s ../lab-fstab.service "$units/local-fs.target.wants/"
 }
 
 enable_service() {

@@ -31,7 +31,8 @@ impl Lab {
         if !script("lab", &["check"]).output().is_ok_and(|output| output.status.success()) {
             assert!(std::env::var_os("CI").is_none(), "this machine cannot host the lab; see `tests/lab/lab check`");
             let test = std::thread::current().name().unwrap_or_default().to_owned();
-            writeln!(std::io::stderr(), "SKIPPED: {test}, since `tests/lab/lab check` does not pass as root").unwrap();
+            // The test harness would swallow `eprintln!`.
+            writeln!(std::io::stderr(), "SKIPPED: {test}, since `tests/lab/lab check` does not pass as root").ok();
             return None;
         }
         let lab = Self { _alone: alone };
@@ -88,7 +89,7 @@ impl Drop for Lab {
     fn drop(&mut self) {
         if std::thread::panicking() {
             for host in ["ctl", "n1", "n2", "n3"] {
-                let log = self.run(host, "journalctl --no-pager --lines 30 --unit 'slipway-*'");
+                let log = self.run(host, "journalctl --no-pager --lines 12 --unit 'slipway-*'");
                 eprintln!("--- {host}:\n{}", log.stdout);
             }
         }

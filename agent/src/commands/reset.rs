@@ -40,6 +40,14 @@ fn kubeadm_reset(host: &Host) -> Result<()> {
     for line in crate::host::Fstab::read(host)?.entries() {
         let is_inside = |directory: &&str| Path::new(&line.path).starts_with(directory) && line.path != **directory;
         ensure!(!emptied.iter().any(is_inside), "{} is a mount that `kubeadm reset` could empty", line.path);
+        // What is on it would come back with the disk, into a node that was thought clean.
+        let is_missing = [paths::ETCD_DIR, paths::KUBELET_DIR].contains(&line.path.as_str())
+            && !host.mounts()?.iter().any(|mount| mount.path == Path::new(&line.path));
+        ensure!(
+            !is_missing,
+            "{} is not mounted\nhelp: mount it; if its disk is gone for good, take it out of /etc/fstab",
+            line.path
+        );
     }
     // The phase that is skipped is the one that erases etcd's data.
     let arguments =

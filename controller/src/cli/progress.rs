@@ -138,8 +138,8 @@ impl View {
                     {
                         tell(&format!("{}: {}", step.name, step.state.as_str()));
                     }
-                    let is_between_steps = node.phase == NodePhase::Working
-                        && !(node.steps.iter().all(|step| step.state.succeeded()) && !node.steps.is_empty());
+                    let has_steps_left = node.steps.is_empty() || !node.steps.iter().all(|step| step.state.succeeded());
+                    let is_between_steps = node.phase == NodePhase::Working && has_steps_left;
                     if !is_between_steps && phases.insert(node.name.clone(), summary.clone()).as_ref() != Some(&summary)
                     {
                         tell(&summary);
