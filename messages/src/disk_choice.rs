@@ -52,17 +52,20 @@ pub fn choose<'a>(volume: &Volume, disks: &'a [Disk], boot_id: &str, taken: &[&s
 
     let disk = if let DiskSelector::Size(Size(wanted)) = volume.disk {
         let distance = |disk: &Disk| disk.size_bytes.abs_diff(wanted);
+        // A disk that is mounted there already, as a deleted cluster leaves it, is as good as named.
+        let is_in_place = |disk: &Disk| disk.used_by == [volume.mount_path.as_str()];
         let near = disks
             .iter()
-            .filter(|disk| disk.is_blank() && is_free(disk) && is_planned(disk) && distance(disk) <= wanted / 10);
-        near.min_by_key(|disk| (distance(disk), &disk.wwn, &disk.serial, disk.device.len(), &disk.device)).ok_or_else(
-            || {
-                refuse(&format!(
-                    "attach a blank {} disk, or name a disk by serial to keep the filesystem on it",
-                    Size(wanted)
-                ))
-            },
-        )?
+            .filter(|disk| (disk.is_blank() || is_in_place(disk)) && is_free(disk) && selects(volume, disk, boot_id));
+        near.min_by_key(|disk| {
+            (!is_in_place(disk), distance(disk), &disk.wwn, &disk.serial, disk.device.len(), &disk.device)
+        })
+        .ok_or_else(|| {
+            refuse(&format!(
+                "attach a blank {} disk, or name a disk by serial to keep the filesystem on it",
+                Size(wanted)
+            ))
+        })?
     } else {
         match disks.iter().filter(|disk| is_named(&volume.disk, disk)).collect::<Vec<_>>()[..] {
             [] => return Err(refuse("no whole disk has that name")),
@@ -85,6 +88,15 @@ pub fn choose<'a>(volume: &Volume, disks: &'a [Disk], boot_id: &str, taken: &[&s
     } else {
         Err(refusal(volume, [disk], "Slipway formats only blank disks: name another, or erase this one yourself"))
     }
+}
+
+/// Whether the volume's selector and its plan allow this disk, whatever is on it.
+pub fn selects(volume: &Volume, disk: &Disk, boot_id: &str) -> bool {
+    let is_selected = match volume.disk {
+        DiskSelector::Size(Size(wanted)) => disk.size_bytes.abs_diff(wanted) <= wanted / 10,
+        _ => is_named(&volume.disk, disk),
+    };
+    is_selected && volume.planned.as_ref().is_none_or(|planned| planned.is(disk, boot_id))
 }
 
 fn is_named(selector: &DiskSelector, disk: &Disk) -> bool {

@@ -96,11 +96,11 @@ fn remove_pod_network(host: &Host) -> Result<()> {
 }
 
 fn remove_tree(host: &Host, path: &Path) -> Result<()> {
-    if let Some(mount) = host.mounts()?.iter().find(|mount| mount.path.starts_with(path)) {
-        bail!("{} is a mount point, and nothing is deleted across one", mount.path.display());
+    if host.mounts()?.iter().any(|mount| mount.path == path) {
+        bail!("{} is a mount point, and nothing is deleted across one", path.display());
     }
     if host.entry(path)?.is_some_and(|entry| entry.kind == Kind::Directory) {
-        host.list(path)?.iter().try_for_each(|name| remove_tree(host, &path.join(name)))?;
+        host.empty_directory(path)?;
     }
     host.remove(path)
 }

@@ -105,9 +105,7 @@ impl Host {
     fn users(&self, name: &str, mounts: &[MountInfo]) -> Vec<String> {
         let number = self.device_number(&format!("/dev/{name}"));
         let is_mount = |mount: &&MountInfo| {
-            Some(&mount.device_number) == number.as_ref()
-                && !mount.is_part
-                && !mount.path.starts_with(Path::new(paths::KUBELET_DIR).join("pods"))
+            mount.is_whole(number.as_deref()) && !mount.path.starts_with(Path::new(paths::KUBELET_DIR).join("pods"))
         };
         let mut users: Vec<String> =
             mounts.iter().filter(is_mount).map(|mount| mount.path.display().to_string()).collect();

@@ -18,6 +18,7 @@ pub struct Line {
     pub source: String,
     pub path: String,
     pub format: String,
+    pub options: String,
 }
 
 fn parse(text: &str) -> Option<Line> {
@@ -27,6 +28,7 @@ fn parse(text: &str) -> Option<Line> {
         source: fields.next()?,
         path: fields.next()?,
         format: fields.next().unwrap_or_default(),
+        options: fields.next().unwrap_or_default(),
     };
     (!line.source.starts_with('#')).then_some(line)
 }

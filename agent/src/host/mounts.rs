@@ -11,11 +11,20 @@ use super::{Host, Program};
 pub struct MountInfo {
     /// `MAJOR:MINOR`.
     pub device_number: String,
-    /// Whether only a directory of the filesystem is mounted here.
-    pub is_part: bool,
+    /// The directory of the filesystem that shows here.
+    pub root: PathBuf,
     pub path: PathBuf,
     pub format: String,
     pub source: String,
+    /// Those of the filesystem, not of this mount of it.
+    pub options: String,
+}
+
+impl MountInfo {
+    /// Whether this shows the whole filesystem of a device, rather than a directory in it.
+    pub fn is_whole(&self, device_number: Option<&str>) -> bool {
+        Some(self.device_number.as_str()) == device_number && self.root == Path::new("/")
+    }
 }
 
 /// Undoes the `\040` escapes of mountinfo and fstab.
@@ -23,15 +32,16 @@ pub(super) fn unescape(field: &str) -> String {
     field.replace("\\040", " ").replace("\\011", "\t").replace("\\012", "\n").replace("\\134", "\\")
 }
 
-fn parse(line: &str) -> Option<MountInfo> {
+pub(super) fn parse(line: &str) -> Option<MountInfo> {
     let (mount, filesystem) = line.split_once(" - ")?;
     let (mount, filesystem): (Vec<&str>, Vec<&str>) = (mount.split(' ').collect(), filesystem.split(' ').collect());
     Some(MountInfo {
         device_number: mount.get(2)?.to_string(),
-        is_part: *mount.get(3)? != "/",
+        root: unescape(mount.get(3)?).into(),
         path: unescape(mount.get(4)?).into(),
         format: filesystem.first()?.to_string(),
         source: unescape(filesystem.get(1)?),
+        options: unescape(filesystem.get(2)?),
     })
 }
 
@@ -69,7 +79,7 @@ mod tests {
     #[test]
     fn reads_a_line_with_optional_fields_and_an_escaped_space() {
         let mount = parse("36 35 98:0 /sub /mnt/my\\040data rw,noatime shared:1 master:2 - ext4 /dev/vdb rw").unwrap();
-        assert_eq!((mount.path.to_str(), mount.is_part), (Some("/mnt/my data"), true));
+        assert_eq!((mount.path.to_str(), mount.root.to_str()), (Some("/mnt/my data"), Some("/sub")));
         assert_eq!([mount.device_number, mount.format, mount.source], ["98:0", "ext4", "/dev/vdb"]);
     }
 }

@@ -1,6 +1,7 @@
 //! Moving a directory's contents to another filesystem, on the running machine.
 
 use std::{
+    collections::HashSet,
     fs::{self, Metadata},
     io::ErrorKind,
     os::unix::fs::MetadataExt,
@@ -10,7 +11,7 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 
-use super::{Host, Program};
+use super::{Host, MountInfo, Program, mounts};
 
 impl Host {
     /// Whether there is anything under `directory` but empty directories.
@@ -26,18 +27,66 @@ impl Host {
         Ok(false)
     }
 
-    /// A process that has something under `directory` open, or works there.
+    /// A process that has something under `directory` open, works there, or has it mounted as a container does.
     pub fn process_using(&self, directory: &Path) -> Result<Option<String>> {
+        let mounts = self.mounts()?;
+        let holder = mounts
+            .iter()
+            .filter(|mount| directory.starts_with(&mount.path))
+            .max_by_key(|mount| mount.path.as_os_str().len());
+        let inside =
+            holder.and_then(|holder| Some((holder, holder.root.join(directory.strip_prefix(&holder.path).ok()?))));
+        let shows_it = |mount: MountInfo| {
+            let mut layers = mount.options.split([',', '=', ':']).filter(|_| mount.format == "overlay");
+            layers.any(|layer| Path::new(layer).starts_with(directory))
+                || inside.as_ref().is_some_and(|(holder, inside)| {
+                    mount.device_number == holder.device_number
+                        && mount.root.starts_with(inside)
+                        && mount.path != holder.path
+                })
+        };
+        let mut namespaces = HashSet::new();
         for pid in self.list("/proc")?.iter().filter(|name| name.parse::<u32>().is_ok()) {
             let open =
                 fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten().map(|entry| entry.path());
             let mut links = open.chain(["cwd", "exe"].map(|link| format!("/proc/{pid}/{link}").into()));
-            if links.any(|link| fs::read_link(link).is_ok_and(|target| target.starts_with(directory))) {
+            let has_it_mounted = fs::read_link(format!("/proc/{pid}/ns/mnt")).is_ok_and(|own| namespaces.insert(own))
+                && self
+                    .text(format!("/proc/{pid}/mountinfo"))
+                    .unwrap_or_default()
+                    .lines()
+                    .filter_map(mounts::parse)
+                    .any(shows_it);
+            if has_it_mounted || links.any(|link| fs::read_link(link).is_ok_and(|target| target.starts_with(directory)))
+            {
                 let name = self.text(format!("/proc/{pid}/comm")).unwrap_or_default();
-                return Ok(Some(format!("{name} (process {pid})")));
+                return Ok(Some(format!(
+                    "{name} (process {pid}){}",
+                    if has_it_mounted { ", through a mount," } else { "" }
+                )));
             }
         }
         Ok(None)
+    }
+
+    /// Removes all that is in `directory`, unless anything is mounted below it.
+    pub fn empty_directory(&self, directory: &Path) -> Result<()> {
+        if let Some(mount) =
+            self.mounts()?.iter().find(|mount| mount.path.starts_with(directory) && mount.path != directory)
+        {
+            bail!("{} is a mount point, and nothing is deleted across one", mount.path.display());
+        }
+        self.remove_below(directory)
+    }
+
+    fn remove_below(&self, directory: &Path) -> Result<()> {
+        for path in self.list(directory)?.iter().map(|name| directory.join(name)) {
+            if self.entry(&path)?.is_some_and(|entry| entry.kind == super::Kind::Directory) {
+                self.remove_below(&path)?;
+            }
+            self.remove(path)?;
+        }
+        Ok(())
     }
 
     /// Copies what is in `from` into `to`, with owners, modes, times, links and extended attributes.

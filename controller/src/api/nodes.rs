@@ -181,8 +181,8 @@ impl Verb for Remove {
         let _alone = controller.decide().await?;
         let (observed, name) = (controller.observe(), &self.node);
         let node = find(&observed, name)?;
-        if let Some(cluster) = observed.cluster_of(name).filter(|cluster| !cluster.deleting)
-            && (node.has_begun(cluster) || cluster.pool_of(&cluster.members[name]).is_control_plane())
+        if let Some(cluster) =
+            observed.cluster_of(name).filter(|cluster| !node.can_be_dropped(cluster, &cluster.members[name]))
         {
             let cluster = &cluster.name;
             return Err(not_now(format!(

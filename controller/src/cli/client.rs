@@ -73,7 +73,9 @@ impl Client {
     }
 
     pub async fn ask_node<T: DeserializeOwned>(&self, node: &NodeName, verb: &str, body: &impl Serialize) -> Result<T> {
-        self.request(subject::node(node, verb), body, PATIENCE, &format!("no agent is connected as {node}")).await
+        let absent =
+            format!("no agent is connected as {node}\nhelp: `slipway node list` shows which are enrolled and online");
+        self.request(subject::node(node, verb), body, PATIENCE, &absent).await
     }
 
     async fn request<T: DeserializeOwned>(

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     api::clusters,
-    plan::{ClusterStatus, NodeStatus},
+    plan::{ClusterPhase, ClusterStatus, NodeStatus},
 };
 
 #[derive(Args)]
@@ -54,8 +54,14 @@ fn describe(status: &ClusterStatus) -> String {
     };
     let nodes = table(["NODE", "POOL", "ADDRESS", "AGENT", "PHASE", "DETAIL"], status.nodes.iter().map(row));
     let problems: String = progress::problems(status).iter().map(|problem| format!("\n{problem}\n")).collect();
+    let deleting = if status.deleting && *phase != ClusterPhase::Deleting { " while being deleted" } else { "" };
+    let offline = match status.nodes.iter().filter(|node| !node.online).count() {
+        0 => String::new(),
+        count => format!(", {count} agent(s) offline"),
+    };
     format!(
-        "Cluster {name}: {phase:?}, {ready_nodes}/{wanted_nodes} nodes Ready, {kubernetes_version}, https://{endpoint}\n\n{nodes}\n{problems}"
+        "Cluster {name}: {phase:?}{deleting}, {ready_nodes}/{wanted_nodes} nodes Ready{offline}, \
+         {kubernetes_version}, https://{endpoint}\n\n{nodes}\n{problems}"
     )
 }
 

@@ -36,7 +36,10 @@ impl Events {
         let mut news = client.nats.subscribe("slipway.event.>").await?;
         let past = client.call(&request).await?;
         if !self.follow {
-            return session.output.print(&past, || past.events.iter().map(|event| line(event) + "\n").collect());
+            return session.output.print(&past, || match &past.events[..] {
+                [] => "No recent event matches.".into(),
+                events => events.iter().map(|event| line(event) + "\n").collect(),
+            });
         }
 
         let last = past.events.last().map(|event| event.time);

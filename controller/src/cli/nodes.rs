@@ -130,8 +130,11 @@ fn unit(text: &str) -> Result<UnitName, String> {
 
 impl Logs {
     pub async fn run(self, session: &Session) -> Result<()> {
-        let request = LogsRequest { unit: Some(self.unit), lines: Some(self.lines) };
+        let request = LogsRequest { unit: Some(self.unit.clone()), lines: Some(self.lines) };
         let answer: Answer<query::Logs> = session.connect().await?.ask_node(&self.node, "logs", &request).await?;
-        session.output.print(&answer, || answer.body.lines.join("\n"))
+        session.output.print(&answer, || match &answer.body.lines[..] {
+            [] => format!("{} has logged nothing for {}.", self.node, self.unit),
+            lines => lines.join("\n"),
+        })
     }
 }

@@ -54,6 +54,9 @@ pub async fn follow(client: &Client, cluster: &Name, output: Output, timeout: Op
                 }
             }
             Err(error) if error.downcast_ref::<Error>().is_some_and(|error| error.code == 404) => {
+                if let Some(View::Live { lines }) = &view {
+                    lines.values().for_each(|line| line.finish_with_message("Released"));
+                }
                 return Ok(Followed { status: None, elapsed: began.elapsed() });
             }
             Err(error) if error.is::<Silence>() && heard.elapsed() < MAX_SILENCE => {
@@ -124,7 +127,8 @@ impl View {
                 Self::Live { lines } => {
                     let Some(line) = lines.get(&node.name) else { continue };
                     line.set_length(node.steps.len().max(1) as u64);
-                    line.set_position(node.steps.iter().filter(|step| step.state.succeeded()).count() as u64);
+                    let done = node.steps.iter().filter(|step| step.state.succeeded()).count();
+                    line.set_position(done.max(usize::from(node.phase == NodePhase::Released)) as u64);
                     line.set_message(printable(&summary));
                     line.tick();
                 }

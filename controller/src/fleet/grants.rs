@@ -59,7 +59,9 @@ pub async fn finish(controller: &Controller, name: &NodeName, JobResult { id, ou
         controller
             .store
             .executions
-            .update(&OnNode(id, name.clone()), |old| takes(old).then_some(Execution::Ended(outcome)))
+            .update(&OnNode(id, name.clone()), |old| {
+                takes(old).then_some(Execution::Ended(super::limits::outcome(outcome)))
+            })
             .await?;
     }
     Ok(())

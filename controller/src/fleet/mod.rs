@@ -4,6 +4,7 @@ mod certificates;
 mod delivery;
 mod enrol;
 mod grants;
+mod limits;
 mod removal;
 mod reports;
 mod roster;
@@ -66,7 +67,7 @@ async fn handle(controller: &Controller, message: &Message) -> Result<()> {
     let request = Boxed::new(controller, message, channel(controller, &node)?, &subject::node_inbox(&name))?;
     match verb {
         verb::REPORT => {
-            request.answer(&reports::store(controller, &name, request.open()?).await?).await?;
+            request.answer(&reports::store(controller, &name, limits::report(request.open()?)?).await?).await?;
             deliver(controller, &name).await
         }
         verb::GRANT => request.answer(&grants::decide(controller, &name, request.open()?).await?).await,

@@ -13,6 +13,7 @@ use slipway_messages::{
     values::NodeName,
 };
 
+use super::limits;
 use crate::{
     controller::Controller,
     plan::{Observed, Presence},
@@ -37,11 +38,11 @@ pub async fn survey(controller: &Controller, names: Vec<NodeName>) -> Survey {
             let facts =
                 ask::<Facts>(controller, &name, "facts", "").await.filter(|facts| !facts.agent_version.is_empty())?;
             let skew = facts.clock.now.duration_since(Timestamp::now());
-            Some((facts, skew))
+            Some((limits::facts(facts), skew))
         };
         let (facts, checked) = tokio::join!(facts, ask::<Checked>(controller, &name, "check", r#"{"check":"drift"}"#));
         let drift = checked.into_iter().flat_map(|checked| checked.checks).flat_map(|check| check.faults).collect();
-        (name, Answers { facts, drift })
+        (name, Answers { facts, drift: limits::findings(drift) })
     });
     Survey(asking.buffer_unordered(AT_ONCE).collect().await)
 }

@@ -21,7 +21,7 @@ use tokio::{sync::Notify, task::JoinHandle};
 use uuid::Uuid;
 
 use crate::{
-    plan::{ApiView, KubeNode, Marks},
+    plan::{ApiView, KubeNode, MarkError, Marks},
     store::records::Cluster,
 };
 
@@ -40,7 +40,7 @@ struct State {
     tasks: BTreeMap<Uuid, JoinHandle<()>>,
     clients: BTreeMap<Uuid, Api<Node>>,
     views: BTreeMap<Uuid, Arc<ApiView>>,
-    mark_errors: BTreeMap<NodeName, String>,
+    mark_errors: BTreeMap<NodeName, MarkError>,
     marking: std::collections::BTreeSet<NodeName>,
 }
 
@@ -53,7 +53,7 @@ impl Watches {
         self.state.lock().expect("nothing panics with this lock")
     }
 
-    pub fn views(&self) -> (BTreeMap<Uuid, Arc<ApiView>>, BTreeMap<NodeName, String>) {
+    pub fn views(&self) -> (BTreeMap<Uuid, Arc<ApiView>>, BTreeMap<NodeName, MarkError>) {
         let state = self.state();
         (state.views.clone(), state.mark_errors.clone())
     }
@@ -131,14 +131,15 @@ impl Watches {
             .await;
             let mut state = watches.state();
             state.marking.remove(&name);
-            match result {
-                Ok(Err(kube::Error::Api(status))) if [400, 403, 422].contains(&status.code) => {
-                    drop(state.mark_errors.insert(name, status.message))
-                }
+            let (refused, message) = match result {
+                Ok(Ok(_)) => return drop(state.mark_errors.remove(&name)),
                 // The newer Node may have been seen while this was under way.
-                Ok(Err(kube::Error::Api(status))) if status.code == 409 => watches.changed.notify_one(),
-                _ => drop(state.mark_errors.remove(&name)),
-            }
+                Ok(Err(kube::Error::Api(status))) if status.code == 409 => return watches.changed.notify_one(),
+                Ok(Err(kube::Error::Api(status))) => ([400, 403, 422].contains(&status.code), status.message),
+                Ok(Err(error)) => (false, error.to_string()),
+                Err(_) => (false, format!("no answer within {} s", PATIENCE.as_secs())),
+            };
+            state.mark_errors.insert(name, MarkError { refused, message });
         });
     }
 }

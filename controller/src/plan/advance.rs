@@ -87,25 +87,33 @@ fn next_assignment(
         }
     }
     let mut is_stale = old.revision < member.revision || stage.may_start != old.stage.may_start;
+    let tries = stage.tries.get(KUBEADM_STEP).copied().unwrap_or(0);
+    let is_halted = node.kubeadm_state().is_some_and(StepState::halts);
+    let is_retried = old.kubeadm_id().is_some_and(|id| cluster.retry.contains(id));
+    let api = observed.apis.get(&cluster.uid).filter(|api| api.error.is_none());
     match node.kubeadm_state() {
         _ if stage.joined => {}
         Some(StepState::Done) => stage.joined = true,
-        // It failed at the very end, if the kubelet runs. Dropping the command lets the rest go on.
-        Some(state)
-            if state.halts()
-                && !is_control_plane
-                && observed.kube_node(cluster, name).is_some_and(|found| found.ready) =>
+        // A live cluster's control plane is never reset.
+        _ if is_control_plane && cluster.live => return None,
+        // Only the API server can tell whether the join went through all the same.
+        _ if is_halted && !is_control_plane && api.is_none() => is_stale = false,
+        // It failed at the very end, if the kubelet runs. Dropping the command lets the rest go on. After a reset, a
+        // Node that is Ready may be left from the earlier try.
+        _ if is_halted
+            && !is_control_plane
+            && tries == 0
+            && observed.kube_node(cluster, name).is_some_and(|found| found.ready) =>
         {
             (stage.joined, is_stale) = (true, true);
         }
-        // A live cluster's control plane is never reset.
-        _ if is_control_plane && cluster.live => return None,
-        Some(StepState::Interrupted)
-            if !is_stale && stage.tries.get(KUBEADM_STEP).is_none_or(|tries| *tries < AUTOMATIC_RETRIES) =>
-        {
-            *stage.tries.entry(KUBEADM_STEP.into()).or_default() += 1;
+        _ if is_halted && is_retried => {}
+        Some(StepState::Interrupted) if tries < AUTOMATIC_RETRIES => {
+            stage.tries.insert(KUBEADM_STEP.into(), tries + 1);
             is_stale = true;
         }
+        // An edit that came while it ran waits for the operator's retry: without a reset, preflight would refuse.
+        _ if is_halted => is_stale = false,
         // A new list would begin with a preflight that the running kubeadm has made untrue.
         _ if node.has_begun(cluster) => is_stale = false,
         _ => {}
@@ -129,7 +137,8 @@ fn leave(cluster: &Cluster, name: &NodeName, member: &Member, node: &ObservedNod
         });
     }
     let subject = Subject { cluster, name, member, stage: &old.stage };
-    (old.revision < member.revision).then(|| assign(Subject { stage: &with_retries(subject), ..subject }, node))
+    (old.revision < member.revision || node.is_ahead())
+        .then(|| assign(Subject { stage: &with_retries(subject), ..subject }, node))
 }
 
 fn assign(subject: Subject, node: &ObservedNode) -> Assigned {

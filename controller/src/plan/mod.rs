@@ -18,7 +18,7 @@ mod summary;
 
 pub use advance::{Action, advance};
 pub use marks::Marks;
-pub use observed::{ApiView, KubeNode, Observed, ObservedNode, Presence};
+pub use observed::{ApiView, KubeNode, MarkError, Observed, ObservedNode, Presence};
 pub use pod_network::routes;
 pub use propose::{Origin, Refused, propose, propose_deletion};
 pub use status::{ClusterPhase, ClusterStatus, NodePhase, NodeStatus, status};

@@ -13,7 +13,7 @@ use slipway_messages::{
 };
 use uuid::Uuid;
 
-use crate::store::records::{Assigned, Cluster, Node, Reported};
+use crate::store::records::{Assigned, Cluster, Member, Node, Reported};
 
 #[derive(Clone, Default)]
 pub struct Observed {
@@ -22,8 +22,15 @@ pub struct Observed {
     pub clusters: BTreeMap<Name, Arc<Cluster>>,
     /// By cluster UID. A cluster is absent until its API server has been tried.
     pub apis: BTreeMap<Uuid, Arc<ApiView>>,
-    /// Why an API server would not change a Node, where it refused.
-    pub mark_errors: BTreeMap<NodeName, String>,
+    pub mark_errors: BTreeMap<NodeName, MarkError>,
+}
+
+/// Why the last try to change a Node failed.
+#[derive(Clone)]
+pub struct MarkError {
+    /// The API server said no, so another try will not help.
+    pub refused: bool,
+    pub message: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -100,6 +107,15 @@ impl ObservedNode {
         self.assigned_in(cluster).is_some_and(|assigned| assigned.stage.joined || in_flight)
     }
 
+    /// Whether it may be removed from under its cluster: it holds nothing that the cluster depends on, or it is what
+    /// keeps the cluster frozen.
+    pub fn can_be_dropped(&self, cluster: &Cluster, member: &Member) -> bool {
+        let has_joined = self.assigned_in(cluster).is_some_and(|assigned| assigned.stage.joined);
+        let is_lost = self.presence == Presence::Offline && !has_joined;
+        let is_worker = !cluster.pool_of(member).is_control_plane();
+        cluster.deleting || (is_worker && (!self.has_begun(cluster) || is_lost || self.is_ahead()))
+    }
+
     /// Whether it has had an assignment that the store never made, as after a restore from an old backup.
     pub fn is_ahead(&self) -> bool {
         let stored = self
@@ -124,9 +140,12 @@ impl Observed {
 
     /// Why nothing may be done to the cluster of this name, whether or not the store has one.
     pub fn frozen(&self, cluster: &Name) -> Option<String> {
-        let is_member = |name| self.clusters.get(cluster).is_some_and(|known| known.members.contains_key(name));
+        let known = self.clusters.get(cluster);
+        let is_member = |name| known.is_some_and(|known| known.members.contains_key(name));
+        // Any node can report any name, but only one that was given the cluster knows its UID.
         let claims = |node: &ObservedNode| {
-            node.reported.iter().flat_map(|reported| &reported.progress.cluster).any(|own| own.name == *cluster)
+            let mut claimed = node.reported.iter().flat_map(|reported| &reported.progress.cluster);
+            claimed.any(|own| own.name == *cluster && known.is_none_or(|known| known.uid == own.uid))
         };
         let (name, _) = self.nodes.iter().find(|(name, node)| node.is_ahead() && (is_member(name) || claims(node)))?;
         Some(format!(

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use slipway_messages::{
     command::Command,
     document::Fault,
+    paths,
     sealed::MAX_MESSAGE,
     values::{CommandId, NodeName, digest},
 };
@@ -183,7 +184,7 @@ fn fill_pools(
         passed_over.extend(unfit);
     }
     passed_over.truncate(MAX_PASSED_OVER);
-    if shortages.is_empty() { Ok(passed_over) } else { Err(Refused::State(shortages.join("\n"))) }
+    if shortages.is_empty() { Ok(passed_over) } else { Err(Refused::State(shortages.join("\nerror: "))) }
 }
 
 fn shortage(pool: &Pool, count: usize, passed_over: Vec<&PassedOver>) -> String {
@@ -234,9 +235,20 @@ fn node_plan(
     let changed: Vec<&Command> = after.iter().filter(|command| !is_known(command)).collect();
     let restarts = changed.iter().filter_map(|command| match command {
         Command::Unit(unit) if earlier.is_some() && !unit.files().is_empty() => Some(unit.name.to_string()),
+        Command::Volume(volume)
+            if volume.mount_path.overlaps(paths::CONTAINERD_DIR) && !stage.mounted.contains(&volume.mount_path) =>
+        {
+            Some("containerd.service".into())
+        }
+        _ => None,
+    });
+    let marks = |pool: &Pool| (pool.labels.clone(), pool.annotations.clone(), pool.taints());
+    let kept = changed.iter().filter_map(|command| match command {
+        Command::Volume(volume) if stage.mounted.contains(&volume.mount_path) => Some(volume.mount_path.clone()),
         _ => None,
     });
     let is_complete = node.and_then(ObservedNode::progress).is_some_and(|progress| progress.is_complete());
+    let halted = node.and_then(|node| node.progress()?.halted_at()).filter(|_| assigned.is_some());
     let plan = NodePlan {
         name: name.clone(),
         pool: member.pool.clone(),
@@ -244,11 +256,12 @@ fn node_plan(
         new: earlier.is_none(),
         offline: node.is_some_and(|node| node.presence == Presence::Offline),
         disks,
+        kept: kept.collect(),
+        marks: earlier.is_some_and(|earlier| marks(earlier.pool()) != marks(subject.pool())),
         steps: changed.iter().map(ToString::to_string).collect(),
         restarts: restarts.collect(),
-        retries: node
-            .and_then(|node| node.progress()?.halted_at())
-            .filter(|_| assigned.is_some())
+        retries: halted
+            .filter(|step| after.iter().any(|command| command.to_string() == step.name))
             .map(|step| step.name.clone()),
         drift: node
             .iter()
@@ -258,6 +271,7 @@ fn node_plan(
             .collect(),
         released: before.iter().filter(is_dropped).map(ToString::to_string).collect(),
     };
-    let has_work = !plan.steps.is_empty() || plan.retries.is_some() || !plan.drift.is_empty() || before != after;
+    let has_work =
+        plan.marks || !plan.steps.is_empty() || halted.is_some() || !plan.drift.is_empty() || before != after;
     Ok(has_work.then_some(plan))
 }

@@ -9,7 +9,7 @@ use slipway_messages::{
     values::{Name, NodeName},
 };
 
-use super::{Action, Observed, ObservedNode, Presence, advance, marks, pod_network};
+use super::{Action, MarkError, Observed, ObservedNode, Presence, advance, marks, pod_network};
 use crate::{
     manifest::Plugin,
     store::records::{Cluster, Member},
@@ -46,6 +46,8 @@ pub enum NodePhase {
 pub struct ClusterStatus {
     pub name: Name,
     pub phase: ClusterPhase,
+    /// Set also while the deletion is stuck.
+    pub deleting: bool,
     pub kubernetes_version: String,
     pub endpoint: String,
     pub revision: u64,
@@ -113,6 +115,7 @@ pub fn status(cluster: &Cluster, observed: &Observed) -> ClusterStatus {
     ClusterStatus {
         name: cluster.name.clone(),
         phase,
+        deleting: cluster.deleting,
         kubernetes_version: cluster.spec.kubernetes_version.to_string(),
         endpoint: cluster.endpoint(),
         revision: cluster.revision,
@@ -206,7 +209,13 @@ impl Judge<'_> {
         };
         if marks::mend(self.cluster, self.member, found).is_some() {
             return match self.observed.mark_errors.get(self.name) {
-                Some(error) => (NodePhase::Stuck, format!("the API server refuses its labels or taints: {error}")),
+                Some(MarkError { refused: true, message }) => {
+                    (NodePhase::Stuck, format!("the API server refuses its labels or taints: {message}"))
+                }
+                Some(MarkError { message, .. }) => waiting(
+                    format!("its labels and taints are not set yet: {message}"),
+                    "look at the API server and its admission webhooks".into(),
+                ),
                 None => (NodePhase::Working, "setting labels and taints".into()),
             };
         }
@@ -220,7 +229,11 @@ impl Judge<'_> {
             Plugin::None if found.reason.contains("NetworkReady=false") => {
                 (NodePhase::Joined, "not Ready until you install a pod network".into())
             }
-            _ => waiting(format!("not Ready: {}", found.reason), kubelet_log()),
+            // A kubelet that is starting gives alarming reasons, and none is worth reading unless it lasts.
+            _ => match waiting(format!("not Ready: {}", found.reason), kubelet_log()) {
+                (NodePhase::Working, _) => (NodePhase::Working, "waiting for the Node to be Ready".into()),
+                stuck => stuck,
+            },
         }
     }
 }

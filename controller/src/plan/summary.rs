@@ -33,6 +33,10 @@ pub struct NodePlan {
     pub new: bool,
     pub offline: bool,
     pub disks: Vec<PlannedDisk>,
+    /// Volumes that were edited, and stay on the disks that they have.
+    pub kept: Vec<MountPath>,
+    /// Whether its Node's labels, annotations or taints change.
+    pub marks: bool,
     /// Commands that are new or changed.
     pub steps: Vec<String>,
     /// Units that restart, if they are running.
@@ -74,7 +78,12 @@ impl fmt::Display for Plan {
         if !self.passed_over.is_empty() {
             writeln!(f, "\nPassed over:")?;
         }
-        self.passed_over.iter().try_for_each(|passed| writeln!(f, "{passed}"))
+        self.passed_over.iter().try_for_each(|passed| writeln!(f, "{passed}"))?;
+        // A long plan scrolls away, and this is what must be seen before saying yes.
+        match self.nodes.iter().flat_map(|node| &node.disks).filter(|disk| disk.will_format).count() {
+            0 => Ok(()),
+            count => writeln!(f, "\n{count} blank disk(s) will be formatted; see FORMAT above."),
+        }
     }
 }
 
@@ -88,8 +97,14 @@ impl fmt::Display for NodePlan {
             let (size, format) = (Size(disk.size_bytes).rounded(), disk.format.as_str());
             writeln!(f, "    {verb} {} ({size}{serial}), {state} {format}, at {}", disk.device, disk.mount_path)?;
         }
-        let is_shown_above =
-            |step: &&String| self.disks.iter().any(|disk| **step == format!("volume {}", disk.mount_path));
+        self.kept.iter().try_for_each(|path| writeln!(f, "    keep    {path} on the disk that it has"))?;
+        let is_shown_above = |step: &&String| {
+            self.disks
+                .iter()
+                .map(|disk| &disk.mount_path)
+                .chain(&self.kept)
+                .any(|path| **step == format!("volume {path}"))
+        };
         let (keys, steps): (Vec<&String>, Vec<&String>) = self
             .steps
             .iter()
@@ -99,6 +114,9 @@ impl fmt::Display for NodePlan {
             writeln!(f, "    give    the cluster's CA keys")?;
         }
         steps.iter().try_for_each(|step| writeln!(f, "    do      {step}"))?;
+        if self.marks {
+            writeln!(f, "    set     the Node's labels, annotations and taints")?;
+        }
         self.retries.iter().try_for_each(|step| writeln!(f, "    retry   {step}"))?;
         self.drift.iter().try_for_each(|drift| writeln!(f, "    mend    {drift}"))?;
         self.restarts.iter().try_for_each(|unit| writeln!(f, "    restart {unit}"))?;

@@ -105,10 +105,25 @@ pub fn decode(bytes: &[u8]) -> Result<String, Fault> {
     }
 }
 
+/// Web pages and mail indent with no-break spaces, which look the same and are text to YAML.
+fn blame_pasted_space(text: &str, fault: Fault) -> Fault {
+    let before = text.lines().take(fault.position.map_or(0, |position| position.line));
+    match before.map(|line| line.trim_start_matches(' ')).position(|line| line.starts_with('\u{a0}')) {
+        Some(index) => Fault {
+            position: Some(Position { line: index + 1, column: 1 }),
+            ..Fault::new("", "this line is indented with no-break spaces; use plain ones")
+        },
+        None => fault,
+    }
+}
+
 impl Node {
     /// Reads a text that holds one document, beside any number of empty ones.
     pub fn parse(text: &str) -> Result<Self, Fault> {
-        let mut documents = parse::documents(text)?.into_iter().filter(|node| !node.is_null());
+        let mut documents = parse::documents(text)
+            .map_err(|fault| blame_pasted_space(text, fault))?
+            .into_iter()
+            .filter(|node| !node.is_null());
         match (documents.next(), documents.next()) {
             (Some(node), None) => Ok(node),
             (None, _) => Err(Fault::new("", "the file is empty")),

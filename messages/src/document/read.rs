@@ -30,8 +30,13 @@ impl de::Error for Fault {
         Self::custom(format!("expected {expected}, found {found}"))
     }
 
-    fn unknown_field(_: &str, expected: &'static [&'static str]) -> Self {
-        Self::custom(format!("unknown field; expected one of {}", expected.join(", ")))
+    fn unknown_field(found: &str, expected: &'static [&'static str]) -> Self {
+        let distance = |name: &&&str| strsim::osa_distance(&name.to_lowercase(), &found.to_lowercase());
+        let near = expected.iter().filter(|_| found.len() <= 64).min_by_key(distance);
+        Self::custom(match near.filter(|name| distance(name) <= name.len() / 4) {
+            Some(name) => format!("unknown field; did you mean {name}?"),
+            None => format!("unknown field; expected one of {}", expected.join(", ")),
+        })
     }
 
     fn unknown_variant(found: &str, expected: &'static [&'static str]) -> Self {

@@ -52,10 +52,7 @@ fn own_keys_win_over_merged_ones() {
 
 #[test]
 fn names_line_field_and_cause() {
-    assert_eq!(
-        read("labels: {}\nlables: {}").unwrap_err(),
-        "f:2:1: lables: unknown field; expected one of labels, modes"
-    );
+    assert_eq!(read("labels: {}\nlables: {}").unwrap_err(), "f:2:1: lables: unknown field; did you mean labels?");
     assert!(read("modes:\n  - 0644\n  - 644").unwrap_err().starts_with("f:3:5: modes[1]: mode 644 could be"));
     assert_eq!(read("labels:\n  a: 1\n  a: 2").unwrap_err(), "f:3:3: the key \"a\" is given twice");
     assert!(read(b"labels:\n  a: caf\xe9").unwrap_err().starts_with("f:2:9: this is not UTF-8"));

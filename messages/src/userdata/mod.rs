@@ -19,7 +19,7 @@ pub struct Lowered {
 /// Reads an Ignition config or a list of commands, whichever `file` is. The error holds every fault.
 pub fn lower(file: &[u8]) -> Result<Lowered, Vec<Fault>> {
     let text = document::decode(file).map_err(|fault| vec![fault])?;
-    if text.trim_start().starts_with('{') {
+    if text.trim_start().starts_with(['{', '/']) {
         return lower_ignition(&text);
     }
     if text.lines().take(2).any(|line| line.trim_end() == "#cloud-config") {

@@ -13,10 +13,7 @@ fn a_wrong_manifest_gets_file_line_and_cause_and_changes_nothing() {
     let site = Site::start();
     let volume = "        - {mountPath: /data, format: xfs, disk: {size: 1Gi}}\n";
     for (addition, expected) in [
-        (
-            "      replicaz: 3\n".into(),
-            "c.yaml:14:7: spec.pools[0].replicaz: unknown field; expected one of name, replicas,",
-        ),
+        ("      replicaz: 3\n".into(), "c.yaml:14:7: spec.pools[0].replicaz: unknown field; did you mean replicas?"),
         (
             "  network: {podCIDR: 10.244.0.0/33}\n".into(),
             "c.yaml:14:22: spec.network.podCIDR: \"10.244.0.0/33\" is not a CIDR",
@@ -59,7 +56,7 @@ fn too_few_fit_nodes_gets_the_reason_for_each() {
     let expected = "too few fit nodes for control-plane: 1 wanted, 0 found
   silent: its agent has not reported yet
   other: its labels (role=storage) do not match role=control-plane
-too few fit nodes for workers: 2 wanted, 0 found";
+error: too few fit nodes for workers: 2 wanted, 0 found";
     site.slipway(&["apply", "-f", "c.yaml"]).fails(1, expected);
     assert_nothing_changed(&site);
 }

@@ -152,3 +152,26 @@ exit $status
     }
     assert!(kills >= 8, "{kills}");
 }
+
+#[test]
+fn keeps_the_options_of_a_filesystem_that_is_already_in_place() {
+    let Some(host) = Host::up() else { return };
+    host.sh("mkfs.xfs -q $disk; mkdir /data; echo $disk /data xfs noatime,nodev >/etc/fstab; mount /data");
+    assert!(!host.apply("/data", "xfs", "size: 1Gi", "").ok().contains("format"));
+    assert!(host.sh("grep ^UUID /etc/fstab").contains(" /data xfs defaults,noatime,nodev,nofail,"));
+}
+
+#[test]
+fn does_not_move_what_a_container_has_mounted_or_what_does_not_fit() {
+    let Some(host) = Host::up() else { return };
+    host.sh("mkdir -p /data/d; echo kept >/data/d/f");
+    host.sh("systemd-run -q --unit user --service-type exec -p BindPaths=/data/d:/mnt sleep 600");
+    host.apply("/data", "xfs", "size: 1Gi", "").fails(1, "through a mount, is using /data");
+
+    host.sh("systemctl stop user; head -c 1100M /dev/urandom >/data/large");
+    host.apply("/data", "xfs", "size: 1Gi", "").fails(1, "No space left");
+    host.apply("/data", "xfs", "size: 4Gi", "").fails(1, "no longer the disk asked for");
+    host.erase();
+    host.apply("/data", "xfs", "size: 4Gi", "").ok();
+    assert_eq!(host.sh("mountpoint -q /data; cat /data/d/f; stat -c %s /data/large"), "kept\n1153433600");
+}

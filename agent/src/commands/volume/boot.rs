@@ -7,6 +7,7 @@ use slipway_messages::{
     values::{Mode, digest},
 };
 
+use super::Record;
 use crate::{
     commands::Pass,
     host::{Fstab, Host},
@@ -41,14 +42,34 @@ pub fn remove_gates(host: &Host, volume: &Volume) -> Result<()> {
     host.reload_systemd()
 }
 
-pub fn converge(pass: &mut Pass, volume: &Volume, filesystem: &str) -> Result<()> {
+/// With `nofail`, a missing disk does not send the boot to emergency mode.
+const BOOT_OPTIONS: [&str; 2] = ["nofail", "x-systemd.device-timeout=30s"];
+
+/// What an operator's own line for this mount point asks for, but for what decides whether it is mounted at boot.
+pub fn options_in_fstab(host: &Host, volume: &Volume) -> Result<Vec<String>> {
+    let lines = Fstab::read(host)?.at(volume.mount_path.as_path());
+    let is_ours = |option: &&str| {
+        ["", "defaults", "auto", "noauto", "nofail"].contains(option) || option.starts_with("x-systemd.device-timeout")
+    };
+    Ok(lines
+        .last()
+        .iter()
+        .flat_map(|line| line.options.split(','))
+        .filter(|option| !is_ours(option))
+        .map(Into::into)
+        .collect())
+}
+
+pub fn converge(pass: &mut Pass, volume: &Volume, record: &Record) -> Result<()> {
     let (host, path) = (pass.host, &volume.mount_path);
-    // With `nofail`, a missing disk does not send the boot to emergency mode.
     let check_order = if volume.format == Format::Ext4 { 2 } else { 0 };
-    let line = format!(
-        "UUID={filesystem} {path} {} defaults,nofail,x-systemd.device-timeout=30s 0 {check_order}",
-        volume.format.as_str()
-    );
+    let options: Vec<&str> = ["defaults"]
+        .into_iter()
+        .chain(record.inherited_options.iter().map(String::as_str))
+        .chain(BOOT_OPTIONS)
+        .collect();
+    let line =
+        format!("UUID={} {path} {} {} 0 {check_order}", record.filesystem, volume.format.as_str(), options.join(","));
     let mut fstab = Fstab::read(host)?;
     if !fstab.at(path.as_path()).iter().map(|entry| &entry.text).eq([&line]) {
         fstab.disable(|entry| std::path::Path::new(&entry.path) == path.as_path());

@@ -39,6 +39,10 @@ struct Record {
     disk: DiskIdentity,
     /// Differs from the volume's own UUID if the filesystem was adopted.
     filesystem: String,
+    /// Whether it has ever been in place, and so may have been trusted with data.
+    was_mounted: bool,
+    /// The options with which /etc/fstab mounted it before it was adopted.
+    inherited_options: Vec<String>,
     /// Services that were stopped for the move, and are owed a start.
     stopped: Vec<String>,
 }
@@ -58,7 +62,13 @@ pub fn converge(pass: &mut Pass, volume: &Volume) -> Result<()> {
     let uuid = volume.uuid.map_or_else(|| local_uuid(host, volume), Ok)?;
     let volume = &Volume { uuid: Some(uuid), ..volume.clone() };
     let (disks, boot_id) = (host.disks()?, host.boot_id());
-    let known: Option<Record> = journal.get(&key(uuid))?;
+    // A filesystem that never held anything of its own is no loss, so another disk may take its place.
+    let is_forgettable = |record: &Record| {
+        record.phase == Phase::Formatted
+            && !record.was_mounted
+            && !disks.iter().any(|disk| disk.uuid() == Some(&record.filesystem))
+    };
+    let known: Option<Record> = journal.get(&key(uuid))?.filter(|record| !is_forgettable(record));
 
     let choice = choose(volume, known.as_ref(), &disks, &boot_id, &pass.taken)?;
     let disk = choice.disk();
@@ -77,7 +87,9 @@ pub fn converge(pass: &mut Pass, volume: &Volume) -> Result<()> {
         phase,
         disk: DiskIdentity::of(disk, &disks, &boot_id),
         filesystem,
-        stopped: Vec::new(),
+        was_mounted: phase == Phase::Mounted,
+        inherited_options: boot::options_in_fstab(host, volume)?,
+        stopped: known.iter().flat_map(|known| known.stopped.clone()).collect(),
     };
     let was_bound = known.as_ref().is_some_and(|known| known.phase > Phase::Formatting);
     let record = known.filter(|_| was_bound).unwrap_or(fresh);
@@ -94,7 +106,7 @@ pub fn converge(pass: &mut Pass, volume: &Volume) -> Result<()> {
     if !is_mounted {
         pass.mend(format!("mount {} at {path}", disk.device), || transfer::move_in_and_mount(&mut bound))?;
     }
-    boot::converge(pass, volume, &bound.record.filesystem)?;
+    boot::converge(pass, volume, &bound.record)?;
     if pass.applying && (!was_bound || bound.record.phase != Phase::Mounted || !bound.record.stopped.is_empty()) {
         bound.advance(Phase::Mounted)?;
         bound.restart_services()?;
@@ -122,6 +134,14 @@ fn choose<'a>(
 ) -> Result<Choice<'a>> {
     if let Some(record) = known {
         let own = disk_choice::find(volume, &record.filesystem, disks).map_err(Error::msg)?;
+        let is_unused = record.phase <= Phase::Formatted && !record.was_mounted;
+        if let Some(disk) = own.filter(|disk| is_unused && !disk_choice::selects(volume, disk, boot_id)) {
+            bail!(
+                "{} was begun on {}, which is no longer the disk asked for\nhelp: detach that disk, or erase it",
+                volume.mount_path,
+                disk.title()
+            );
+        }
         if record.phase > Phase::Formatting {
             return own.map(Choice::Own).with_context(|| {
                 let help = "attach it again; no other disk is formatted in its place";
@@ -129,7 +149,10 @@ fn choose<'a>(
             });
         }
         // An mkfs that was cut short leaves either its own signature or unexplained bytes.
-        let begun: Vec<&Disk> = disks.iter().filter(|disk| record.disk.is(disk, boot_id)).collect();
+        let begun: Vec<&Disk> = disks
+            .iter()
+            .filter(|disk| record.disk.is(disk, boot_id) && disk_choice::selects(volume, disk, boot_id))
+            .collect();
         let half_made = Some(&begun[..]).filter(|begun| begun.len() == 1 && begun[0].content == DiskContent::Data);
         match own.or(half_made.map(|begun| begun[0])) {
             // Somebody has put it to use since.
@@ -154,7 +177,7 @@ fn inspect_mount_point(host: &Host, volume: &Volume, disk: &Disk) -> Result<bool
     }
     let mounts = host.mounts()?;
     match mounts.iter().rfind(|mount| mount.path == path) {
-        Some(mount) if Some(&mount.device_number) == host.device_number(&disk.device).as_ref() && !mount.is_part => {
+        Some(mount) if mount.is_whole(host.device_number(&disk.device).as_deref()) => {
             return Ok(true);
         }
         Some(mount) => {
@@ -179,6 +202,7 @@ fn inspect_mount_point(host: &Host, volume: &Volume, disk: &Disk) -> Result<bool
 impl Bound<'_> {
     fn advance(&mut self, phase: Phase) -> Result<()> {
         self.record.phase = phase;
+        self.record.was_mounted |= phase == Phase::Mounted;
         self.journal.put(&key(self.uuid), &self.record)
     }
 

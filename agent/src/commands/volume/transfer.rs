@@ -46,8 +46,13 @@ fn move_in(bound: &mut Bound, stage: &Path) -> Result<()> {
         if host.list(stage.join("lost+found"))?.is_empty() {
             host.remove(stage.join("lost+found"))?;
         }
-        if host.exists(path) {
-            host.copy_tree(path, stage)?;
+        let was_empty = host.list(stage)?.is_empty();
+        if let Some(Err(error)) = host.exists(path).then(|| host.copy_tree(path, stage)) {
+            // The services go on with the original, so this part of a copy would be out of date at the next try.
+            if was_empty {
+                host.empty_directory(stage)?;
+            }
+            return Err(error);
         }
         nix::unistd::syncfs(std::fs::File::open(stage)?)?;
         bound.advance(Phase::Copied)?;

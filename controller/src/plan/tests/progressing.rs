@@ -170,3 +170,68 @@ fn removes_only_the_marks_that_it_made() {
     assert_eq!(marks.labels, [("new".into(), Some("a".into())), ("old".into(), None)].into());
     assert_eq!((marks.taints, marks.pod_range.as_deref()), (vec![taint("theirs")], Some("10.244.1.0/24")));
 }
+
+#[test]
+fn a_stranger_cannot_freeze_a_cluster_by_naming_it() {
+    let mut world = World::running(SPEC);
+    world.enrol("x1", "x");
+    let mut claim = world.reported("w1").progress.clone();
+    claim.cluster.as_mut().unwrap().uid = Uuid::nil();
+    world.reported("x1").progress = claim;
+    assert_eq!(world.0.frozen(&world.cluster().name), None);
+}
+
+#[test]
+fn a_frozen_cluster_can_be_deleted() {
+    let mut world = World::running(SPEC);
+    world.store(propose_deletion(&world.cluster(), &world.0));
+    world.settle();
+    world.reported("w1").progress.generation = 40;
+    world.settle();
+    assert_eq!((world.generation("w1"), world.steps("w1")), (41, vec!["kubeadm reset".to_owned()]));
+}
+
+#[test]
+fn an_edit_during_a_kubeadm_that_then_fails_is_retried_with_a_reset() {
+    let (mut world, edited) =
+        (World::new(&["cp1", "w1"]), SPEC.replace("{role: cp}", "{role: cp}, files: [{path: /a, content: a}]"));
+    world.apply(SPEC).unwrap();
+    world.finish("w1");
+    world.work_until("cp1", "kubeadm init", StepState::Running);
+    world.apply(&edited).unwrap();
+    world.work_until("cp1", "kubeadm init", StepState::Failed);
+    assert_eq!((world.generation("cp1"), phase(&world)), (1, ClusterPhase::Stuck));
+    world.apply(&edited).unwrap();
+    assert_eq!(world.steps("cp1")[..3], ["kubeadm reset", "preflight", "file /a"]);
+}
+
+#[test]
+fn a_ready_node_stands_for_a_join_only_on_the_first_try_and_only_if_the_api_answers() {
+    let mut world = World::new(&["cp1", "w1"]);
+    world.apply(SPEC).unwrap();
+    world.finish("cp1");
+    world.work_until("w1", "kubeadm join", StepState::Interrupted);
+    assert_ne!(world.steps("w1")[0], "kubeadm reset", "nothing is reset on a guess");
+
+    let mut view = ApiView::default();
+    world.0.apis.insert(Uuid::max(), Arc::new(view.clone()));
+    world.settle();
+    assert_eq!(world.steps("w1")[0], "kubeadm reset");
+    view.nodes.insert("w1".into(), Arc::new(KubeNode { ready: true, ..KubeNode::default() }));
+    world.0.apis.insert(Uuid::max(), Arc::new(view));
+    world.work_until("w1", "kubeadm join", StepState::Failed);
+    assert!(!world.node("w1").assigned.as_ref().unwrap().stage.joined);
+}
+
+#[test]
+fn a_worker_that_died_during_its_join_can_be_removed() {
+    let mut world = World::new(&["cp1", "w1"]);
+    world.apply(SPEC).unwrap();
+    world.finish("cp1");
+    world.work_until("w1", "kubeadm join", StepState::Running);
+    let cluster = world.cluster();
+    let can_go = |world: &mut World| world.node("w1").can_be_dropped(&cluster, &cluster.members[&name("w1")]);
+    assert!(!can_go(&mut world));
+    world.node("w1").presence = Presence::Offline;
+    assert!(can_go(&mut world));
+}
