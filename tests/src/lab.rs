@@ -20,7 +20,8 @@ fn script(name: &str, arguments: &[&str]) -> Command {
     let is_root = nix::unistd::geteuid().is_root();
     let mut command = Command::new(if is_root { "env" } else { "sudo" });
     command.args(if is_root { &[][..] } else { &["--non-interactive", "env"] });
-    command.arg("SLIPWAY_LAB=test").arg(repository().join("tests/lab").join(name)).args(arguments);
+    let lab = std::env::var("SLIPWAY_TEST_LAB").unwrap_or("test".into());
+    command.arg(format!("SLIPWAY_LAB={lab}")).arg(repository().join("tests/lab").join(name)).args(arguments);
     command
 }
 

@@ -1,7 +1,9 @@
 //! Carries out commands.
 
+mod accounts;
 mod certificate;
 mod files;
+mod filesystems;
 mod kernel;
 mod kubeadm;
 mod preflight;
@@ -53,12 +55,22 @@ pub struct Pass<'a> {
     differences: Vec<String>,
     /// Disks that earlier volumes of this pass have, or would have.
     taken: Vec<String>,
+    /// What earlier commands of a pass that only checks would have made, and later ones may rely on: `user core`.
+    promised: std::collections::BTreeSet<String>,
 }
 
 impl Context {
     pub fn checking(&self) -> Pass<'_> {
         let (host, journal, controller) = (&self.host, &self.journal, self.controller.as_deref());
-        Pass { host, journal, controller, applying: false, differences: Vec::new(), taken: Vec::new() }
+        Pass {
+            host,
+            journal,
+            controller,
+            applying: false,
+            differences: Vec::new(),
+            taken: Vec::new(),
+            promised: Default::default(),
+        }
     }
 
     /// Mends what differs, and says what that was.
@@ -71,7 +83,9 @@ impl Context {
     /// Refuses what can be checked under a root directory, but not carried out.
     pub fn refuse_if_impossible(&self, command: &Command) -> Result<()> {
         match command {
-            Command::Volume(_) if !self.host.is_live() => bail!("nothing is formatted or mounted under --root"),
+            Command::Volume(_) | Command::Partitions(_) | Command::Filesystem(_) if !self.host.is_live() => {
+                bail!("nothing is formatted or mounted under --root")
+            }
             _ => Ok(()),
         }
     }
@@ -117,6 +131,11 @@ impl Pass<'_> {
         match command {
             Command::Preflight(needs) => preflight::converge(self, needs),
             Command::Volume(volume) => volume::converge(self, volume),
+            Command::Partitions(partitions) => filesystems::partitions(self, partitions),
+            Command::Filesystem(filesystem) => filesystems::filesystem(self, filesystem),
+            Command::Mount(mount) => filesystems::mount(self, mount),
+            Command::Group(group) => accounts::group(self, group),
+            Command::User(user) => accounts::user(self, user),
             Command::Directory(directory) => files::directory(self, directory),
             Command::File(file) => files::file(self, file),
             Command::Link(link) => files::link(self, link),

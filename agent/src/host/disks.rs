@@ -116,7 +116,7 @@ impl Host {
 
     /// blkid exits with 2 both for a blank device and for one that it cannot open, so the device is opened and
     /// read here before "blank" is believed.
-    fn probe(&self, name: &str) -> Result<DiskContent> {
+    pub fn probe(&self, name: &str) -> Result<DiskContent> {
         let mut file = self.open(format!("/dev/{name}"), OFlag::O_RDONLY).map_err(std::io::Error::from)?;
         let size = file.seek(SeekFrom::End(0))?;
         if size == 0 {
@@ -178,7 +178,12 @@ impl HeldDisk {
         };
         arguments.extend(force.then(|| if format == Format::Xfs { "-f".into() } else { "-F".into() }));
         arguments.push(self.device.clone());
-        Program::new(format!("mkfs.{}", format.as_str()), arguments).timeout(Duration::from_secs(1800)).run()?;
+        self.write_with(Program::new(format!("mkfs.{}", format.as_str()), arguments))
+    }
+
+    /// Runs a program that writes to the disk, and lets go of it.
+    pub fn write_with(self, program: Program) -> Result<()> {
+        program.timeout(Duration::from_secs(1800)).run()?;
         self.lock.sync_all()?;
         drop(self.lock);
         // udev passed over the disk while it was locked, and systemd knows its UUID only through udev.

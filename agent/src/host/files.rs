@@ -99,6 +99,10 @@ impl Host {
         }
     }
 
+    pub fn reader(&self, path: impl AsRef<Path>) -> Result<Option<File>> {
+        self.open_if_there(path.as_ref(), OFlag::O_RDONLY)
+    }
+
     pub fn read(&self, path: impl AsRef<Path>) -> Result<Option<Vec<u8>>> {
         let path = path.as_ref();
         let Some(file) = self.open_if_there(path, OFlag::O_RDONLY)? else { return Ok(None) };
@@ -188,10 +192,20 @@ impl Host {
 
     /// Writes atomically. With no mode given, the file is private.
     pub fn write(&self, path: impl AsRef<Path>, bytes: &[u8], attributes: impl Into<Attributes>) -> Result<()> {
+        self.write_with(path, attributes, |file| Ok(file.write_all(bytes)?))
+    }
+
+    /// For what is too large to hold in memory. If `fill` fails, the path is left as it was.
+    pub fn write_with(
+        &self,
+        path: impl AsRef<Path>,
+        attributes: impl Into<Attributes>,
+        fill: impl FnOnce(&mut File) -> Result<()>,
+    ) -> Result<()> {
         self.replace(path.as_ref(), |parent, name| {
-            let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
+            let flags = OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
             let mut file = File::from(openat(parent, name, flags, stat::Mode::from_bits_truncate(0o600))?);
-            file.write_all(bytes)?;
+            fill(&mut file)?;
             set(&file, attributes.into())?;
             Ok(file.sync_all()?)
         })

@@ -3,7 +3,7 @@
 use std::{
     collections::VecDeque,
     ffi::OsStr,
-    io::Read,
+    io::{Read, Write},
     os::unix::process::CommandExt,
     process::{Command, Stdio},
     sync::{Arc, Mutex, mpsc},
@@ -27,6 +27,7 @@ pub struct Program {
     command: Command,
     timeout: Duration,
     limit: usize,
+    input: Vec<u8>,
 }
 
 pub struct Output {
@@ -49,7 +50,7 @@ impl Program {
         let mut command = Command::new(name);
         command.args(arguments).env_clear().env("PATH", PATH.join(":")).env("LC_ALL", "C.UTF-8").current_dir("/");
         command.env("HOME", std::env::var_os("HOME").unwrap_or("/root".into())).stdin(Stdio::null()).process_group(0);
-        Self { command, timeout: Duration::from_secs(60), limit: 8 << 20 }
+        Self { command, timeout: Duration::from_secs(60), limit: 8 << 20, input: Vec::new() }
     }
 
     pub fn timeout(self, timeout: Duration) -> Self {
@@ -59,6 +60,17 @@ impl Program {
     /// Keeps only the last `limit` bytes of each stream.
     pub fn keep_last(self, limit: usize) -> Self {
         Self { limit, ..self }
+    }
+
+    /// Gives it these bytes on standard input, which keeps a secret out of its arguments.
+    pub fn input(mut self, bytes: impl Into<Vec<u8>>) -> Self {
+        self.command.stdin(Stdio::piped());
+        Self { input: bytes.into(), ..self }
+    }
+
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.command.env(name, value);
+        self
     }
 
     fn name(&self) -> String {
@@ -91,6 +103,10 @@ impl Program {
         let child = self.command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
         let mut child = child.with_context(|| format!("cannot start {}", self.name()))?;
         let group = Pid::from_raw(child.id() as i32);
+        if let Some(mut stdin) = child.stdin.take() {
+            let input = std::mem::take(&mut self.input);
+            thread::spawn(move || stdin.write_all(&input));
+        }
         let (reading, all_read) = mpsc::channel::<()>();
         let stdout = Tail::follow(child.stdout.take().expect("piped"), self.limit, reading.clone());
         let stderr = Tail::follow(child.stderr.take().expect("piped"), self.limit, reading);

@@ -3,14 +3,18 @@
 //! A *convergent* command describes a state: it can be checked, and running it twice changes nothing more.
 //! A *once-only* command has an id, and starts only when the controller grants that id.
 
+mod account;
 mod file;
+mod filesystem;
 mod kernel;
 mod kubernetes;
 mod shell;
 mod unit;
 mod volume;
 
-pub use file::{Account, Directory, File, Link};
+pub use account::*;
+pub use file::*;
+pub use filesystem::*;
 pub use kernel::{KernelModule, KernelModules, SwapOff, Sysctl, SysctlName};
 pub use kubernetes::{Kubeadm, KubeadmAction, KubeadmReset, KubeletCertificate, PatchName, Preflight};
 use serde::{Deserialize, Serialize};
@@ -62,6 +66,11 @@ macro_rules! commands {
 commands! {
     "preflight" => Preflight,
     "volume" => Volume,
+    "partitions" => Partitions,
+    "filesystem" => Filesystem,
+    "mount" => Mount,
+    "group" => Group,
+    "user" => User,
     "directory" => Directory,
     "file" => File,
     "link" => Link,

@@ -3,6 +3,7 @@
 mod cluster;
 mod failures;
 mod service;
+mod userdata;
 mod volumes;
 
 use slipway_tests::{Lab, eventually, repository};

@@ -1,0 +1,1 @@
+//! Ignition and cloud-config on lab hosts.
