@@ -10,6 +10,13 @@ spec:
     podCIDR: 10.244.0.0/16
     serviceCIDR: 10.96.0.0/12
     nodeCIDRs: [192.0.2.0/24]
+    dns: {servers: [192.0.2.53], search: [prod.example]}
+
+  proxy: {httpsProxy: "http://proxy.example:3128", noProxy: [.prod.example]}
+  ntp: {servers: [ntp.prod.example]}
+  containerd:
+    registries:
+      - {host: docker.io, mirrors: [{url: "https://cache.prod.example"}]}
 
   kubeadm:
     clusterConfiguration:
@@ -59,3 +66,9 @@ spec:
         - {key: example.org/kvm, value: "true", effect: NoSchedule}
       kubeletConfiguration: {maxPods: 60}
       kubeletExtraArgs: {v: 2}
+
+  nodes:
+    - name: hypervisor-1
+      interfaces: [{nic: eth1, addresses: [198.51.100.11/24], mtu: 9000}]
+      volumes:
+        - {mountPath: /srv/images, format: xfs, disk: {serial: 7f3a}, mkfsOptions: [-L, images], mountOptions: [noatime]}

@@ -19,7 +19,8 @@ pub fn run(name: CheckName, context: &Context, commands: &[Command]) -> Check {
                 // It is a node because Slipway made it one.
                 facts.kubernetes = Default::default();
             }
-            preflight::faults(&Preflight { pod_network: true, ..Preflight::default() }, &facts, skew)
+            let tools = vec!["ip".into(), "nft".into()];
+            preflight::faults(&Preflight { pod_network: true, tools, ..Preflight::default() }, &facts, skew)
         }
         CheckName::Drift => drift(context, commands),
     };
@@ -33,7 +34,7 @@ fn drift(context: &Context, commands: &[Command]) -> Vec<Finding> {
     let findings = convergent.filter_map(|command| {
         let (message, remedy) = match pass.over(command) {
             Ok(differences) if differences.is_empty() => return None,
-            Ok(differences) => ("it differs from the assignment".into(), differences.join("; ")),
+            Ok(differences) => (differences.join("; "), "`slipway apply` does that".into()),
             Err(error) => (format!("{error:#}"), "mend that by hand".into()),
         };
         Some(Finding { name: command.to_string(), message, remedy })

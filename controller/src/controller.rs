@@ -9,8 +9,10 @@ use slipway_messages::values::NodeName;
 use tokio::sync::{Mutex, MutexGuard, Notify};
 
 use crate::{
+    bundle::Shelf,
     events::Events,
-    fleet::{Revoker, Roster},
+    fleet::{Revoker, Roster, Twins},
+    https::Agents,
     installation::Keys,
     kubernetes::Watches,
     plan::{Observed, ObservedNode},
@@ -24,6 +26,9 @@ pub struct Controller {
     pub client: Client,
     pub events: Events,
     pub roster: Roster,
+    pub twins: Twins,
+    pub shelf: Shelf,
+    pub agents: Agents,
     pub revoker: Revoker,
     pub watches: Watches,
     /// Notified when something that the planner looks at has changed.
@@ -50,6 +55,8 @@ impl Controller {
             now: Timestamp::now(),
             nodes: nodes.collect(),
             clusters: self.store.clusters.all(),
+            bundles: self.store.bundles.all().into_values().collect(),
+            server: Some(self.keys.https()),
             apis,
             mark_errors,
         }
@@ -65,6 +72,7 @@ impl Controller {
                 .is_some_and(|id| self.store.executions.get(&OnNode(id.clone(), name.clone())).is_some()),
             assigned,
             presence: self.roster.presence(name),
+            twinned: self.twins.are_known(name),
             clock_skew: None,
             drift: Vec::new(),
         }

@@ -14,18 +14,18 @@ use serde::{Deserialize, Serialize};
 use slipway_messages::{
     enrolment::Installation,
     subject,
-    values::{Name, Secret},
+    values::{HostName, Name, Secret, Url},
 };
 
 use crate::{
     broker::{Accounts, Role},
-    manifest::HostName,
-    pki::{self, Authority, Subject},
+    bundle::Shelf,
+    pki::{self, Authority, Credential, Subject},
 };
 
 const FORMAT: u32 = 1;
 const LOOPBACK: &str = "127.0.0.1";
-const BROKER_CERTIFICATE_LIFE: Duration = Duration::from_secs(3650 * 24 * 3600);
+const SERVER_CERTIFICATE_LIFE: Duration = Duration::from_secs(3650 * 24 * 3600);
 
 #[derive(Clone, clap::Args)]
 pub struct Directory {
@@ -44,9 +44,10 @@ pub struct Keys {
     /// Encrypts the records in the broker.
     pub store_key: Secret,
     broker_ca: Authority,
-    /// Where nodes reach the broker.
+    /// Where nodes reach the broker and the controller.
     advertised: Vec<HostName>,
     port: u16,
+    pub https_port: u16,
 }
 
 /// A context file of the `nats` CLI, which the `slipway` command reads too.
@@ -79,6 +80,19 @@ impl Keys {
         })
     }
 
+    /// Where nodes reach the controller's HTTPS server, and the CA that it is known by.
+    pub fn https(&self) -> (Url, String) {
+        let url = format!("https://{}", self.advertised[0].with_port(self.https_port));
+        (url.parse().expect("a checked host and a port"), self.broker_ca.certificate.clone())
+    }
+
+    /// For a server on this machine, under all its names.
+    pub fn server_credential(&self, name: &str) -> Result<Credential> {
+        let hosts =
+            self.advertised.iter().map(HostName::as_str).chain([LOOPBACK, "localhost"]).map(Into::into).collect();
+        self.broker_ca.issue(Subject::Server { name, hosts }, SERVER_CERTIFICATE_LIFE)
+    }
+
     pub fn is_local_only(&self) -> bool {
         self.advertised.iter().all(|host| [LOOPBACK, "localhost"].contains(&host.as_str()))
     }
@@ -103,6 +117,20 @@ impl Directory {
 
     pub fn context_file(&self) -> PathBuf {
         self.path().join("nats-context.json")
+    }
+
+    /// The files of the bundles that have been imported.
+    pub fn shelf(&self) -> Shelf {
+        Shelf(self.path().join("files"))
+    }
+
+    /// Where an operator puts agents for other architectures.
+    pub fn agents(&self) -> PathBuf {
+        self.path().join("agents")
+    }
+
+    pub fn is_controllers(&self) -> bool {
+        self.keys_file().exists()
     }
 
     fn keys_file(&self) -> PathBuf {
@@ -143,7 +171,7 @@ impl Directory {
         Ok((keys, lock))
     }
 
-    pub fn initialize(&self, mut advertised: Vec<HostName>, port: u16) -> Result<Keys> {
+    pub fn initialize(&self, mut advertised: Vec<HostName>, port: u16, https_port: u16) -> Result<Keys> {
         let root = self.path();
         if self.keys_file().exists() || root.join("broker/jetstream").exists() {
             bail!(
@@ -156,8 +184,16 @@ impl Directory {
         }
         let (accounts, curve_seed, broker_ca) =
             (Accounts::generate()?, XKey::new().seed()?.into(), Authority::generate("Slipway broker CA")?);
-        let keys =
-            Keys { format: FORMAT, accounts, curve_seed, store_key: pki::random_key(), broker_ca, advertised, port };
+        let keys = Keys {
+            format: FORMAT,
+            accounts,
+            curve_seed,
+            store_key: pki::random_key(),
+            broker_ca,
+            advertised,
+            port,
+            https_port,
+        };
 
         write(&self.ca(), &keys.broker_ca.certificate)?;
         self.write_broker(&keys)?;
@@ -169,10 +205,7 @@ impl Directory {
 
     fn write_broker(&self, keys: &Keys) -> Result<()> {
         let broker = self.path().join("broker");
-        let hosts =
-            keys.advertised.iter().map(HostName::as_str).chain([LOOPBACK, "localhost"]).map(Into::into).collect();
-        let server =
-            keys.broker_ca.issue(Subject::Server { name: "Slipway broker", hosts }, BROKER_CERTIFICATE_LIFE)?;
+        let server = keys.server_credential("Slipway broker")?;
         write(&broker.join("server.crt"), &server.certificate)?;
         write(&broker.join("server.key"), server.key.expose())?;
 

@@ -3,10 +3,12 @@
 
 mod api;
 mod broker;
+mod bundle;
 mod cli;
 mod controller;
 mod events;
 mod fleet;
+mod https;
 mod installation;
 mod kubernetes;
 mod manifest;

@@ -23,7 +23,8 @@ use crate::{
     broker::{self, Role},
     controller::Controller,
     events::Events,
-    fleet::{self, Revoker, Roster},
+    fleet::{self, Revoker, Roster, Twins},
+    https::{self, Agents},
     installation::{Directory, Keys},
     kubernetes::Watches,
     reconcile,
@@ -125,7 +126,21 @@ async fn serve(directory: &Directory, keys: Keys) -> Result<()> {
     let revoker = Revoker::new(broker::connect(directory, &keys, Role::Revoker, Arc::default()).await?);
     let (events, changed) = (Events::open(client.clone(), state).await?, Arc::new(Notify::new()));
     let (roster, watches, decisions) = (Roster::new(), Watches::new(changed.clone()), Default::default());
-    let controller = Arc::new(Controller { keys, store, client, events, roster, revoker, watches, changed, decisions });
+    let (twins, shelf, agents) = (Twins::default(), directory.shelf(), Agents::new(directory.agents()));
+    let controller = Arc::new(Controller {
+        keys,
+        store,
+        client,
+        events,
+        roster,
+        twins,
+        shelf,
+        agents,
+        revoker,
+        watches,
+        changed,
+        decisions,
+    });
 
     let (agents, operators) = (fleet::listen(&controller).await?, api::listen(&controller).await?);
     controller.client.flush().await?;
@@ -138,6 +153,7 @@ async fn serve(directory: &Directory, keys: Keys) -> Result<()> {
     tokio::select! {
         () = agents => {}
         () = operators => {}
+        () = https::serve(&controller) => {}
         () = reconcile::run(&controller) => {}
         () = call_the_roll(&controller, &connected) => {}
     }

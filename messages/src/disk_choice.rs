@@ -1,7 +1,7 @@
 //! Which disk a volume gets, and whether it may be formatted. The planner and the agent both decide by this.
 
 use crate::{
-    command::{DiskSelector, Volume},
+    command::{DiskSelector, Luks, Volume},
     facts::Disk,
     values::Size,
 };
@@ -28,8 +28,8 @@ pub fn find<'a>(volume: &Volume, uuid: &str, disks: &'a [Disk]) -> Result<Option
     let found: Vec<&Disk> = disks.iter().filter(|disk| disk.uuid() == Some(uuid)).collect();
     match found[..] {
         [] => Ok(None),
-        [disk] if disk.format() == Some(volume.format.as_str()) => Ok(Some(disk)),
-        [_] => Err(refusal(volume, found, "a volume is never reformatted: give the format that it has")),
+        [disk] if disk.format() == Some(volume.signature()) => Ok(Some(disk)),
+        [_] => Err(refusal(volume, found, "a volume is never reformatted: give the format and encryption that it has")),
         _ => Err(refusal(volume, found, "these disks hold the same filesystem UUID: detach the copy")),
     }
 }
@@ -53,7 +53,7 @@ pub fn choose<'a>(volume: &Volume, disks: &'a [Disk], boot_id: &str, taken: &[&s
     let disk = if let DiskSelector::Size(Size(wanted)) = volume.disk {
         let distance = |disk: &Disk| disk.size_bytes.abs_diff(wanted);
         // A disk that is mounted there already, as a deleted cluster leaves it, is as good as named.
-        let is_in_place = |disk: &Disk| disk.used_by == [volume.mount_path.as_str()];
+        let is_in_place = |disk: &Disk| disk.used_by.iter().any(|user| user == volume.mount_path.as_str());
         let near = disks
             .iter()
             .filter(|disk| (disk.is_blank() || is_in_place(disk)) && is_free(disk) && selects(volume, disk, boot_id));
@@ -62,7 +62,7 @@ pub fn choose<'a>(volume: &Volume, disks: &'a [Disk], boot_id: &str, taken: &[&s
         })
         .ok_or_else(|| {
             refuse(&format!(
-                "attach a blank {} disk, or name a disk by serial to keep the filesystem on it",
+                "attach a blank {} disk, name one by serial to keep its filesystem, or erase one with `slipway disk wipe`",
                 Size(wanted)
             ))
         })?
@@ -78,15 +78,23 @@ pub fn choose<'a>(volume: &Volume, disks: &'a [Disk], boot_id: &str, taken: &[&s
         }
     };
 
-    let is_elsewhere = disk.used_by.iter().any(|user| user != volume.mount_path.as_str());
-    if disk.is_blank() && Size(disk.size_bytes) < volume.format.smallest() {
-        Err(refuse(&format!("{} needs a disk of at least {}", volume.format.as_str(), volume.format.smallest())))
+    let mapping = disk.uuid().map(Luks::mapping);
+    let is_elsewhere =
+        disk.used_by.iter().any(|user| user != volume.mount_path.as_str() && Some(user) != mapping.as_ref());
+    if disk.is_blank() && volume.bound {
+        Err(refuse("this volume was mounted before, so no disk is formatted for it; attach its disk again"))
+    } else if disk.is_blank() && Size(disk.size_bytes) < volume.smallest() {
+        Err(refuse(&format!("{} needs a disk of at least {}", volume.format.as_str(), volume.smallest())))
     } else if disk.is_blank() {
         Ok(Choice::Format(disk))
-    } else if disk.format() == Some(volume.format.as_str()) && !is_elsewhere && !disk.read_only {
+    } else if disk.format() == Some(volume.signature()) && !is_elsewhere && !disk.read_only {
         Ok(Choice::Adopt(disk))
     } else {
-        Err(refusal(volume, [disk], "Slipway formats only blank disks: name another, or erase this one yourself"))
+        Err(refusal(
+            volume,
+            [disk],
+            "Slipway formats only blank disks: name another, or erase this one with `slipway disk wipe`",
+        ))
     }
 }
 
@@ -99,7 +107,8 @@ pub fn selects(volume: &Volume, disk: &Disk, boot_id: &str) -> bool {
     is_selected && volume.planned.as_ref().is_none_or(|planned| planned.is(disk, boot_id))
 }
 
-fn is_named(selector: &DiskSelector, disk: &Disk) -> bool {
+/// A size names no disk.
+pub fn is_named(selector: &DiskSelector, disk: &Disk) -> bool {
     let plain = |wwn: &str| wwn.to_lowercase().trim_start_matches("0x").trim_start_matches("naa.").to_owned();
     match selector {
         DiskSelector::Size(_) => false,
@@ -135,13 +144,7 @@ mod tests {
     }
 
     fn volume(disk: DiskSelector) -> Volume {
-        Volume {
-            mount_path: "/data".parse().unwrap(),
-            format: Format::Xfs,
-            disk,
-            uuid: Some(Uuid::max()),
-            planned: None,
-        }
+        Volume { uuid: Some(Uuid::max()), ..Volume::new("/data".parse().unwrap(), Format::Xfs, disk) }
     }
 
     fn sized(gibibytes: u64) -> Volume {
@@ -170,6 +173,12 @@ mod tests {
         assert_eq!(named("s-a"), Ok(Choice::Adopt(&disks[0])));
         assert!(named("s-b").unwrap_err().contains("/dev/b  100Gi  serial s-b  holds ext4, label \"backups\""));
         assert!(choose(&sized(100), &disks, "", &[]).is_err());
+    }
+
+    #[test]
+    fn formats_nothing_for_a_volume_that_was_mounted_before() {
+        let disks = [disk("a", 1, DiskContent::Blank)];
+        assert!(choose(&Volume { bound: true, ..sized(1) }, &disks, "", &[]).unwrap_err().contains("mounted before"));
     }
 
     #[test]

@@ -86,6 +86,8 @@ impl Enrol {
 pub enum EnrolReply {
     Enrolled {
         jwt: Secret,
+        /// If false, the node is given nothing to do until an operator approves it.
+        approved: bool,
     },
     /// The key belonged to a node that was removed. The machine may ask again with a new one.
     Revoked,

@@ -7,6 +7,7 @@ pub mod disk_choice;
 pub mod document;
 pub mod enrolment;
 pub mod facts;
+pub mod first_boot;
 pub mod link;
 pub mod paths;
 pub mod preflight;

@@ -25,6 +25,10 @@ pub mod verb {
     pub const JOB: &str = "job";
 }
 
+/// On all that an agent sends: a value that is new with each connection. A second value for one node makes the
+/// controller look for a clone.
+pub const CONNECTION_HEADER: &str = "Slipway-Connection";
+
 /// The longest time between two heartbeats. The body of a heartbeat is empty.
 pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(10);
 

@@ -3,6 +3,9 @@
 /// The agent's default `--dir`: its identity and journal.
 pub const AGENT_DIR: &str = "/var/lib/slipway-agent";
 
+/// Where programs are installed. It comes before the distribution's directories in every search.
+pub const PROGRAM_DIR: &str = "/usr/local/bin";
+
 pub const ETCD_DIR: &str = "/var/lib/etcd";
 pub const KUBELET_DIR: &str = "/var/lib/kubelet";
 pub const CONTAINERD_DIR: &str = "/var/lib/containerd";
@@ -30,3 +33,7 @@ pub const POD_NETWORK_RULES: &str = "/etc/slipway/pod-network.nft";
 pub const POD_NETWORK_ROUTES: &str = "/etc/slipway/pod-routes";
 /// The name of the CNI network, of its bridge and of its nftables table.
 pub const POD_NETWORK_NAME: &str = "slipway0";
+
+/// Enrols a machine at its first boot. Once it has, it removes its script, which holds a token.
+pub const JOIN_UNIT: &str = "slipway-join.service";
+pub const JOIN_SCRIPT: &str = "/etc/slipway/join.sh";

@@ -8,7 +8,7 @@ use crate::{
     facts::{Facts, Software},
     paths,
     query::Finding,
-    values::Size,
+    values::{Size, Version},
 };
 
 /// Certificates are backdated five minutes; this leaves room for two clocks that err in opposite directions.
@@ -23,7 +23,9 @@ const NEVER_IGNORED: [&str; 4] = ["Kubeadm", "Systemd", "KubernetesPresent", "Et
 pub fn faults(needs: &Preflight, facts: &Facts, skew: Option<SignedDuration>) -> Vec<Finding> {
     let mut faults = Faults::default();
     machine(needs, facts, skew, &mut faults);
-    software(needs, &facts.software, &mut faults);
+    if !needs.installs {
+        software(needs, &facts.software, &mut faults);
+    }
     leftovers(needs, facts, &mut faults);
 
     let is_ignored = |fault: &Finding| {
@@ -70,10 +72,13 @@ fn machine(needs: &Preflight, facts: &Facts, skew: Option<SignedDuration>, fault
 fn software(needs: &Preflight, software: &Software, faults: &mut Faults) {
     for (name, found) in [("Kubeadm", &software.kubeadm), ("Kubelet", &software.kubelet)] {
         let program = name.to_lowercase();
-        let remedy = format!("install {program} {}", needs.kubernetes_version.as_deref().unwrap_or("from pkgs.k8s.io"));
+        let remedy = format!(
+            "install {program} {}",
+            needs.kubernetes_version.as_ref().map_or("from pkgs.k8s.io", Version::as_str)
+        );
         match (found, &needs.kubernetes_version) {
             (None, _) => faults.add(name, format!("{program} is not installed"), remedy),
-            (Some(found), Some(wanted)) if release(found) != release(wanted) => {
+            (Some(found), Some(wanted)) if !wanted.matches(found) => {
                 faults.add(format!("{name}Version"), format!("{program} is {found}, not {wanted}"), remedy)
             }
             _ => {}
@@ -83,40 +88,19 @@ fn software(needs: &Preflight, software: &Software, faults: &mut Faults) {
         faults.add("Containerd", "containerd is not installed", "install the package containerd");
     }
 
-    let mut tools: Vec<String> = needs.formats.iter().map(|format| format!("mkfs.{}", format.as_str())).collect();
-    if !needs.formats.is_empty() {
-        tools.extend(["blkid".into(), "lsblk".into()]);
+    let missing = software.lacking_cni_plugins();
+    if needs.pod_network && !missing.is_empty() {
+        let message = format!("containerd's CNI directory lacks {}", missing.join(", "));
+        faults.add("CNIPlugins", message, "install the package containernetworking-plugins or kubernetes-cni");
     }
-    if needs.pod_network {
-        tools.extend(["ip".into(), "nft".into()]);
-        let missing: Vec<&str> = Software::CNI_PLUGINS
-            .into_iter()
-            .filter(|plugin| !software.cni_plugins.iter().any(|p| p == plugin))
-            .collect();
-        if !missing.is_empty() {
-            let message = format!("containerd's CNI directory lacks {}", missing.join(", "));
-            faults.add("CNIPlugins", message, "install the package containernetworking-plugins or kubernetes-cni");
-        }
-    }
-    for tool in tools.iter().filter(|tool| !software.tools.contains(tool)) {
-        let package = match tool.as_str() {
-            "mkfs.xfs" => "xfsprogs",
-            "mkfs.ext4" => "e2fsprogs",
-            "ip" => "iproute2",
-            "nft" => "nftables",
-            _ => "util-linux",
-        };
+    let is_lacking = |tool: &str| needs.tools.iter().any(|needed| needed == tool) && !software.has(tool);
+    for (tool, package) in Software::TOOLS.into_iter().filter(|(tool, _)| is_lacking(tool)) {
         faults.add(
             format!("FileExisting-{tool}"),
             format!("{tool} is not installed"),
             format!("install the package {package}"),
         );
     }
-}
-
-/// A version without its build suffix: `v1.34.3` of `v1.34.3+vendor.1`.
-fn release(version: &str) -> &str {
-    version.split(['-', '+']).next().unwrap_or(version)
 }
 
 fn leftovers(needs: &Preflight, facts: &Facts, faults: &mut Faults) {
@@ -140,7 +124,7 @@ fn leftovers(needs: &Preflight, facts: &Facts, faults: &mut Faults) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{command::Format, facts::KubernetesTraces};
+    use crate::facts::KubernetesTraces;
 
     fn names(needs: &Preflight, facts: &Facts, skew: i64) -> Vec<String> {
         faults(needs, facts, Some(SignedDuration::from_secs(skew))).into_iter().map(|fault| fault.name).collect()
@@ -162,16 +146,21 @@ mod tests {
     }
 
     fn control_plane() -> Preflight {
-        let kubernetes_version = Some("v1.34.3".into());
-        Preflight { kubernetes_version, control_plane: true, formats: vec![Format::Xfs], ..Default::default() }
+        let kubernetes_version = "v1.34.3".parse().ok();
+        Preflight { kubernetes_version, control_plane: true, tools: vec!["mkfs.xfs".into()], ..Default::default() }
     }
 
     #[test]
     fn reports_all_faults_at_once() {
-        let tools = ["FileExisting-mkfs.xfs", "FileExisting-blkid", "FileExisting-lsblk"];
+        let tools = ["FileExisting-mkfs.xfs"];
         let expected =
             [&["NumCPU", "Mem", "Clock", "KubeadmVersion", "Containerd"][..], &tools, &["EtcdData", "Port-2379"]];
         assert_eq!(names(&control_plane(), &poor_machine(), -300), expected.concat());
+    }
+
+    #[test]
+    fn what_will_be_installed_is_no_fault() {
+        assert_eq!(names(&Preflight { installs: true, ..Preflight::default() }, &poor_machine(), 0), [""; 0]);
     }
 
     #[test]

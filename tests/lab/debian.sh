@@ -8,7 +8,10 @@ DEBIAN_PACKAGES=(
   nftables iptables iproute2 conntrack
   xfsprogs e2fsprogs util-linux mount fdisk
   etcd-server etcd-client nats-server docker-registry busybox-static
+  cryptsetup-bin lvm2 strace tinyproxy-bin
 )
+# Kept in /opt/packages, for tests to install.
+DEBIAN_SPARE_PACKAGES=(xfsprogs systemd-timesyncd)
 DEBIAN_KEYRING_PACKAGE=pool/main/d/debian-archive-keyring/debian-archive-keyring_2025.1_all.deb
 DEBIAN_KEYRING_SHA256=9ea7778e443144ca490668737a8ab22dd3e748bb99e805e22ec055abeb3c7fac
 
@@ -25,6 +28,7 @@ build_debian() {
     --dpkgopt='path-exclude=/usr/share/doc/*' \
     --dpkgopt='path-exclude=/usr/share/man/*' \
     --dpkgopt='path-exclude=/usr/share/locale/*' \
+    --customize-hook="chroot \"\$1\" sh -c 'mkdir /opt/packages && cd /opt/packages && apt-get -qq -o APT::Sandbox::User=root download ${DEBIAN_SPARE_PACKAGES[*]}'" \
     trixie "$root" "deb [signed-by=$out/keyring.gpg] $DEBIAN_MIRROR trixie main"
   echo "deb $DEBIAN_MIRROR trixie main" >"$root/etc/apt/sources.list"
 
@@ -35,6 +39,7 @@ build_debian() {
     sys-kernel-{config,debug,tracing}.mount sys-fs-fuse-connections.mount dev-hugepages.mount \
     proc-sys-fs-binfmt_misc.{automount,mount} \
     {fstrim,e2scrub_all,xfs_scrub_all,apt-daily,apt-daily-upgrade}.timer e2scrub_reap.service \
+    {lvm2-monitor,blk-availability}.service {dm-event,lvm2-lvmpolld}.socket \
     getty.target console-getty.service
   rm -f "$root"/etc/{machine-id,hostname,resolv.conf} "$root/var/lib/dbus/machine-id"
 }

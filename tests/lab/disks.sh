@@ -10,6 +10,15 @@ disks_create() {
   done
 }
 
+# Makes the file behind one of the host's disks larger, as a hypervisor would.
+disks_grow() {
+  local file=$STATE/$1/disk$2
+  require_host "$1"
+  [[ -e $file ]] || die "$1 has no disk $2"
+  truncate --size=">$3" "$file"
+  losetup --list --noheadings --output NAME --associated "$file" | xargs -r losetup --set-capacity
+}
+
 # Prints the host's devices. They stay attached while it is off, so their names last.
 disks_attach() {
   local file device

@@ -1,4 +1,4 @@
-# Joins the hosts with a bridge, in a network namespace that has no way out.
+# Joins the hosts with a bridge for each of their two NICs, in a network namespace that has no way out.
 # shellcheck shell=bash
 
 SWITCH=$STATE/switch.net
@@ -23,6 +23,7 @@ switch_create() {
   at_switch ip -batch - <<END
 link set lo up
 link add cut type bridge
+link add second up type bridge
 link add switch address 02:00:00:00:00:01 up type bridge
 address add $GATEWAY/24 dev switch
 END
@@ -35,6 +36,7 @@ switch_remove() {
 # The kernel removes a dead host's link too, but maybe not before the host boots again.
 switch_unplug() {
   at_switch ip link delete "$1" 2>/dev/null || true
+  at_switch ip link delete "$1-b" 2>/dev/null || true
 }
 
 # Moved to a bridge that is down, the host keeps its carrier, and so its routes.

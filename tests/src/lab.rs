@@ -45,12 +45,17 @@ impl Lab {
     /// With the controller on `ctl`, and each node enrolled with its labels.
     pub fn with_nodes(nodes: &[(&str, &str)]) -> Option<Self> {
         let lab = Self::up(&nodes.iter().map(|(host, _)| *host).chain(["ctl"]).collect::<Vec<_>>())?;
-        let programs = built();
-        Ran::of(&mut script("deploy", &["controller", programs.to_str().unwrap()]), "").ok();
-        for (host, labels) in nodes {
-            Ran::of(&mut script("deploy", &["node", programs.to_str().unwrap(), host, labels]), "").ok();
-        }
+        lab.deploy(&["controller"]);
+        nodes.iter().for_each(|(host, labels)| lab.deploy(&["node", host, labels]));
         Some(lab)
+    }
+
+    /// `tests/lab/deploy`, with the built programs.
+    #[track_caller]
+    pub fn deploy(&self, arguments: &[&str]) {
+        let programs = built();
+        Ran::of(&mut script("deploy", &[&[arguments[0], programs.to_str().unwrap()], &arguments[1..]].concat()), "")
+            .ok();
     }
 
     /// `up`, `stop`, `offline` and so on.

@@ -17,12 +17,13 @@ pub struct Site {
     scratch: tempfile::TempDir,
 }
 
-/// Below the ephemeral range, so that no connection takes it while a test has the broker down.
+/// Below the ephemeral range, so that no connection takes it while a test has the broker down. The one
+/// after it is free too, for HTTPS.
 fn free_port() -> u16 {
     static NEXT: AtomicU16 = AtomicU16::new(0);
     let base = 20000 + (std::process::id() % 100) as u16 * 100;
-    let mut ports = std::iter::repeat_with(|| base + NEXT.fetch_add(1, Ordering::Relaxed));
-    ports.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
+    let mut ports = std::iter::repeat_with(|| base + NEXT.fetch_add(2, Ordering::Relaxed));
+    ports.find(|port| [*port, port + 1].iter().all(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())).unwrap()
 }
 
 impl Site {
@@ -102,7 +103,11 @@ impl Site {
     }
 
     pub fn spawn_agent(&self, machine: &str) -> Background {
-        Background::start(self.command(built().join("slipway-agent")).args(["run", "--dir", machine]), "")
+        self.spawn_agent_with(machine, &[])
+    }
+
+    pub fn spawn_agent_with(&self, machine: &str, flags: &[&str]) -> Background {
+        Background::start(self.command(built().join("slipway-agent")).args(["run", "--dir", machine]).args(flags), "")
     }
 
     /// Enrols a node, and returns once the controller has its facts.

@@ -19,7 +19,7 @@ use crate::{
     settings::Settings,
 };
 
-const UNIT: &str = "slipway-agent.service";
+pub const UNIT: &str = "slipway-agent.service";
 
 #[derive(Args)]
 pub struct Join {
@@ -40,9 +40,7 @@ pub struct Join {
 
 impl Join {
     pub async fn run(self) -> Result<()> {
-        let text =
-            if self.token == "-" { std::io::read_to_string(std::io::stdin().take(1 << 16))? } else { self.token };
-        let token: JoinToken = text.parse().map_err(|cause: &str| BadInput(cause.into()))?;
+        let token = read_token(&self.token)?;
         let (host, journal) = (Host::new(None)?, Journal::on_this_machine(&self.dir.dir)?);
         if !self.no_service {
             let help = "help: or pass --no-service, and start `slipway-agent run` yourself";
@@ -59,7 +57,7 @@ impl Join {
         if self.no_shell {
             Settings::forbid_shell(&journal)?;
         }
-        link::enrol(&journal, &token, name.clone()).await?;
+        let unapproved = link::enrol(&journal, &token, name.clone()).await?;
         if self.no_service {
             say(&format!(
                 "Enrolled as {name}. Start the agent with: slipway-agent run --dir {}",
@@ -69,15 +67,29 @@ impl Join {
             install_service(&host, journal.directory())?;
             say(&format!("Enrolled as {name}, and {UNIT} is running."));
         }
+        if let Some(key) = unapproved {
+            say(&format!("It is given nothing to do until an operator runs: slipway node approve {name} --key {key}"));
+        }
         Ok(())
     }
 }
 
-fn install_service(host: &Host, directory: &Path) -> Result<()> {
-    let program = std::env::current_exe()?;
-    if !["/usr/local/bin/slipway-agent", "/usr/bin/slipway-agent"].iter().any(|place| program == Path::new(place)) {
-        host.write("/usr/local/bin/slipway-agent", &std::fs::read(&program)?, Mode::from_bits(0o755))?;
+pub fn read_token(argument: &str) -> Result<JoinToken> {
+    let text = if argument == "-" { std::io::read_to_string(std::io::stdin().take(1 << 16))? } else { argument.into() };
+    Ok(text.parse().map_err(|cause: &str| BadInput(cause.into()))?)
+}
+
+/// Puts this very program where systemd finds it.
+pub fn install_program(host: &Host) -> Result<()> {
+    let (program, places) = (std::env::current_exe()?, ["/usr/local/bin/slipway-agent", "/usr/bin/slipway-agent"]);
+    if host.is_live() && places.iter().any(|place| program == Path::new(place)) {
+        return Ok(());
     }
+    host.write(places[0], &std::fs::read(&program)?, Mode::from_bits(0o755))
+}
+
+fn install_service(host: &Host, directory: &Path) -> Result<()> {
+    install_program(host)?;
     if !host.exists(format!("/usr/lib/systemd/system/{UNIT}")) {
         let unit = include_str!("../../../systemd/slipway-agent.service");
         host.write(format!("{}/{UNIT}", paths::UNIT_DIR), unit.as_bytes(), Mode::PUBLIC)?;

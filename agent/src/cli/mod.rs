@@ -2,6 +2,7 @@
 
 mod apply;
 mod join;
+mod seal;
 mod show;
 
 use std::{fmt, io::Write, path::PathBuf, process::ExitCode};
@@ -53,6 +54,8 @@ enum Verb {
     },
     /// Carry out a list of commands or an Ignition config, with no controller
     Apply(apply::Apply),
+    /// Ready this machine to be copied as an image: remove its keys and ids
+    Seal(seal::Seal),
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
     #[command(hide = true)]
@@ -142,6 +145,7 @@ fn dispatch(verb: Verb) -> Result<bool> {
         Verb::Facts { root, output } => show::facts(&root.context()?, output)?,
         Verb::Check { check, root, output } => return show::check(check, &root.context()?, output),
         Verb::Apply(apply) => apply.run()?,
+        Verb::Seal(seal) => seal.run()?,
         Verb::Supervise { id, dir } => runner::supervise(&dir.dir, &id)?,
         Verb::Completions { shell } => {
             let mut script = Vec::new();

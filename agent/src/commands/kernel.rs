@@ -14,13 +14,17 @@ pub fn sysctl(pass: &mut Pass, Sysctl { settings }: &Sysctl) -> Result<()> {
     for (name, value) in settings {
         ensure!(!value.is_empty() && !value.contains(char::is_control), "the value of {name} must be one line of text");
     }
+    let forwards = settings.iter().any(|(name, value)| name.as_str() == "net.ipv6.conf.all.forwarding" && value != "0");
+    let given = settings.iter().map(|(name, value)| (name.to_string(), value.as_str()));
+    let settings: Vec<(String, &str)> =
+        keep_router_advertisements(host).into_iter().filter(|_| forwards).chain(given).collect();
     files::own_file(
         pass,
         paths::SYSCTL_CONFIG,
         settings.iter().map(|(name, value)| format!("{name} = {value}\n")).collect::<String>(),
     )?;
     for (name, value) in settings.iter().filter(|_| host.is_live()) {
-        let path = format!("/proc/sys/{}", name.as_str().replace('.', "/"));
+        let path = format!("/proc/sys/{}", if name.contains('/') { name.clone() } else { name.replace('.', "/") });
         let current = host.text(&path).unwrap_or_default();
         // Only what differs is written: in a container most of /proc/sys is read-only.
         if !current.split_whitespace().eq(value.split_whitespace()) {
@@ -31,6 +35,16 @@ pub fn sysctl(pass: &mut Pass, Sysctl { settings }: &Sysctl) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// A kernel that forwards IPv6 stops listening to routers, and so loses its default route, unless told otherwise.
+fn keep_router_advertisements(host: &Host) -> Vec<(String, &'static str)> {
+    let nics = host.nics().into_iter().filter(|nic| nic.default_route);
+    let names = nics.map(|nic| format!("net/ipv6/conf/{}/accept_ra", nic.name));
+    names
+        .filter(|name| host.text(format!("/proc/sys/{name}")).is_some_and(|now| now != "0"))
+        .map(|name| (name, "2"))
+        .collect()
 }
 
 pub fn modules(pass: &mut Pass, KernelModules { modules }: &KernelModules) -> Result<()> {

@@ -2,14 +2,19 @@
 
 mod accounts;
 mod certificate;
+mod containerd;
 mod files;
 mod filesystems;
+mod hostname;
+mod install;
 mod kernel;
 mod kubeadm;
+mod network;
 mod preflight;
 mod reset;
 mod shell;
 mod swap;
+mod trust;
 mod unit;
 mod volume;
 
@@ -36,7 +41,21 @@ pub trait Controller: Send + Sync {
     fn sign(&self, request: SignRequest) -> Result<String>;
     /// This machine's clock less the controller's, if they have spoken.
     fn clock_skew(&self) -> Option<SignedDuration>;
+    /// Whether a new connection gets through to the broker. The one that is open says nothing of DNS.
+    fn reach_anew(&self) -> Result<()>;
 }
+
+/// A failure that does harm each time it is tried, and so is tried again only on an operator's word.
+#[derive(Debug)]
+pub struct Final(String);
+
+impl std::fmt::Display for Final {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Final {}
 
 #[derive(Clone)]
 pub struct Context {
@@ -86,6 +105,7 @@ impl Context {
             Command::Volume(_) | Command::Partitions(_) | Command::Filesystem(_) if !self.host.is_live() => {
                 bail!("nothing is formatted or mounted under --root")
             }
+            Command::Install(_) if !self.host.is_live() => bail!("nothing is installed under --root"),
             _ => Ok(()),
         }
     }
@@ -107,12 +127,12 @@ impl Context {
 
     /// Runs a once-only command.
     pub fn execute(&self, command: &Command) -> Outcome {
+        let done = |()| Outcome::without_output(StepState::Done, None);
         let result = match command {
             Command::Kubeadm(kubeadm) => kubeadm::execute(self, kubeadm).map(outcome),
             Command::Shell(shell) => shell::execute(self, shell).map(outcome),
-            Command::KubeadmReset(reset) => {
-                reset::execute(self, reset).map(|()| Outcome::without_output(StepState::Done, None))
-            }
+            Command::KubeadmReset(reset) => reset::execute(self, reset).map(done),
+            Command::Wipe(wipe) => volume::wipe(self, wipe).map(done),
             _ => Err(anyhow::anyhow!("{command} is not a once-only command")),
         };
         result.unwrap_or_else(|error| Outcome::without_output(StepState::Failed, Some(format!("{error:#}"))))
@@ -130,6 +150,11 @@ impl Pass<'_> {
         self.differences.clear();
         match command {
             Command::Preflight(needs) => preflight::converge(self, needs),
+            Command::Hostname(name) => hostname::converge(self, name),
+            Command::Network(network) => network::converge(self, network),
+            Command::TrustedCas(cas) => trust::converge(self, cas),
+            Command::Install(install) => install::converge(self, install),
+            Command::Containerd(settings) => containerd::converge(self, settings),
             Command::Volume(volume) => volume::converge(self, volume),
             Command::Partitions(partitions) => filesystems::partitions(self, partitions),
             Command::Filesystem(filesystem) => filesystems::filesystem(self, filesystem),
@@ -144,7 +169,9 @@ impl Pass<'_> {
             Command::Sysctl(sysctl) => kernel::sysctl(self, sysctl),
             Command::SwapOff(_) => swap::converge(self),
             Command::KubeletCertificate(certificate) => certificate::converge(self, certificate),
-            Command::Kubeadm(_) | Command::KubeadmReset(_) | Command::Shell(_) => bail!("{command} needs a grant"),
+            Command::Kubeadm(_) | Command::KubeadmReset(_) | Command::Shell(_) | Command::Wipe(_) => {
+                bail!("{command} needs a grant")
+            }
         }?;
         Ok(std::mem::take(&mut self.differences))
     }

@@ -10,7 +10,7 @@ use slipway_messages::{
     facts::{Facts, Mount},
     paths,
 };
-pub use software::Containerd;
+pub use software::{Containerd, software};
 pub use virtualization::virtualization;
 
 use crate::host::Host;

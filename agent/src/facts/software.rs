@@ -16,7 +16,13 @@ pub fn software(host: &Host) -> Software {
         kubelet: version(host, "kubelet", &["--version"]),
         kubeadm: version(host, "kubeadm", &["version", "--output=short"]),
         containerd: version(host, "containerd", &["--version"]),
-        tools: Software::TOOLS.into_iter().filter(|tool| host.has_program(tool)).map(Into::into).collect(),
+        runc: version(host, "runc", &["--version"]),
+        tools: Software::TOOLS
+            .into_iter()
+            .map(|(tool, _)| tool)
+            .filter(|tool| host.has_program(tool))
+            .map(Into::into)
+            .collect(),
         cni_plugins: Software::CNI_PLUGINS.into_iter().filter(has_plugin).map(Into::into).collect(),
     }
 }
@@ -45,7 +51,7 @@ impl Containerd {
         Self(dump.flatten().unwrap_or_default())
     }
 
-    fn values<'a>(&'a self, key: &'a str) -> impl Iterator<Item = &'a str> {
+    pub fn values<'a>(&'a self, key: &'a str) -> impl Iterator<Item = &'a str> {
         let settings = self.0.lines().filter_map(|line| line.split_once('='));
         let values = settings.filter(move |(name, _)| name.trim() == key).flat_map(|(_, value)| value.split(','));
         values.map(|value| value.trim_matches([' ', '"', '\'', '[', ']'])).filter(|value| !value.is_empty())
@@ -57,7 +63,7 @@ impl Containerd {
         (!self.0.is_empty()).then_some(if is_systemd { "systemd" } else { "cgroupfs" })
     }
 
-    fn cni_directories(&self) -> Vec<String> {
+    pub fn cni_directories(&self) -> Vec<String> {
         let found: Vec<String> = self.values("bin_dir").chain(self.values("bin_dirs")).map(Into::into).collect();
         if found.is_empty() { vec!["/opt/cni/bin".into()] } else { found }
     }

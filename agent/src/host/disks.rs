@@ -1,23 +1,19 @@
-//! Listing, probing and formatting disks.
+//! Listing and probing disks.
 
 use std::{
     collections::HashMap,
-    fs::File,
     io::{Seek, SeekFrom},
     os::{fd::AsRawFd, unix::fs::FileExt},
     path::Path,
-    time::Duration,
 };
 
 use anyhow::{Context, Result, bail};
-use nix::{errno::Errno, fcntl::OFlag};
+use nix::fcntl::OFlag;
 use serde::Deserialize;
 use slipway_messages::{
-    command::Format,
     facts::{Disk, DiskContent},
     paths,
 };
-use uuid::Uuid;
 
 use super::{Host, Kind, MountInfo, Program};
 
@@ -38,12 +34,6 @@ struct Listed {
     serial: Option<String>,
     wwn: Option<String>,
     ro: bool,
-}
-
-/// A disk that udev, and any tool that follows its convention, leaves alone until this is dropped.
-pub struct HeldDisk {
-    lock: File,
-    device: String,
 }
 
 impl Host {
@@ -102,15 +92,32 @@ impl Host {
         links
     }
 
+    /// The kernel's names of a disk's partitions.
+    pub fn partitions(&self, name: &str) -> Vec<String> {
+        self.list(format!("/sys/block/{name}"))
+            .unwrap_or_default()
+            .into_iter()
+            .filter(|entry| entry.starts_with(name))
+            .collect()
+    }
+
+    /// The mounts of a device, of its partitions, and of whatever is built on either.
     fn users(&self, name: &str, mounts: &[MountInfo]) -> Vec<String> {
-        let number = self.device_number(&format!("/dev/{name}"));
+        let number =
+            self.text(format!("/sys/class/block/{name}/dev")).or_else(|| self.text(format!("/sys/block/{name}/dev")));
         let is_mount = |mount: &&MountInfo| {
             mount.is_whole(number.as_deref()) && !mount.path.starts_with(Path::new(paths::KUBELET_DIR).join("pods"))
         };
         let mut users: Vec<String> =
             mounts.iter().filter(is_mount).map(|mount| mount.path.display().to_string()).collect();
+        let swaps = self.text("/proc/swaps").unwrap_or_default();
+        users.extend(swaps.split_whitespace().any(|word| word == format!("/dev/{name}")).then(|| "swap".into()));
+        for holder in self.list(format!("/sys/class/block/{name}/holders")).unwrap_or_default() {
+            users.push(self.text(format!("/sys/block/{holder}/dm/name")).unwrap_or(holder.clone()));
+            users.extend(self.users(&holder, mounts));
+        }
+        users.extend(self.partitions(name).iter().flat_map(|partition| self.users(partition, mounts)));
         users.dedup();
-        users.extend(self.list(format!("/sys/block/{name}/holders")).unwrap_or_default());
         users
     }
 
@@ -128,7 +135,7 @@ impl Host {
         let output = Program::new("blkid", ["--probe", "--output=export", &path]).output()?;
         let tags: HashMap<&str, &str> = output.stdout.lines().filter_map(|line| line.split_once('=')).collect();
         let tag = |name: &str| tags.get(name).map(|value| value.replace("\\ ", " "));
-        let has_partitions = self.list(format!("/sys/block/{name}"))?.iter().any(|entry| entry.starts_with(name));
+        let has_partitions = !self.partitions(name).is_empty();
 
         match (output.exit_code, tag("PTTYPE"), tag("TYPE")) {
             (Some(0), Some(table), _) => Ok(DiskContent::Partitions { table }),
@@ -148,48 +155,5 @@ impl Host {
             }
             _ => bail!("blkid {}: {}", output.failure.unwrap_or("complained".into()), output.stderr.trim()),
         }
-    }
-
-    pub fn hold_disk(&self, device: &str) -> Result<HeldDisk> {
-        assert!(self.is_live(), "nothing is formatted under a root directory");
-        let lock = self.open(device, OFlag::O_RDONLY).with_context(|| format!("cannot open {device}"))?;
-        // udev holds the lock for a moment whenever it probes.
-        for _ in 0..100 {
-            if lock.try_lock().is_ok() {
-                // This also sees mounts in other namespaces. mkfs needs the same claim, so it cannot be kept.
-                return match self.open(device, OFlag::O_RDONLY | OFlag::O_EXCL) {
-                    Ok(_) => Ok(HeldDisk { lock, device: device.into() }),
-                    Err(Errno::EBUSY) => bail!("{device} is in use"),
-                    Err(error) => Err(error).with_context(|| format!("cannot open {device}")),
-                };
-            }
-            std::thread::sleep(Duration::from_millis(100));
-        }
-        bail!("another program holds a lock on {device}")
-    }
-}
-
-impl HeldDisk {
-    /// Unless `force` is set, mkfs.xfs makes its own check for a signature too.
-    pub fn format(self, format: Format, uuid: Uuid, force: bool) -> Result<()> {
-        let mut arguments = match format {
-            Format::Xfs => vec!["-q".into(), "-m".into(), format!("uuid={uuid}")],
-            Format::Ext4 => vec!["-q".into(), "-U".into(), uuid.to_string()],
-        };
-        arguments.extend(force.then(|| if format == Format::Xfs { "-f".into() } else { "-F".into() }));
-        arguments.push(self.device.clone());
-        self.write_with(Program::new(format!("mkfs.{}", format.as_str()), arguments))
-    }
-
-    /// Runs a program that writes to the disk, and lets go of it.
-    pub fn write_with(self, program: Program) -> Result<()> {
-        program.timeout(Duration::from_secs(1800)).run()?;
-        self.lock.sync_all()?;
-        drop(self.lock);
-        // udev passed over the disk while it was locked, and systemd knows its UUID only through udev.
-        if Path::new("/run/udev/control").exists() {
-            Program::new("udevadm", ["trigger", "--settle", &self.device]).run()?;
-        }
-        Ok(())
     }
 }

@@ -54,8 +54,13 @@ impl Fstab {
         }
     }
 
+    /// Before any mount below it, since `mount --all` goes in order.
     pub fn add(&mut self, line: String) {
-        self.lines.push(line);
+        let path = parse(&line).map(|line| line.path).filter(|path| path.starts_with('/'));
+        let is_below = |other: &String| {
+            parse(other).zip(path.as_ref()).is_some_and(|(other, path)| Path::new(&other.path).starts_with(path))
+        };
+        self.lines.insert(self.lines.iter().position(is_below).unwrap_or(self.lines.len()), line);
     }
 
     pub fn write(&self, host: &Host) -> Result<()> {

@@ -1,11 +1,14 @@
 //! The machine: the only code that touches its processes, disks, systemd and files.
 
 mod accounts;
+mod blocks;
 mod disks;
 mod files;
 mod fstab;
+mod luks;
 mod mounts;
 mod network;
+mod packages;
 mod program;
 mod systemd;
 mod trees;
@@ -18,7 +21,7 @@ use std::{
 
 use anyhow::{Context, Result};
 pub use files::{Attributes, Entry, Kind};
-pub use fstab::Fstab;
+pub use fstab::{Fstab, Line as FstabLine};
 pub use mounts::MountInfo;
 pub use program::{Output, Program};
 

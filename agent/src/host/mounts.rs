@@ -52,17 +52,24 @@ impl Host {
         Ok(String::from_utf8_lossy(&table.context("/proc is not mounted")?).lines().filter_map(parse).collect())
     }
 
-    /// `MAJOR:MINOR` of a disk such as /dev/vdb.
+    /// `MAJOR:MINOR` of a disk such as /dev/vdb, or of a mapping under /dev/mapper.
     pub fn device_number(&self, device: &str) -> Option<String> {
-        self.text(format!("/sys/block/{}/dev", device.strip_prefix("/dev/")?.replace('/', "!")))
+        let name = match device.strip_prefix("/dev/mapper/") {
+            Some(mapping) => {
+                let is_it = |name: &String| self.text(format!("/sys/block/{name}/dm/name")).as_deref() == Some(mapping);
+                self.list("/sys/block").ok()?.into_iter().find(is_it)?
+            }
+            None => device.strip_prefix("/dev/")?.replace('/', "!"),
+        };
+        self.text(format!("/sys/block/{name}/dev"))
     }
 
-    pub fn mount(&self, device: &str, format: Format, path: &Path) -> Result<()> {
+    pub fn mount(&self, device: &str, format: Format, path: &Path, options: &str) -> Result<()> {
         assert!(self.is_live(), "nothing is mounted under a root directory");
         self.make_directory(path, slipway_messages::values::Mode::PUBLIC_DIRECTORY)?;
-        let program = Program::new("mount", ["-t".as_ref(), format.as_str().as_ref(), device.as_ref(), path]);
+        let arguments = ["-t", format.as_str(), "-o", options, device].map(Path::new).into_iter().chain([path]);
         // Replaying a large journal takes a while.
-        program.timeout(std::time::Duration::from_secs(600)).run().map(drop)
+        Program::new("mount", arguments).timeout(std::time::Duration::from_secs(600)).run().map(drop)
     }
 
     /// Writes everything out, and unmounts.

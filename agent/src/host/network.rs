@@ -19,6 +19,7 @@ impl Host {
     pub fn nics(&self) -> Vec<Nic> {
         let networks = self.is_live().then(sysinfo::Networks::new_with_refreshed_list).and_then(Result::ok);
         let names = self.list("/sys/class/net").unwrap_or_default();
+        let with_default_route = self.nics_with_default_route();
         let is_nic = |name: &String| name != "lo" && !POD_INTERFACES.iter().any(|prefix| name.starts_with(prefix));
         let nics = names.into_iter().filter(is_nic).filter_map(|name| {
             let read = |file: &str| self.text(format!("/sys/class/net/{name}/{file}"));
@@ -34,9 +35,33 @@ impl Host {
             addresses.sort();
             let (mtu, up) =
                 (read("mtu")?.parse().ok()?, matches!(read("operstate").as_deref(), Some("up" | "unknown")));
-            Some(Nic { mac: read("address").unwrap_or_default(), mtu, up, addresses, name })
+            Some(Nic {
+                mac: read("address").unwrap_or_default(),
+                mtu,
+                up,
+                default_route: with_default_route.contains(&name),
+                addresses,
+                name,
+            })
         });
         nics.collect()
+    }
+
+    /// From /proc, so that `ip` need not be installed yet.
+    fn nics_with_default_route(&self) -> Vec<String> {
+        let [v4, v6] = ["/proc/net/route", "/proc/net/ipv6_route"].map(|table| self.text(table).unwrap_or_default());
+        let nics =
+            v4.lines().chain(v6.lines()).filter_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+                [nic, "00000000", _, _, _, _, _, "00000000", _, _, _] | [_, "00", _, _, _, _, _, _, _, nic] => {
+                    Some(nic.to_owned())
+                }
+                _ => None,
+            });
+        nics.collect()
+    }
+
+    pub fn remove_address(&self, nic: &str, address: IpNet) -> Result<()> {
+        Program::new("ip", ["address", "delete", &address.to_string(), "dev", nic]).run().map(drop)
     }
 
     pub fn pod_routes(&self) -> Result<Vec<Route>> {
@@ -45,9 +70,13 @@ impl Host {
             dst: IpNet,
             gateway: IpAddr,
         }
-        let json = Program::new("ip", ["-json", "route", "show", "proto", ROUTE_PROTOCOL]).run()?;
-        let listed: Vec<Listed> = serde_json::from_str(&json).context("cannot read the routes that ip lists")?;
-        Ok(listed.into_iter().map(|route| Route { to: route.dst, via: route.gateway }).collect())
+        let mut routes = Vec::new();
+        for family in ["-4", "-6"].into_iter().filter(|family| *family == "-4" || self.exists("/proc/net/ipv6_route")) {
+            let json = Program::new("ip", ["-json", family, "route", "show", "proto", ROUTE_PROTOCOL]).run()?;
+            let listed: Vec<Listed> = serde_json::from_str(&json).context("cannot read the routes that ip lists")?;
+            routes.extend(listed.into_iter().map(|route| Route { to: route.dst, via: route.gateway }));
+        }
+        Ok(routes)
     }
 
     /// The text for `ip -batch` that puts `routes` in place.

@@ -41,7 +41,9 @@ pub struct Output {
 
 impl Host {
     pub fn has_program(&self, name: &str) -> bool {
-        PATH.iter().any(|directory| self.exists(format!("{directory}/{name}")))
+        // Before version 255, systemd kept `systemd-cryptsetup` among its own helpers.
+        let helpers = ["/usr/lib/systemd", "/lib/systemd"].iter().filter(|_| name.starts_with("systemd-"));
+        PATH.iter().chain(helpers).any(|directory| self.exists(format!("{directory}/{name}")))
     }
 }
 

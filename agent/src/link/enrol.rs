@@ -12,8 +12,9 @@ use slipway_messages::{
 use super::Identity;
 use crate::{journal::Journal, runner};
 
-/// Safe to repeat: the same keys get the same answer, and use the token once.
-pub async fn enrol(journal: &Journal, token: &JoinToken, name: NodeName) -> Result<()> {
+/// Safe to repeat: the same keys get the same answer, and use the token once. Gives the node's key if an operator has
+/// yet to approve it.
+pub async fn enrol(journal: &Journal, token: &JoinToken, name: NodeName) -> Result<Option<String>> {
     let mut identity = match Identity::load(journal)? {
         Some(known)
             if known.jwt.is_some() && known.installation.controller_key != token.installation.controller_key =>
@@ -38,7 +39,10 @@ pub async fn enrol(journal: &Journal, token: &JoinToken, name: NodeName) -> Resu
         reply = ask(&client, token, &identity).await?;
     }
     match reply {
-        EnrolReply::Enrolled { jwt } => Identity { jwt: Some(jwt), ..identity }.store(journal),
+        EnrolReply::Enrolled { jwt, approved } => {
+            let key = KeyPair::from_seed(identity.seed.expose())?.public_key();
+            Identity { jwt: Some(jwt), ..identity }.store(journal).map(|()| (!approved).then_some(key))
+        }
         EnrolReply::Refused { reason } => bail!(reason),
         EnrolReply::Revoked => bail!("the controller says that a new key is revoked"),
     }

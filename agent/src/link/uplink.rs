@@ -6,17 +6,18 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use async_nats::{Client, Event, Message, connection::State};
+use async_nats::{Client, Event, HeaderMap, Message, connection::State};
 use jiff::SignedDuration;
 use serde::{Serialize, de::DeserializeOwned};
 use slipway_messages::{
-    link::{SignReply, SignRequest, backoff, verb},
+    link::{CONNECTION_HEADER, SignReply, SignRequest, backoff, verb},
     sealed::Channel,
     subject,
     values::NodeName,
 };
-use tokio::{runtime::Handle, sync::Notify};
+use tokio::{io::AsyncReadExt, net::TcpStream, runtime::Handle, sync::Notify};
 use tracing::{info, warn};
+use uuid::Uuid;
 
 use super::Settled;
 use crate::{commands::Controller, journal::Journal};
@@ -27,6 +28,9 @@ pub struct Uplink {
     /// Notified at each connection to the broker.
     pub connected: Arc<Notify>,
     channel: Channel,
+    brokers: Vec<String>,
+    /// New with each connection, so that even a clone of this very process comes to differ from it.
+    connection: Arc<Mutex<Uuid>>,
     clock_skew: Mutex<Option<SignedDuration>>,
     runtime: Handle,
 }
@@ -35,7 +39,8 @@ impl Uplink {
     /// Returns at once, and goes on trying for as long as the broker is absent.
     pub async fn open(journal: &Journal, Settled { identity, jwt }: Settled) -> Result<Self> {
         let connected = Arc::new(Notify::new());
-        let (notify, last) = (connected.clone(), Mutex::new(String::new()));
+        let connection = Arc::new(Mutex::new(Uuid::new_v4()));
+        let (notify, current, last) = (connected.clone(), connection.clone(), Mutex::new(String::new()));
         let on_event = move |event: Event| {
             // Each failed try gives the same event again.
             let is_news =
@@ -43,6 +48,7 @@ impl Uplink {
                     != event.to_string();
             if event == Event::Connected {
                 info!("connected to the broker");
+                *current.lock().expect("nothing panics with this lock") = Uuid::new_v4();
                 notify.notify_one();
             } else if is_news {
                 warn!("broker: {event}");
@@ -62,7 +68,14 @@ impl Uplink {
         .connect(&identity.installation.brokers)
         .await?;
         let (channel, runtime) = (identity.channel()?, Handle::current());
-        Ok(Self { name: identity.name, client, connected, channel, clock_skew: Mutex::new(None), runtime })
+        let (name, brokers) = (identity.name, identity.installation.brokers);
+        Ok(Self { name, client, connected, channel, brokers, connection, clock_skew: Mutex::new(None), runtime })
+    }
+
+    fn headers(&self) -> HeaderMap {
+        let mut headers = HeaderMap::new();
+        headers.insert(CONNECTION_HEADER, self.connection.lock().expect("nothing panics with this lock").to_string());
+        headers
     }
 
     /// What is published while disconnected would queue up, and be stale when it arrived.
@@ -72,7 +85,10 @@ impl Uplink {
 
     pub async fn heartbeat(&self) {
         if self.is_connected() {
-            self.client.publish(subject::agent(&self.name, verb::HEARTBEAT), Default::default()).await.ok();
+            self.client
+                .publish_with_headers(subject::agent(&self.name, verb::HEARTBEAT), self.headers(), Default::default())
+                .await
+                .ok();
         }
     }
 
@@ -82,7 +98,7 @@ impl Uplink {
         }
         let subject = subject::agent(&self.name, verb);
         let sealed = self.channel.seal(&subject, body);
-        self.open_message(&self.client.request(subject, sealed.into()).await?)
+        self.open_message(&self.client.request_with_headers(subject, self.headers(), sealed.into()).await?)
     }
 
     /// Asks until the controller answers.
@@ -116,7 +132,23 @@ impl Controller for Uplink {
         }
     }
 
+    fn reach_anew(&self) -> Result<()> {
+        let attempts = self.brokers.iter().map(|broker| Box::pin(greet(broker)));
+        self.runtime.block_on(futures::future::select_ok(attempts)).map(drop)
+    }
+
     fn clock_skew(&self) -> Option<SignedDuration> {
         *self.clock_skew.lock().expect("nothing panics with this lock")
     }
+}
+
+/// A NATS server speaks first, even before TLS.
+async fn greet(broker: &str) -> Result<()> {
+    let attempt = async {
+        let mut greeting = [0; 4];
+        TcpStream::connect(broker.trim_start_matches("tls://")).await?.read_exact(&mut greeting).await?;
+        if greeting == *b"INFO" { Ok(()) } else { bail!("something else answers there") }
+    };
+    let result = tokio::time::timeout(Duration::from_secs(5), attempt).await.context("no answer came");
+    result.flatten().with_context(|| format!("cannot reach {broker}"))
 }

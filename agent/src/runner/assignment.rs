@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use tracing::{info, warn};
 
 use super::{off_thread, once, understand};
-use crate::{journal::Journal, service::Agent};
+use crate::{commands::Final, journal::Journal, service::Agent};
 
 const ASSIGNMENT: &str = "assignment";
 const PROGRESS: &str = "progress";
@@ -106,9 +106,9 @@ async fn work_through(
         if before.state == StepState::Pending {
             agent.reporter.update(|report| report.progress.steps[index].state = StepState::Running);
         }
-        let mut step = match understand(command) {
+        let (mut step, is_final) = match understand(command) {
             Ok(command) => carry_out(agent, command, assignment.generation, index).await?,
-            Err(detail) => Step { state: StepState::Unsupported, detail, ..before.clone() },
+            Err(detail) => (Step { state: StepState::Unsupported, detail, ..before.clone() }, true),
         };
         step.detail.truncate(step.detail.floor_char_boundary(MAX_DETAIL));
         match step.state {
@@ -130,7 +130,7 @@ async fn work_through(
 
         if !step.state.succeeded() || index + 1 == assignment.commands.len() {
             agent.reporter.refresh_facts();
-            return Ok(matches!(step.state, StepState::Failed | StepState::Pending) && step.id.is_none());
+            return Ok(!step.state.succeeded() && !is_final);
         }
         // Looked at only after a command, so that one that outlived a restart is always waited for.
         if next.has_changed()? {
@@ -140,14 +140,15 @@ async fn work_through(
     Ok(false)
 }
 
-async fn carry_out(agent: &Arc<Agent>, command: Command, generation: u64, index: usize) -> Result<Step> {
+/// The step as it ended, and whether another try is ruled out.
+async fn carry_out(agent: &Arc<Agent>, command: Command, generation: u64, index: usize) -> Result<(Step, bool)> {
     let (name, id) = (command.to_string(), command.id().cloned());
     let step = |state, id, detail| Step { name: name.clone(), state, id, detail };
     if id.is_none() {
         return Ok(match off_thread(agent, move |context| context.apply(&command)).await {
-            Ok(changes) if changes.is_empty() => step(StepState::Unchanged, None, String::new()),
-            Ok(changes) => step(StepState::Done, None, changes.join("; ")),
-            Err(error) => step(StepState::Failed, None, format!("{error:#}")),
+            Ok(changes) if changes.is_empty() => (step(StepState::Unchanged, None, String::new()), true),
+            Ok(changes) => (step(StepState::Done, None, changes.join("; ")), true),
+            Err(error) => (step(StepState::Failed, None, format!("{error:#}")), error.is::<Final>()),
         });
     }
     let on_start = || {
@@ -156,9 +157,9 @@ async fn carry_out(agent: &Arc<Agent>, command: Command, generation: u64, index:
             .update(|report| report.progress.steps[index] = step(StepState::Running, id.clone(), String::new()))
     };
     Ok(match once::run(agent, command, Some(generation), on_start).await? {
-        once::Ended::Ran(outcome) => step(outcome.state, id.clone(), describe(&outcome)),
-        once::Ended::NotReady(error) => step(StepState::Failed, None, error),
-        once::Ended::Withheld => step(StepState::Pending, None, "the controller withholds its grant".into()),
+        once::Ended::Ran(outcome) => (step(outcome.state, id.clone(), describe(&outcome)), true),
+        once::Ended::NotReady(error) => (step(StepState::Failed, None, error), false),
+        once::Ended::Withheld => (step(StepState::Pending, None, "the controller withholds its grant".into()), false),
     })
 }
 

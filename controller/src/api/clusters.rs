@@ -158,6 +158,9 @@ impl Verb for List {
 pub struct Status {
     pub cluster: Option<Name>,
     pub after: Option<NodeName>,
+    /// Whether to ask each node what was changed on it by hand.
+    #[serde(default)]
+    pub drift: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -170,11 +173,14 @@ pub struct StatusPage {
 
 impl Verb for Status {
     const NAME: &str = "status";
-    const ABOUT: &str = "Show how far a cluster and each of its nodes have come: {cluster?, after?}";
+    const ABOUT: &str = "Show how far a cluster and each of its nodes have come: {cluster?, after?, drift?}";
     type Reply = StatusPage;
 
     async fn handle(self, controller: &Controller, _: &Name) -> Result<StatusPage, Failure> {
-        let status = plan::status(&*find(controller, self.cluster.as_ref())?, &controller.observe());
+        let members = find(controller, self.cluster.as_ref())?;
+        let asked = members.members.keys().filter(|name| self.drift && Some(*name) > self.after.as_ref());
+        let observed = fleet::survey_drift(controller, asked.cloned().collect()).await.lay_over(controller.observe());
+        let status = plan::status(&*find(controller, self.cluster.as_ref())?, &observed);
         let (nodes, next) = page(status.nodes.into_iter(), self.after.as_ref(), |node| &node.name);
         Ok(StatusPage { status: ClusterStatus { nodes, ..status }, next })
     }

@@ -2,7 +2,9 @@
 //!
 //! Handlers know nothing of NATS. Each request type is its own verb, and names its reply.
 
+pub mod bundles;
 pub mod clusters;
+pub mod disks;
 pub mod events;
 pub mod nodes;
 pub mod runs;
@@ -36,7 +38,7 @@ pub trait Verb: Serialize + DeserializeOwned + Send + 'static {
 }
 
 /// A refusal with a code of its own, or any other error, as 500.
-pub struct Failure(Error);
+pub struct Failure(pub Error);
 
 impl From<anyhow::Error> for Failure {
     fn from(error: anyhow::Error) -> Self {

@@ -1,6 +1,6 @@
 //! Enrolled nodes.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use ipnet::IpNet;
 use jiff::Timestamp;
@@ -27,6 +27,12 @@ use crate::{
 pub struct Summary {
     pub name: NodeName,
     pub online: bool,
+    pub approved: bool,
+    /// Whether two live machines hold its key.
+    pub twinned: bool,
+    /// Another node with the same machine id or product UUID.
+    pub shares_ids_with: Option<NodeName>,
+    pub public_key: String,
     pub labels: Labels,
     pub cluster: Option<Name>,
     pub pool: Option<String>,
@@ -38,19 +44,45 @@ pub struct Summary {
     pub virtualization: Verdict,
 }
 
+/// The nodes that have each machine id and product UUID.
+type Ids<'a> = HashMap<&'a str, Vec<&'a NodeName>>;
+
+fn ids_of(node: &ObservedNode) -> impl Iterator<Item = &str> {
+    node.facts().into_iter().flat_map(|facts| facts.machine_id.iter().chain(&facts.product_uuid)).map(String::as_str)
+}
+
+fn ids(observed: &Observed) -> Ids<'_> {
+    let mut ids = Ids::new();
+    for (name, node) in &observed.nodes {
+        ids_of(node).for_each(|id| ids.entry(id).or_default().push(name));
+    }
+    ids
+}
+
 fn summary(observed: &Observed, name: &NodeName, node: &ObservedNode) -> Summary {
+    summary_with(&ids(observed), observed, name, node)
+}
+
+fn summary_with(ids: &Ids, observed: &Observed, name: &NodeName, node: &ObservedNode) -> Summary {
     let (cluster, unknown) = (observed.cluster_of(name), Facts::default());
     let (member, facts) = (cluster.map(|cluster| &cluster.members[name]), node.facts().unwrap_or(&unknown));
     Summary {
         name: name.clone(),
         online: node.presence == Presence::Online,
+        approved: node.record.approved,
+        twinned: node.twinned,
+        shares_ids_with: ids_of(node)
+            .flat_map(|id| &ids[id])
+            .find(|other| **other != name)
+            .map(|other| (*other).clone()),
+        public_key: node.record.public_key.clone(),
         labels: node.record.labels.clone(),
         cluster: cluster.map(|cluster| cluster.name.clone()),
         pool: member.map(|member| member.pool.clone()),
         enrolled_at: node.record.enrolled_at,
         addresses: member.map_or_else(
             || facts.nics.iter().flat_map(|nic| nic.addresses.clone()).collect(),
-            |member| vec![member.address],
+            |member| member.addresses.clone(),
         ),
         os: facts.os.name.clone(),
         cpus: facts.cpus,
@@ -89,9 +121,12 @@ impl Verb for List {
 
     async fn handle(self, controller: &Controller, _: &Name) -> Result<Listed, Failure> {
         let observed = controller.observe();
+        let ids = ids(&observed);
         let selected = observed.nodes.iter().filter(|(_, node)| manifest::matches(&self.selector, &node.record.labels));
         let (nodes, next) =
-            page(selected.map(|(name, node)| summary(&observed, name, node)), self.after.as_ref(), |node| &node.name);
+            page(selected.map(|(name, node)| summary_with(&ids, &observed, name, node)), self.after.as_ref(), |node| {
+                &node.name
+            });
         Ok(Listed { nodes, next })
     }
 }
@@ -159,6 +194,38 @@ impl Verb for Label {
         controller.store.nodes.put(&self.node, Node { labels, ..(*node).clone() }).await?;
         let observed = controller.observe();
         Ok(summary(&observed, &self.node, find(&observed, &self.node)?))
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Approve {
+    pub node: NodeName,
+    /// The key that the machine printed when it joined. If given, no other is approved.
+    pub key: Option<String>,
+}
+
+impl Verb for Approve {
+    const NAME: &str = "node-approve";
+    const ABOUT: &str = "Let a node whose token required approval be given work: {node, key?}";
+    type Reply = Summary;
+
+    fn audit(&self) -> Option<String> {
+        Some(format!("approve node {}", self.node))
+    }
+
+    async fn handle(self, controller: &Controller, _: &Name) -> Result<Summary, Failure> {
+        let (_alone, name) = (controller.decide().await?, &self.node);
+        let node = controller.store.nodes.get(name).ok_or_else(|| unknown_node(name))?;
+        if self.key.is_some_and(|key| key != node.public_key) {
+            return Err(not_now(format!(
+                "{name} was enrolled with another key, {}, so it is not approved",
+                node.public_key
+            )));
+        }
+        controller.store.nodes.put(name, Node { approved: true, ..(*node).clone() }).await?;
+        let observed = controller.observe();
+        Ok(summary(&observed, name, find(&observed, name)?))
     }
 }
 

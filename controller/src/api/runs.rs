@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use slipway_messages::{
     assignment::StepState,
+    command::{Command, Shell},
     link::Outcome,
     values::{CommandId, Name, NodeName, Period, Secret},
 };
@@ -134,26 +135,46 @@ impl Verb for Start {
         if self.timeout.max(self.queue) > Some(LONGEST) {
             return Err(bad_request("the limit of timeout and queue is 7d"));
         }
-        let (nodes, now) = (self.targets(controller)?, Timestamp::now());
-        let until = Instant::now() + if self.wait == Some(false) { Duration::ZERO } else { REPLY_WITHIN };
-        // A large fleet needs longer for all its grants to be stored.
-        let window = self.queue.map_or(START_WITHIN + Duration::from_millis(5) * nodes.len() as u32, Period::duration);
-        let (script, timeout, queued) = (self.command, self.timeout.unwrap_or(DEFAULT_TIMEOUT), self.queue.is_some());
-        let run = Run { script, timeout, nodes, user: user.clone(), created_at: now, expires: now + window, queued };
-        let id: CommandId = format!("run-{:016x}", rand::random::<u64>()).parse().map_err(anyhow::Error::msg)?;
-        controller.store.runs.put(&id, run.clone()).await?;
-
-        // Whatever is not offered here is offered at the node's next heartbeat.
-        let offers = stream::iter(&run.nodes).for_each_concurrent(256, |name| {
-            let (id, run) = (&id, &run);
-            async move { drop(fleet::offer_job(controller, name, id, run).await) }
-        });
-        tokio::select! {
-            () = offers => {}
-            () = tokio::time::sleep(REPLY_WITHIN) => {}
-        }
-        Ok(await_results(controller, id, &run, None, until).await)
+        let (nodes, timeout) = (self.targets(controller)?, self.timeout.unwrap_or(DEFAULT_TIMEOUT));
+        let shell = |id: CommandId| Shell { name: id.to_string(), id, script: self.command, timeout }.into();
+        launch(controller, user, Launch { nodes, timeout, queue: self.queue, wait: self.wait != Some(false) }, shell)
+            .await
     }
+}
+
+pub(super) struct Launch {
+    pub nodes: BTreeSet<NodeName>,
+    pub timeout: Period,
+    pub queue: Option<Period>,
+    pub wait: bool,
+}
+
+/// Stores a run of the command that `make` gives for its id, and offers it to the nodes.
+pub(super) async fn launch(
+    controller: &Controller,
+    user: &Name,
+    launch: Launch,
+    make: impl FnOnce(CommandId) -> Command,
+) -> Result<Results, Failure> {
+    let (Launch { nodes, timeout, queue, wait }, now) = (launch, Timestamp::now());
+    let until = Instant::now() + if wait { REPLY_WITHIN } else { Duration::ZERO };
+    // A large fleet needs longer for all its grants to be stored.
+    let window = queue.map_or(START_WITHIN + Duration::from_millis(5) * nodes.len() as u32, Period::duration);
+    let id: CommandId = format!("run-{:016x}", rand::random::<u64>()).parse().map_err(anyhow::Error::msg)?;
+    let (command, queued) = (make(id.clone()), queue.is_some());
+    let run = Run { command, timeout, nodes, user: user.clone(), created_at: now, expires: now + window, queued };
+    controller.store.runs.put(&id, run.clone()).await?;
+
+    // Whatever is not offered here is offered at the node's next heartbeat.
+    let offers = stream::iter(&run.nodes).for_each_concurrent(256, |name| {
+        let (id, run) = (&id, &run);
+        async move { drop(fleet::offer_job(controller, name, id, run).await) }
+    });
+    tokio::select! {
+        () = offers => {}
+        () = tokio::time::sleep(REPLY_WITHIN) => {}
+    }
+    Ok(await_results(controller, id, &run, None, until).await)
 }
 
 #[derive(Serialize, Deserialize)]

@@ -16,7 +16,7 @@ use slipway_messages::{
 };
 use tracing::warn;
 
-use super::{Verb, clusters, events, nodes, runs, tokens};
+use super::{Verb, bundles, clusters, disks, events, nodes, runs, tokens};
 use crate::{controller::Controller, events::Event};
 
 pub async fn listen(controller: &Arc<Controller>) -> Result<impl Future<Output = ()> + use<>> {
@@ -29,6 +29,11 @@ pub async fn listen(controller: &Arc<Controller>) -> Result<impl Future<Output =
         endpoint::<nodes::List>(&service, controller).await?,
         endpoint::<nodes::Show>(&service, controller).await?,
         endpoint::<nodes::Label>(&service, controller).await?,
+        endpoint::<nodes::Approve>(&service, controller).await?,
+        endpoint::<disks::List>(&service, controller).await?,
+        endpoint::<disks::Wipe>(&service, controller).await?,
+        endpoint::<bundles::Import>(&service, controller).await?,
+        endpoint::<bundles::List>(&service, controller).await?,
         endpoint::<nodes::Remove>(&service, controller).await?,
         endpoint::<clusters::Propose>(&service, controller).await?,
         endpoint::<clusters::Apply>(&service, controller).await?,

@@ -1,9 +1,13 @@
 //! Join tokens.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use slipway_messages::{
+    command::Architecture,
     enrolment::JoinToken,
+    first_boot,
     values::{Name, Period, Secret},
 };
 
@@ -19,39 +23,70 @@ pub const DEFAULT_USES: u32 = 10;
 pub const DEFAULT_TTL: Period = Period::seconds(3600);
 
 #[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Create {
     #[serde(default)]
     pub labels: Labels,
     pub uses: Option<u32>,
     pub ttl: Option<Period>,
+    #[serde(default)]
+    pub require_approval: bool,
+    #[serde(default)]
+    pub format: Format,
+}
+
+/// How a token is handed to a machine.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Format {
+    /// A line for a shell
+    #[default]
+    Shell,
+    /// User data for cloud-init, which joins at the first boot
+    CloudInit,
+    /// The same, for Ignition
+    Ignition,
 }
 
 #[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Summary {
     pub id: Name,
     pub expires: Timestamp,
     pub labels: Labels,
     pub uses: u32,
     pub used: u32,
+    pub require_approval: bool,
 }
 
 impl Summary {
     fn of(id: Name, token: &Token) -> Self {
-        Self { id, expires: token.expires, labels: token.labels.clone(), uses: token.uses, used: token.used }
+        Self {
+            id,
+            expires: token.expires,
+            labels: token.labels.clone(),
+            uses: token.uses,
+            used: token.used,
+            require_approval: token.requires_approval,
+        }
     }
 }
 
 #[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Created {
     pub token: Secret,
+    /// The shell line or the user data, with the token in it.
+    pub join: Secret,
+    /// The architectures that it fetches an agent for. With none, the machine must have one.
+    pub agents: Vec<Architecture>,
     #[serde(flatten)]
     pub summary: Summary,
 }
 
 impl Verb for Create {
     const NAME: &str = "token-create";
-    const ABOUT: &str = "Make a join token: {labels?, uses?, ttl?}";
+    const ABOUT: &str = "Make a join token: {labels?, uses?, ttl?, requireApproval?, format?}";
     type Reply = Created;
 
     fn audit(&self) -> Option<String> {
@@ -63,13 +98,19 @@ impl Verb for Create {
             return Err(bad_request("uses must be at least 1"));
         }
         let expires = Timestamp::now() + self.ttl.unwrap_or(DEFAULT_TTL).duration();
-        let record =
-            Token { expires, labels: self.labels, uses: self.uses.unwrap_or(DEFAULT_USES), used: 0, last_user: None };
-        Ok(mint(controller, record).await?)
+        let record = Token {
+            expires,
+            labels: self.labels,
+            uses: self.uses.unwrap_or(DEFAULT_USES),
+            used: 0,
+            requires_approval: self.require_approval,
+            last_user: None,
+        };
+        Ok(mint(controller, record, self.format).await?)
     }
 }
 
-async fn mint(controller: &Controller, record: Token) -> anyhow::Result<Created> {
+async fn mint(controller: &Controller, record: Token, format: Format) -> anyhow::Result<Created> {
     let id: Name = format!("{:012x}", rand::random::<u64>() >> 16).parse().map_err(anyhow::Error::msg)?;
     let (key, expires) = (nkeys::KeyPair::new_user(), record.expires);
     let jwt = controller.keys.accounts.user_jwt(Role::Token { id: &id, expires }, &key.public_key())?.into();
@@ -81,7 +122,23 @@ async fn mint(controller: &Controller, record: Token) -> anyhow::Result<Created>
         seed: key.seed()?.into(),
     };
     controller.store.tokens.put(&id, record.clone()).await?;
-    Ok(Created { token: token.encode().into(), summary: Summary::of(id, &record) })
+    let agents: BTreeMap<_, _> =
+        controller.agents.list().await.into_iter().map(|agent| (agent.architecture, agent.sum)).collect();
+    let line = match agents.is_empty() {
+        true => first_boot::join_line(&token),
+        false => first_boot::fetch_and_join_line(&token, &controller.keys.https().0, &agents),
+    };
+    let join = match format {
+        Format::Shell => line,
+        Format::CloudInit => first_boot::cloud_config(&line),
+        Format::Ignition => first_boot::ignition(&line),
+    };
+    Ok(Created {
+        token: token.encode().into(),
+        join: join.into(),
+        agents: agents.into_keys().collect(),
+        summary: Summary::of(id, &record),
+    })
 }
 
 #[derive(Serialize, Deserialize)]

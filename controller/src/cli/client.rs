@@ -101,8 +101,11 @@ impl Client {
     }
 
     /// With every page of its nodes.
-    pub async fn status(&self, cluster: &Name) -> Result<ClusterStatus> {
-        let page = async |after| self.poll(&clusters::Status { cluster: Some(cluster.clone()), after }).await;
+    pub async fn status(&self, cluster: &Name, drift: bool) -> Result<ClusterStatus> {
+        let patience = if drift { PATIENCE } else { SHORT_PATIENCE };
+        let page = async |after| {
+            self.call_within(&clusters::Status { cluster: Some(cluster.clone()), after, drift }, patience).await
+        };
         let clusters::StatusPage { mut status, mut next } = page(None).await?;
         while next.is_some() {
             let more = page(next).await?;

@@ -30,7 +30,7 @@ impl Status {
         };
         let mut clusters = Vec::new();
         for name in &names {
-            clusters.push(client.status(name).await?);
+            clusters.push(client.status(name, true).await?);
         }
         session.output.print(&json!({"clusters": clusters}), || match clusters.is_empty() {
             true => "There is no cluster. Make one with `slipway apply -f FILE`.".into(),
@@ -54,6 +54,9 @@ fn describe(status: &ClusterStatus) -> String {
     };
     let nodes = table(["NODE", "POOL", "ADDRESS", "AGENT", "PHASE", "DETAIL"], status.nodes.iter().map(row));
     let problems: String = progress::problems(status).iter().map(|problem| format!("\n{problem}\n")).collect();
+    let drift = status.nodes.iter().flat_map(|node| node.drift.iter().map(move |drift| (&node.name, drift)));
+    let drift: String = drift.map(|(node, drift)| format!("  {node}: {}: {}\n", drift.name, drift.message)).collect();
+    let drift = if drift.is_empty() { drift } else { format!("\nChanged by hand; `slipway apply` would:\n{drift}") };
     let deleting = if status.deleting && *phase != ClusterPhase::Deleting { " while being deleted" } else { "" };
     let offline = match status.nodes.iter().filter(|node| !node.online).count() {
         0 => String::new(),
@@ -61,7 +64,7 @@ fn describe(status: &ClusterStatus) -> String {
     };
     format!(
         "Cluster {name}: {phase:?}{deleting}, {ready_nodes}/{wanted_nodes} nodes Ready{offline}, \
-         {kubernetes_version}, https://{endpoint}\n\n{nodes}\n{problems}"
+         {kubernetes_version}, https://{endpoint}\n\n{nodes}\n{drift}{problems}"
     )
 }
 
@@ -93,7 +96,7 @@ pub struct Delete {
 impl Delete {
     pub async fn run(self, session: &Session) -> Result<()> {
         let (client, name) = (session.connect().await?, self.cluster);
-        let count = client.status(&name).await?.nodes.len();
+        let count = client.status(&name, false).await?.nodes.len();
         if !self.yes {
             match prompt(&format!(
                 "This stops every pod on {count} node(s) and resets them. Volumes are kept.\nType the cluster's name to go on:"

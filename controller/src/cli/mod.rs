@@ -1,8 +1,10 @@
 //! The `slipway` command.
 
 mod apply;
+mod bundles;
 mod client;
 mod clusters;
+mod disks;
 mod events;
 mod nodes;
 mod output;
@@ -52,6 +54,12 @@ enum Verb {
     /// Enrolled machines
     #[command(subcommand)]
     Node(nodes::Node),
+    /// The disks of nodes
+    #[command(subcommand)]
+    Disk(disks::Disk),
+    /// Programs and images for a site with no internet
+    #[command(subcommand)]
+    Bundle(bundles::Bundle),
     /// Check a manifest, with no controller
     Validate(apply::File),
     /// Show what apply would do
@@ -93,6 +101,8 @@ async fn dispatch(verb: Verb, session: &Session) -> Result<()> {
         Verb::Init(init) => init.run(session),
         Verb::Token(token) => token.run(session).await,
         Verb::Node(node) => node.run(session).await,
+        Verb::Disk(disk) => disk.run(session).await,
+        Verb::Bundle(bundle) => bundle.run(session).await,
         Verb::Validate(file) => file.validate(session),
         Verb::Plan(file) => file.plan(session).await,
         Verb::Apply(apply) => apply.run(session).await,

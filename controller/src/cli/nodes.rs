@@ -34,6 +34,13 @@ pub enum Node {
         #[arg(required = true)]
         changes: Vec<String>,
     },
+    /// Let a node whose token required approval be given work
+    Approve {
+        node: NodeName,
+        /// The key that the machine printed when it joined; no other is then approved
+        #[arg(long)]
+        key: Option<String>,
+    },
     /// Revoke a node's credentials and free its name; the machine is left as it is
     Remove { node: NodeName },
 }
@@ -51,7 +58,9 @@ impl Node {
                     listed.next = more.next;
                 }
                 let header = ["NAME", "AGENT", "CLUSTER", "POOL", "ADDRESSES", "CPUS", "MEMORY", "KVM", "LABELS"];
-                output.print(&listed, || table(header, listed.nodes.iter().map(row)))
+                output.print(&listed, || {
+                    table(header, listed.nodes.iter().map(row)) + &listed.nodes.iter().map(warnings).collect::<String>()
+                })
             }
             Self::Show { node } => {
                 let shown = client.call(&nodes::Show { node }).await?;
@@ -70,12 +79,28 @@ impl Node {
                 let node = client.call(&request).await?;
                 output.print(&node, || format!("{}: {}", node.name, manifest::spell(&node.labels)))
             }
+            Self::Approve { node, key } => {
+                let node = client.call(&nodes::Approve { node, key }).await?;
+                output.print(&node, || format!("Approved {}, with the key {}.", node.name, node.public_key))
+            }
             Self::Remove { node } => {
                 let node = client.call(&nodes::Remove { node }).await?;
                 output.print(&node, || format!("Removed {}, and revoked its credentials.", node.name))
             }
         }
     }
+}
+
+fn warnings(node: &Summary) -> String {
+    let all = [
+        node.twinned.then(|| "two live machines hold its key, so neither is granted anything".into()),
+        (!node.approved)
+            .then(|| format!("it awaits `slipway node approve {}`; its key is {}", node.name, node.public_key)),
+        node.shares_ids_with
+            .as_ref()
+            .map(|other| format!("it has the machine id or product UUID of {other}, as a clone does")),
+    ];
+    all.into_iter().flatten().map(|warning: String| format!("\nwarning: {}: {warning}", node.name)).collect()
 }
 
 fn row(node: &Summary) -> [String; 9] {
@@ -110,7 +135,7 @@ fn describe(Shown { summary, facts, steps, drift }: &Shown) -> String {
     if steps.iter().all(|step| step.state.succeeded()) {
         text.extend(drift.iter().map(|drift| format!("\nDrift: {drift}")));
     }
-    text
+    text + &warnings(summary)
 }
 
 #[derive(Args)]

@@ -36,7 +36,7 @@ pub async fn follow(client: &Client, cluster: &Name, output: Output, timeout: Op
     let (began, mut heard) = (Instant::now(), Instant::now());
     let (mut view, mut was_silent) = (None::<View>, false);
     loop {
-        match client.status(cluster).await {
+        match client.status(cluster, false).await {
             Ok(status) => {
                 (heard, was_silent) = (Instant::now(), false);
                 let at_rest = !matches!(status.phase, ClusterPhase::Working | ClusterPhase::Deleting);

@@ -81,7 +81,7 @@ fn script(words: &[String]) -> Result<String> {
     })
 }
 
-async fn gather(client: &Client, mut results: Results) -> Result<Results> {
+pub async fn gather(client: &Client, mut results: Results) -> Result<Results> {
     let mut heard = Instant::now();
     while !results.settled {
         match client.poll(&runs::Show { id: results.id.clone(), after: None }).await {

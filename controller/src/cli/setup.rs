@@ -3,13 +3,13 @@
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use serde_json::json;
-use slipway_messages::values::{Name, Period};
+use slipway_messages::values::{HostName, Name, Period};
 
-use super::{Session, label, output::table};
+use super::{Session, bad_input, label, output::table};
 use crate::{
     api::tokens,
     broker,
-    manifest::{self, HostName, Key, LabelValue},
+    manifest::{self, Key, LabelValue},
 };
 
 #[derive(Args)]
@@ -20,12 +20,17 @@ pub struct Init {
     /// The broker's port
     #[arg(long, default_value_t = 4222, value_parser = clap::value_parser!(u16).range(1..))]
     port: u16,
+    /// The port on which the controller serves the agent and bundles [default: the one after --port]
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
+    https_port: Option<u16>,
 }
 
 impl Init {
     pub fn run(self, session: &Session) -> Result<()> {
         let directory = &session.directory;
-        let keys = directory.initialize(self.advertise, self.port)?;
+        let https_port = self.https_port.or(self.port.checked_add(1)).filter(|port| *port != self.port);
+        let https_port = https_port.ok_or_else(|| bad_input("give an --https-port that differs from --port"))?;
+        let keys = directory.initialize(self.advertise, self.port, https_port)?;
         if let Err(error) = broker::find_server() {
             eprintln!("warning: {error:#}");
         }
@@ -59,8 +64,13 @@ pub enum Token {
         /// How long it can be used
         #[arg(long, default_value_t = tokens::DEFAULT_TTL)]
         ttl: Period,
+        /// Give its nodes nothing to do until `slipway node approve`
+        #[arg(long)]
+        require_approval: bool,
+        #[arg(long, value_enum, default_value_t)]
+        format: tokens::Format,
         /// Print the token alone
-        #[arg(short, long)]
+        #[arg(short, long, conflicts_with = "format")]
         quiet: bool,
     },
     /// List the tokens that can still be used
@@ -73,18 +83,27 @@ impl Token {
     pub async fn run(self, session: &Session) -> Result<()> {
         let client = session.connect().await?;
         match self {
-            Self::Create { labels, uses, ttl, quiet } => {
+            Self::Create { labels, uses, ttl, require_approval, format, quiet } => {
                 let created = client
-                    .call(&tokens::Create { labels: labels.into_iter().collect(), uses: Some(uses), ttl: Some(ttl) })
+                    .call(&tokens::Create {
+                        labels: labels.into_iter().collect(),
+                        uses: Some(uses),
+                        ttl: Some(ttl),
+                        require_approval,
+                        format,
+                    })
                     .await?;
                 let (token, tokens::Summary { id, expires, .. }) = (created.token.expose(), &created.summary);
                 session.output.print(&created, || {
                     if quiet {
                         return token.into();
                     }
-                    eprintln!("Token {id} has {uses} use(s), until {expires:.0}. Run this on each machine:");
-                    // `echo` is built into the shell, so the token is in no argument list and not in sudo's log.
-                    format!("echo {token} | sudo slipway-agent join -")
+                    if created.agents.is_empty() {
+                        eprintln!("warning: the controller has no slipway-agent beside it to hand out, so each machine must have one");
+                    }
+                    let how = if format == tokens::Format::Shell { "Run this on each machine" } else { "Give each machine this as user data" };
+                    eprintln!("Token {id} has {uses} use(s), until {expires:.0}. {how}:");
+                    created.join.expose().into()
                 })
             }
             Self::List => {

@@ -28,7 +28,13 @@ fn try_sign(controller: &Controller, name: &NodeName, request: &SignRequest) -> 
     let user = format!("system:node:{name}");
     let (subject, life) = match request.purpose {
         CertificateUse::Serving => (
-            Subject::Server { name: &user, hosts: vec![name.to_string(), member.address.addr().to_string()] },
+            Subject::Server {
+                name: &user,
+                hosts: [name.to_string()]
+                    .into_iter()
+                    .chain(member.plain_addresses().map(|address| address.to_string()))
+                    .collect(),
+            },
             SERVING_LIFE,
         ),
         CertificateUse::Join => {

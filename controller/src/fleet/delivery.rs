@@ -5,8 +5,8 @@ use async_nats::RequestErrorKind;
 use jiff::Timestamp;
 use serde::Serialize;
 use slipway_messages::{
-    command::{Command, Shell},
-    link::{Job, verb},
+    assignment::StepState,
+    link::{Job, Outcome, verb},
     subject,
     values::{CommandId, NodeName},
 };
@@ -22,6 +22,9 @@ use crate::{
 
 pub async fn deliver(controller: &Controller, name: &NodeName) -> Result<()> {
     let (store, now) = (&controller.store, Timestamp::now());
+    if !controller.twins.is_alone(name) || !store.nodes.get(name).is_some_and(|node| node.approved) {
+        return Ok(());
+    }
     if let (Some(assigned), Some(reported)) = (store.assignments.get(name), store.reports.get(name)) {
         let cluster = assigned.assignment.cluster.as_ref().and_then(|cluster| store.clusters.get(&cluster.name));
         if reported.progress.generation < assigned.assignment.generation {
@@ -52,6 +55,14 @@ pub async fn deliver(controller: &Controller, name: &NodeName) -> Result<()> {
 
 /// The first offer of a job. Unless it is to be queued, a node that is not connected misses it for good.
 pub async fn offer_job(controller: &Controller, name: &NodeName, id: &CommandId, run: &Run) -> Result<()> {
+    let key = OnNode(id.clone(), name.clone());
+    controller.twins.turns_out_alone(name).await;
+    if let Some(why) =
+        controller.store.nodes.get(name).and_then(|node| controller.observe_node(name, node).hindrance(name))
+    {
+        let refused = Execution::Ended(Outcome::without_output(StepState::Failed, Some(why)));
+        return controller.store.executions.update(&key, |old| old.is_none().then_some(refused)).await.map(drop);
+    }
     let (subject, sealed) = seal(controller, name, verb::JOB, &job(id, run))?;
     if controller
         .client
@@ -60,7 +71,6 @@ pub async fn offer_job(controller: &Controller, name: &NodeName, id: &CommandId,
         .is_err_and(|error| error.kind() == RequestErrorKind::NoResponders)
     {
         controller.roster.found_absent(name);
-        let key = OnNode(id.clone(), name.clone());
         controller
             .store
             .executions
@@ -71,15 +81,7 @@ pub async fn offer_job(controller: &Controller, name: &NodeName, id: &CommandId,
 }
 
 fn job(id: &CommandId, run: &Run) -> Job {
-    Job {
-        id: id.clone(),
-        command: Command::Shell(Shell {
-            id: id.clone(),
-            name: id.to_string(),
-            script: run.script.clone(),
-            timeout: run.timeout,
-        }),
-    }
+    Job { id: id.clone(), command: run.command.clone() }
 }
 
 fn seal(controller: &Controller, name: &NodeName, verb: &str, body: &impl Serialize) -> Result<(String, Vec<u8>)> {

@@ -31,15 +31,21 @@ async fn decide(controller: &Controller, id: &Name, request: &Enrol) -> Result<E
     let _alone = controller.decide().await?;
     let (store, Enrol { name, public_key, curve_key, .. }) = (&controller.store, request);
     let refuse = |reason: String| Ok(EnrolReply::Refused { reason });
-    let enrolled =
-        || Ok(EnrolReply::Enrolled { jwt: controller.keys.accounts.user_jwt(Role::Node(name), public_key)?.into() });
+    let enrolled = |approved| {
+        Ok(EnrolReply::Enrolled {
+            jwt: controller.keys.accounts.user_jwt(Role::Node(name), public_key)?.into(),
+            approved,
+        })
+    };
     let another = "help: make another with `slipway token create`";
 
     if store.revoked.get(public_key).is_some() {
         return Ok(EnrolReply::Revoked);
     }
     match store.nodes.get(name) {
-        Some(known) if known.public_key == *public_key && known.curve_key == *curve_key => return enrolled(),
+        Some(known) if known.public_key == *public_key && known.curve_key == *curve_key => {
+            return enrolled(known.approved);
+        }
         Some(_) => {
             return refuse(format!(
                 "the name {name} is taken\nhelp: pass --name, or free it with `slipway node remove {name}`"
@@ -49,7 +55,7 @@ async fn decide(controller: &Controller, id: &Name, request: &Enrol) -> Result<E
     }
     if let Some(other) = store.nodes.matching(|_, node| node.public_key == *public_key).keys().next() {
         return refuse(format!(
-            "this machine's key is enrolled as {other}\nhelp: to rename it, `slipway node remove {other}`; on a clone, remove the agent's directory"
+            "this machine's key is enrolled as {other}\nhelp: to rename it, `slipway node remove {other}`; on a clone, remove the agent's directory; before cloning, run `slipway-agent seal`"
         ));
     }
     let Some(token) = store.tokens.get(id) else { return refuse(format!("the join token was revoked\n{another}")) };
@@ -73,8 +79,9 @@ async fn decide(controller: &Controller, id: &Name, request: &Enrol) -> Result<E
         curve_key: curve_key.clone(),
         labels: token.labels.clone(),
         enrolled_at: Timestamp::now(),
+        approved: !token.requires_approval,
     };
     store.nodes.put(name, node).await?;
     controller.events.emit(Event::new("enrolled", format!("enrolled with token {id}")).node(name));
-    enrolled()
+    enrolled(!token.requires_approval)
 }

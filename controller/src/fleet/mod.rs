@@ -9,6 +9,7 @@ mod removal;
 mod reports;
 mod roster;
 mod survey;
+mod twins;
 
 use std::sync::Arc;
 
@@ -19,10 +20,16 @@ use futures::{StreamExt, stream};
 pub use removal::{Revoker, finish_removals};
 pub use roster::Roster;
 use serde::Serialize;
-use slipway_messages::{link::verb, sealed::Channel, subject};
-pub use survey::survey;
+use slipway_messages::{
+    link::{CONNECTION_HEADER, Grant, SignReply, verb},
+    sealed::Channel,
+    subject,
+    values::NodeName,
+};
+pub use survey::{survey, survey_drift, survey_facts};
 use tokio::sync::Semaphore;
 use tracing::warn;
+pub use twins::Twins;
 
 use crate::{controller::Controller, store::records::Node};
 
@@ -55,10 +62,12 @@ pub async fn listen(controller: &Arc<Controller>) -> Result<impl Future<Output =
     })
 }
 
-async fn handle(controller: &Controller, message: &Message) -> Result<()> {
+async fn handle(controller: &Arc<Controller>, message: &Message) -> Result<()> {
     let name = subject::node_of(&message.subject).context("not a node's name")?;
     let node = controller.store.nodes.get(&name).context("no such node is enrolled")?;
     let verb = subject::verb_of(&message.subject);
+    let connection = message.headers.as_ref().and_then(|headers| headers.get(CONNECTION_HEADER));
+    twins::note(controller, &name, connection.map_or("", |value| value.as_str()));
     if verb == verb::HEARTBEAT {
         controller.roster.heard(&name, controller);
         return deliver(controller, &name).await;
@@ -70,11 +79,19 @@ async fn handle(controller: &Controller, message: &Message) -> Result<()> {
             request.answer(&reports::store(controller, &name, limits::report(request.open()?)?).await?).await?;
             deliver(controller, &name).await
         }
+        verb::GRANT if !is_trusted(controller, &name).await => request.answer(&Grant::Withheld).await,
+        verb::SIGN if !is_trusted(controller, &name).await => {
+            request.answer(&SignReply::Refused { reason: "this node has a twin, or awaits approval".into() }).await
+        }
         verb::GRANT => request.answer(&grants::decide(controller, &name, request.open()?).await?).await,
         verb::RESULT => request.answer(&grants::finish(controller, &name, request.open()?).await?).await,
         verb::SIGN => request.answer(&certificates::sign(controller, &name, request.open()?)).await,
         _ => bail!("not a known message"),
     }
+}
+
+async fn is_trusted(controller: &Controller, name: &NodeName) -> bool {
+    controller.twins.turns_out_alone(name).await && controller.store.nodes.get(name).is_some_and(|node| node.approved)
 }
 
 fn channel(controller: &Controller, node: &Node) -> Result<Channel> {

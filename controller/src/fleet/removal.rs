@@ -59,6 +59,7 @@ pub async fn finish_removals(controller: &Controller) -> Result<()> {
         }
         store.nodes.remove(name).await?;
         controller.roster.forget(name);
+        controller.twins.forget(name);
     }
     Ok(())
 }

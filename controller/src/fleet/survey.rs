@@ -32,19 +32,40 @@ struct Answers {
 }
 
 pub async fn survey(controller: &Controller, names: Vec<NodeName>) -> Survey {
-    let asking = stream::iter(names).map(|name| async move {
-        let facts = async {
-            // A refusal would read as facts that are all empty.
-            let facts =
-                ask::<Facts>(controller, &name, "facts", "").await.filter(|facts| !facts.agent_version.is_empty())?;
-            let skew = facts.clock.now.duration_since(Timestamp::now());
-            Some((limits::facts(facts), skew))
-        };
-        let (facts, checked) = tokio::join!(facts, ask::<Checked>(controller, &name, "check", r#"{"check":"drift"}"#));
-        let drift = checked.into_iter().flat_map(|checked| checked.checks).flat_map(|check| check.faults).collect();
-        (name, Answers { facts, drift: limits::findings(drift) })
-    });
-    Survey(asking.buffer_unordered(AT_ONCE).collect().await)
+    each(names, |name| async move {
+        let (facts, drift) = tokio::join!(facts(controller, &name), drift(controller, &name));
+        (name, Answers { facts, drift })
+    })
+    .await
+}
+
+pub async fn survey_facts(controller: &Controller, names: Vec<NodeName>) -> Survey {
+    each(
+        names,
+        |name| async move { (name.clone(), Answers { facts: facts(controller, &name).await, drift: Vec::new() }) },
+    )
+    .await
+}
+
+pub async fn survey_drift(controller: &Controller, names: Vec<NodeName>) -> Survey {
+    each(names, |name| async move { (name.clone(), Answers { facts: None, drift: drift(controller, &name).await }) })
+        .await
+}
+
+async fn each<F: Future<Output = (NodeName, Answers)>>(names: Vec<NodeName>, ask: impl Fn(NodeName) -> F) -> Survey {
+    Survey(stream::iter(names).map(ask).buffer_unordered(AT_ONCE).collect().await)
+}
+
+async fn facts(controller: &Controller, name: &NodeName) -> Option<(Facts, SignedDuration)> {
+    // A refusal would read as facts that are all empty.
+    let facts = ask::<Facts>(controller, name, "facts", "").await.filter(|facts| !facts.agent_version.is_empty())?;
+    let skew = facts.clock.now.duration_since(Timestamp::now());
+    Some((limits::facts(facts), skew))
+}
+
+async fn drift(controller: &Controller, name: &NodeName) -> Vec<Finding> {
+    let checked = ask::<Checked>(controller, name, "check", r#"{"check":"drift"}"#).await;
+    limits::findings(checked.into_iter().flat_map(|checked| checked.checks).flat_map(|check| check.faults).collect())
 }
 
 async fn ask<T: DeserializeOwned>(

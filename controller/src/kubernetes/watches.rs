@@ -117,10 +117,10 @@ impl Watches {
         if !self.state().marking.insert(name.clone()) {
             return;
         }
-        let Marks { labels, annotations, taints, pod_range, resource_version } = marks;
+        let Marks { labels, annotations, taints, pod_ranges, resource_version } = marks;
         let mut patch = json!({"metadata": {"resourceVersion": resource_version, "labels": labels, "annotations": annotations}, "spec": {"taints": taints}});
-        if let Some(range) = pod_range {
-            (patch["spec"]["podCIDR"], patch["spec"]["podCIDRs"]) = (json!(range), json!([range]));
+        if let Some(range) = pod_ranges.first() {
+            (patch["spec"]["podCIDR"], patch["spec"]["podCIDRs"]) = (json!(range), json!(pod_ranges));
         }
         let watches = self.clone();
         tokio::spawn(async move {

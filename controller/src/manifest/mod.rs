@@ -2,6 +2,7 @@
 
 mod kubeadm;
 mod ownership;
+mod software;
 mod sources;
 mod spec;
 mod validate;
@@ -12,9 +13,11 @@ use std::path::{Path, PathBuf};
 pub use kubeadm::{HostPathMount, PatchTarget, Settings};
 pub use ownership::user_commands;
 use slipway_messages::document::{self, Fault, Node};
-pub use spec::{API_PORT, CONTROL_PLANE, Manifest, Plugin, Pool, Requirement, Spec, Taint, Volume};
+pub use software::InstallFrom;
+pub use sources::Source;
+pub use spec::{API_PORT, CONTROL_PLANE, Manifest, Plugin, Pool, Requirement, Spec, Taint};
 pub use validate::validate;
-pub use values::{HostName, Key, LabelValue, Labels, matches, spell};
+pub use values::{ImageName, Key, LabelValue, Labels, matches, spell};
 
 /// A valid manifest with its files and variables read in, and the means to point into its text.
 pub struct ManifestFile {

@@ -16,7 +16,7 @@ const KUBEADM: &str = "kubeadm writes this; use kubeadm's settings or a patch";
 const SLIPWAY: &str = "Slipway writes this";
 
 /// A path that ends in `/` stands for all that is under it.
-const OWNED: [(&str, &str); 31] = [
+const OWNED: &[(&str, &str)] = &[
     ("/etc/kubernetes/admin.conf", KUBEADM),
     ("/etc/kubernetes/super-admin.conf", KUBEADM),
     ("/etc/kubernetes/kubelet.conf", KUBEADM),
@@ -42,6 +42,8 @@ const OWNED: [(&str, &str); 31] = [
     ("/etc/systemd/system/slipway-agent.service", SLIPWAY),
     ("/etc/systemd/system/slipway-pod-network.service", SLIPWAY),
     ("/etc/systemd/system/swap.target", SLIPWAY),
+    ("/etc/crypttab", "Slipway edits this for encrypted volumes"),
+    ("/usr/local/share/ca-certificates/slipway/", "Slipway writes this; use trustedCAs"),
     ("/proc/", "this is not a filesystem for files; use sysctls"),
     ("/sys/", "this is not a filesystem for files"),
     ("/dev/", "this is not a filesystem for files"),
@@ -102,8 +104,7 @@ fn ignition(pool: &Pool, findings: &mut Findings) -> Vec<Command> {
     else {
         return Vec::new();
     };
-    let origin = source.from_file.as_deref().or(source.from_env.as_deref()).unwrap_or("content");
-    let within = |fault: &Fault| Fault::new("ignition", fault.in_file(origin));
+    let within = |fault: &Fault| Fault::new("ignition", fault.in_file(source.origin()));
     match document::decode(content.bytes()).map_err(|fault| vec![fault]).and_then(|text| lower_ignition(&text)) {
         Ok(lowered) => {
             findings.warnings.extend(lowered.warnings.iter().map(within));

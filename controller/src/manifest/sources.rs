@@ -2,24 +2,52 @@
 
 use std::{io::Read, os::unix::ffi::OsStringExt, path::Path};
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use slipway_messages::{
-    document::{Fault, MAX_BYTES},
+    document::{self, Fault, MAX_BYTES},
     values::{Contents, Mode},
 };
 
 use super::Spec;
 
-struct Source<'a> {
+/// Give one of content, fromFile and fromEnv.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Source {
+    #[schemars(with = "Option<String>")]
+    pub content: Option<Contents>,
+    /// A path on your machine, relative to the manifest.
+    pub from_file: Option<String>,
+    /// An environment variable of the `slipway` command.
+    pub from_env: Option<String>,
+}
+
+impl Source {
+    /// The same however the file was saved.
+    pub fn text(&self) -> String {
+        let text = self.content.as_ref().and_then(|content| document::decode(content.bytes()).ok());
+        text.unwrap_or_default().replace("\r\n", "\n")
+    }
+
+    /// What to call it in a message.
+    pub fn origin(&self) -> &str {
+        self.from_file.as_deref().or(self.from_env.as_deref()).unwrap_or("content")
+    }
+}
+
+/// Any place in a manifest that takes content.
+struct Slot<'a> {
     field: String,
     content: &'a mut Option<Contents>,
     from_file: &'a mut Option<String>,
     from_env: &'a mut Option<String>,
 }
 
-fn sources(spec: &mut Spec) -> Vec<Source<'_>> {
+fn sources(spec: &mut Spec) -> Vec<Slot<'_>> {
     macro_rules! source {
         ($field:expr, $owner:expr) => {
-            Source {
+            Slot {
                 field: $field,
                 content: &mut $owner.content,
                 from_file: &mut $owner.from_file,
@@ -28,7 +56,7 @@ fn sources(spec: &mut Spec) -> Vec<Source<'_>> {
         };
     }
     let fields: Vec<String> = spec.all_pools().map(|(field, _)| field).collect();
-    let mut all = Vec::new();
+    let (mut all, mut volumes) = (Vec::new(), Vec::new());
     for (field, pool) in fields.iter().zip(std::iter::once(&mut spec.control_plane).chain(&mut spec.pools)) {
         all.extend(
             pool.files.iter_mut().enumerate().map(|(index, file)| source!(format!("{field}.files[{index}]"), file)),
@@ -40,6 +68,29 @@ fn sources(spec: &mut Spec) -> Vec<Source<'_>> {
                 .map(|(index, patch)| source!(format!("{field}.patches[{index}]"), patch)),
         );
         all.extend(pool.ignition.iter_mut().map(|ignition| source!(format!("{field}.ignition"), ignition)));
+        volumes.push((field.clone(), &mut pool.volumes));
+    }
+    volumes.extend(
+        spec.nodes.iter_mut().enumerate().map(|(index, node)| (format!("spec.nodes[{index}]"), &mut node.volumes)),
+    );
+    for (field, volumes) in volumes {
+        let keys =
+            volumes.iter_mut().enumerate().filter_map(|(index, volume)| Some((index, &mut volume.luks.as_mut()?.key)));
+        all.extend(keys.map(|(index, key)| source!(format!("{field}.volumes[{index}].luks.key"), key)));
+    }
+    let cas = spec.trusted_cas.iter_mut().flatten().enumerate();
+    all.extend(cas.map(|(index, ca)| source!(format!("spec.trustedCAs[{index}]"), ca)));
+    let proxy_login = spec.proxy.iter_mut().flat_map(|proxy| &mut proxy.login);
+    all.extend(proxy_login.map(|login| source!("spec.proxy.login.password".into(), login.password)));
+    for (index, registry) in spec.containerd.registries.iter_mut().enumerate() {
+        let field = format!("spec.containerd.registries[{index}]");
+        let mirrors = registry.mirrors.iter_mut().enumerate();
+        let mirrors =
+            mirrors.map(|(index, mirror)| (format!("{field}.mirrors[{index}]"), &mut mirror.ca, &mut mirror.login));
+        for (field, ca, login) in mirrors.chain([(field.clone(), &mut registry.ca, &mut registry.login)]) {
+            all.extend(ca.iter_mut().map(|ca| source!(format!("{field}.ca"), ca)));
+            all.extend(login.iter_mut().map(|login| source!(format!("{field}.login.password"), login.password)));
+        }
     }
     all
 }
@@ -59,7 +110,7 @@ pub fn read_in(spec: &mut Spec, directory: &Path) -> Vec<Fault> {
         file.permissions = file.permissions.or(file.from_env.is_some().then_some(Mode::PRIVATE));
     }
     let mut faults = Vec::new();
-    for Source { field, content, from_file, from_env } in sources(spec) {
+    for Slot { field, content, from_file, from_env } in sources(spec) {
         let read = match (&content, from_file, from_env) {
             (_, None, None) => continue,
             (None, Some(path), None) => read_file(&directory.join(path)).map_err(|cause| Fault::new("fromFile", cause)),

@@ -1,17 +1,23 @@
 //! The cluster manifest. Its comments are also the descriptions in the JSON Schema.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slipway_messages::{
-    command::{DiskSelector, Format, KernelModule, SysctlName},
-    values::{AbsolutePath, Contents, Mode, MountPath, Name, Period, Secret},
+    command::{self, DiskSelector, Dns, Format, Interface, KernelModule, MountOption, SysctlName},
+    values::{AbsolutePath, Contents, HostName, Mode, MountPath, Name, NodeName, Period, Secret, Version},
 };
 
 use super::{
+    Source,
     kubeadm::{Arguments, Kubeadm, Patch, Settings},
-    values::{Cidr, HostName, Key, KubernetesVersion, LabelValue, Labels, Owner},
+    software::{Containerd, Install, Ntp, Proxy},
+    values::{Cidr, Cidrs, Key, LabelValue, Labels, Owner},
 };
 
 /// What the control plane is called wherever a pool is named.
@@ -48,16 +54,27 @@ pub struct Metadata {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Spec {
-    pub kubernetes_version: KubernetesVersion,
+    pub kubernetes_version: Version,
     /// Where the API server is reached. By default, the control plane's own address.
     pub endpoint: Option<Endpoint>,
     #[serde(default)]
     pub network: Network,
     #[serde(default)]
     pub kubeadm: Kubeadm,
+    #[serde(default)]
+    pub install: Install,
+    #[serde(default)]
+    pub containerd: Containerd,
+    pub proxy: Option<Proxy>,
+    /// CA certificates in PEM, which every program on the nodes is to trust.
+    #[serde(rename = "trustedCAs")]
+    pub trusted_cas: Option<Vec<Source>>,
+    pub ntp: Option<Ntp>,
     pub control_plane: Pool,
     #[serde(default)]
     pub pools: Vec<Pool>,
+    #[serde(default)]
+    pub nodes: Vec<NodeSettings>,
 }
 
 impl Spec {
@@ -70,6 +87,48 @@ impl Spec {
     pub fn pool(&self, name: &str) -> Option<&Pool> {
         std::iter::once(&self.control_plane).chain(&self.pools).find(|pool| pool.name() == name)
     }
+
+    /// A node's own settings, and their index in `nodes`.
+    pub fn node(&self, name: &NodeName) -> Option<(usize, &NodeSettings)> {
+        self.nodes.iter().enumerate().find(|(_, node)| node.name == *name)
+    }
+
+    /// The pool as it holds for one node.
+    pub fn pool_for<'a>(&self, name: &NodeName, pool: &'a Pool) -> Cow<'a, Pool> {
+        let Some((_, own)) = self.node(name) else { return Cow::Borrowed(pool) };
+        let mut pool = pool.clone();
+        pool.volumes.retain(|volume| own.volumes.iter().all(|other| other.mount_path != volume.mount_path));
+        pool.volumes.extend(own.volumes.clone());
+        pool.labels.extend(own.labels.clone());
+        pool.annotations.extend(own.annotations.clone());
+        pool.taints = own.taints.clone().or(pool.taints);
+        Cow::Owned(pool)
+    }
+}
+
+/// Settings for one node, which override those of its pool.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NodeSettings {
+    pub name: NodeName,
+    /// Which of its addresses Kubernetes uses. With dual stack, the other family's is picked by nodeCIDRs.
+    pub address: Option<IpAddr>,
+    /// The machine's host name. Its name in Kubernetes stays the one that it enrolled with.
+    pub hostname: Option<NodeName>,
+    /// Static addresses for its extra NICs.
+    #[serde(default)]
+    pub interfaces: Vec<Interface>,
+    /// Each takes the place of the pool's volume at the same mount path, if there is one.
+    #[serde(default)]
+    pub volumes: Vec<Volume>,
+    /// Merged over the pool's.
+    #[serde(default)]
+    pub labels: Labels,
+    /// Merged over the pool's.
+    #[serde(default)]
+    pub annotations: BTreeMap<Key, String>,
+    /// In place of the pool's.
+    pub taints: Option<Vec<Taint>>,
 }
 
 /// A load balancer or DNS name of your own, which leads to port 6443 of the control plane.
@@ -89,16 +148,38 @@ fn api_port() -> u16 {
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Network {
     #[serde(rename = "podCIDR")]
-    pub pod_cidr: Cidr,
+    pub pod_cidr: Cidrs,
     #[serde(rename = "serviceCIDR")]
-    pub service_cidr: Cidr,
+    pub service_cidr: Cidrs,
     /// Picks the address of a node that has several.
     #[serde(rename = "nodeCIDRs")]
     pub node_cidrs: Vec<Cidr>,
     /// The prefix length of each node's part of podCIDR.
     pub node_mask_size: u8,
+    /// The same, for an IPv6 podCIDR.
+    #[serde(rename = "nodeMaskSizeIPv6")]
+    pub node_mask_size_ipv6: u8,
     pub dns_domain: HostName,
     pub plugin: Plugin,
+    /// The nodes' own resolver.
+    pub dns: Option<Dns>,
+    /// Whether each machine gets its node's name as its host name.
+    pub set_hostnames: bool,
+}
+
+impl Network {
+    /// The prefix length of each node's part of this pod network.
+    pub fn mask_for(&self, pods: Cidr) -> u8 {
+        if pods.0.addr().is_ipv4() { self.node_mask_size } else { self.node_mask_size_ipv6 }
+    }
+
+    /// Each network of pods or Services, with its field.
+    pub fn virtual_ranges(&self) -> impl Iterator<Item = (&'static str, Cidr)> {
+        self.pod_cidr
+            .iter()
+            .map(|range| ("podCIDR", range))
+            .chain(self.service_cidr.iter().map(|range| ("serviceCIDR", range)))
+    }
 }
 
 impl Default for Network {
@@ -108,6 +189,9 @@ impl Default for Network {
             service_cidr: "10.96.0.0/12".parse().expect("a valid default"),
             node_cidrs: Vec::new(),
             node_mask_size: 24,
+            node_mask_size_ipv6: 64,
+            dns: None,
+            set_hostnames: false,
             dns_domain: "cluster.local".parse().expect("a valid default"),
             plugin: Plugin::Bridge,
         }
@@ -147,8 +231,8 @@ pub struct Pool {
     pub taints: Option<Vec<Taint>>,
     #[serde(default)]
     pub files: Vec<File>,
-    /// An Ignition 3 config.
-    pub ignition: Option<Ignition>,
+    /// An Ignition config.
+    pub ignition: Option<Source>,
     #[serde(default)]
     #[schemars(with = "BTreeMap<SysctlName, super::kubeadm::Scalar>")]
     pub sysctls: BTreeMap<SysctlName, String>,
@@ -209,6 +293,31 @@ pub struct Volume {
     pub mount_path: MountPath,
     pub format: Format,
     pub disk: DiskSelector,
+    /// Flags for mkfs, used when the disk is formatted.
+    #[serde(default)]
+    pub mkfs_options: Vec<String>,
+    #[serde(default)]
+    pub mount_options: Vec<MountOption>,
+    /// Puts the volume inside LUKS2.
+    pub luks: Option<Luks>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Luks {
+    /// Every byte of it counts, as with a key file of cryptsetup's.
+    pub key: Source,
+}
+
+impl Volume {
+    pub fn lower(&self) -> command::Volume {
+        command::Volume {
+            mkfs_options: self.mkfs_options.clone(),
+            mount_options: self.mount_options.clone(),
+            luks: self.luks.as_ref().map(|luks| command::Luks { key: luks.key.content.clone().unwrap_or_default() }),
+            ..command::Volume::new(self.mount_path.clone(), self.format, self.disk.clone())
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -251,14 +360,4 @@ pub struct File {
     /// By default 0644, or 0600 with fromEnv.
     pub permissions: Option<Mode>,
     pub owner: Option<Owner>,
-}
-
-/// Give one of content, fromFile and fromEnv.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct Ignition {
-    #[schemars(with = "Option<String>")]
-    pub content: Option<Contents>,
-    pub from_file: Option<String>,
-    pub from_env: Option<String>,
 }

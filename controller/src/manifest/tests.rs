@@ -64,6 +64,21 @@ fn refuses_each_wrong_value_with_its_cause() {
         ("controlPlane: {files: [{path: /a, fromFile: absent}]}", "cannot read absent"),
         ("controlPlane: {kubeletExtraArgs: {--v: 2}}", "without leading dashes"),
         ("controlPlane: {kubeletExtraArgs: {node-ip: 192.0.2.1}}", "Slipway sets this flag"),
+        ("network: {podCIDR: 'fd00::/56'}\ncontrolPlane: {}", "must begin with the same family"),
+        ("network: {podCIDR: [10.1.0.0/16, 10.2.0.0/16]}\ncontrolPlane: {}", "an IPv4 and an IPv6 one"),
+        (
+            "controlPlane: {volumes: [{mountPath: /a, format: xfs, disk: {serial: a}, mkfsOptions: [-L thirteen-long]}]}",
+            "at most 12 bytes",
+        ),
+        (
+            "controlPlane: {}\nnodes: [{name: a, address: 192.0.2.1}, {name: b, address: 192.0.2.1}]",
+            "is also given to a",
+        ),
+        (
+            "controlPlane: {}\nnodes: [{name: a, interfaces: [{nic: e, addresses: [192.0.2.0/24]}]}]",
+            "not a machine's address",
+        ),
+        ("controlPlane: {}\ntrustedCAs: [{content: text}]", "holds no certificate in PEM"),
         ("controlPlane: {labels: {a: b c}}", "not a label's value"),
         ("controlPlane: {require: [gpu]}", "\"gpu\" is not supported; expected virtualization"),
         ("controlPlane: {ignition: {content: '{\"ignition\": {}}'}}", "content:1:14: ignition.version: is missing"),
@@ -86,6 +101,8 @@ fn no_fault_quotes_a_secret() {
     for spec in [
         "controlPlane: {files: [{path: /a, content: [hunter2]}]}",
         "controlPlane: {files: hunter2}",
+        "controlPlane: {}\nproxy: {httpProxy: 'http://me:hunter2@proxy'}",
+        "controlPlane: {volumes: [{mountPath: /a, format: xfs, disk: {serial: a}, luks: {key: hunter2}}]}",
         "controlPlane: {preKubeadmCommands: hunter2}",
         "controlPlane: {ignition: {content: '{\"ignition\": hunter2}'}}",
         "controlPlane: {files: [{path: /a, content: \"hunter2}]}",

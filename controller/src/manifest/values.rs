@@ -1,8 +1,9 @@
 //! The small values of a manifest, each checked as it is read.
 
-use std::{collections::BTreeMap, fmt, net::IpAddr, str::FromStr};
+use std::{collections::BTreeMap, fmt, str::FromStr};
 
 use ipnet::IpNet;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use slipway_messages::{checked_string, command::Account, written_as_text};
 
 fn is_subdomain(text: &str) -> bool {
@@ -51,41 +52,6 @@ pub fn spell(labels: &Labels) -> String {
 }
 
 checked_string!(
-    /// A DNS name or an address.
-    HostName,
-    |text| match text.parse::<IpAddr>() {
-        Ok(address) => Ok(address.to_string()),
-        // `10.0.0.256` is a slip, not a name.
-        Err(_) if is_subdomain(&text.to_lowercase()) && !text.bytes().all(|b| b.is_ascii_digit() || b == b'.') => Ok(text.to_lowercase()),
-        Err(_) => Err(format!("{text:?} is neither a DNS name nor an address")),
-    }
-);
-
-impl HostName {
-    pub fn address(&self) -> Option<IpAddr> {
-        self.0.parse().ok()
-    }
-
-    pub fn with_port(&self, port: u16) -> String {
-        if self.0.contains(':') { format!("[{self}]:{port}") } else { format!("{self}:{port}") }
-    }
-}
-
-checked_string!(
-    /// A Kubernetes release: `v1.34.3`.
-    KubernetesVersion,
-    |text| {
-        let number = text.strip_prefix('v').unwrap_or(text);
-        match number.split('.').map(|part| part.parse::<u16>().ok()).collect::<Vec<_>>()[..] {
-            // The first release whose kubeadm reads the v1beta4 configuration.
-            [Some(1), Some(minor @ 31..), Some(patch)] => Ok(format!("v1.{minor}.{patch}")),
-            [Some(1), Some(_), Some(_)] => Err(format!("{text} is too old: Slipway needs v1.31.0 or later")),
-            _ => Err(format!("{text:?} is not a whole version, such as v1.34.3")),
-        }
-    }
-);
-
-checked_string!(
     /// `user` or `user:group`.
     Owner,
     |text| text.splitn(2, ':').try_for_each(|part| part.parse::<Account>().map(drop)).map(|()| text.into())
@@ -115,7 +81,6 @@ impl FromStr for Cidr {
 
     fn from_str(text: &str) -> Result<Self, String> {
         match text.trim().parse::<IpNet>() {
-            Ok(IpNet::V6(_)) => Err(format!("{text} is IPv6, which is not supported")),
             Ok(net) if net == net.trunc() => Ok(Self(net)),
             Ok(net) => Err(format!("{text} has host bits set; the network is {}", net.trunc())),
             Err(_) => Err(format!("{text:?} is not a CIDR, such as 10.244.0.0/16")),
@@ -128,3 +93,92 @@ impl fmt::Display for Cidr {
         self.0.fmt(f)
     }
 }
+
+/// One network, or an IPv4 and an IPv6 one. Written as a list, or with a comma as kubeadm writes it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Cidrs(Vec<Cidr>);
+
+impl Cidrs {
+    pub fn iter(&self) -> impl Iterator<Item = Cidr> {
+        self.0.iter().copied()
+    }
+
+    /// The one whose family the control plane uses.
+    pub fn first(&self) -> Cidr {
+        self.0[0]
+    }
+
+    pub fn of_family(&self, other: IpNet) -> Option<Cidr> {
+        self.iter().find(|own| own.0.addr().is_ipv4() == other.addr().is_ipv4())
+    }
+}
+
+impl FromStr for Cidrs {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let all = text.split(',').map(str::parse).collect::<Result<Vec<Cidr>, _>>()?;
+        match all[..] {
+            [_] => Ok(Self(all)),
+            [first, second] if first.0.addr().is_ipv4() != second.0.addr().is_ipv4() => Ok(Self(all)),
+            _ => Err("expected one network, or an IPv4 and an IPv6 one".into()),
+        }
+    }
+}
+
+impl fmt::Display for Cidrs {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.iter().map(|cidr| cidr.to_string()).collect::<Vec<_>>().join(","))
+    }
+}
+
+impl Serialize for Cidrs {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Cidrs {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(untagged, expecting = "expected a CIDR such as 10.244.0.0/16, or a list of two")]
+        enum Spelling {
+            Text(String),
+            List(Vec<String>),
+        }
+        match Spelling::deserialize(deserializer)? {
+            Spelling::Text(text) => text.parse(),
+            Spelling::List(list) => list.join(",").parse(),
+        }
+        .map_err(de::Error::custom)
+    }
+}
+
+impl schemars::JsonSchema for Cidrs {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "Cidrs".into()
+    }
+
+    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        let description = "One network, or an IPv4 and an IPv6 one.";
+        schemars::json_schema!({"type": ["string", "array"], "items": {"type": "string"}, "description": description})
+    }
+}
+
+checked_string!(
+    /// An image's name: `registry.k8s.io/pause:3.10`.
+    ImageName,
+    |text| match text.parse::<oci_client::Reference>() {
+        Ok(_) => Ok(text.into()),
+        Err(_) => Err(format!("{text:?} is not an image's name, such as registry.k8s.io/pause:3.10")),
+    }
+);
+
+checked_string!(
+    /// A name, a suffix such as `.example.org`, an address or a network.
+    NoProxyEntry,
+    |text| match !text.is_empty() && text.bytes().all(|b| b.is_ascii_alphanumeric() || b".-_:/*[]".contains(&b)) {
+        true => Ok(text.into()),
+        false => Err(format!("{text:?} is not one name, suffix, address or network; give several as a list")),
+    }
+);

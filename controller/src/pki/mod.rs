@@ -3,13 +3,13 @@
 mod authority;
 
 use anyhow::Result;
-pub use authority::{Authority, Subject};
+pub use authority::{Authority, Credential, Subject};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use rcgen::KeyPair;
 use serde::{Deserialize, Serialize};
 use slipway_messages::values::Secret;
 
-/// Only control-plane nodes receive any of these but the CA's certificate.
+/// Only control-plane nodes receive any of these but the CA's certificate and the bundle key.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterKeys {
@@ -20,6 +20,8 @@ pub struct ClusterKeys {
     pub service_account_public_key: String,
     /// For Secrets in etcd: 32 bytes, in base64.
     pub encryption_key: Secret,
+    /// Lets the cluster's nodes fetch the files of bundles.
+    pub bundle_key: Secret,
 }
 
 impl ClusterKeys {
@@ -33,11 +35,29 @@ impl ClusterKeys {
             service_account_key: service_account.serialize_pem().into(),
             service_account_public_key: service_account.public_key_pem(),
             encryption_key: random_key(),
+            bundle_key: random_key(),
         })
+    }
+
+    /// The value of the Authorization header that carries the bundle key.
+    pub fn bundle_authorization(&self) -> Secret {
+        format!("Bearer {}", self.bundle_key.expose()).into()
     }
 }
 
 /// 32 random bytes, in base64.
 pub fn random_key() -> Secret {
     BASE64_STANDARD.encode(rand::random::<[u8; 32]>()).into()
+}
+
+/// Each certificate of a PEM file, in PEM of its own. A key among them is refused, since CA files are public.
+pub fn certificates_in(text: &str) -> Result<Vec<String>, &'static str> {
+    let blocks = x509_parser::pem::Pem::iter_from_buffer(text.as_bytes()).map(|block| match block {
+        Ok(block) if block.label == "CERTIFICATE" && block.parse_x509().is_ok() => {
+            let lines: String = block.contents.chunks(48).map(|line| BASE64_STANDARD.encode(line) + "\n").collect();
+            Ok(format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n"))
+        }
+        _ => Err("holds something other than certificates in PEM"),
+    });
+    Some(blocks.collect::<Result<Vec<_>, _>>()?).filter(|all| !all.is_empty()).ok_or("holds no certificate in PEM")
 }

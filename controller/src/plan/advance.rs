@@ -30,7 +30,7 @@ pub fn advance(cluster: &Cluster, observed: &Observed) -> Vec<Action> {
     let members = cluster.members.iter().filter_map(|(name, member)| Some((name, member, observed.nodes.get(name)?)));
     if cluster.deleting {
         let held: Vec<_> = members.filter(|(.., node)| node.assigned_in(cluster).is_some()).collect();
-        let actions = held.iter().filter_map(|&(name, member, node)| {
+        let actions = held.iter().filter(|(.., node)| !node.twinned).filter_map(|&(name, member, node)| {
             Some(Action::Assign(name.clone(), leave(cluster, name, member, node)?))
         });
         return if held.is_empty() { vec![Action::Forget] } else { actions.collect() };
@@ -40,13 +40,14 @@ pub fn advance(cluster: &Cluster, observed: &Observed) -> Vec<Action> {
     }
 
     let mut actions = Vec::new();
-    for (name, member, node) in members {
+    // Nothing that twins report can be believed of either.
+    for (name, member, node) in members.filter(|(.., node)| !node.twinned) {
         actions.extend(
             next_assignment(cluster, name, member, node, observed).map(|next| Action::Assign(name.clone(), next)),
         );
         if node.assigned_in(cluster).is_some_and(|assigned| assigned.stage.joined) {
             actions.extend((!cluster.live && cluster.pool_of(member).is_control_plane()).then_some(Action::MarkLive));
-            let marks = observed.kube_node(cluster, name).and_then(|found| marks::mend(cluster, member, found));
+            let marks = observed.kube_node(cluster, name).and_then(|found| marks::mend(cluster, name, member, found));
             actions.extend(marks.map(|marks| Action::MarkNode(name.clone(), marks)));
         }
     }
@@ -86,6 +87,9 @@ fn next_assignment(
             stage.mounted.insert(volume.mount_path.clone());
         }
     }
+    // A volume that comes back into the manifest is planned afresh.
+    let volumes = &cluster.settings_of(name, member).volumes;
+    stage.mounted.retain(|path| volumes.iter().any(|volume| volume.mount_path == *path));
     let mut is_stale = old.revision < member.revision || stage.may_start != old.stage.may_start;
     let tries = stage.tries.get(KUBEADM_STEP).copied().unwrap_or(0);
     let is_halted = node.kubeadm_state().is_some_and(StepState::halts);
@@ -144,7 +148,13 @@ fn leave(cluster: &Cluster, name: &NodeName, member: &Member, node: &ObservedNod
 fn assign(subject: Subject, node: &ObservedNode) -> Assigned {
     let assignment =
         Assignment::new(next_generation(node), Some(subject.cluster.reference()), subject.render().commands);
-    Assigned { assignment, revision: subject.member.revision, stage: subject.stage.clone() }
+    let has_network_settings = subject.stage.has_network_settings
+        || assignment.commands.iter().any(|command| matches!(command, Command::Network(_)));
+    Assigned {
+        assignment,
+        revision: subject.member.revision,
+        stage: Stage { has_network_settings, ..subject.stage.clone() },
+    }
 }
 
 fn next_generation(node: &ObservedNode) -> u64 {

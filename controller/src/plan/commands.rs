@@ -1,15 +1,18 @@
 //! A member's list of commands.
 
+use std::borrow::Cow;
+
 use serde_json::json;
 use slipway_messages::{
     command::{
-        Command, File, KernelModules, KubeadmReset, KubeletCertificate, Preflight, Shell, SwapOff, Sysctl, Unit, Volume,
+        Command, File, Hostname, KernelModules, KubeadmReset, KubeletCertificate, Network, Preflight, Shell, SwapOff,
+        Sysctl, Unit, Volume,
     },
     paths,
     values::{AbsolutePath, CommandId, Mode, NodeName, Secret, digest},
 };
 
-use super::{kubeadm, pod_network};
+use super::{kubeadm, pod_network, software};
 use crate::{
     manifest::{self, Plugin, Pool, Spec},
     store::records::{Cluster, Member, Stage},
@@ -47,25 +50,32 @@ pub struct Rendered {
 }
 
 impl Subject<'_> {
-    pub fn pool(&self) -> &Pool {
-        self.cluster.pool_of(self.member)
+    /// With the member's own settings laid over it.
+    pub fn pool(&self) -> Cow<'_, Pool> {
+        self.cluster.settings_of(self.name, self.member)
     }
 
     pub fn render(self) -> Rendered {
         let mut list = Rendered::default();
-        let (cluster, pool, stage) = (self.cluster, self.pool(), self.stage);
+        let (cluster, pool, stage) = (self.cluster, &self.pool(), self.stage);
         if cluster.deleting {
             self.reset(&mut list, "leave".into());
             return list;
         }
-        if !stage.joined {
-            if let Some(tries) = stage.tries.get(KUBEADM_STEP) {
-                self.reset(&mut list, format!("reset {tries}"));
-            }
-            list.commands.push(preflight(&cluster.spec, pool).into());
+        if let Some(tries) = stage.tries.get(KUBEADM_STEP).filter(|_| !stage.joined) {
+            self.reset(&mut list, format!("reset {tries}"));
         }
+        let install = software::install(cluster, self.member, pool);
+        if !stage.joined {
+            list.commands.push(preflight(&cluster.spec, pool, install.is_some()).into());
+        }
+        list.commands.extend(self.network());
+        list.commands.extend(software::trusted_cas(&cluster.spec).map(Command::from));
+        list.commands.extend(install.map(Command::from));
         list.commands.extend(volumes(cluster, self.name, pool).into_iter().map(|volume| {
-            Command::from(Volume { planned: self.member.disks.get(&volume.mount_path).cloned(), ..volume })
+            let (planned, bound) =
+                (self.member.disks.get(&volume.mount_path).cloned(), stage.mounted.contains(&volume.mount_path));
+            Command::from(Volume { planned, bound, ..volume })
         }));
         list.commands.extend(self.files_and_kernel());
         list.commands.extend(pod_network::commands(cluster, self.member));
@@ -107,17 +117,37 @@ impl Subject<'_> {
         }
     }
 
+    fn network(self) -> Vec<Command> {
+        let (network, own) = (&self.cluster.spec.network, self.cluster.spec.node(self.name).map(|(_, own)| own));
+        let name = own.and_then(|own| own.hostname.as_ref()).or(network.set_hostnames.then_some(self.name));
+        let settings =
+            Network { dns: network.dns.clone(), interfaces: own.map(|own| own.interfaces.clone()).unwrap_or_default() };
+        // Once there have been settings, the command stays, to take them away again.
+        let settings =
+            Some(settings).filter(|settings| *settings != Network::default() || self.stage.has_network_settings);
+        name.map(|name| Hostname { name: name.clone() }.into()).into_iter().chain(settings.map(Command::from)).collect()
+    }
+
     /// The user's units come after the kernel settings and the kubelet's unit, on which they may rely.
     fn files_and_kernel(self) -> Vec<Command> {
         let pool = self.pool();
         let (mut units, mut commands): (Vec<_>, Vec<_>) =
-            manifest::user_commands(pool).into_iter().partition(|command| matches!(command, Command::Unit(_)));
+            manifest::user_commands(&pool).into_iter().partition(|command| matches!(command, Command::Unit(_)));
         let modules = ["overlay", "br_netfilter"].map(|name| name.parse().expect("a module's name"));
         commands
             .push(KernelModules { modules: modules.into_iter().chain(pool.kernel_modules.clone()).collect() }.into());
-        let required = SYSCTLS.map(|(name, value)| (name.parse().expect("a setting's name"), value.into()));
-        commands.push(Sysctl { settings: required.into_iter().chain(pool.sysctls.clone()).collect() }.into());
+        let ipv6 = self
+            .member
+            .plain_addresses()
+            .any(|address| address.is_ipv6())
+            .then_some(("net.ipv6.conf.all.forwarding", "1"));
+        let required = SYSCTLS
+            .into_iter()
+            .chain(ipv6)
+            .map(|(name, value)| (name.parse().expect("a setting's name"), value.into()));
+        commands.push(Sysctl { settings: required.chain(pool.sysctls.clone()).collect() }.into());
         commands.push(SwapOff {}.into());
+        commands.push(software::containerd(self.cluster, self.member));
 
         // One unit has one command, so the user's drop-ins for the kubelet go into ours.
         let mut kubelet = unit("kubelet.service", include_str!("../../../systemd/kubelet.service"));
@@ -156,7 +186,7 @@ impl Subject<'_> {
                 file(paths::ENCRYPTION_CONFIG, &encryption.to_string(), Mode::PRIVATE),
             ]);
         }
-        let addresses = vec![self.member.address.addr()];
+        let addresses = self.member.plain_addresses().collect();
         commands.push(KubeletCertificate { cluster: self.cluster.uid, name: self.name.clone(), addresses }.into());
         commands
     }
@@ -167,27 +197,24 @@ pub fn unit(name: &str, contents: &str) -> Unit {
     Unit { name, contents, dropins: Default::default(), enabled: Some(true), mask: None, now: true }
 }
 
-pub fn preflight(spec: &Spec, pool: &Pool) -> Preflight {
-    let formats: std::collections::BTreeSet<_> = pool.volumes.iter().map(|volume| volume.format).collect();
+pub fn preflight(spec: &Spec, pool: &Pool, installs: bool) -> Preflight {
     Preflight {
-        kubernetes_version: Some(spec.kubernetes_version.to_string()),
+        kubernetes_version: Some(spec.kubernetes_version.clone()),
         control_plane: pool.is_control_plane(),
         pod_network: spec.network.plugin == Plugin::Bridge,
-        formats: formats.into_iter().collect(),
+        tools: software::tools(spec, pool),
+        installs,
         ignore: spec.kubeadm.ignore_preflight_errors.clone(),
     }
 }
 
 /// Parents before children, and with no disk pinned yet.
 pub fn volumes(cluster: &Cluster, node: &NodeName, pool: &Pool) -> Vec<Volume> {
-    let volume = |manifest::Volume { mount_path, format, disk }| Volume {
-        uuid: Some(Volume::derive_uuid(cluster.uid, node, &mount_path)),
-        mount_path,
-        format,
-        disk,
-        planned: None,
-    };
-    let mut volumes: Vec<Volume> = pool.volumes.iter().cloned().map(volume).collect();
+    let volumes = pool.volumes.iter().map(|volume| Volume {
+        uuid: Some(Volume::derive_uuid(cluster.uid, node, &volume.mount_path)),
+        ..volume.lower()
+    });
+    let mut volumes: Vec<Volume> = volumes.collect();
     volumes.sort_by(|a, b| a.mount_path.cmp(&b.mount_path));
     volumes
 }

@@ -1,10 +1,14 @@
 //! Which fields of a manifest changed, and which of them may not.
 
+use ipnet::IpNet;
 use serde_json::{Value, json};
-use slipway_messages::{document::Fault, paths};
+use slipway_messages::{document::Fault, paths, values::NodeName};
 
-use super::Observed;
-use crate::{manifest::Spec, store::records::Cluster};
+use super::{Observed, ObservedNode, addresses};
+use crate::{
+    manifest::Spec,
+    store::records::{Cluster, Member},
+};
 
 /// Fields only, never values, which may be secret. Pools are matched by name.
 pub fn changed_fields(old: &Spec, new: &Spec) -> Vec<String> {
@@ -47,7 +51,10 @@ pub fn refused_changes(old: &Cluster, new: &Spec, observed: &Observed) -> Vec<Fa
     };
 
     let for_good = "this is fixed when a cluster is created";
-    ["endpoint", "network"].iter().for_each(|field| fix(&format!("spec.{field}"), for_good));
+    fix("spec.endpoint", for_good);
+    for field in ["podCIDR", "serviceCIDR", "nodeCIDRs", "nodeMaskSize", "nodeMaskSizeIPv6", "dnsDomain", "plugin"] {
+        fix(&format!("spec.network.{field}"), for_good);
+    }
     if has_begun(crate::manifest::CONTROL_PLANE) {
         fix("spec.kubernetesVersion", "upgrades are not supported");
         for field in ["clusterConfiguration", "kubeletConfiguration", "kubeProxyConfiguration"] {
@@ -72,20 +79,69 @@ pub fn refused_changes(old: &Cluster, new: &Spec, observed: &Observed) -> Vec<Fa
                 format!("the pool has {count} nodes, and scaling down is not supported"),
             ));
         }
-        let Some(before) = old.spec.pool(pool.name()).filter(|_| has_begun(pool.name())) else { continue };
-        for (index, volume) in pool.volumes.iter().enumerate() {
-            let (part, cause) = match before.volumes.iter().find(|known| known.mount_path == volume.mount_path) {
-                Some(known) if known.format != volume.format => ("format", "a volume is never reformatted"),
-                None if [paths::ETCD_DIR, paths::KUBELET_DIR, paths::CONTAINERD_DIR]
-                    .iter()
-                    .any(|dir| volume.mount_path.overlaps(dir)) =>
-                {
-                    ("mountPath", "running nodes use this directory, so it cannot be moved onto a volume now")
-                }
-                _ => continue,
-            };
-            faults.push(Fault::new(format!("{field}.volumes[{index}].{part}"), cause));
+    }
+    for (name, member) in &old.members {
+        let Some(node) = observed.nodes.get(name) else { continue };
+        let volumes = if node.has_begun(old) { refused_volumes(old, new, name) } else { Vec::new() };
+        for fault in volumes.into_iter().chain(refused_address(old, new, name, member, node)) {
+            if !faults.contains(&fault) {
+                faults.push(fault);
+            }
         }
     }
     faults
+}
+
+fn refused_volumes(old: &Cluster, new: &Spec, name: &NodeName) -> Vec<Fault> {
+    let member = &old.members[name];
+    let Some((pool_field, pool)) = new.all_pools().find(|(_, pool)| pool.name() == member.pool) else {
+        return Vec::new();
+    };
+    let (before, after) = (old.settings_of(name, member), new.pool_for(name, pool));
+    let own = new.node(name).map(|(index, own)| (format!("spec.nodes[{index}]"), &own.volumes));
+    let faults = after.volumes.iter().filter_map(|volume| {
+        let is_in_use = [paths::ETCD_DIR, paths::KUBELET_DIR, paths::CONTAINERD_DIR]
+            .iter()
+            .any(|dir| volume.mount_path.overlaps(dir));
+        let (part, cause) = match before.volumes.iter().find(|known| known.mount_path == volume.mount_path) {
+            Some(known) if known.format != volume.format => ("format", "a volume is never reformatted"),
+            Some(known) if known.luks.is_some() != volume.luks.is_some() => ("luks", "a volume is never reformatted"),
+            None if is_in_use => {
+                ("mountPath", "running nodes use this directory, so it cannot be moved onto a volume now")
+            }
+            _ => return None,
+        };
+        let mut places = own.clone().into_iter().chain([(pool_field.clone(), &pool.volumes)]);
+        places.find_map(|(field, volumes)| {
+            let index = volumes.iter().position(|given| given == volume)?;
+            Some(Fault::new(format!("{field}.volumes[{index}].{part}"), cause))
+        })
+    });
+    faults.collect()
+}
+
+/// A member's addresses are in its certificates and in every other node's routes.
+fn refused_address(old: &Cluster, new: &Spec, name: &NodeName, member: &Member, node: &ObservedNode) -> Option<Fault> {
+    let field = new.node(name).map_or("spec.nodes".into(), |(index, _)| format!("spec.nodes[{index}]"));
+    let statics = |spec: &Spec| -> Vec<IpNet> {
+        spec.node(name)
+            .iter()
+            .flat_map(|(_, own)| &own.interfaces)
+            .flat_map(|interface| &interface.addresses)
+            .map(|address| address.0)
+            .collect()
+    };
+    let given = new.node(name).and_then(|(_, own)| own.address);
+    let is_moved = given.is_some_and(|given| member.plain_addresses().all(|own| own != given));
+    let is_dropped = member.addresses.iter().any(|own| statics(&old.spec).contains(own) && !statics(new).contains(own));
+    if is_moved || is_dropped {
+        let help = format!("if it has not joined yet, `slipway node remove {name}` and enrol it again");
+        return Some(Fault::new(
+            field,
+            format!("{name} was given the address {}, and keeps it; {help}", member.address()),
+        ));
+    }
+    let interfaces = |spec: &Spec| spec.node(name).map(|(_, own)| own.interfaces.clone()).unwrap_or_default();
+    let facts = node.facts().filter(|_| interfaces(&old.spec) != interfaces(new))?;
+    addresses::nics(new, name, facts).err().map(|cause| Fault::new(format!("{field}.interfaces"), cause))
 }

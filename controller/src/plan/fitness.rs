@@ -1,41 +1,42 @@
 //! Whether a node can be a member of a pool, and with which address and disks.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, HashMap},
+    path::Path,
+};
 
 use ipnet::IpNet;
 use slipway_messages::{
-    command::{DiskIdentity, DiskSelector, Volume},
+    command::{DiskIdentity, DiskSelector, Source, Volume},
     disk_choice::{self, Choice},
-    facts::Facts,
+    facts::{Facts, Mount},
     preflight,
     values::{MountPath, NodeName},
 };
 
-use super::{Observed, ObservedNode, commands, summary::PlannedDisk};
+use super::{Observed, ObservedNode, addresses, commands, software, summary::PlannedDisk};
 use crate::{
-    manifest::{Plugin, Pool, Requirement},
+    manifest::{Pool, Requirement},
     store::records::{Cluster, Member},
 };
-
-/// Interfaces that container and VM software makes for itself.
-const PRIVATE_INTERFACES: [&str; 8] = ["docker", "br-", "virbr", "cni", "flannel", "cilium", "kube-", "slipway"];
 
 /// What must differ between the members of a cluster, and who has it.
 #[derive(Default)]
 pub struct Identities(HashMap<String, NodeName>);
 
 impl Identities {
-    fn of(address: Option<IpNet>, facts: Option<&Facts>) -> impl Iterator<Item = String> + use<> {
-        let address = address.map(|address| format!("the address {}", address.addr()));
+    fn of(addresses: &[IpNet], facts: Option<&Facts>) -> impl Iterator<Item = String> + use<> {
+        let addresses: Vec<String> =
+            addresses.iter().map(|address| format!("the address {}", address.addr())).collect();
         let machine = facts.and_then(|facts| facts.machine_id.as_ref()).map(|id| format!("the machine id {id}"));
         let product =
             facts.and_then(|facts| facts.product_uuid.as_ref()).map(|uuid| format!("the product UUID {uuid}"));
-        [address, machine, product].into_iter().flatten()
+        addresses.into_iter().chain(machine).chain(product)
     }
 
     pub fn add(&mut self, name: &NodeName, member: &Member, observed: &Observed) {
         let facts = observed.nodes.get(name).and_then(ObservedNode::facts);
-        self.0.extend(Self::of(Some(member.address), facts).map(|identity| (identity, name.clone())));
+        self.0.extend(Self::of(&member.addresses, facts).map(|identity| (identity, name.clone())));
     }
 }
 
@@ -47,37 +48,62 @@ pub fn assess(
     node: &ObservedNode,
     others: &Identities,
 ) -> Result<(Member, Vec<PlannedDisk>), Vec<String>> {
+    if let Some(why) = node.hindrance(name) {
+        return Err(vec![why.replace("\nhelp: ", "; ")]);
+    }
     let facts = node.facts().ok_or_else(|| vec!["its agent has not reported yet".to_owned()])?;
-    let mut reasons: Vec<String> = Vec::new();
+    let (pool, mut reasons) = (&cluster.spec.pool_for(name, pool), Vec::<String>::new());
     if node.is_ahead() {
         reasons.push("it has had an assignment that the store does not know; remove it and enrol it again".into());
     }
     if pool.require.contains(&Requirement::Virtualization) {
         reasons.extend(facts.virtualization.fault().map(|fault| fault.to_string()));
     }
-    reasons.extend(
-        preflight::faults(&commands::preflight(&cluster.spec, pool), facts, node.clock_skew)
-            .iter()
-            .map(ToString::to_string),
-    );
     reasons.extend(reserved_name(cluster, pool, name));
 
-    let address = address(cluster, pool, facts).map_err(|reason| reasons.push(reason)).ok();
-    for identity in Identities::of(address.map(|(address, _)| address), Some(facts)) {
+    let (addresses, mtu) =
+        addresses::choose(cluster, name, facts).map_err(|reason| reasons.push(reason)).unwrap_or_default();
+    let is_api_server =
+        |address: &&IpNet| !pool.is_control_plane() && names_api_server(cluster, &address.addr().to_string());
+    reasons.extend(
+        addresses
+            .iter()
+            .find(is_api_server)
+            .map(|address| format!("its address {} is the API server's", address.addr())),
+    );
+    for identity in Identities::of(&addresses, Some(facts)) {
         reasons.extend(
             others.0.get(&identity).map(|other| format!("it shares {identity} with {other}; a clone needs its own")),
         );
     }
-    let disks =
-        pin_disks(&commands::volumes(cluster, name, pool), facts, &[]).map_err(|reason| reasons.push(reason)).ok();
+    let (disks, planned) = pin_disks(&commands::volumes(cluster, name, pool), facts, &[])
+        .map_err(|reason| reasons.push(reason))
+        .unwrap_or_default();
 
-    match (address, disks) {
-        (Some((address, mtu)), Some((disks, planned))) if reasons.is_empty() => {
-            let (since, revision) = (cluster.revision, cluster.revision);
-            Ok((Member { pool: pool.name().into(), since, revision, address, mtu, pod_range: None, disks }, planned))
+    let (since, revision, architecture) = (cluster.revision, cluster.revision, facts.architecture.parse().ok());
+    let member = Member {
+        pool: pool.name().into(),
+        since,
+        revision,
+        addresses,
+        mtu,
+        pod_ranges: Vec::new(),
+        disks,
+        architecture,
+    };
+    let install = software::install(cluster, &member, pool);
+    let needs = commands::preflight(&cluster.spec, pool, install.is_some());
+    reasons.extend(preflight::faults(&needs, facts, node.clock_skew).iter().map(ToString::to_string));
+    match install.map(|install| (install.lacking_packages(&facts.software), install.source)) {
+        None if cluster.bundles.is_some() => {
+            reasons.push(format!("no bundle for {} has been imported", facts.architecture))
         }
-        _ => Err(reasons),
+        Some((lacking, Source::Bundle { packages, .. })) if packages.is_empty() && !lacking.is_empty() => {
+            reasons.push(format!("it lacks {}, and the bundle was made without --packages", lacking.join(", ")))
+        }
+        _ => {}
     }
+    if reasons.is_empty() { Ok((member, planned)) } else { Err(reasons) }
 }
 
 /// A member's name and address go into a certificate from the cluster's CA, with which it could pose as whatever
@@ -99,51 +125,6 @@ fn names_api_server(cluster: &Cluster, host: &str) -> bool {
         .map(|endpoint| endpoint.host.as_str())
         .chain(extra.iter().map(String::as_str))
         .any(|name| name.eq_ignore_ascii_case(host))
-}
-
-/// The node's one address, and the MTU that goes with it.
-fn address(cluster: &Cluster, pool: &Pool, facts: &Facts) -> Result<(IpNet, u32), String> {
-    let network = &cluster.spec.network;
-    let nics =
-        facts.nics.iter().filter(|nic| nic.up && !PRIVATE_INTERFACES.iter().any(|prefix| nic.name.starts_with(prefix)));
-    let all: Vec<(IpNet, u32)> = nics
-        .flat_map(|nic| nic.addresses.iter().map(|address| (*address, nic.mtu)))
-        .filter(|(address, _)| {
-            address.addr().is_ipv4() && !address.addr().is_loopback() && !address.addr().is_unspecified()
-        })
-        .collect();
-    let is_wanted = |address: &IpNet| {
-        network.node_cidrs.is_empty() || network.node_cidrs.iter().any(|range| range.0.contains(&address.addr()))
-    };
-    let spell = |addresses: &[(IpNet, u32)]| {
-        addresses.iter().map(|(address, _)| address.to_string()).collect::<Vec<_>>().join(", ")
-    };
-    let (address, mtu) = match &all.iter().copied().filter(|(address, _)| is_wanted(address)).collect::<Vec<_>>()[..] {
-        [one] => *one,
-        [] if all.is_empty() => return Err("it has no IPv4 address".into()),
-        [] => return Err(format!("none of its addresses ({}) is in network.nodeCIDRs", spell(&all))),
-        several => {
-            return Err(format!("it has several addresses ({}); pick one with network.nodeCIDRs", spell(several)));
-        }
-    };
-
-    for (field, range) in [("podCIDR", network.pod_cidr), ("serviceCIDR", network.service_cidr)] {
-        if let Some((own, _)) = all.iter().find(|(own, _)| range.overlaps(*own)) {
-            return Err(format!("its network {} overlaps {field} {range}", own.trunc()));
-        }
-    }
-    if !pool.is_control_plane() && names_api_server(cluster, &address.addr().to_string()) {
-        return Err(format!("its address {} is the API server's", address.addr()));
-    }
-    match cluster.control_plane() {
-        Some((first, member)) if network.plugin == Plugin::Bridge && member.address.trunc() != address.trunc() => {
-            Err(format!(
-                "the default pod network needs one subnet, and {address} is not on {first}'s {}; or set network.plugin: none",
-                member.address.trunc()
-            ))
-        }
-        _ => Ok((address, mtu)),
-    }
 }
 
 pub type Pins = BTreeMap<MountPath, DiskIdentity>;
@@ -173,6 +154,12 @@ pub fn pin_disks(
                 mount.source
             ));
         }
+        let is_hidden = |mount: &&Mount| {
+            Path::new(&mount.path).starts_with(path.as_path()) && !disk.used_by.iter().any(|user| user == path.as_str())
+        };
+        if let Some(mount) = facts.mounts.iter().find(is_hidden) {
+            return Err(format!("a volume at {path} would hide the mount at {}; unmount that first", mount.path));
+        }
         taken.push(&disk.device);
         pins.insert(path.clone(), DiskIdentity::of(disk, disks, boot_id));
         planned.push(PlannedDisk {
@@ -181,6 +168,7 @@ pub fn pin_disks(
             device: disk.device.clone(),
             serial: disk.serial.clone(),
             size_bytes: disk.size_bytes,
+            encrypted: volume.luks.is_some(),
             will_format: matches!(choice, Choice::Format(_)),
         });
     }

@@ -24,7 +24,7 @@ pub fn command(subject: Subject, id: CommandId) -> Kubeadm {
     let mut own = json!({"apiVersion": API_VERSION, "nodeRegistration": registration(subject), "patches": {"directory": paths::KUBEADM_PATCHES}});
     let (action, documents) = if pool.is_control_plane() {
         own["kind"] = "InitConfiguration".into();
-        own["localAPIEndpoint"] = json!({"advertiseAddress": subject.member.address.addr(), "bindPort": API_PORT});
+        own["localAPIEndpoint"] = json!({"advertiseAddress": subject.member.address(), "bindPort": API_PORT});
         // kubeadm makes a token if it is given none. This one is dead at once, and the API server takes none anyway.
         own["bootstrapTokens"] = json!([{"ttl": "1s"}]);
         let mut kubelet = component(KUBELET_API_VERSION, "KubeletConfiguration", &settings.kubelet_configuration);
@@ -43,7 +43,7 @@ pub fn command(subject: Subject, id: CommandId) -> Kubeadm {
         cluster: cluster.uid,
         action,
         config: join(documents),
-        patches: patches(pool),
+        patches: patches(&pool),
         trial_config: (!pool.kubelet_configuration.is_empty()).then(|| trial_config(subject)),
         detect_cgroup_driver: !settings.kubelet_configuration.contains_key("cgroupDriver"),
     }
@@ -57,7 +57,7 @@ fn join(documents: Vec<Value>) -> Contents {
 /// The least that makes kubeadm look at the pool's kubelet settings.
 fn trial_config(subject: Subject) -> Contents {
     let (endpoint, version) =
-        (json!({"advertiseAddress": subject.member.address.addr()}), &subject.cluster.spec.kubernetes_version);
+        (json!({"advertiseAddress": subject.member.address()}), &subject.cluster.spec.kubernetes_version);
     join(vec![
         json!({"apiVersion": API_VERSION, "kind": "InitConfiguration", "localAPIEndpoint": endpoint, "nodeRegistration": registration(subject)}),
         json!({"apiVersion": API_VERSION, "kind": "ClusterConfiguration", "kubernetesVersion": version}),
@@ -67,6 +67,7 @@ fn trial_config(subject: Subject) -> Contents {
 
 fn registration(subject: Subject) -> Value {
     let (pool, settings) = (subject.pool(), &subject.cluster.spec.kubeadm);
+    let addresses: Vec<String> = subject.member.plain_addresses().map(|address| address.to_string()).collect();
     let mut ignored = settings.ignore_preflight_errors.clone();
     if ignored.iter().any(|name| name == "all") {
         // kubeadm refuses it beside other names.
@@ -80,7 +81,7 @@ fn registration(subject: Subject) -> Value {
         "criSocket": "unix:///run/containerd/containerd.sock",
         // From the first moment, so that no pod lands before the controller has marked the Node.
         "taints": pool.taints(),
-        "kubeletExtraArgs": pool.kubelet_extra_args.clone().or("node-ip", subject.member.address.addr()),
+        "kubeletExtraArgs": pool.kubelet_extra_args.clone().or("node-ip", addresses.join(",")),
         "ignorePreflightErrors": ignored,
         "imagePullPolicy": settings.image_pull_policy,
         "imagePullSerial": false,
@@ -105,8 +106,13 @@ fn cluster_configuration(cluster: &Cluster) -> Value {
     });
 
     // With the default network the plan gives out the pod ranges, so that a node is Ready as soon as it starts.
-    let arguments =
-        std::mem::take(&mut given.controller_manager.extra_args).or("node-cidr-mask-size", network.node_mask_size);
+    let mut arguments = std::mem::take(&mut given.controller_manager.extra_args);
+    for pods in network.pod_cidr.iter() {
+        arguments = arguments.or(
+            &format!("node-cidr-mask-size-ipv{}", if pods.0.addr().is_ipv4() { 4 } else { 6 }),
+            network.mask_for(pods),
+        );
+    }
     given.controller_manager.extra_args = arguments.or("allocate-node-cidrs", network.plugin != Plugin::Bridge);
 
     let mut configuration = json!(given);

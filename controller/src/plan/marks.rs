@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::Taint;
 use serde::{Deserialize, Serialize};
 
+use slipway_messages::values::NodeName;
+
 use super::KubeNode;
 use crate::store::records::{Cluster, Member};
 
@@ -18,7 +20,7 @@ pub struct Marks {
     pub annotations: BTreeMap<String, Option<String>>,
     /// The whole list, which is why the change holds only for this version of the Node.
     pub taints: Vec<Taint>,
-    pub pod_range: Option<String>,
+    pub pod_ranges: Vec<String>,
     pub resource_version: String,
 }
 
@@ -30,8 +32,8 @@ struct Managed {
     taints: Vec<String>,
 }
 
-pub fn mend(cluster: &Cluster, member: &Member, found: &KubeNode) -> Option<Marks> {
-    let pool = cluster.pool_of(member);
+pub fn mend(cluster: &Cluster, node: &NodeName, member: &Member, found: &KubeNode) -> Option<Marks> {
+    let pool = cluster.settings_of(node, member);
     let labels = pool.labels.iter().map(|(key, value)| (key.to_string(), value.to_string()));
     let labels: BTreeMap<String, String> = labels.chain([(POOL_LABEL.into(), member.pool.clone())]).collect();
     let mut annotations: BTreeMap<String, String> =
@@ -63,13 +65,13 @@ pub fn mend(cluster: &Cluster, member: &Member, found: &KubeNode) -> Option<Mark
         annotations: changes(&found.annotations, annotations, &before.annotations),
         taints,
         // Kubernetes lets this be set once only.
-        pod_range: member.pod_range.filter(|_| found.pod_range.is_none()).map(|range| range.to_string()),
+        pod_ranges: member.pod_ranges.iter().filter(|_| found.pod_range.is_none()).map(ToString::to_string).collect(),
         resource_version: found.resource_version.clone(),
     };
     let is_empty = marks.labels.is_empty()
         && marks.annotations.is_empty()
         && marks.taints == found.taints
-        && marks.pod_range.is_none();
+        && marks.pod_ranges.is_empty();
     (!is_empty).then_some(marks)
 }
 

@@ -4,6 +4,7 @@
 //! [`propose`] turns a manifest into the next cluster record, pinning nodes and disks; [`advance`] turns that record
 //! into the next actions; [`status`] says how far it has come.
 
+mod addresses;
 mod advance;
 mod commands;
 mod differences;
@@ -13,6 +14,7 @@ mod marks;
 mod observed;
 mod pod_network;
 mod propose;
+mod software;
 mod status;
 mod summary;
 

@@ -7,19 +7,25 @@ use k8s_openapi::api::core::v1::Taint;
 use slipway_messages::{
     assignment::{Progress, StepState},
     command::Command,
-    facts::Facts,
+    facts::{Disk, Facts},
     query::Finding,
-    values::{CommandId, Name, NodeName},
+    values::{CommandId, MountPath, Name, NodeName, Url},
 };
 use uuid::Uuid;
 
-use crate::store::records::{Assigned, Cluster, Member, Node, Reported};
+use crate::{
+    bundle::Bundle,
+    store::records::{Assigned, Cluster, Member, Node, Reported},
+};
 
 #[derive(Clone, Default)]
 pub struct Observed {
     pub now: Timestamp,
     pub nodes: BTreeMap<NodeName, ObservedNode>,
     pub clusters: BTreeMap<Name, Arc<Cluster>>,
+    pub bundles: Vec<Arc<Bundle>>,
+    /// Where the controller serves them, and its CA.
+    pub server: Option<(Url, String)>,
     /// By cluster UID. A cluster is absent until its API server has been tried.
     pub apis: BTreeMap<Uuid, Arc<ApiView>>,
     pub mark_errors: BTreeMap<NodeName, MarkError>,
@@ -47,6 +53,8 @@ pub struct ObservedNode {
     pub reported: Option<Arc<Reported>>,
     pub assigned: Option<Arc<Assigned>>,
     pub presence: Presence,
+    /// Whether two live machines hold its key.
+    pub twinned: bool,
     /// Whether the kubeadm command of its assignment has been granted.
     pub kubeadm_granted: bool,
     /// These two are known only when the node has just been asked, as it is for a plan.
@@ -85,6 +93,22 @@ impl ObservedNode {
         self.reported.as_ref().map(|reported| &reported.facts)
     }
 
+    /// Why it is given nothing to do, if it is not.
+    pub fn hindrance(&self, name: &NodeName) -> Option<String> {
+        if self.twinned {
+            let help = "on the copy, stop slipway-agent and remove /var/lib/slipway-agent, then enrol it under a name of its own";
+            Some(format!("two live machines hold its key, so neither is granted anything\nhelp: {help}"))
+        } else {
+            (!self.record.approved).then(|| format!("it awaits approval\nhelp: `slipway node approve {name}`"))
+        }
+    }
+
+    /// Why the store cannot be trusted to know what this node's disks are for, if it cannot.
+    pub fn doubt(&self, name: &NodeName) -> Option<String> {
+        self.hindrance(name)
+            .or_else(|| self.is_ahead().then(|| "it has had an assignment that the store does not know".into()))
+    }
+
     pub fn assigned_in(&self, cluster: &Cluster) -> Option<&Assigned> {
         self.assigned
             .as_deref()
@@ -107,13 +131,13 @@ impl ObservedNode {
         self.assigned_in(cluster).is_some_and(|assigned| assigned.stage.joined || in_flight)
     }
 
-    /// Whether it may be removed from under its cluster: it holds nothing that the cluster depends on, or it is what
-    /// keeps the cluster frozen.
+    /// Whether it may be removed from under its cluster: it holds nothing that the cluster depends on, it is what
+    /// keeps the cluster frozen, or its key has got out.
     pub fn can_be_dropped(&self, cluster: &Cluster, member: &Member) -> bool {
         let has_joined = self.assigned_in(cluster).is_some_and(|assigned| assigned.stage.joined);
         let is_lost = self.presence == Presence::Offline && !has_joined;
         let is_worker = !cluster.pool_of(member).is_control_plane();
-        cluster.deleting || (is_worker && (!self.has_begun(cluster) || is_lost || self.is_ahead()))
+        cluster.deleting || (is_worker && (!self.has_begun(cluster) || is_lost || self.is_ahead() || self.twinned))
     }
 
     /// Whether it has had an assignment that the store never made, as after a restore from an old backup.
@@ -132,6 +156,24 @@ impl ObservedNode {
 impl Observed {
     pub fn cluster_of(&self, node: &NodeName) -> Option<&Cluster> {
         self.clusters.values().map(Arc::as_ref).find(|cluster| cluster.members.contains_key(node))
+    }
+
+    /// The volume that a cluster's manifest has on this disk, unless that has failed before it was ever mounted.
+    pub fn volume_on(&self, name: &NodeName, disk: &Disk) -> Option<MountPath> {
+        let (cluster, node) = (self.cluster_of(name)?, self.nodes.get(name)?);
+        let (member, boot_id) = (&cluster.members[name], &node.facts()?.boot_id);
+        let mut volumes = super::commands::volumes(cluster, name, &cluster.settings_of(name, member)).into_iter();
+        let volume = volumes.find(|volume| {
+            let is_there = disk.used_by.iter().any(|user| user == volume.mount_path.as_str())
+                || volume.uuid.is_some_and(|uuid| disk.uuid() == Some(&uuid.to_string()))
+                || member.disks.get(&volume.mount_path).is_some_and(|pin| pin.is(disk, boot_id));
+            let was_mounted =
+                node.assigned_in(cluster).is_some_and(|assigned| assigned.stage.mounted.contains(&volume.mount_path));
+            let has_failed =
+                node.progress().and_then(Progress::halted_at).is_some_and(|step| step.name == volume.to_string());
+            is_there && (was_mounted || !has_failed)
+        });
+        volume.map(|volume| volume.mount_path)
     }
 
     pub fn kube_node(&self, cluster: &Cluster, node: &NodeName) -> Option<&KubeNode> {

@@ -17,37 +17,48 @@ use crate::{
     store::records::{Cluster, Member},
 };
 
-/// The ranges that no member has, in order. There are none if Slipway provides no pod network.
-pub fn free_ranges(cluster: &Cluster) -> impl Iterator<Item = IpNet> + use<> {
+/// The ranges that no member has, in order, each time one of each family. There are none if Slipway provides no
+/// pod network.
+pub fn free_ranges(cluster: &Cluster) -> impl FnMut() -> Vec<IpNet> + use<> {
     let network = &cluster.spec.network;
-    let used: HashSet<IpNet> = cluster.members.values().filter_map(|member| member.pod_range).collect();
-    let all = network.pod_cidr.0.subnets(network.node_mask_size).ok().filter(|_| network.plugin == Plugin::Bridge);
-    all.into_iter().flatten().filter(move |range| !used.contains(range))
+    let used: HashSet<IpNet> = cluster.members.values().flat_map(|member| member.pod_ranges.clone()).collect();
+    let families = network.pod_cidr.iter().filter_map(|pods| pods.0.subnets(network.mask_for(pods)).ok());
+    let mut families: Vec<_> = families.filter(|_| network.plugin == Plugin::Bridge).collect();
+    move || families.iter_mut().filter_map(|ranges| ranges.find(|range| !used.contains(range))).collect()
 }
 
 pub fn routes(cluster: &Cluster) -> Option<Routes> {
-    let routes =
-        cluster.members.values().filter_map(|member| Some(Route { to: member.pod_range?, via: member.address.addr() }));
+    let pairs = cluster.members.values().flat_map(|member| member.pod_ranges.iter().zip(member.plain_addresses()));
+    let routes = pairs.map(|(to, via)| Route { to: *to, via });
     Some(Routes { cluster: cluster.uid, routes: routes.collect() })
         .filter(|routes| !routes.routes.is_empty() && !cluster.deleting)
 }
 
 pub fn commands(cluster: &Cluster, member: &Member) -> Vec<Command> {
-    let Some(range) = member.pod_range else { return Vec::new() };
-    let (name, pods) = (paths::POD_NETWORK_NAME, cluster.spec.network.pod_cidr);
-    let addresses = json!({"type": "host-local", "ranges": [[{"subnet": range}]], "routes": [{"dst": "0.0.0.0/0"}]});
+    if member.pod_ranges.is_empty() {
+        return Vec::new();
+    }
+    let name = paths::POD_NETWORK_NAME;
+    let ranges: Vec<_> = member.pod_ranges.iter().map(|range| json!([{"subnet": range}])).collect();
+    let everywhere = |range: &IpNet| json!({"dst": if range.addr().is_ipv4() { "0.0.0.0/0" } else { "::/0" }});
+    let addresses = json!({"type": "host-local", "ranges": ranges, "routes": member.pod_ranges.iter().map(everywhere).collect::<Vec<_>>()});
     let mut bridge =
         json!({"type": "bridge", "bridge": name, "isGateway": true, "hairpinMode": true, "ipam": addresses});
     bridge["mtu"] = member.mtu.into();
     let config = json!({"cniVersion": "1.0.0", "name": name, "plugins": [bridge, {"type": "portmap", "capabilities": {"portMappings": true}}]});
 
     // The plugin's own `ipMasq` would also hide a pod's address from the pods of other nodes.
-    let rules = format!(
+    let mut rules = format!(
         "add table inet {name}\n\
          flush table inet {name}\n\
-         add chain inet {name} postrouting {{ type nat hook postrouting priority 100; }}\n\
-         add rule inet {name} postrouting ip saddr {range} ip daddr != {{ {pods}, 224.0.0.0/4 }} masquerade\n"
+         add chain inet {name} postrouting {{ type nat hook postrouting priority 100; }}\n"
     );
+    for (range, pods) in member.pod_ranges.iter().zip(cluster.spec.network.pod_cidr.iter()) {
+        let (ip, multicast) = if range.addr().is_ipv4() { ("ip", "224.0.0.0/4") } else { ("ip6", "ff00::/8") };
+        rules += &format!(
+            "add rule inet {name} postrouting {ip} saddr {range} {ip} daddr != {{ {pods}, {multicast} }} masquerade\n"
+        );
+    }
     vec![
         File::new(AbsolutePath::known(paths::POD_NETWORK_RULES), rules, Mode::PUBLIC).into(),
         unit(paths::POD_NETWORK_UNIT, include_str!("../../../systemd/slipway-pod-network.service")).into(),

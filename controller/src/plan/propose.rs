@@ -21,9 +21,9 @@ use super::{
     summary::{NodePlan, PassedOver, Plan, PlannedDisk},
 };
 use crate::{
-    manifest::{self, Manifest, Pool},
+    manifest::{self, InstallFrom, Manifest, Pool, Spec},
     pki::ClusterKeys,
-    store::records::{Cluster, Stage},
+    store::records::{Bundles, Cluster, Stage},
 };
 
 /// How many passed-over nodes a plan or a refusal names.
@@ -61,12 +61,25 @@ pub fn propose(manifest: &Manifest, observed: &Observed, origin: Origin) -> Resu
         },
         None => {
             let (Origin { uid, keys }, members, retry) = (origin, BTreeMap::new(), BTreeSet::new());
-            Cluster { name: name.clone(), uid, revision: 1, spec, members, keys, retry, live: false, deleting: false }
+            Cluster {
+                name: name.clone(),
+                uid,
+                revision: 1,
+                spec,
+                members,
+                keys,
+                bundles: None,
+                retry,
+                live: false,
+                deleting: false,
+            }
         }
     };
 
+    cluster.bundles = pin_bundles(&cluster.spec, observed)?;
     let mut disks = repin_disks(&mut cluster, old, observed)?;
     let passed_over = fill_pools(&mut cluster, observed, &mut disks)?;
+    refuse_idle_settings(&cluster, observed, &passed_over)?;
     let mut nodes = Vec::new();
     for name in cluster.members.keys() {
         nodes.extend(node_plan(&cluster, old, name, observed.nodes.get(name), disks.remove(name).unwrap_or_default())?);
@@ -77,7 +90,7 @@ pub fn propose(manifest: &Manifest, observed: &Observed, origin: Origin) -> Resu
 
     let changed_fields = old.map(|old| differences::changed_fields(&old.spec, &cluster.spec)).unwrap_or_default();
     // It leaves out whatever may differ between planning and applying without changing what is done.
-    let digest = digest(&(&cluster.spec, &cluster.members, &cluster.retry, cluster.revision));
+    let digest = digest(&(&cluster.spec, &cluster.members, &cluster.bundles, &cluster.retry, cluster.revision));
     let empty = nodes.is_empty() && changed_fields.is_empty();
     Ok((
         cluster,
@@ -97,6 +110,35 @@ fn halted_commands(cluster: &Cluster, observed: &Observed) -> BTreeSet<CommandId
     cluster.members.keys().filter_map(|name| observed.nodes.get(name)?.progress()?.halted_at()?.id.clone()).collect()
 }
 
+fn pin_bundles(spec: &Spec, observed: &Observed) -> Result<Option<Bundles>, Refused> {
+    let Some((url, ca)) = observed.server.clone().filter(|_| spec.install.from == InstallFrom::Bundle) else {
+        return Ok(None);
+    };
+    let fitting = observed.bundles.iter().filter(|bundle| bundle.kubernetes_version == spec.kubernetes_version);
+    let by_architecture: BTreeMap<_, _> = fitting.map(|bundle| (bundle.architecture, (**bundle).clone())).collect();
+    if by_architecture.is_empty() {
+        let help = "make one with `slipway bundle create`, and give it to `slipway bundle import`";
+        return Err(Refused::State(format!("there is no bundle for {}\nhelp: {help}", spec.kubernetes_version)));
+    }
+    Ok(Some(Bundles { url, ca, by_architecture }))
+}
+
+/// Settings for a node that is not a member would be ignored.
+fn refuse_idle_settings(cluster: &Cluster, observed: &Observed, passed_over: &[PassedOver]) -> Result<(), Refused> {
+    let idle = cluster.spec.nodes.iter().enumerate().filter(|(_, node)| !cluster.members.contains_key(&node.name));
+    let faults = idle.map(|(index, node)| {
+        let why = match passed_over.iter().find(|passed| passed.node == node.name) {
+            Some(passed) => format!("it is passed over:\n{passed}"),
+            None if observed.nodes.contains_key(&node.name) => "no pool with room selects it".into(),
+            None => "it is not enrolled".into(),
+        };
+        Fault::new(format!("spec.nodes[{index}].name"), format!("{} would not be in the cluster: {why}", node.name))
+    });
+    Some(faults.collect::<Vec<_>>())
+        .filter(|faults| !faults.is_empty())
+        .map_or(Ok(()), |faults| Err(Refused::Edit(faults)))
+}
+
 type PlannedDisks = BTreeMap<NodeName, Vec<PlannedDisk>>;
 
 /// Chooses disks for the volumes that members do not have yet. One that was mounted keeps its pin, even if its
@@ -108,21 +150,24 @@ fn repin_disks(cluster: &mut Cluster, old: Option<&Cluster>, observed: &Observed
             continue;
         };
         let halted_at = node.progress().and_then(|progress| progress.halted_at());
+        let before = old.map(|old| old.settings_of(name, member));
         let is_settled = |volume: &slipway_messages::command::Volume| {
             let was_mounted =
                 node.assigned_in(cluster).is_some_and(|assigned| assigned.stage.mounted.contains(&volume.mount_path));
             let is_stuck = halted_at.is_some_and(|step| step.name == volume.to_string());
-            let is_edited = old
-                .and_then(|old| old.pool_of(member).volumes.iter().find(|known| known.mount_path == volume.mount_path))
-                .is_none_or(|known| known.disk != volume.disk);
+            let is_edited = before
+                .iter()
+                .flat_map(|before| &before.volumes)
+                .all(|known| (&known.mount_path, &known.disk) != (&volume.mount_path, &volume.disk));
             member.disks.contains_key(&volume.mount_path) && (was_mounted || !(is_stuck || is_edited))
         };
         let (settled, open): (Vec<_>, Vec<_>) =
-            commands::volumes(cluster, name, cluster.pool_of(member)).into_iter().partition(is_settled);
+            commands::volumes(cluster, name, &cluster.settings_of(name, member)).into_iter().partition(is_settled);
         let kept: Vec<_> = settled.iter().map(|volume| &member.disks[&volume.mount_path]).collect();
-        let (pins, disks) =
+        let (mut pins, disks) =
             fitness::pin_disks(&open, facts, &kept).map_err(|reason| Refused::State(format!("{name}: {reason}")))?;
-        cluster.members.entry(name.clone()).and_modify(|member| member.disks.extend(pins));
+        pins.extend(settled.iter().zip(kept).map(|(volume, pin)| (volume.mount_path.clone(), pin.clone())));
+        cluster.members.entry(name.clone()).and_modify(|member| member.disks = pins);
         planned.insert(name.clone(), disks);
     }
     Ok(planned)
@@ -135,9 +180,11 @@ fn fill_pools(
 ) -> Result<Vec<PassedOver>, Refused> {
     let mut identities = Identities::default();
     cluster.members.iter().for_each(|(name, member)| identities.add(name, member, observed));
-    // A node that is there is preferred. One that is not gets its commands when it returns.
+    // A node that the manifest names is preferred, and then one that is there. One that is not gets its commands
+    // when it returns.
     let mut candidates: Vec<_> = observed.nodes.iter().collect();
-    candidates.sort_by_key(|(_, node)| node.presence == Presence::Offline);
+    candidates
+        .sort_by_cached_key(|(name, node)| (cluster.spec.node(name).is_none(), node.presence == Presence::Offline));
 
     let (spec, mut ranges) = (cluster.spec.clone(), pod_network::free_ranges(cluster));
     // The choosiest go first, so that a pool that takes any node does not take theirs.
@@ -169,7 +216,7 @@ fn fill_pools(
                 match fitness::assess(cluster, pool, name, node, &identities) {
                     Err(reasons) => unfit.push(pass(reasons)),
                     Ok((mut member, planned)) => {
-                        member.pod_range = ranges.next();
+                        member.pod_ranges = ranges();
                         identities.add(name, &member, observed);
                         cluster.members.insert(name.clone(), member);
                         disks.insert(name.clone(), planned);
@@ -235,12 +282,17 @@ fn node_plan(
     let changed: Vec<&Command> = after.iter().filter(|command| !is_known(command)).collect();
     let restarts = changed.iter().filter_map(|command| match command {
         Command::Unit(unit) if earlier.is_some() && !unit.files().is_empty() => Some(unit.name.to_string()),
+        Command::Containerd(_) if earlier.is_some() => Some("containerd.service".into()),
         Command::Volume(volume)
             if volume.mount_path.overlaps(paths::CONTAINERD_DIR) && !stage.mounted.contains(&volume.mount_path) =>
         {
             Some("containerd.service".into())
         }
         _ => None,
+    });
+    let installs = changed.iter().flat_map(|command| match (command, node.and_then(ObservedNode::facts)) {
+        (Command::Install(install), Some(facts)) => install.lacking(facts),
+        _ => Vec::new(),
     });
     let marks = |pool: &Pool| (pool.labels.clone(), pool.annotations.clone(), pool.taints());
     let kept = changed.iter().filter_map(|command| match command {
@@ -252,12 +304,13 @@ fn node_plan(
     let plan = NodePlan {
         name: name.clone(),
         pool: member.pool.clone(),
-        address: member.address.addr(),
+        address: member.address(),
         new: earlier.is_none(),
         offline: node.is_some_and(|node| node.presence == Presence::Offline),
         disks,
+        installs: installs.map(Into::into).collect(),
         kept: kept.collect(),
-        marks: earlier.is_some_and(|earlier| marks(earlier.pool()) != marks(subject.pool())),
+        marks: earlier.is_some_and(|earlier| marks(&earlier.pool()) != marks(&subject.pool())),
         steps: changed.iter().map(ToString::to_string).collect(),
         restarts: restarts.collect(),
         retries: halted
@@ -267,7 +320,7 @@ fn node_plan(
             .iter()
             .filter(|_| is_complete && earlier.is_some())
             .flat_map(|node| &node.drift)
-            .map(|drift| format!("{}: {}", drift.name, drift.remedy))
+            .map(|drift| format!("{}: {}", drift.name, drift.message))
             .collect(),
         released: before.iter().filter(is_dropped).map(ToString::to_string).collect(),
     };

@@ -6,6 +6,7 @@ use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 use slipway_messages::{
     assignment::{Step, StepState},
+    query::Finding,
     values::{Name, NodeName},
 };
 
@@ -69,6 +70,8 @@ pub struct NodeStatus {
     pub message: String,
     pub generation: u64,
     pub steps: Vec<Step>,
+    /// What was changed on it by hand, if that was asked for.
+    pub drift: Vec<Finding>,
 }
 
 pub fn status(cluster: &Cluster, observed: &Observed) -> ClusterStatus {
@@ -90,10 +93,11 @@ pub fn status(cluster: &Cluster, observed: &Observed) -> ClusterStatus {
         Some(NodeStatus {
             name: name.clone(),
             pool: member.pool.clone(),
-            address: member.address.addr(),
+            address: member.address(),
             online: node.presence == Presence::Online,
             phase,
             message,
+            drift: progress.iter().filter(|progress| progress.is_complete()).flat_map(|_| node.drift.clone()).collect(),
             generation: progress.map_or(0, |progress| progress.generation),
             steps: progress.map(|progress| progress.steps.clone()).unwrap_or_default(),
         })
@@ -137,6 +141,9 @@ struct Judge<'a> {
 
 impl Judge<'_> {
     fn phase(&self) -> (NodePhase, String) {
+        if let Some(why) = self.node.hindrance(self.name) {
+            return (NodePhase::Stuck, why);
+        }
         let Some(assigned) = self.node.assigned_in(self.cluster) else {
             return match self.cluster.deleting {
                 true => (NodePhase::Released, String::new()),
@@ -207,7 +214,7 @@ impl Judge<'_> {
         let Some(found) = self.observed.kube_node(self.cluster, self.name) else {
             return waiting("no Node is registered".into(), kubelet_log());
         };
-        if marks::mend(self.cluster, self.member, found).is_some() {
+        if marks::mend(self.cluster, self.name, self.member, found).is_some() {
             return match self.observed.mark_errors.get(self.name) {
                 Some(MarkError { refused: true, message }) => {
                     (NodePhase::Stuck, format!("the API server refuses its labels or taints: {message}"))

@@ -33,6 +33,8 @@ pub struct NodePlan {
     pub new: bool,
     pub offline: bool,
     pub disks: Vec<PlannedDisk>,
+    /// The software that it lacks, and is given.
+    pub installs: Vec<String>,
     /// Volumes that were edited, and stay on the disks that they have.
     pub kept: Vec<MountPath>,
     /// Whether its Node's labels, annotations or taints change.
@@ -57,6 +59,7 @@ pub struct PlannedDisk {
     pub device: String,
     pub serial: Option<String>,
     pub size_bytes: u64,
+    pub encrypted: bool,
     pub will_format: bool,
 }
 
@@ -94,8 +97,16 @@ impl fmt::Display for NodePlan {
         for disk in &self.disks {
             let serial = disk.serial.as_ref().map(|serial| format!(", serial {serial}")).unwrap_or_default();
             let (verb, state) = if disk.will_format { ("FORMAT ", "blank, as") } else { ("mount  ", "keeping its") };
+            let inside = if disk.encrypted { " inside LUKS2" } else { "" };
             let (size, format) = (Size(disk.size_bytes).rounded(), disk.format.as_str());
-            writeln!(f, "    {verb} {} ({size}{serial}), {state} {format}, at {}", disk.device, disk.mount_path)?;
+            writeln!(
+                f,
+                "    {verb} {} ({size}{serial}), {state} {format}{inside}, at {}",
+                disk.device, disk.mount_path
+            )?;
+        }
+        if !self.installs.is_empty() {
+            writeln!(f, "    install {}", self.installs.join(", "))?;
         }
         self.kept.iter().try_for_each(|path| writeln!(f, "    keep    {path} on the disk that it has"))?;
         let is_shown_above = |step: &&String| {
@@ -108,7 +119,7 @@ impl fmt::Display for NodePlan {
         let (keys, steps): (Vec<&String>, Vec<&String>) = self
             .steps
             .iter()
-            .filter(|step| !is_shown_above(step) && !step.ends_with("/pki/ca.crt"))
+            .filter(|step| !is_shown_above(step) && *step != "install" && !step.ends_with("/pki/ca.crt"))
             .partition(|step| step.starts_with("file /etc/kubernetes/pki/"));
         if !keys.is_empty() {
             writeln!(f, "    give    the cluster's CA keys")?;

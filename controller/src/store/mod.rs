@@ -17,6 +17,8 @@ use self::{
     table::Table,
 };
 
+use crate::bundle::Bundle;
+
 const BUCKET: &str = "slipway";
 
 pub struct Store {
@@ -27,6 +29,8 @@ pub struct Store {
     pub reports: Table<NodeName, Reported>,
     pub assignments: Table<NodeName, Assigned>,
     pub clusters: Table<Name, Cluster>,
+    /// By [`Bundle::name`].
+    pub bundles: Table<String, Bundle>,
     pub runs: Table<CommandId, Run>,
     pub executions: Table<OnNode, Execution>,
 }
@@ -63,6 +67,7 @@ impl Store {
             reports: Table::load("report", &bucket, &cipher, &entries)?,
             assignments: Table::load("assignment", &bucket, &cipher, &entries)?,
             clusters: Table::load("cluster", &bucket, &cipher, &entries)?,
+            bundles: Table::load("bundle", &bucket, &cipher, &entries)?,
             runs: Table::load("run", &bucket, &cipher, &entries)?,
             executions: Table::load("execution", &bucket, &cipher, &entries)?,
         })
@@ -76,6 +81,7 @@ impl Store {
         self.reports.settle().await?;
         self.assignments.settle().await?;
         self.clusters.settle().await?;
+        self.bundles.settle().await?;
         self.runs.settle().await?;
         self.executions.settle().await
     }

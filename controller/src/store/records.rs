@@ -1,20 +1,24 @@
 //! What the controller stores. A field that is added needs a default; any other change needs a new format.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
 
 use ipnet::IpNet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use slipway_messages::{
     assignment::{Assignment, ClusterRef, Progress, RoutesState},
-    command::DiskIdentity,
+    command::{Architecture, Command, DiskIdentity},
     facts::Facts,
     link::Outcome,
-    values::{CommandId, MountPath, Name, NodeName, Period, Secret},
+    values::{CommandId, MountPath, Name, NodeName, Period, Url},
 };
 use uuid::Uuid;
 
 use crate::{
+    bundle::Bundle,
     manifest::{API_PORT, CONTROL_PLANE, Labels, Pool, Spec},
     pki::ClusterKeys,
 };
@@ -26,6 +30,8 @@ pub struct Token {
     pub labels: Labels,
     pub uses: u32,
     pub used: u32,
+    /// Whether its nodes wait for `slipway node approve`.
+    pub requires_approval: bool,
     /// The key that used it last. If a crash came before that node was stored, it may go again for free.
     pub last_user: Option<String>,
 }
@@ -38,6 +44,8 @@ pub struct Node {
     /// From tokens and operators, never from the node: they decide who receives CA keys.
     pub labels: Labels,
     pub enrolled_at: Timestamp,
+    /// Until it is, the node is given nothing to do.
+    pub approved: bool,
 }
 
 /// The tombstone of a node, under its public key.
@@ -70,6 +78,8 @@ pub struct Cluster {
     /// The control plane among these is the one node that may run `kubeadm init`.
     pub members: BTreeMap<NodeName, Member>,
     pub keys: ClusterKeys,
+    /// Set if nodes install from bundles.
+    pub bundles: Option<Bundles>,
     /// Once-only commands that did not succeed, and that an operator has said to try again.
     pub retry: BTreeSet<CommandId>,
     /// Set for good once init has succeeded, before any join or kubeconfig is issued.
@@ -86,13 +96,36 @@ pub struct Member {
     pub since: u64,
     /// The last revision that had something for it to do.
     pub revision: u64,
-    /// With the prefix length of its subnet.
-    pub address: IpNet,
-    /// Of the interface that has the address.
+    /// One for each network of podCIDR, in its order, with the prefix length of its subnet.
+    pub addresses: Vec<IpNet>,
+    /// Of the interface that has the first address.
     pub mtu: u32,
-    /// Set if Slipway provides the pod network.
-    pub pod_range: Option<IpNet>,
+    /// In the same order. There are none unless Slipway provides the pod network.
+    pub pod_ranges: Vec<IpNet>,
     pub disks: BTreeMap<MountPath, DiskIdentity>,
+    /// Unset if it is one that Slipway installs nothing on.
+    pub architecture: Option<Architecture>,
+}
+
+impl Member {
+    /// The one that the control plane uses.
+    pub fn address(&self) -> IpAddr {
+        self.addresses[0].addr()
+    }
+
+    pub fn plain_addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.addresses.iter().map(IpNet::addr)
+    }
+}
+
+/// The bundles that a plan chose, and where the controller serves them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Bundles {
+    pub url: Url,
+    /// In PEM.
+    pub ca: String,
+    pub by_architecture: BTreeMap<Architecture, Bundle>,
 }
 
 impl Cluster {
@@ -104,6 +137,11 @@ impl Cluster {
         self.spec.pool(&member.pool).expect("a pool with members is never taken out of the spec")
     }
 
+    /// A member's pool, with the member's own settings laid over it.
+    pub fn settings_of(&self, name: &NodeName, member: &Member) -> std::borrow::Cow<'_, Pool> {
+        self.spec.pool_for(name, self.pool_of(member))
+    }
+
     pub fn control_plane(&self) -> Option<(&NodeName, &Member)> {
         self.members.iter().find(|(_, member)| member.pool == CONTROL_PLANE)
     }
@@ -112,7 +150,7 @@ impl Cluster {
     pub fn endpoint(&self) -> String {
         match (&self.spec.endpoint, self.control_plane()) {
             (Some(endpoint), _) => endpoint.host.with_port(endpoint.port),
-            (None, Some((_, member))) => std::net::SocketAddr::new(member.address.addr(), API_PORT).to_string(),
+            (None, Some((_, member))) => std::net::SocketAddr::new(member.address(), API_PORT).to_string(),
             (None, None) => String::new(),
         }
     }
@@ -138,6 +176,8 @@ pub struct Stage {
     pub joined: bool,
     /// Volumes that have been mounted, and so are never given another disk.
     pub mounted: BTreeSet<MountPath>,
+    /// Set for good once an assignment has held network settings.
+    pub has_network_settings: bool,
     /// By step, how many tries have come before the current one.
     pub tries: BTreeMap<String, u32>,
 }
@@ -156,11 +196,11 @@ pub enum Execution {
     Missed,
 }
 
-/// A script for some nodes, from `slipway run`.
+/// A once-only command for some nodes, outside their assignments: a script, or a wipe.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Run {
-    pub script: Secret,
+    pub command: Command,
     pub timeout: Period,
     pub nodes: BTreeSet<NodeName>,
     pub user: Name,

@@ -7,20 +7,21 @@ use uuid::Uuid;
 
 use crate::{
     checked_string,
-    values::{CommandId, Contents, NodeName},
+    values::{CommandId, Contents, NodeName, Version},
 };
-
-use super::Format;
 
 /// What a machine must have before it is changed at all.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Preflight {
-    pub kubernetes_version: Option<String>,
+    pub kubernetes_version: Option<Version>,
     pub control_plane: bool,
     /// Whether the default pod network will be used.
     pub pod_network: bool,
-    pub formats: Vec<Format>,
+    /// Those of [`Software::TOOLS`](crate::facts::Software::TOOLS) that are needed.
+    pub tools: Vec<String>,
+    /// Whether a later command installs the software that is lacking.
+    pub installs: bool,
     /// Names of faults to pass over, as in kubeadm's `ignorePreflightErrors`.
     pub ignore: Vec<String>,
 }

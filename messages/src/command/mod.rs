@@ -6,21 +6,29 @@
 mod account;
 mod file;
 mod filesystem;
+mod install;
 mod kernel;
 mod kubernetes;
+mod network;
+mod runtime;
 mod shell;
 mod unit;
 mod volume;
+mod volume_options;
 
 pub use account::*;
 pub use file::*;
 pub use filesystem::*;
+pub use install::{Architecture, Artifact, BundleAccess, Checksum, Component, Install, Proxy, Source};
 pub use kernel::{KernelModule, KernelModules, SwapOff, Sysctl, SysctlName};
 pub use kubernetes::{Kubeadm, KubeadmAction, KubeadmReset, KubeletCertificate, PatchName, Preflight};
+pub use network::{Dns, Hostname, Interface, Network, NicName, StaticAddress};
+pub use runtime::{Containerd, Login, Mirror, Registry, RegistryHost, SandboxImage, TrustedCas};
 use serde::{Deserialize, Serialize};
 pub use shell::Shell;
 pub use unit::{DropinName, Unit};
-pub use volume::{DiskIdentity, DiskSelector, Format, Volume};
+pub use volume::{DiskIdentity, DiskSelector, Format, Luks, Volume, Wipe};
+pub use volume_options::MountOption;
 
 use crate::{
     document::{Fault, Node},
@@ -45,10 +53,16 @@ macro_rules! commands {
             /// Reads a command that a person wrote. Serde's own handling of a tag would lose the positions.
             pub(crate) fn read(node: &Node) -> Result<Self, Fault> {
                 let (tag, fields) = node.split_off("type")?;
-                match tag.read::<String>().map_err(|fault| fault.under("type"))?.as_str() {
+                let command: Self = match tag.read::<String>().map_err(|fault| fault.under("type"))?.as_str() {
                     $($tag => fields.read().map(Self::$name),)*
                     other => Err(tag.fault(format!("unknown type {other:?}; expected one of {}", [$($tag),*].join(", ")))),
-                }
+                }?;
+                let faults = match &command {
+                    Self::Volume(volume) => volume.faults(),
+                    Self::Network(network) => network.faults(),
+                    _ => Vec::new(),
+                };
+                faults.into_iter().next().map_or(Ok(command), |fault| Err(node.locate(fault)))
             }
         }
 
@@ -65,7 +79,13 @@ macro_rules! commands {
 
 commands! {
     "preflight" => Preflight,
+    "hostname" => Hostname,
+    "network" => Network,
+    "trustedCAs" => TrustedCas,
+    "install" => Install,
+    "containerd" => Containerd,
     "volume" => Volume,
+    "wipe" => Wipe,
     "partitions" => Partitions,
     "filesystem" => Filesystem,
     "mount" => Mount,
@@ -90,6 +110,7 @@ impl Command {
         match self {
             Self::Kubeadm(Kubeadm { id, .. })
             | Self::KubeadmReset(KubeadmReset { id, .. })
+            | Self::Wipe(Wipe { id, .. })
             | Self::Shell(Shell { id, .. }) => Some(id),
             _ => None,
         }

@@ -6,9 +6,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::{MountOption, volume_options};
 use crate::{
+    document::Fault,
     facts::Disk,
-    values::{AbsolutePath, MountPath, NodeName, Size},
+    values::{AbsolutePath, CommandId, Contents, MountPath, NodeName, Size},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -23,14 +25,6 @@ impl Format {
         match self {
             Self::Xfs => "xfs",
             Self::Ext4 => "ext4",
-        }
-    }
-
-    /// The smallest disk to format. For xfs the limit is that of `mkfs.xfs`.
-    pub fn smallest(self) -> Size {
-        match self {
-            Self::Xfs => Size(300 << 20),
-            Self::Ext4 => Size(8 << 20),
         }
     }
 }
@@ -103,15 +97,96 @@ pub struct Volume {
     pub mount_path: MountPath,
     pub format: Format,
     pub disk: DiskSelector,
-    /// The filesystem's UUID. If unset, the agent derives one from the machine id and the mount path.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub mkfs_options: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub mount_options: Vec<MountOption>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub luks: Option<Luks>,
+    /// The UUID of the filesystem, or of the LUKS header. If unset, the agent derives one from the machine id and the mount path.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub uuid: Option<Uuid>,
     /// The disk that the plan showed. If set, no other is formatted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub planned: Option<DiskIdentity>,
+    /// Whether it has been mounted before. If so, nothing is formatted, even by an agent that has lost its journal.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub bound: bool,
+}
+
+/// Puts a volume inside LUKS2.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Luks {
+    pub key: Contents,
+}
+
+impl Luks {
+    const HEADER: u64 = 16 << 20;
+
+    /// The name under /dev/mapper of the volume whose header has this UUID.
+    pub fn mapping(uuid: &str) -> String {
+        format!("slipway-{uuid}")
+    }
+}
+
+/// Erases the signatures on a disk, so that it is blank.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Wipe {
+    pub id: CommandId,
+    pub disk: DiskIdentity,
+    /// The [`Disk::fingerprint`] that the operator saw. A disk that has another by now is left alone.
+    pub seen: String,
+}
+
+impl fmt::Display for Wipe {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("wipe")
+    }
 }
 
 impl Volume {
+    pub fn new(mount_path: MountPath, format: Format, disk: DiskSelector) -> Self {
+        let (mkfs_options, mount_options) = (Vec::new(), Vec::new());
+        Self {
+            mount_path,
+            format,
+            disk,
+            mkfs_options,
+            mount_options,
+            luks: None,
+            uuid: None,
+            planned: None,
+            bound: false,
+        }
+    }
+
+    /// What blkid calls the contents of this volume's disk.
+    pub fn signature(&self) -> &'static str {
+        if self.luks.is_some() { "crypto_LUKS" } else { self.format.as_str() }
+    }
+
+    /// The smallest disk to format. For xfs the limit is that of `mkfs.xfs`.
+    pub fn smallest(&self) -> Size {
+        let filesystem = if self.format == Format::Xfs { 300 << 20 } else { 8 << 20 };
+        Size(filesystem + self.luks.as_ref().map_or(0, |_| Luks::HEADER))
+    }
+
+    /// `mkfsOptions` as an argument vector.
+    pub fn mkfs_arguments(&self) -> Result<Vec<String>, Fault> {
+        volume_options::mkfs_arguments(self.format, &self.mkfs_options)
+    }
+
+    /// What would fail on any machine.
+    pub fn faults(&self) -> Vec<Fault> {
+        let too_small = matches!(self.disk, DiskSelector::Size(size) if size < self.smallest())
+            .then(|| Fault::new("disk.size", format!("{} needs at least {}", self.format.as_str(), self.smallest())));
+        let bad_key = self.luks.as_ref().filter(|luks| !(8..=8192).contains(&luks.key.bytes().len()));
+        let bad_key = bad_key.map(|_| Fault::new("luks", "a key has 8 to 8192 bytes"));
+        [too_small, bad_key, self.mkfs_arguments().err()].into_iter().flatten().collect()
+    }
+
     /// A replacement VM of the same name arrives at the same UUID and so finds its reattached disk, and a
     /// clone under another name does not. Disks carry the result: this derivation must never change.
     pub fn derive_uuid(cluster: Uuid, node: &NodeName, mount_path: &MountPath) -> Uuid {

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::values::Size;
+use crate::values::{Size, digest};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -67,6 +67,26 @@ impl Disk {
         }
     }
 
+    /// Whether this is the disk that /etc/fstab means by `source`.
+    pub fn is_called(&self, source: &str) -> bool {
+        let label = match &self.content {
+            DiskContent::Signature { label, .. } => label.as_deref(),
+            _ => None,
+        };
+        let is_tag = |tag: &str, value: Option<&str>| {
+            source.strip_prefix(tag).is_some_and(|given| Some(given.trim_matches('"')) == value)
+        };
+        source == self.device
+            || self.links.iter().any(|link| link == source)
+            || is_tag("UUID=", self.uuid())
+            || is_tag("LABEL=", label)
+    }
+
+    /// Changes if it is another disk, or if other things are found on it.
+    pub fn fingerprint(&self) -> String {
+        digest(&(&self.serial, &self.wwn, &self.device, self.sequence, self.size_bytes, &self.content))[..16].into()
+    }
+
     /// Its name, size and serial, without what is on it.
     pub fn title(&self) -> String {
         let serial = self.serial.as_ref().map(|serial| format!("  serial {serial}")).unwrap_or_default();
@@ -76,18 +96,23 @@ impl Disk {
 
 impl fmt::Display for Disk {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}  ", self.title())?;
-        match &self.content {
+        write!(f, "{}  {}", self.title(), self.content)?;
+        if !self.used_by.is_empty() {
+            write!(f, ", in use by {}", self.used_by.join(" and "))?;
+        }
+        f.write_str(if self.read_only { ", read-only" } else { "" })
+    }
+}
+
+impl fmt::Display for DiskContent {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
             DiskContent::Blank => write!(f, "blank"),
             DiskContent::Signature { format, label: Some(label), .. } => write!(f, "holds {format}, label {label:?}"),
             DiskContent::Signature { format, .. } => write!(f, "holds {format}"),
             DiskContent::Partitions { table } => write!(f, "holds a partition table ({table})"),
             DiskContent::Data => write!(f, "holds data of an unknown kind"),
             DiskContent::Unreadable { error } => write!(f, "cannot be read ({error})"),
-        }?;
-        if !self.used_by.is_empty() {
-            write!(f, ", in use by {}", self.used_by.join(" and "))?;
         }
-        f.write_str(if self.read_only { ", read-only" } else { "" })
     }
 }

@@ -65,6 +65,9 @@ pub struct Nic {
     pub mac: String,
     pub mtu: u32,
     pub up: bool,
+    /// Whether a default route goes through it.
+    #[serde(rename = "defaultRoute")]
+    pub default_route: bool,
     /// Without link-local addresses.
     pub addresses: Vec<IpNet>,
 }
@@ -82,6 +85,7 @@ pub struct Software {
     pub kubelet: Option<String>,
     pub kubeadm: Option<String>,
     pub containerd: Option<String>,
+    pub runc: Option<String>,
     /// Which of [`Software::TOOLS`] are installed.
     pub tools: Vec<String>,
     /// Which of [`Software::CNI_PLUGINS`] are where containerd looks for them.
@@ -89,8 +93,27 @@ pub struct Software {
 }
 
 impl Software {
-    pub const TOOLS: [&str; 6] = ["blkid", "ip", "lsblk", "mkfs.ext4", "mkfs.xfs", "nft"];
+    /// Each with the Debian and Ubuntu package that holds it.
+    pub const TOOLS: [(&str, &str); 9] = [
+        ("blkid", "util-linux"),
+        ("lsblk", "util-linux"),
+        ("mkfs.ext4", "e2fsprogs"),
+        ("mkfs.xfs", "xfsprogs"),
+        ("cryptsetup", "cryptsetup-bin"),
+        ("systemd-cryptsetup", "systemd-cryptsetup"),
+        ("ip", "iproute2"),
+        ("nft", "nftables"),
+        ("iptables", "iptables"),
+    ];
     pub const CNI_PLUGINS: [&str; 4] = ["bridge", "host-local", "loopback", "portmap"];
+
+    pub fn has(&self, tool: &str) -> bool {
+        self.tools.iter().any(|found| found == tool)
+    }
+
+    pub fn lacking_cni_plugins(&self) -> Vec<&'static str> {
+        Self::CNI_PLUGINS.into_iter().filter(|plugin| !self.cni_plugins.iter().any(|found| found == plugin)).collect()
+    }
 }
 
 /// Signs that Kubernetes is, or was, on this machine.

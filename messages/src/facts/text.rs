@@ -38,6 +38,7 @@ impl Display for Facts {
         row(f, "kubelet", &self.software.kubelet)?;
         row(f, "kubeadm", &self.software.kubeadm)?;
         row(f, "containerd", &self.software.containerd)?;
+        row(f, "runc", &self.software.runc)?;
         row(f, "Agent", [&self.agent_version])?;
         row(f, "Virtualization", [&self.virtualization.reason])
     }

@@ -5,6 +5,7 @@ mod mode;
 mod names;
 mod path;
 mod period;
+mod remote;
 mod size;
 mod text;
 
@@ -13,6 +14,7 @@ pub use mode::Mode;
 pub use names::{CommandId, Name, NodeName, UnitName};
 pub use path::{AbsolutePath, MountPath};
 pub use period::Period;
+pub use remote::{HostName, Sha256, Url, Version};
 pub use size::Size;
 pub use text::{last_lines, printable};
 

@@ -156,7 +156,8 @@ fn secrets_are_ciphertext_and_there_is_no_bootstrap_token(lab: &Lab) {
 
 fn edits_reach_running_nodes_and_drift_is_mended_on_request(lab: &Lab) {
     lab.sh("n2", "echo edited >/etc/hello/message; systemctl restart slipway-agent");
-    await_success(lab, "ctl", "slipway node show n2 | grep 'Drift: .*rewrite /etc/hello/message'");
+    await_success(lab, "ctl", "slipway status | grep '  n2: file /etc/hello/message: rewrite /etc/hello/message'");
+    assert!(!lab.sh("ctl", "slipway status").contains("  n3: "));
     assert_eq!(lab.sh("n2", "cat /etc/hello/message"), "edited");
 
     let workers = WORKERS.1.replace("example.org/lab", "example.org/other").replace("two words", "changed");

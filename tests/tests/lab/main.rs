@@ -1,6 +1,9 @@
 //! Slipway on lab hosts, with real systemd, disks, containerd and kubeadm.
 
+mod bare;
 mod cluster;
+mod disk_host;
+mod disks;
 mod failures;
 mod service;
 mod userdata;

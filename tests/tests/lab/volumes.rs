@@ -1,70 +1,8 @@
-//! `slipway-agent apply` on a lab host's loop disks.
+//! A volume's life, on a lab host's loop disks.
 
-use slipway_tests::{Lab, Ran};
+use std::collections::BTreeSet;
 
-struct Host {
-    lab: Lab,
-    /// The disk of 1Gi.
-    disk: String,
-}
-
-impl Host {
-    fn up() -> Option<Self> {
-        let lab = Lab::up(&["n1"])?;
-        lab.install_agent("n1");
-        let disk = lab
-            .sh("n1", "for disk in /dev/loop*; do [ $(blockdev --getsize64 $disk) != 1073741824 ] || echo $disk; done");
-        Some(Self { lab, disk })
-    }
-
-    /// `$disk` is the disk.
-    #[track_caller]
-    fn sh(&self, shell: &str) -> String {
-        self.lab.sh("n1", &format!("disk={}; {shell}", self.disk))
-    }
-
-    fn apply(&self, path: &str, format: &str, selector: &str, flags: &str) -> Ran {
-        let selector = selector.replace("$disk", &self.disk);
-        self.lab.write(
-            "n1",
-            "/root/v.yaml",
-            &format!("[{{type: volume, mountPath: {path}, format: {format}, disk: {{{selector}}}}}]"),
-        );
-        self.lab.run("n1", &format!("slipway-agent apply /root/v.yaml {flags}"))
-    }
-
-    fn erase(&self) {
-        self.sh("blkdiscard -qf $disk");
-    }
-
-    fn checksum(&self) -> String {
-        self.sh("cksum <$disk")
-    }
-}
-
-#[test]
-fn refuses_a_disk_that_holds_anything_else_and_leaves_every_byte() {
-    let Some(host) = Host::up() else { return };
-    for (prepare, found) in [
-        ("mkfs.ext4 -q -E lazy_itable_init=1 -L backups $disk", "holds ext4, label \"backups\""),
-        ("echo 'label: gpt' | sfdisk -q --no-tell-kernel --no-reread $disk", "holds a partition table (gpt)"),
-        ("echo 'label: dos' | sfdisk -q --no-tell-kernel --no-reread $disk", "holds a partition table (dos)"),
-        ("mkswap -q $disk", "holds swap"),
-        ("echo x | dd of=$disk bs=1 seek=1000000 status=none", "holds data of an unknown kind"),
-        ("echo x | dd of=$disk bs=1 seek=1073741822 status=none", "holds data of an unknown kind"),
-        ("mkfs.xfs -q $disk; mount -o ro $disk /mnt", "holds xfs, in use by /mnt"),
-    ] {
-        host.sh(prepare);
-        let before = host.checksum();
-        for selector in ["path: $disk", "size: 1Gi"] {
-            host.apply("/data", "xfs", selector, "").fails(1, &format!("{}  1Gi  {found}", host.disk));
-        }
-        assert_eq!(host.checksum(), before, "{prepare}");
-        host.sh("! mountpoint -q /mnt || umount /mnt");
-        host.erase();
-    }
-    assert_eq!(host.sh("test ! -e /data; grep -c /data /etc/fstab || true"), "0");
-}
+use crate::disk_host::Host;
 
 #[test]
 fn formats_a_blank_disk_moves_the_mount_point_in_and_never_formats_again() {
@@ -101,8 +39,7 @@ fn mounts_a_named_disk_that_holds_the_wanted_filesystem() {
     host.sh("mkfs.xfs -q $disk; mount $disk /mnt; echo theirs >/mnt/f; umount /mnt");
     host.apply("/data", "xfs", "size: 1Gi", "").fails(1, "holds xfs");
     host.apply("/data", "xfs", "path: $disk", "").ok();
-    host.lab.control(&["stop", "n1"]);
-    host.lab.control(&["up", "n1"]);
+    host.reboot();
     crate::await_success(&host.lab, "n1", "grep theirs /data/f");
 }
 
@@ -112,8 +49,7 @@ fn a_missing_disk_holds_back_its_service_and_not_the_boot() {
     host.apply("/var/lib/containerd", "xfs", "size: 1Gi", "").ok();
     host.sh("systemctl is-active containerd; systemctl stop containerd; umount /var/lib/containerd");
     host.erase();
-    host.lab.control(&["stop", "n1"]);
-    host.lab.control(&["up", "n1"]);
+    host.reboot();
     assert_eq!(
         host.sh("systemctl is-active multi-user.target containerd || true; ls -A /var/lib/containerd"),
         "active\ninactive"
@@ -121,36 +57,83 @@ fn a_missing_disk_holds_back_its_service_and_not_the_boot() {
 }
 
 #[test]
-fn resumes_after_a_kill_at_each_program_that_it_runs() {
+fn resumes_after_a_kill_at_every_step_of_the_journal() {
     let Some(host) = Host::up() else { return };
-    // Kills the agent at its Nth call of any of these, just after the real program has done its work.
-    let shim = r#"#!/bin/sh
-PATH=/usr/sbin:/usr/bin "${0##*/}" "$@"; status=$?
-if [ "$(cat /proc/$PPID/comm)" = slipway-agent ] && [ -e /root/fuse ]; then
-  left=$(($(cat /root/fuse) - 1)); echo $left >/root/fuse
-  [ $left != 0 ] || kill -9 $PPID
-fi
-exit $status
-"#;
-    host.lab.write("n1", "/root/shim", shim);
-    host.sh("for name in mkfs.xfs mount umount cp systemctl; do install /root/shim /usr/local/sbin/$name; done");
-    let mut kills = 0;
-    loop {
-        host.sh(&format!("echo kept >/var/lib/containerd/mine; echo {} >/root/fuse", kills + 1));
-        let was_killed = host.apply("/var/lib/containerd", "xfs", "size: 1Gi", "").code != Some(0);
-        host.sh("rm /root/fuse");
-        host.apply("/var/lib/containerd", "xfs", "size: 1Gi", "").ok();
-        let state = host.sh("findmnt -no TARGET $disk; cat /var/lib/containerd/mine; systemctl is-active containerd");
-        assert_eq!(state, "/var/lib/containerd\nkept\nactive", "after kill {}", kills + 1);
-        if !was_killed {
-            break;
+    let path = "/var/lib/containerd";
+    host.apply(path, "xfs", "size: 1Gi", "--dry-run").ok();
+    let mut phases = BTreeSet::new();
+    // The agent syncs just before and just after each record or file takes effect, and syncs the volume and removes
+    // the originals between. Each of those calls is in turn the one that it is killed at.
+    for call in ["fsync", "syncfs", "unlink"] {
+        for count in 1.. {
+            host.sh(&format!("mkdir -p {path}/d; echo kept | tee {path}/mine {path}/d/f"));
+            let killing = format!(
+                "strace -o /dev/null -e inject={call}:signal=KILL:when={count} slipway-agent apply /root/v.yaml"
+            );
+            let was_killed = !host.lab.succeeds("n1", &killing);
+            phases.insert(host.sh(
+                "sed -n 's/.*\"phase\": \"\\(.*\\)\",/\\1/p' /var/lib/slipway-agent/volumes/*.json 2>/dev/null || true",
+            ));
+
+            let state = host.sh(&format!(
+                "slipway-agent apply /root/v.yaml >/dev/null; findmnt -no TARGET $disk; cat {path}/mine {path}/d/f; systemctl is-active containerd
+                systemctl stop containerd; umount $disk; ls -A {path}
+                rm -r /var/lib/slipway-agent /etc/systemd/system/*.d/20-slipway-*; : >/etc/fstab; blkdiscard -qf $disk
+                systemctl daemon-reload; systemctl reset-failed; systemctl start containerd"
+            ));
+            assert_eq!(state, format!("{path}\nkept\nkept\nactive"), "after a kill at {call} {count}");
+            if !was_killed {
+                assert!(count > 1, "the agent never calls {call}");
+                break;
+            }
         }
-        kills += 1;
-        host.sh("systemctl stop containerd; umount $disk; rm -r /var/lib/slipway-agent /etc/systemd/system/*.d/20-slipway-*; : >/etc/fstab");
-        host.erase();
-        host.sh("systemctl daemon-reload; systemctl reset-failed; systemctl start containerd");
     }
-    assert!(kills >= 8, "{kills}");
+    assert_eq!(Vec::from_iter(phases), ["", "copied", "formatted", "formatting", "mounted"]);
+}
+
+#[test]
+fn mounts_a_parent_before_its_child_and_moves_the_files_of_each() {
+    let Some(host) = Host::up() else { return };
+    host.sh("mkdir -p /data/inner; echo outer >/data/f; echo inner >/data/inner/f");
+    let volumes = "- {type: volume, mountPath: /data/inner, format: ext4, disk: {size: 1Gi}}
+- {type: volume, mountPath: /data, format: xfs, disk: {size: 4Gi}}";
+    host.apply_all(volumes, "").ok();
+    assert!(!host.sh("cat /etc/fstab /var/lib/slipway-agent/volumes/* | grep -v '\"device\"'").contains("/dev/"));
+    host.reboot();
+    assert_eq!(
+        host.sh("findmnt -nlRo TARGET,FSTYPE /data | xargs; cat /data/f /data/inner/f"),
+        "/data xfs /data/inner ext4\nouter\ninner"
+    );
+    assert!(host.apply_all(volumes, "").ok().ends_with("Nothing to change."));
+    assert_eq!(host.sh("umount /data/inner; ls -A /data/inner"), "");
+}
+
+#[test]
+fn takes_options_and_grows_with_its_disk() {
+    let Some(host) = Host::up() else { return };
+    let apply = |options: &str| {
+        host.apply_all(
+            &format!("[{{type: volume, mountPath: /data, format: xfs, disk: {{size: 1Gi}}, {options}}}]"),
+            "",
+        )
+    };
+    host.sh("mkdir /data; echo kept >/data/f");
+    apply("mkfsOptions: [-L, thirteen-long]")
+        .fails(2, "v.yaml:1:81: [0].mkfsOptions[0]: a label of xfs has at most 12 bytes");
+    apply("mkfsOptions: [-L, data, -i size=1024], mountOptions: [nosuch]").fails(1, "mount exited");
+    assert_eq!(host.sh("cat /data/f; grep -c /data /etc/fstab || true"), "kept\n0");
+
+    apply("mountOptions: [noatime]").ok();
+    assert_eq!(host.sh("blkid -o value -s LABEL $disk; xfs_info /data | grep -o 'isize=[0-9]*'"), "data\nisize=1024");
+    apply("mountOptions: [noatime, nosuch]").fails(1, "mount exited");
+    assert!(apply("mountOptions: [noatime, nodev]").ok().contains("remount /data"));
+    host.reboot();
+    assert!(host.sh("findmnt -no OPTIONS /data").starts_with("rw,nodev,noatime"));
+
+    host.lab.control(&["grow", "n1", "1", "3G"]);
+    assert!(apply("mountOptions: [noatime, nodev]").ok().contains("let /data fill its disk of 3Gi"));
+    assert_eq!(host.sh("df -BG --output=size /data | tail -1 | xargs; cat /data/f"), "3G\nkept");
+    assert!(apply("mountOptions: [noatime, nodev]").ok().ends_with("Nothing to change."));
 }
 
 #[test]

@@ -8,21 +8,22 @@ use super::{Bound, Phase, boot};
 
 pub fn move_in_and_mount(bound: &mut Bound) -> Result<()> {
     let (host, volume) = (bound.host, bound.volume);
-    let stage = PathBuf::from(format!("/run/slipway-agent/{}", bound.uuid));
+    let stage = PathBuf::from(format!("/run/slipway-agent/{}", bound.record.volume));
     let is_staged = || Ok::<_, anyhow::Error>(host.mounts()?.iter().any(|mount| mount.path == stage));
     if !is_staged()? {
-        host.mount(&bound.device, volume.format, &stage)?;
+        // With its options, so that a wrong one is found before anything is moved.
+        host.mount(&bound.device, volume.format, &stage, &bound.mount_options())?;
     }
-    let had_gates = bound.record.phase == Phase::Mounted;
+    let had_gates = bound.record.was_mounted;
     let moved = move_in(bound, &stage);
     let unmounted = host.unmount(&stage).and_then(|()| host.remove(&stage));
     if moved.is_err() && bound.record.phase == Phase::Formatted && !had_gates {
         // The mount point is as it was, so its services can go on using it.
-        boot::remove_gates(host, volume)?;
+        boot::remove_gates(host, &volume.mount_path)?;
         bound.restart_services()?;
     }
     moved.and(unmounted)?;
-    host.mount(&bound.device, volume.format, volume.mount_path.as_path())
+    host.mount(&bound.device, volume.format, volume.mount_path.as_path(), &bound.mount_options())
 }
 
 fn move_in(bound: &mut Bound, stage: &Path) -> Result<()> {
@@ -61,7 +62,7 @@ fn move_in(bound: &mut Bound, stage: &Path) -> Result<()> {
 }
 
 fn stop_writers(bound: &mut Bound) -> Result<()> {
-    let writers = boot::writers(bound.volume);
+    let writers = boot::writers(&bound.volume.mount_path);
     for service in &writers {
         if bound.host.is_running(service)? && !bound.record.stopped.iter().any(|stopped| stopped == service) {
             bound.record.stopped.push(service.to_string());
@@ -69,7 +70,7 @@ fn stop_writers(bound: &mut Bound) -> Result<()> {
         }
     }
     if !writers.is_empty() {
-        boot::add_gates(bound.host, bound.volume)?;
+        boot::add_gates(bound.host, &bound.volume.mount_path)?;
     }
     bound.record.stopped.iter().try_for_each(|service| bound.host.systemctl("stop", service))
 }

@@ -64,7 +64,7 @@ fn says_why_each_node_was_passed_over() {
     let spec = "controlPlane: {selector: {role: cp}}\npools: [{name: w, replicas: 2, selector: {role: w}, require: [virtualization]}]";
     let expected = "too few fit nodes for w: 2 wanted, 1 found
   w2: [Virtualization] no KVM; turn it on
-  w3: it has several addresses (192.0.2.4/24, 198.51.100.3/24); pick one with network.nodeCIDRs
+  w3: it has several addresses (192.0.2.4/24, 198.51.100.3/24); pick one with network.nodeCIDRs or nodes[].address
   w4: it shares the address 192.0.2.1 with cp1; a clone needs its own
   w5: the default pod network needs one subnet, and 203.0.113.5/24 is not on cp1's 192.0.2.0/24; or set network.plugin: none
   cp1: it goes to control-plane
@@ -130,8 +130,8 @@ pools: [{name: w, replicas: 0, kubeletExtraArgs: {v: 2}}]";
         "spec.network.podCIDR",
         "spec.kubeadm.clusterConfiguration.imageRepository",
         "spec.pools[0].kubeletExtraArgs",
-        "spec.controlPlane.volumes[0].mountPath",
         "spec.pools[0].replicas",
+        "spec.controlPlane.volumes[0].mountPath",
     ];
     assert_eq!(fields, expected);
 }

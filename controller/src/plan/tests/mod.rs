@@ -2,6 +2,7 @@
 //! tells them to.
 
 mod choosing;
+mod preparing;
 mod progressing;
 
 use std::sync::Arc;
@@ -56,8 +57,9 @@ impl World {
     fn enrol(&mut self, node: &str, role: &str) {
         let (address, version) = (format!("192.0.2.{}/24", self.0.nodes.len() + 1), Some("v1.34.3".to_owned()));
         let (tools, cni_plugins) =
-            (Software::TOOLS.map(Into::into).into(), Software::CNI_PLUGINS.map(Into::into).into());
+            (Software::TOOLS.map(|(tool, _)| tool.into()).into(), Software::CNI_PLUGINS.map(Into::into).into());
         let facts = Facts {
+            architecture: "x86_64".into(),
             systemd: true,
             cgroup_version: Some(2),
             cpus: 2,
@@ -73,7 +75,8 @@ impl World {
             software: Software {
                 kubelet: version.clone(),
                 kubeadm: version.clone(),
-                containerd: version,
+                containerd: version.clone(),
+                runc: version,
                 tools,
                 cni_plugins,
             },
@@ -86,6 +89,7 @@ impl World {
                 curve_key: String::new(),
                 labels,
                 enrolled_at: self.0.now,
+                approved: true,
             }),
             reported: Some(Arc::new(Reported {
                 progress: Progress::default(),
@@ -95,6 +99,7 @@ impl World {
             })),
             assigned: None,
             presence: Presence::Online,
+            twinned: false,
             kubeadm_granted: false,
             clock_skew: None,
             drift: Vec::new(),

@@ -92,7 +92,7 @@ fn an_edit_waits_for_a_running_kubeadm() {
     world.apply(&SPEC.replace("{role: cp}", "{role: cp}, files: [{path: /a, content: a}]")).unwrap();
     assert_eq!(world.generation("cp1"), 1);
     world.finish("cp1");
-    assert_eq!((world.generation("cp1"), world.steps("cp1")[0].as_str()), (2, "file /a"));
+    assert_eq!((world.generation("cp1"), world.steps("cp1")[1].as_str()), (2, "file /a"));
 }
 
 #[test]
@@ -166,9 +166,9 @@ fn removes_only_the_marks_that_it_made() {
         ..KubeNode::default()
     };
     let cluster = world.cluster();
-    let marks = marks::mend(&cluster, &cluster.members[&name("w1")], &found).unwrap();
+    let marks = marks::mend(&cluster, &name("w1"), &cluster.members[&name("w1")], &found).unwrap();
     assert_eq!(marks.labels, [("new".into(), Some("a".into())), ("old".into(), None)].into());
-    assert_eq!((marks.taints, marks.pod_range.as_deref()), (vec![taint("theirs")], Some("10.244.1.0/24")));
+    assert_eq!((marks.taints, marks.pod_ranges), (vec![taint("theirs")], vec!["10.244.1.0/24".into()]));
 }
 
 #[test]
@@ -202,7 +202,7 @@ fn an_edit_during_a_kubeadm_that_then_fails_is_retried_with_a_reset() {
     world.work_until("cp1", "kubeadm init", StepState::Failed);
     assert_eq!((world.generation("cp1"), phase(&world)), (1, ClusterPhase::Stuck));
     world.apply(&edited).unwrap();
-    assert_eq!(world.steps("cp1")[..3], ["kubeadm reset", "preflight", "file /a"]);
+    assert_eq!(world.steps("cp1")[..4], ["kubeadm reset", "preflight", "install", "file /a"]);
 }
 
 #[test]

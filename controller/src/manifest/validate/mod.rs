@@ -1,15 +1,12 @@
 //! The rules that span fields. Every fault is given at once.
 
-use slipway_messages::{
-    command::DiskSelector,
-    document::{self, Fault, Node},
-    paths,
-};
+mod network;
+mod nodes;
+mod software;
+
+use slipway_messages::document::{self, Fault, Node};
 
 use super::{CONTROL_PLANE, Manifest, PatchTarget, Pool, Settings, Spec, kubeadm::Arguments, ownership, sources};
-
-/// Kubernetes's own limit.
-const MAX_NODES: u32 = 5000;
 
 #[derive(Default)]
 pub struct Findings {
@@ -33,7 +30,9 @@ impl Findings {
 pub fn validate(Manifest { spec, .. }: &Manifest) -> Findings {
     let mut findings = Findings { faults: sources::missing(spec), warnings: Vec::new() };
     findings.under("spec", |findings| {
-        network(spec, findings);
+        network::check(spec, findings);
+        nodes::check(spec, findings);
+        software::check(spec, findings);
         pool_names(spec, findings);
         kubeadm(spec, findings);
     });
@@ -41,49 +40,6 @@ pub fn validate(Manifest { spec, .. }: &Manifest) -> Findings {
         findings.under(&field, |findings| pool(one, findings));
     }
     findings
-}
-
-fn network(spec: &Spec, findings: &mut Findings) {
-    let network = &spec.network;
-    let (pods, services) = (network.pod_cidr, network.service_cidr);
-    if pods.overlaps(services.0) {
-        findings.fault("network.podCIDR", format!("{pods} overlaps serviceCIDR {services}"));
-    }
-    for (name, range) in [("podCIDR", pods), ("serviceCIDR", services)] {
-        for (index, nodes) in network.node_cidrs.iter().enumerate().filter(|(_, nodes)| range.overlaps(nodes.0)) {
-            findings.fault(format!("network.nodeCIDRs[{index}]"), format!("{nodes} overlaps {name} {range}"));
-        }
-        if spec
-            .endpoint
-            .as_ref()
-            .and_then(|endpoint| endpoint.host.address())
-            .is_some_and(|address| range.0.contains(&address))
-        {
-            findings.fault("endpoint.host", format!("this address lies in {name} {range}"));
-        }
-    }
-    if spec.endpoint.as_ref().is_some_and(|endpoint| endpoint.port == 0) {
-        findings.fault("endpoint.port", "expected a port from 1 to 65535");
-    }
-    if !(12..=28).contains(&services.0.prefix_len()) {
-        findings.fault("network.serviceCIDR", format!("{services} must have a prefix length from 12 to 28"));
-    }
-    if network.dns_domain.address().is_some() {
-        findings.fault("network.dnsDomain", "expected a DNS name, such as cluster.local");
-    }
-
-    let nodes: u32 = spec.all_pools().map(|(_, pool)| u32::from(pool.replicas)).sum();
-    let mask = network.node_mask_size;
-    match mask.checked_sub(pods.0.prefix_len()) {
-        _ if mask > 28 => findings.fault("network.nodeMaskSize", "expected at most 28"),
-        _ if nodes > MAX_NODES => {
-            findings.fault("pools", format!("{nodes} nodes pass Kubernetes's limit of {MAX_NODES}"))
-        }
-        Some(bits @ 0..=16) if nodes <= 1 << bits => {}
-        Some(17..) => findings
-            .fault("network.podCIDR", format!("{pods} has more than 65536 ranges of /{mask}, Kubernetes's limit")),
-        _ => findings.fault("network.podCIDR", format!("{pods} is too small to give {nodes} nodes a /{mask} each")),
-    }
 }
 
 fn pool_names(spec: &Spec, findings: &mut Findings) {
@@ -111,7 +67,14 @@ fn kubeadm(spec: &Spec, findings: &mut Findings) {
     findings.under("kubeadm.clusterConfiguration", |findings| {
         let api_server = ["encryption-provider-config", "advertise-address", "secure-port", "service-cluster-ip-range"];
         flags("apiServer.extraArgs", &cluster.api_server.extra_args, &api_server, findings);
-        let ranges = ["allocate-node-cidrs", "cluster-cidr", "node-cidr-mask-size", "service-cluster-ip-range"];
+        let ranges = [
+            "allocate-node-cidrs",
+            "cluster-cidr",
+            "node-cidr-mask-size",
+            "node-cidr-mask-size-ipv4",
+            "node-cidr-mask-size-ipv6",
+            "service-cluster-ip-range",
+        ];
         flags("controllerManager.extraArgs", &cluster.controller_manager.extra_args, &ranges, findings);
         flags("scheduler.extraArgs", &cluster.scheduler.extra_args, &[], findings);
         flags("etcd.local.extraArgs", &cluster.etcd.local.extra_args, &["data-dir"], findings);
@@ -139,8 +102,8 @@ fn kubelet_settings(field: &str, settings: &Settings, findings: &mut Findings) {
 }
 
 fn pool(pool: &Pool, findings: &mut Findings) {
-    volumes(pool, findings);
-    marks(pool, findings);
+    nodes::volumes(&pool.volumes, findings);
+    nodes::marks(&pool.labels, &pool.annotations, &pool.taints(), findings);
     ownership::lower(pool, findings);
     kubelet_settings("kubeletConfiguration", &pool.kubelet_configuration, findings);
     flags(
@@ -170,53 +133,6 @@ fn pool(pool: &Pool, findings: &mut Findings) {
             patch.content.as_ref().map(|content| document::decode(content.bytes()).and_then(|text| Node::parse(&text)))
         {
             findings.fault(format!("patches[{index}]"), fault.in_file(patch.from_file.as_deref().unwrap_or("content")));
-        }
-    }
-}
-
-fn volumes(pool: &Pool, findings: &mut Findings) {
-    for (index, volume) in pool.volumes.iter().enumerate() {
-        let (earlier, path) = (&pool.volumes[..index], &volume.mount_path);
-        let mut fault = |field: &str, cause: String| findings.fault(format!("volumes[{index}].{field}"), cause);
-        if let Some(first) = earlier.iter().position(|other| other.mount_path == *path) {
-            fault("mountPath", format!("{path} is already the mount path of volumes[{first}]"));
-        }
-        for owner in [paths::KUBELET_DIR, paths::ETCD_DIR]
-            .iter()
-            .filter(|dir| path.as_path().starts_with(dir) && path.as_str() != **dir)
-        {
-            fault(
-                "mountPath",
-                format!("kubeadm manages what is inside {owner}; mount the volume at {owner} itself, or elsewhere"),
-            );
-        }
-        match &volume.disk {
-            DiskSelector::Size(size) if *size < volume.format.smallest() => {
-                fault("disk.size", format!("{} needs at least {}", volume.format.as_str(), volume.format.smallest()))
-            }
-            DiskSelector::Size(_) => {}
-            named if earlier.iter().any(|other| other.disk == *named) => {
-                fault("disk", format!("{named} is named for another volume too"))
-            }
-            _ => {}
-        }
-    }
-}
-
-fn marks(pool: &Pool, findings: &mut Findings) {
-    let labels = pool.labels.keys().map(|key| ("labels", key));
-    for (field, key) in labels.chain(pool.annotations.keys().map(|key| ("annotations", key))) {
-        if key.as_str().starts_with("slipway.dev/") {
-            findings.fault(format!("{field}.{key}"), "keys under slipway.dev/ are Slipway's own");
-        }
-    }
-    if pool.annotations.iter().map(|(key, value)| key.as_str().len() + value.len()).sum::<usize>() > 200 << 10 {
-        findings.fault("annotations", "together they pass the limit of 200 KiB");
-    }
-    let taints = pool.taints();
-    for (index, taint) in taints.iter().enumerate() {
-        if taints[..index].iter().any(|other| (&other.key, other.effect) == (&taint.key, taint.effect)) {
-            findings.fault(format!("taints[{index}]"), "there is already a taint with this key and effect");
         }
     }
 }

@@ -1,0 +1,196 @@
+//! Gives containerd its registries, sandbox image and proxy, and has it run with them.
+
+mod config;
+mod hosts;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+use slipway_messages::{
+    command::{Containerd, File, Login, SandboxImage},
+    paths,
+    values::{AbsolutePath, Mode},
+};
+
+use self::config::Config;
+use super::{Pass, files};
+use crate::{
+    facts,
+    host::{Host, Program},
+};
+
+const UNIT: &str = "containerd.service";
+const CONFIG: &str = "/etc/containerd/config.toml";
+const HOSTS: &str = "/etc/containerd/certs.d";
+const PROXY: &str = "/etc/slipway/proxy.env";
+const KEY: &str = "containerd";
+
+/// What Slipway has added, so that it can be taken away again.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Record {
+    files: BTreeSet<String>,
+    logins: BTreeSet<String>,
+    /// Set from before a change until the restart, so that a crash between them does not lose the restart.
+    owes_restart: bool,
+    trust: Option<String>,
+}
+
+pub fn converge(pass: &mut Pass, wanted: &Containerd) -> Result<()> {
+    let (host, journal) = (pass.host, pass.journal);
+    let old: Record = journal.get(KEY)?.unwrap_or_default();
+    let dump = facts::Containerd::ask(host);
+    // Other plugins have a `config_path` too, which is not a directory of hosts.
+    let hosts_directory =
+        dump.values("config_path").flat_map(|paths| paths.split(':')).find(|path| path.ends_with("certs.d"));
+    let (own, logins) = (own_files(wanted, hosts_directory.unwrap_or(HOSTS)), logins(wanted));
+
+    let current =
+        host.read(CONFIG)?.map(String::from_utf8).transpose().with_context(|| format!("{CONFIG} is not UTF-8"))?;
+    let config = edit(host, wanted, current.as_deref(), &old, hosts_directory.unwrap_or(HOSTS))
+        .with_context(|| format!("cannot edit {CONFIG}"))?;
+    let config = config.filter(|config| Some(config) != current.as_ref());
+    let changes_proxy = host.text(PROXY).as_deref() != own.get(PROXY).map(|text| text.trim());
+    let owes_restart = old.owes_restart || config.is_some() || changes_proxy || old.trust != wanted.trust;
+
+    let new = Record {
+        files: own.keys().cloned().collect(),
+        logins: logins.keys().cloned().collect(),
+        owes_restart: false,
+        trust: wanted.trust.clone(),
+    };
+    let both = Record {
+        files: &old.files | &new.files,
+        logins: &old.logins | &new.logins,
+        owes_restart,
+        trust: old.trust.clone(),
+    };
+    if pass.applying && both != old {
+        journal.put(KEY, &both)?;
+    }
+    for (path, text) in &own {
+        let mode = if path.ends_with(".conf") || path.ends_with(".crt") { Mode::PUBLIC } else { Mode::PRIVATE };
+        files::file(
+            pass,
+            &File {
+                overwrite: false,
+                ..File::new(path.parse::<AbsolutePath>().map_err(anyhow::Error::msg)?, text.as_str(), mode)
+            },
+        )?;
+    }
+    for stale in old.files.difference(&new.files).filter(|path| host.exists(path)) {
+        pass.mend(format!("remove {stale}"), || host.remove(stale))?;
+    }
+    if let Some(config) = config {
+        pass.mend(format!("edit {CONFIG}"), || write_config(host, &config, !logins.is_empty()))?;
+    }
+    if host.runs_systemd() {
+        run(pass, owes_restart)?;
+    }
+    if pass.applying && both != new { journal.put(KEY, &new) } else { Ok(()) }
+}
+
+fn own_files(wanted: &Containerd, hosts_directory: &str) -> BTreeMap<String, String> {
+    let mut files: BTreeMap<_, _> =
+        wanted.registries.iter().flat_map(|(name, registry)| hosts::files(hosts_directory, name, registry)).collect();
+    if let Some(proxy) = &wanted.proxy {
+        // Not in the unit, where `systemctl show` would give any user the password.
+        files.insert(
+            PROXY.into(),
+            proxy.variables().iter().map(|(name, value)| format!("{name}='{value}'\n")).collect(),
+        );
+        files.insert(
+            format!("{}/{UNIT}.d/20-slipway-proxy.conf", paths::UNIT_DIR),
+            format!("[Service]\nEnvironmentFile={PROXY}\n"),
+        );
+    }
+    files
+}
+
+/// By the host that containerd connects to.
+fn logins(wanted: &Containerd) -> BTreeMap<String, &Login> {
+    let all = wanted.registries.iter().flat_map(|(name, registry)| {
+        let own = if name.as_str() == "docker.io" { "registry-1.docker.io" } else { name.as_str() };
+        registry.mirrors.iter().map(|mirror| (mirror.url.parts().1, &mirror.login)).chain([(own, &registry.login)])
+    });
+    all.filter_map(|(host, login)| Some((host.to_owned(), login.as_ref()?))).collect()
+}
+
+/// None if there is no file, and no reason to make one.
+fn edit(
+    host: &Host,
+    wanted: &Containerd,
+    current: Option<&str>,
+    old: &Record,
+    hosts_directory: &str,
+) -> Result<Option<String>> {
+    // A containerd that already runs on its defaults keeps its cgroup driver.
+    let mut config = match current {
+        Some(text) => Config::parse(text)?,
+        None if host.is_running(UNIT)? => Config::parse("")?,
+        None => Config::new(),
+    };
+    config.enable_cri();
+    match &wanted.sandbox_image {
+        Some(SandboxImage::Named(image)) => config.set_sandbox_image(image)?,
+        Some(SandboxImage::OfKubeadm { repository }) if host.is_live() => {
+            config.set_sandbox_image(&kubeadms_sandbox(repository)?)?
+        }
+        _ => {}
+    }
+    if !wanted.registries.is_empty() {
+        config.set_hosts_directory(hosts_directory)?;
+    }
+    let logins = logins(wanted);
+    for name in old.logins.iter().chain(logins.keys()) {
+        config.set_login(name, logins.get(name).copied())?;
+    }
+    Ok(Some(config.text()).filter(|text| current.is_some() || !text.is_empty()))
+}
+
+fn kubeadms_sandbox(repository: &str) -> Result<String> {
+    // Given no version, kubeadm asks the internet.
+    let version = Program::new("kubeadm", ["version", "--output=short"]).run()?;
+    let flags = [format!("--kubernetes-version={}", version.trim()), format!("--image-repository={repository}")];
+    let images = Program::new("kubeadm", ["config", "images", "list", &flags[0], &flags[1]]).run()?;
+    images.lines().find(|image| image.contains("/pause:")).map(Into::into).context("kubeadm names no sandbox image")
+}
+
+/// containerd reads it first, so that a running one is never restarted into a file that it refuses.
+fn write_config(host: &Host, text: &str, holds_secrets: bool) -> Result<()> {
+    if host.is_live() {
+        let trial = "/etc/containerd/.slipway-trial";
+        host.write(trial, text.as_bytes(), Mode::PRIVATE)?;
+        let read = Program::new("containerd", ["--config", trial, "config", "dump"]).run();
+        host.remove(trial).and(read)?;
+    }
+    let old =
+        host.entry(CONFIG)?.filter(|old| old.kind == crate::host::Kind::File).map_or(Mode::PUBLIC, |old| old.mode);
+    host.write(CONFIG, text.as_bytes(), if holds_secrets { Mode::PRIVATE } else { old })
+}
+
+fn run(pass: &mut Pass, owes_restart: bool) -> Result<()> {
+    let host = pass.host;
+    let has_unit = [paths::UNIT_DIR, "/usr/local/lib/systemd/system", "/usr/lib/systemd/system", "/lib/systemd/system"]
+        .iter()
+        .any(|directory| host.exists(format!("{directory}/{UNIT}")));
+    if !has_unit {
+        files::own_file(
+            pass,
+            format!("{}/{UNIT}", paths::UNIT_DIR),
+            include_str!("../../../../systemd/containerd.service"),
+        )?;
+    }
+    if !has_unit || host.enablement(UNIT)? == "disabled" {
+        pass.mend(format!("enable {UNIT}"), || host.systemctl("enable", UNIT))?;
+    }
+    let is_running = host.is_running(UNIT)?;
+    if owes_restart || !is_running {
+        pass.mend(format!("{} {UNIT}", if is_running { "restart" } else { "start" }), || {
+            host.reload_systemd()?;
+            host.systemctl("restart", UNIT)
+        })?;
+    }
+    Ok(())
+}

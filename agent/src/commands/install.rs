@@ -1,0 +1,145 @@
+//! Installs the programs that a node lacks. Nothing is put in place before its checksum is right.
+
+use std::{
+    fs::File,
+    io::{Read, Seek},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+use slipway_download::{Download, Proxy, Trust};
+use slipway_messages::{
+    command::{Artifact, Checksum, Component, Install, Source},
+    paths,
+    values::{Mode, Secret, Sha256, Url},
+};
+
+use super::Pass;
+use crate::{
+    facts::{self, Containerd},
+    host::Host,
+};
+
+/// On the root disk, since /tmp is often small and in memory.
+const DOWNLOADS: &str = "/var/cache/slipway-agent";
+const MAX_BYTES: u64 = 1 << 30;
+
+pub fn converge(pass: &mut Pass, install: &Install) -> Result<()> {
+    let (host, software) = (pass.host, facts::software(pass.host));
+    let (packages, components) = (install.lacking_packages(&software), install.lacking_components(&software));
+    if !packages.is_empty() {
+        pass.mend(format!("install {}", packages.join(", ")), || {
+            install_packages(host, &install.source, &packages)
+                .with_context(|| format!("cannot install {}", packages.join(", ")))
+        })?;
+    }
+    for component in &components {
+        pass.mend(format!("install {}", component.as_str()), || {
+            let file = download(host, &install.source, &install.components[component], "program")?;
+            unpack(host, *component, file).with_context(|| format!("cannot install {}", component.as_str()))
+        })?;
+    }
+    if pass.applying && !pass.differences.is_empty() {
+        host.empty_directory(Path::new(DOWNLOADS))?;
+        let lacking = install.lacking(&facts::gather(host));
+        let help = "a bundle holds only the packages that it was given; a program must be built for this machine";
+        ensure!(lacking.is_empty(), "after the install, this machine still lacks {}\nhelp: {help}", lacking.join(", "));
+    }
+    Ok(())
+}
+
+fn install_packages(host: &Host, source: &Source, names: &[&str]) -> Result<()> {
+    match source {
+        Source::Upstream { proxy } => host.install_packages(names, proxy.as_ref()),
+        Source::Bundle { packages, .. } => {
+            let files = packages.iter().enumerate().map(|(index, package)| {
+                let name = format!("{index}.deb");
+                download(host, source, package, &name).map(|_| Path::new(DOWNLOADS).join(name))
+            });
+            host.install_package_files(&files.collect::<Result<Vec<PathBuf>>>()?)
+        }
+    }
+}
+
+fn request(source: &Source, url: &Url) -> Download {
+    let (max_bytes, total_timeout, header_timeout) = (MAX_BYTES, Duration::from_secs(1800), Duration::from_secs(30));
+    let plain =
+        Download { max_bytes, total_timeout, header_timeout, proxy: Proxy::None, ..Download::new(url.as_str()) };
+    match source {
+        Source::Upstream { proxy: None } => plain,
+        Source::Upstream { proxy: Some(proxy) } => {
+            let url = |url: &Option<Secret>| url.as_ref().map(|url| url.expose().to_owned());
+            let proxy =
+                Proxy::Explicit { http: url(&proxy.http), https: url(&proxy.https), no_proxy: proxy.no_proxy.clone() };
+            Download { proxy, ..plain }
+        }
+        Source::Bundle { access, .. } => Download {
+            trust: Trust::Only(vec![access.ca.clone().into()]),
+            headers: vec![("Authorization".into(), access.authorization.expose().into())],
+            ..plain
+        },
+    }
+}
+
+fn download(host: &Host, source: &Source, artifact: &Artifact, name: &str) -> Result<File> {
+    let path = Path::new(DOWNLOADS).join(name);
+    let fetched = (|| {
+        let wanted = match &artifact.checksum {
+            Checksum::Sha256(sum) => sum.clone(),
+            Checksum::PublishedAt(url) => {
+                let published = Download { max_bytes: 1 << 20, ..request(source, url) }.to_vec()?;
+                artifact
+                    .sum_in(&String::from_utf8_lossy(&published))
+                    .with_context(|| format!("{url} holds no checksum for it"))?
+            }
+        };
+        host.write_with(&path, Mode::PUBLIC, |file| {
+            request(source, &artifact.url).to_file(file)?;
+            file.rewind()?;
+            let found = Sha256::of(&*file)?;
+            ensure!(found == wanted, "{} has SHA-256 {found}, not {wanted}", artifact.url);
+            Ok(())
+        })
+    })();
+    let help = match source {
+        Source::Upstream { .. } => {
+            "without a way to the internet, set `proxy`, `install.mirrors` or `install.from: bundle`"
+        }
+        Source::Bundle { .. } => "check that the controller runs, and that its HTTPS port is open",
+    };
+    fetched.map_err(|error| anyhow::anyhow!("{error:#}\nhelp: {help}"))?;
+    host.reader(&path)?.context("the download is gone")
+}
+
+fn put_program(host: &Host, path: String, mut bytes: impl Read) -> Result<()> {
+    host.write_with(path, Mode::from_bits(0o755), |file| Ok(std::io::copy(&mut bytes, file).map(drop)?))
+}
+
+fn unpack(host: &Host, component: Component, file: File) -> Result<()> {
+    match component {
+        // containerd itself goes last, since it is what says that all of them are there.
+        Component::Containerd => [false, true].into_iter().try_for_each(|is_last| {
+            (&file).rewind()?;
+            extract(host, &file, paths::PROGRAM_DIR, |name| (name == "containerd") == is_last)
+        }),
+        Component::CniPlugins => {
+            let directory = Containerd::ask(host).cni_directories().remove(0);
+            extract(host, &file, &directory, |name| !host.exists(format!("{directory}/{name}")))
+        }
+        _ => put_program(host, format!("{}/{}", paths::PROGRAM_DIR, component.as_str()), file),
+    }
+}
+
+/// Takes only the programs in an archive, and only by their own names, so that none lands anywhere else.
+fn extract(host: &Host, file: &File, directory: &str, is_wanted: impl Fn(&str) -> bool) -> Result<()> {
+    for entry in tar::Archive::new(flate2::read::GzDecoder::new(file)).entries()? {
+        let entry = entry?;
+        let is_program = entry.header().entry_type().is_file() && entry.header().mode()? & 0o100 != 0;
+        let name = entry.path()?.file_name().and_then(|name| name.to_str()).map(str::to_owned);
+        if let Some(name) = name.filter(|name| is_program && is_wanted(name)) {
+            put_program(host, format!("{directory}/{name}"), entry)?;
+        }
+    }
+    Ok(())
+}

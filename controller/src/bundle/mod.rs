@@ -1,0 +1,61 @@
+//! Bundles: the programs, packages and images of one Kubernetes release, for a site with no internet.
+//!
+//! A bundle's file is a tar archive: `bundle.json`, and then each other file as `sha256/SUM`.
+
+mod archive;
+mod create;
+mod images;
+mod shelf;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+pub use archive::unpack;
+pub use create::{Recipe, create};
+use serde::{Deserialize, Serialize};
+pub use shelf::Shelf;
+use slipway_messages::{
+    command::{Architecture, Component, RegistryHost},
+    values::{Sha256, Version},
+};
+
+const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Bundle {
+    format: u32,
+    pub kubernetes_version: Version,
+    pub architecture: Architecture,
+    /// Each as its maker released it.
+    pub components: BTreeMap<Component, Sha256>,
+    /// .deb files, by name.
+    pub packages: BTreeMap<String, Sha256>,
+    pub images: Vec<Image>,
+    /// The manifests, configurations and layers of the images.
+    pub blobs: BTreeSet<Sha256>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Image {
+    pub registry: RegistryHost,
+    pub repository: String,
+    /// Unset if it was named by digest.
+    pub tag: Option<String>,
+    /// Of its manifest, or of its index of manifests.
+    pub digest: Sha256,
+}
+
+impl Bundle {
+    /// A later bundle of the same name takes its place.
+    pub fn name(&self) -> String {
+        format!("{}-{}", self.kubernetes_version, self.architecture.as_str())
+    }
+
+    pub fn files(&self) -> BTreeSet<&Sha256> {
+        self.components.values().chain(self.packages.values()).chain(&self.blobs).collect()
+    }
+
+    pub fn is_readable(&self) -> bool {
+        self.format == FORMAT
+    }
+}

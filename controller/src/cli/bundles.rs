@@ -1,0 +1,88 @@
+//! `slipway bundle`.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::Subcommand;
+use slipway_messages::command::Architecture;
+
+use super::{Session, apply::File, bad_input, output::table};
+use crate::{
+    api::bundles::{self, Summary},
+    bundle::{self, Recipe},
+    manifest::ImageName,
+};
+
+#[derive(Subcommand)]
+pub enum Bundle {
+    /// Fetch the programs and images that a manifest needs into one file; this needs no controller
+    Create {
+        /// The file to write
+        bundle: PathBuf,
+        #[command(flatten)]
+        manifest: File,
+        /// That of the nodes: amd64 or arm64
+        #[arg(long = "arch", default_value = std::env::consts::ARCH)]
+        architecture: Architecture,
+        /// Another image to carry; may be repeated
+        #[arg(long = "image", value_name = "NAME")]
+        images: Vec<ImageName>,
+        /// A directory of .deb files, for nodes that lack the disk or network tools
+        #[arg(long, value_name = "DIR")]
+        packages: Option<PathBuf>,
+    },
+    /// Give a bundle to the controller, on its own machine
+    Import { bundle: PathBuf },
+    /// List the bundles that the controller has
+    List,
+}
+
+impl Bundle {
+    pub async fn run(self, session: &Session) -> Result<()> {
+        match self {
+            Self::Create { bundle, manifest, architecture, images, packages } => {
+                let recipe = Recipe { spec: &manifest.load()?.manifest.spec, architecture, images, packages };
+                let summary = Summary::of(&bundle::create(recipe, &bundle, |what| eprintln!("Fetching {what}")).await?);
+                session.output.print(&summary, || format!("Wrote {}: {}.", bundle.display(), describe(&summary)))
+            }
+            Self::Import { bundle } => {
+                let (directory, name) = (&session.directory, bundle.display());
+                let client = session.connect().await?;
+                ensure!(
+                    directory.is_controllers(),
+                    "a bundle is imported on the controller's own machine, into its directory"
+                );
+                let file =
+                    std::fs::File::open(&bundle).map_err(|error| bad_input(format!("cannot read {name}: {error}")))?;
+                let unpacked = bundle::unpack(file, &directory.shelf())
+                    .await
+                    .map_err(|error| bad_input(format!("{name}: {error:#}")))?;
+                let summary = client.call(&bundles::Import { bundle: unpacked }).await?;
+                session.output.print(&summary, || format!("Imported {}.", describe(&summary)))
+            }
+            Self::List => {
+                let listed = session.connect().await?.call(&bundles::List {}).await?;
+                let row = |bundle: &Summary| {
+                    [
+                        bundle.kubernetes_version.to_string(),
+                        bundle.architecture.as_str().into(),
+                        bundle.images.len().to_string(),
+                        bundle.packages.len().to_string(),
+                    ]
+                };
+                session.output.print(&listed, || {
+                    table(["KUBERNETES", "ARCHITECTURE", "IMAGES", "PACKAGES"], listed.bundles.iter().map(row))
+                })
+            }
+        }
+    }
+}
+
+fn describe(Summary { kubernetes_version, architecture, packages, images }: &Summary) -> String {
+    format!(
+        "Kubernetes {kubernetes_version} for {}, with {} image(s) and {} package(s)",
+        architecture.as_str(),
+        images.len(),
+        packages.len()
+    )
+}

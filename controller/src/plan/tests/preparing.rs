@@ -1,0 +1,121 @@
+//! Single nodes' settings, addresses and software.
+
+use slipway_messages::command::{Containerd, Source};
+
+use super::*;
+
+fn with(nodes: &str) -> String {
+    format!("{SPEC}\nnodes: [{nodes}]")
+}
+
+#[test]
+fn a_nodes_own_settings_override_its_pools_and_make_it_the_one_chosen() {
+    let mut world = World::new(&["cp1", "w1", "w2"]);
+    let pool = "{role: w}, labels: {a: pool, b: pool}, taints: [{key: t, effect: NoSchedule}], volumes: [{mountPath: /data, format: xfs, disk: {size: 10Gi}}]";
+    let own =
+        "{name: w2, labels: {a: own}, taints: [], volumes: [{mountPath: /data, format: ext4, disk: {serial: s-vdc}}]}";
+    let plan = world.apply(&with(own).replace("{role: w}", pool)).unwrap().to_string();
+    assert!(
+        plan.contains("+ w2  w  192.0.2.3\n    FORMAT  /dev/vdc (10Gi, serial s-vdc), blank, as ext4, at /data\n"),
+        "{plan}"
+    );
+    let cluster = world.cluster();
+    let marks = marks::mend(&cluster, &name("w2"), &cluster.members[&name("w2")], &KubeNode::default()).unwrap();
+    assert_eq!(
+        (marks.labels["a"].as_deref(), marks.labels["b"].as_deref(), marks.taints.len()),
+        (Some("own"), Some("pool"), 0)
+    );
+}
+
+#[test]
+fn settings_for_a_node_that_would_not_be_in_the_cluster_are_refused() {
+    let refusal = World::new(&["cp1", "w1", "w2", "x1"])
+        .apply(&with("{name: x1}, {name: nobody}, {name: w1, address: 192.0.2.99}"));
+    let expected = "spec.nodes[0].name: x1 would not be in the cluster: no pool with room selects it
+spec.nodes[1].name: nobody would not be in the cluster: it is not enrolled
+spec.nodes[2].name: w1 would not be in the cluster: it is passed over:
+  w1: 192.0.2.99 is not among its addresses (192.0.2.2/24)";
+    assert_eq!(refusal.unwrap_err(), expected);
+}
+
+#[test]
+fn a_static_address_counts_before_it_is_set_and_then_cannot_be_taken_away() {
+    let mut world = World::new(&["cp1"]);
+    world.reported("cp1").facts.nics[0].default_route = true;
+    world.reported("cp1").facts.nics.push(Nic { name: "eth1".into(), ..Nic::default() });
+    let spec = |nic: &str, rest: &str| {
+        format!(
+            "controlPlane: {{}}\nnodes: [{{name: cp1, interfaces: [{{nic: {nic}, addresses: [198.51.100.7/24]}}]{rest}}}]"
+        )
+    };
+    assert!(world.apply(&spec("eth1", "")).unwrap_err().contains("it has several addresses"));
+    assert!(world.apply(&spec("eth0", "")).unwrap_err().contains("eth0 carries the default route"));
+    assert!(world.apply(&spec("eth2", "")).unwrap_err().contains("there is no NIC eth2"));
+    assert_eq!(
+        world.apply(&spec("eth1", ", address: 198.51.100.7")).unwrap().nodes[0].address.to_string(),
+        "198.51.100.7"
+    );
+    assert!(world.apply("controlPlane: {}").unwrap_err().contains("was given the address 198.51.100.7, and keeps it"));
+}
+
+#[test]
+fn dual_stack_takes_an_address_and_a_range_of_each_family() {
+    let (mut world, spec) = (
+        World::new(&["cp1"]),
+        "network: {podCIDR: 'fd00:1::/56, 10.244.0.0/16', serviceCIDR: 'fd00:2::/112'}\ncontrolPlane: {}",
+    );
+    assert!(world.apply(spec).unwrap_err().contains("it has no IPv6 address"));
+    world.reported("cp1").facts.nics[0].addresses.push("2001:db8::1/64".parse().unwrap());
+    world.apply(spec).unwrap();
+    let routes: Vec<String> =
+        routes(&world.cluster()).unwrap().routes.iter().map(|route| format!("{} {}", route.to, route.via)).collect();
+    assert_eq!(routes, ["fd00:1::/64 2001:db8::1", "10.244.0.0/24 192.0.2.1"]);
+    assert_eq!(world.cluster().endpoint(), "[2001:db8::1]:6443");
+}
+
+#[test]
+fn what_a_node_lacks_is_installed_unless_it_must_be_preinstalled() {
+    let mut world = World::new(&["cp1"]);
+    let software = &mut world.reported("cp1").facts.software;
+    (software.runc, software.kubeadm) = (None, Some("v1.33.4".into()));
+    software.tools.retain(|tool| tool != "nft");
+    assert!(
+        world
+            .apply("install: {from: preinstalled}\ncontrolPlane: {}")
+            .unwrap_err()
+            .contains("kubeadm is v1.33.4, not v1.34.3")
+    );
+    assert_eq!(world.apply("controlPlane: {}").unwrap().nodes[0].installs, ["runc", "kubeadm", "nftables"]);
+}
+
+#[test]
+fn the_proxy_passes_over_the_clusters_own_addresses() {
+    let proxy =
+        "proxy: {httpsProxy: 'http://p:3128', noProxy: [.corp], login: {username: me, password: {content: 'a@b'}}}";
+    let world = World::running(&format!("endpoint: {{host: api.example}}\n{proxy}\n{SPEC}"));
+    let proxies = world.commands("w1").into_iter().filter_map(|command| match command {
+        Command::Containerd(Containerd { proxy, .. }) => proxy,
+        Command::Install(install) => {
+            if let Source::Upstream { proxy } = install.source {
+                proxy
+            } else {
+                None
+            }
+        }
+        _ => None,
+    });
+    let exempt =
+        "localhost,127.0.0.1,::1,.svc,.cluster.local,10.244.0.0/16,10.96.0.0/12,192.0.2.0/24,api.example,.corp";
+    let expected = [("https_proxy", "http://me:a%40b@p:3128".to_owned()), ("no_proxy", exempt.into())];
+    assert_eq!(proxies.map(|proxy| proxy.variables()).collect::<Vec<_>>(), [expected.clone(), expected]);
+}
+
+#[test]
+fn a_node_with_a_twin_is_assigned_nothing() {
+    let mut world = World::running(SPEC);
+    let before = world.generation("w1");
+    world.node("w1").twinned = true;
+    world.apply(&SPEC.replace("{role: w}", "{role: w}, files: [{path: /a, content: a}]")).unwrap();
+    assert_eq!(world.generation("w1"), before);
+    assert!(status(&world.cluster(), &world.0).nodes[1].message.starts_with("two live machines"));
+}
