@@ -3,6 +3,7 @@
 //! No error shows a URL's user, password or query, or a header's value.
 
 mod client;
+mod remote;
 mod transfer;
 
 use std::{
@@ -12,6 +13,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+pub use remote::{fetch_config, fetch_file};
 
 /// Set the fields that differ from [`Download::new`]. It has no `Debug`, since most of it may be secret.
 #[derive(Clone)]

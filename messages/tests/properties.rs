@@ -50,7 +50,7 @@ proptest! {
 
     #[test]
     fn a_fault_in_any_text_has_a_cause(text in r#"([-:?&*!|>'#",\[\]{} \n]|type|file|path|/a|<<|0644|---){0,24}"#) {
-        prop_assert!(userdata::lower(text.as_bytes()).err().is_none_or(|faults| faults.iter().any(|fault| !fault.cause.is_empty())));
+        prop_assert!(userdata::lower(text.as_bytes(), Default::default, |_: &_| Err("offline".into())).err().is_none_or(|faults| faults.iter().any(|fault| !fault.cause.is_empty())));
     }
 
     #[test]

@@ -1,9 +1,12 @@
 //! Files, directories and links.
 
+mod downloads;
+mod regular;
+
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 use slipway_messages::{
-    command::{Account, Directory, File, Link},
+    command::{Account, ContentHash, Directory, File, Link},
     values::{AbsolutePath, Contents, Mode, digest},
 };
 
@@ -11,21 +14,32 @@ use super::{Context, Pass};
 use crate::host::{Attributes, Entry, Kind};
 
 /// Says that Slipway has taken a path over.
-#[derive(PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct Claim {
     path: AbsolutePath,
     /// What the file held before anything was appended to it.
     original: Option<Contents>,
+    /// What its remote sources came to, so that they need not be fetched to see that nothing differs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    fetched: Option<Fetched>,
 }
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Fetched {
+    /// A digest of the file's parts, as they were asked for.
+    recipe: String,
+    result: ContentHash,
+}
+
+/// Stands for the id of an account that an earlier command would make.
+const UNMADE: u32 = u32::MAX;
 
 fn key(path: &AbsolutePath) -> String {
     format!("paths/{}", digest(path))
 }
 
-/// Stored before the path is changed: after a crash, what was appended must not pass for the original.
-fn claim(pass: &Pass, known: Option<Claim>, path: &AbsolutePath, original: Option<Contents>) -> Result<()> {
-    let claim = Claim { path: path.clone(), original };
-    if pass.applying && known.as_ref() != Some(&claim) { pass.journal.put(&key(path), &claim) } else { Ok(()) }
+fn claim(pass: &Pass, known: Option<Claim>, claim: &Claim) -> Result<()> {
+    if pass.applying && known.as_ref() != Some(claim) { pass.journal.put(&key(&claim.path), claim) } else { Ok(()) }
 }
 
 /// Removes what Slipway itself put under these directories, and nothing else.
@@ -56,8 +70,12 @@ fn may_replace(pass: &Pass, path: &AbsolutePath, found: &Entry, allowed: bool) -
 }
 
 fn attributes(pass: &Pass, mode: Option<Mode>, user: &Option<Account>, group: &Option<Account>) -> Result<Attributes> {
-    let uid = user.as_ref().map(|user| pass.host.uid(user)).transpose()?;
-    Ok(Attributes { mode, uid, gid: group.as_ref().map(|group| pass.host.gid(group)).transpose()? })
+    let id = |kind: &str, account: &Account, found: Result<u32>| {
+        found
+            .or_else(|error| if pass.promised.contains(&format!("{kind} {account}")) { Ok(UNMADE) } else { Err(error) })
+    };
+    let uid = user.as_ref().map(|user| id("user", user, pass.host.uid(user))).transpose()?;
+    Ok(Attributes { mode, uid, gid: group.as_ref().map(|group| id("group", group, pass.host.gid(group))).transpose()? })
 }
 
 fn mend_attributes(pass: &mut Pass, path: &AbsolutePath, found: &Entry, wanted: Attributes) -> Result<()> {
@@ -67,48 +85,13 @@ fn mend_attributes(pass: &mut Pass, path: &AbsolutePath, found: &Entry, wanted: 
     if (mode, uid, gid) == (found.mode, found.uid, found.gid) {
         return Ok(());
     }
+    let [uid, gid] = [uid, gid].map(|id| if id == UNMADE { "new".into() } else { id.to_string() });
     let what = format!("set {path} to {mode} {uid}:{gid} from {} {}:{}", found.mode, found.uid, found.gid);
     pass.mend(what, || host.set_attributes(path.as_path(), Attributes { mode: Some(mode), ..wanted }))
 }
 
 pub fn file(pass: &mut Pass, file: &File) -> Result<()> {
-    let (host, path) = (pass.host, &file.path);
-    let wanted = attributes(pass, file.mode, &file.user, &file.group)?;
-    let known: Option<Claim> = pass.journal.get(&key(path))?;
-    let found = host.entry(path.as_path())?;
-    let regular = found.as_ref().filter(|found| found.kind == Kind::File);
-    let current = if regular.is_some() { host.read(path.as_path())? } else { None };
-
-    let recorded = known.as_ref().and_then(|claim| claim.original.clone());
-    let original = match (&file.contents, &file.append) {
-        (None, Some(_)) => recorded.or_else(|| Some(current.clone().unwrap_or_default().into())),
-        _ => recorded,
-    };
-    let base =
-        file.contents.as_ref().or(original.as_ref()).map_or(current.as_deref().unwrap_or_default(), Contents::bytes);
-    let bytes = [base, file.append.as_ref().map_or(&[], Contents::bytes)].concat();
-
-    if let Some(found) = regular.filter(|_| current.as_ref() == Some(&bytes)) {
-        claim(pass, known, path, original)?;
-        return mend_attributes(pass, path, found, wanted);
-    }
-    match &found {
-        Some(_) if file.contents.is_none() && regular.is_none() => bail!("{path} is not a regular file"),
-        Some(found) if file.contents.is_some() => may_replace(pass, path, found, file.overwrite || known.is_some())?,
-        _ => {}
-    }
-    claim(pass, known, path, original)?;
-    let attributes = Attributes {
-        mode: wanted.mode.or(regular.map(|old| old.mode)).or(Some(Mode::PUBLIC)),
-        uid: wanted.uid.or(regular.map(|old| old.uid)),
-        gid: wanted.gid.or(regular.map(|old| old.gid)),
-    };
-    pass.mend(format!("{} {path}", if found.is_some() { "rewrite" } else { "create" }), || {
-        if found.as_ref().is_some_and(|found| found.kind == Kind::Directory) {
-            host.remove(path.as_path())?;
-        }
-        host.write(path.as_path(), &bytes, attributes)
-    })
+    regular::converge(pass, file, None)
 }
 
 /// A file of the agent's own making, under a name that is Slipway's.
@@ -141,6 +124,12 @@ pub fn link(pass: &mut Pass, link: &Link) -> Result<()> {
     } else {
         None
     };
+    let is_promised = pass.promised.contains(&format!("file {}", link.target));
+    if link.hard && !is_promised && target.as_ref().is_none_or(|target| target.kind == Kind::Directory) {
+        bail!("there is no file at {} to link to", link.target);
+    }
+    // A file that is written anew is another file, to which the link must be made again.
+    let target = target.filter(|_| !is_promised);
     let is_right = |found: &Entry| match link.hard {
         true => target.as_ref().is_some_and(|target| target.identity == found.identity),
         false => found.kind == Kind::Symlink(link.target.clone().into()),
@@ -149,7 +138,10 @@ pub fn link(pass: &mut Pass, link: &Link) -> Result<()> {
     if let Some(found) = found.as_ref().filter(|found| !is_right(found)) {
         may_replace(pass, path, found, link.overwrite || known.is_some())?;
     }
-    claim(pass, known, path, None)?;
+    claim(pass, known, &Claim { path: path.clone(), original: None, fetched: None })?;
+    if found.is_none() {
+        pass.promised.insert(format!("file {path}"));
+    }
     match found {
         Some(found) if is_right(&found) => mend_attributes(pass, path, &found, wanted),
         _ => pass.mend(format!("link {path} to {}", link.target), || {

@@ -4,10 +4,10 @@ use anyhow::Result;
 use slipway_messages::{
     command::{File, Unit},
     paths,
-    values::{Mode, digest},
+    values::{AbsolutePath, Mode, digest},
 };
 
-use super::{Pass, files};
+use super::{Pass, files, filesystems};
 use crate::host::Kind;
 
 const PRESETS: &str = "/etc/systemd/system-preset/20-slipway.preset";
@@ -16,6 +16,9 @@ pub fn converge(pass: &mut Pass, unit: &Unit) -> Result<()> {
     let (host, journal, name) = (pass.host, pass.journal, unit.name.as_str());
     let masked =
         host.entry(unit.path().as_path())?.is_some_and(|found| found.kind == Kind::Symlink("/dev/null".into()));
+    if let Some(path) = mount_point(unit).filter(|_| unit.enabled == Some(true) && unit.now && host.runs_systemd()) {
+        filesystems::refuse_to_hide(host, path.as_path())?;
+    }
     match unit.mask {
         Some(true) => files::mask(pass, unit.path())?,
         Some(false) if masked => pass.mend(format!("unmask {name}"), || host.remove(unit.path().as_path()))?,
@@ -44,7 +47,9 @@ pub fn converge(pass: &mut Pass, unit: &Unit) -> Result<()> {
     let verb = match (unit.enabled, unit.mask) {
         _ if !unit.now || name.contains("@.") => None,
         (Some(false), _) | (_, Some(true)) => host.is_running(name)?.then_some("stop"),
-        (Some(true), _) if unit.files().is_empty() => Some("start"),
+        // To restart a mount would stop all that needs it.
+        (None, _) if name.ends_with(".mount") => None,
+        (Some(true), _) if unit.files().is_empty() || name.ends_with(".mount") => Some("start"),
         (Some(true), _) => Some("restart"),
         (None, _) => (!unit.files().is_empty() && host.is_running(name)?).then_some("restart"),
     };
@@ -54,6 +59,14 @@ pub fn converge(pass: &mut Pass, unit: &Unit) -> Result<()> {
         verb.map_or(Ok(()), |verb| host.systemctl(verb, name))?;
         journal.put(&key, &digest(unit))
     })
+}
+
+/// `Where=`, if this is a mount unit.
+fn mount_point(unit: &Unit) -> Option<AbsolutePath> {
+    let text =
+        str::from_utf8(unit.contents.as_ref().filter(|_| unit.name.as_str().ends_with(".mount"))?.bytes()).ok()?;
+    let mut settings = text.lines().filter_map(|line| line.split_once('='));
+    settings.rfind(|(key, _)| key.trim() == "Where")?.1.trim().parse().ok()
 }
 
 /// With no systemd to ask. `systemctl --root` is not used, because it can follow a symlink out of the root. The

@@ -154,6 +154,34 @@ impl Node {
         Some(items)
     }
 
+    /// A map's keys, with their values.
+    pub(crate) fn entries(&self) -> Option<impl Iterator<Item = (&str, &Node)>> {
+        let Value::Map(entries) = &self.value else { return None };
+        Some(entries.iter().map(|entry| (entry.key.as_str(), &entry.node)))
+    }
+
+    /// Takes out the keys at a path, where a list stands for each of its items, and says where they stood.
+    pub(crate) fn remove(&mut self, path: &str) -> Vec<Fault> {
+        match (&mut self.value, path.split_once('.')) {
+            (Value::List(items), _) => {
+                let within = |(index, item): (usize, &mut Node)| {
+                    item.remove(path).into_iter().map(move |fault| fault.under(&format!("[{index}]")))
+                };
+                items.iter_mut().enumerate().flat_map(within).collect()
+            }
+            (Value::Map(entries), Some((key, rest))) => {
+                let inner =
+                    entries.iter_mut().filter(|entry| entry.key == key).flat_map(|entry| entry.node.remove(rest));
+                inner.map(|fault| fault.under(key)).collect()
+            }
+            (Value::Map(entries), None) => {
+                let removed = entries.extract_if(.., |entry| entry.key == path);
+                removed.map(|entry| Fault { position: Some(entry.position), ..Fault::new(path, "") }).collect()
+            }
+            (Value::Scalar { .. }, _) => Vec::new(),
+        }
+    }
+
     /// The value of `key`, and the map without it.
     pub(crate) fn split_off(&self, key: &str) -> Result<(&Node, Node), Fault> {
         let (Value::Map(entries), Some(found)) = (&self.value, self.get(key)) else {
@@ -163,7 +191,7 @@ impl Node {
         Ok((found, Node { position: self.position, value: Value::Map(rest) }))
     }
 
-    fn is_null(&self) -> bool {
+    pub(crate) fn is_null(&self) -> bool {
         matches!(&self.value, Value::Scalar { text, plain: true } if matches!(text.as_str(), "" | "~" | "null" | "Null" | "NULL"))
     }
 

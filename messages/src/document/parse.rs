@@ -67,6 +67,14 @@ fn fault(position: Position, cause: impl Into<String>) -> Fault {
 impl Builder {
     fn take(&mut self, event: Event, position: Position) -> Result<(), Fault> {
         match event {
+            // Read as `{base64: ...}`, which is how `Contents` takes bytes.
+            Event::Scalar { value, anchor_id, tag: Some(tag), .. } if is_binary(&tag) => {
+                let text = value.split_whitespace().collect();
+                let node = Node { position, value: Value::Scalar { text, plain: false } };
+                let node = Node { position, value: Value::Map(vec![Entry { key: "base64".into(), position, node }]) };
+                self.spent.add(&node, self.open.len(), position)?;
+                self.close(node, anchor_id)
+            }
             Event::Scalar { value, style, anchor_id, tag, .. } => {
                 refuse_tag(tag.as_deref(), position)?;
                 let plain = matches!(style, ScalarStyle::Plain { .. })
@@ -135,6 +143,10 @@ impl Cost {
             false => Ok(()),
         }
     }
+}
+
+fn is_binary(tag: &Tag) -> bool {
+    (tag.handle(), tag.suffix()) == ("tag:yaml.org,2002:", "binary")
 }
 
 fn refuse_tag(tag: Option<&Tag>, position: Position) -> Result<(), Fault> {

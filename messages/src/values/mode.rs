@@ -22,6 +22,11 @@ impl Mode {
         Self(bits & 0o7777)
     }
 
+    /// Whether these digits, read as octal, are one of the usual modes.
+    pub(crate) fn is_usual_in_octal(digits: &str) -> bool {
+        u32::from_str_radix(digits, 8).is_ok_and(|bits| USUAL.contains(&bits) || [0o666, 0o777].contains(&bits))
+    }
+
     pub fn bits(self) -> u32 {
         self.0
     }
@@ -34,7 +39,7 @@ impl FromStr for Mode {
         let bits = if text.starts_with('0') {
             u32::from_str_radix(text.strip_prefix("0o").unwrap_or(text), 8).ok()
         } else if let Ok(decimal) = text.parse::<u32>() {
-            if !USUAL.contains(&decimal) || USUAL.iter().any(|usual| format!("{usual:o}") == text) {
+            if !USUAL.contains(&decimal) || Self::is_usual_in_octal(text) {
                 return Err(format!("mode {text} could be octal or decimal: write octal with a leading zero, as 0644"));
             }
             Some(decimal)
