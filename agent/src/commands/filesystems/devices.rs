@@ -133,8 +133,10 @@ impl Block {
     /// The kernel does not read the table of every device by itself, and in a container it makes no nodes.
     pub fn reveal(&self, host: &Host, numbers: &[u8]) -> Result<()> {
         settle()?;
-        if !self.hidden(host, numbers)?.is_empty() {
-            Program::new("partx", ["--update", &self.path()]).run()?;
+        let known = self.partitions(host)?;
+        // One by one: `partx --update` stops at a gap in the numbers.
+        for number in numbers.iter().filter(|number| !known.iter().any(|(known, _)| known == *number)) {
+            Program::new("partx", ["--add", "--nr", &number.to_string(), &self.path()]).run()?;
             settle()?;
         }
         for (_, block) in self.partitions(host)?.iter().filter(|(_, block)| !host.exists(block.path())) {
