@@ -19,7 +19,8 @@ pub fn build(download: &Download, url: &Url, timeout: Duration) -> Result<Client
     };
     let (Trust::SystemAnd(bundles) | Trust::Only(bundles)) = &download.trust;
     let given = certificates(bundles)?;
-    if let Trust::SystemAnd(_) = download.trust {
+    // Reading the system's CAs takes longer than most downloads over HTTP.
+    if matches!(download.trust, Trust::SystemAnd(_)) && (url.scheme() == "https" || has_tls_proxy(&download.proxy)) {
         match builder()?.tls_certs_merge(given.clone()).build() {
             Ok(client) => return Ok(client),
             Err(_) if given.is_empty() && url.scheme() == "https" => {
@@ -30,6 +31,19 @@ pub fn build(download: &Download, url: &Url, timeout: Duration) -> Result<Client
         }
     }
     builder()?.tls_certs_only(given).build().context("a CA certificate is not usable")
+}
+
+/// For plain HTTP.
+fn has_tls_proxy(proxy: &Proxy) -> bool {
+    let is_tls = |url: &str| url.to_lowercase().starts_with("https:");
+    match proxy {
+        Proxy::None => false,
+        Proxy::Explicit { http, .. } => http.as_deref().is_some_and(is_tls),
+        Proxy::FromEnvironment => {
+            let names = ["HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy"];
+            names.into_iter().flat_map(std::env::var).any(|url| is_tls(&url))
+        }
+    }
 }
 
 fn certificates(bundles: &[Vec<u8>]) -> Result<Vec<Certificate>> {

@@ -28,6 +28,7 @@ impl Host {
     fn look_up(&self, database: &str, account: &Account) -> Result<Option<u32>> {
         match account.as_str().parse() {
             Ok(id) => Ok(Some(id)),
+            Err(_) if account.as_str() == "root" => Ok(Some(0)),
             Err(_) => Ok(self.account(database, account.as_str())?.and_then(|fields| fields[2].parse().ok())),
         }
     }

@@ -29,6 +29,8 @@ fn prepared() -> Root {
     root.write("etc/shadow", "root:*:::::::\ncore:*:::::::\n");
     root.write("etc/gshadow", "root:*::\ncore:*::\n");
     root.write("etc/selinux/config", "SELINUXTYPE=none\n");
+    // Ignition makes users in their order, and so can give away a uid that a later one asks for.
+    root.write("etc/login.defs", "UID_MIN 2000\nUSERGROUPS_ENAB yes\n");
     root.write("etc/hosts", "original\n");
     root
 }
@@ -51,9 +53,10 @@ fn run_ignition(root: &Root, config: &Value) {
     assert!(output.status.success(), "{config}: {}", String::from_utf8_lossy(&output.stdout));
 }
 
-/// All but each program's own records, the shadow tools' backups, and how a unit is enabled.
+/// With accounts in any order. All but each program's own records, the shadow tools' backups, and how a unit is enabled.
 fn listing(root: &Root) -> String {
-    let script = r"find . \( -path ./var -o -name '.ignition*' -o -name '*-' -o -name system-preset -o -name '*.wants' \) -prune \
+    let script = r"for f in passwd group shadow gshadow; do sort -o etc/$f etc/$f; done
+        find . \( -path ./var -o -name '.ignition*' -o -name '*-' -o -name system-preset -o -name '*.wants' \) -prune \
         -o -printf '%p %y %m %U:%G %l\n' -type f -printf '%p %n links\n' -exec cksum {} + | sort";
     String::from_utf8(Command::new("sh").args(["-c", script]).current_dir(root.path("")).output().unwrap().stdout)
         .unwrap()
@@ -65,7 +68,7 @@ fn own_config() -> Value {
         json!({"name": "a.service", "contents": "[Unit]\n", "dropins": [{"name": "b.conf", "contents": "[Unit]\n"}]});
     json!({
         "ignition": {"version": "3.3.0"},
-        "passwd": {"groups": [{"name": "ops", "gid": 900}], "users": [user, {"name": "daemon", "system": true, "noCreateHome": true, "primaryGroup": "ops"}]},
+        "passwd": {"groups": [{"name": "ops", "gid": 900, "passwordHash": "$6$c$d"}], "users": [user, {"name": "daemon", "system": true, "noCreateHome": true, "primaryGroup": "ops"}]},
         "systemd": {"units": [unit, {"name": "c.service", "mask": true}]},
         "storage": {
             "directories": [{"path": "/opt/d", "mode": 448, "user": {"name": "app"}}, {"path": "/opt/plain"}],

@@ -10,6 +10,8 @@ use serde_saphyr::granit_parser::{Event, Marker, Parser, ScalarStyle, Tag};
 use super::{Entry, Fault, Node, Position, Value};
 
 const MAX_DEPTH: usize = 64;
+/// A key is repeated in the field of every fault below it.
+const MAX_KEY: usize = 1024;
 /// These two count what aliases repeat, and the copies kept of anchored values.
 const MAX_VALUES: usize = 200_000;
 const MAX_TEXT: usize = 8 << 20;
@@ -164,7 +166,9 @@ fn entries(children: Vec<Node>) -> Result<Vec<Entry>, Fault> {
     let mut children = children.into_iter();
     while let (Some(Node { position, value }), Some(node)) = (children.next(), children.next()) {
         let Value::Scalar { text: key, plain } = value else { return Err(fault(position, "a key must be text")) };
-        if plain && key == "<<" {
+        if key.len() > MAX_KEY {
+            return Err(fault(position, format!("this key is longer than the limit of {MAX_KEY} bytes")));
+        } else if plain && key == "<<" {
             let sources = if let Value::List(items) = node.value { items } else { vec![node] };
             for source in sources {
                 let Value::Map(more) = source.value else {

@@ -76,5 +76,6 @@ fn refuses_files_past_its_limits() {
     assert!(read(format!("a0: &a0 [x]\n{bomb}")).unwrap_err().contains("with its aliases"));
     assert!(read("- ".repeat(100_000)).unwrap_err().contains("limit"));
     assert!(read("[".repeat(100_000)).unwrap_err().contains("limit"));
+    assert!(read(format!("? {}\n: 1", "k".repeat(2000))).unwrap_err().contains("limit of 1024 bytes"));
     assert!(read(vec![b' '; MAX_BYTES + 1]).unwrap_err().contains("1 MiB"));
 }

@@ -27,11 +27,18 @@ pub fn parse<T: FromStr<Err = String>>(field: &str, text: &str) -> Result<T, Fau
     text.parse().map_err(|cause| Fault::new(field, cause))
 }
 
-/// Gives the first faults their positions, and counts the rest.
+/// Keeps one more than is shown, by which [`located`] knows that there are more.
+fn keep(faults: &mut Vec<Fault>, fault: Fault) {
+    if faults.len() <= MOST_SHOWN {
+        faults.push(fault);
+    }
+}
+
+/// The first faults, with their positions.
 pub fn located(root: &Node, mut faults: Vec<Fault>) -> Vec<Fault> {
-    if faults.len() > MOST_SHOWN + 1 {
-        let more = faults.drain(MOST_SHOWN..).count();
-        faults.push(Fault::new("", format!("and {more} more")));
+    if faults.len() > MOST_SHOWN {
+        faults.truncate(MOST_SHOWN);
+        faults.push(Fault::new("", "and there are more"));
     }
     faults.into_iter().map(|fault| root.locate(fault)).collect()
 }
@@ -49,11 +56,11 @@ impl Lowering {
     }
 
     pub fn refuse(&mut self, field: impl Into<String>, cause: impl Into<String>) {
-        self.faults.push(Fault::new(field, cause));
+        keep(&mut self.faults, Fault::new(field, cause));
     }
 
     pub fn warn(&mut self, field: impl Into<String>, cause: impl Into<String>) {
-        self.warnings.push(Fault::new(field, cause));
+        keep(&mut self.warnings, Fault::new(field, cause));
     }
 
     /// Takes the commands of the entry at `field`. Whatever `lower` finds is relative to that field.
@@ -62,7 +69,7 @@ impl Lowering {
         let lowered = lower(self).and_then(|commands| {
             commands.into_iter().try_for_each(|command| self.add(command)).map_err(|cause| Fault::new("", cause))
         });
-        self.faults.extend(lowered.err());
+        lowered.unwrap_or_else(|fault| keep(&mut self.faults, fault));
         for fault in self.faults[before.0..].iter_mut().chain(&mut self.warnings[before.1..]) {
             *fault = fault.clone().under(field);
         }
@@ -107,10 +114,11 @@ impl Lowering {
 
     /// Fields are looked up in `root`.
     pub fn finish(mut self, root: &Node) -> Result<Lowered, Vec<Fault>> {
-        let replaces_fstab = |command: &Command| matches!(command, Command::File(file) if file.path.as_str() == "/etc/fstab" && file.replaces());
+        // Even an addition is made to what the file held at first, which would drop the line of a later mount.
+        let is_fstab = |command: &Command| command.paths().iter().any(|path| path.as_str() == "/etc/fstab");
         let mounts = |command: &Command| matches!(command, Command::Mount(_) | Command::Volume(_));
-        if self.commands.iter().any(replaces_fstab) && self.commands.iter().any(mounts) {
-            self.refuse("", "/etc/fstab cannot be replaced beside a mount, whose line is in it\nhelp: append to it");
+        if self.commands.iter().any(is_fstab) && self.commands.iter().any(mounts) {
+            self.refuse("", "/etc/fstab cannot be written beside a mount, whose line is in it\nhelp: use a mount unit");
         }
         if !self.faults.is_empty() {
             return Err(located(root, self.faults));

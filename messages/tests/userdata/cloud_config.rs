@@ -89,6 +89,7 @@ fn lowers_disks_filesystems_and_mounts() {
         json!([found[1]["options"], found[2]["device"], found[2]["options"]]),
         json!([["-m", "0"], "/dev/vdb2", ["noatime"]])
     );
+    assert_refused(format!("{text}write_files: [{{path: /etc/fstab, append: true}}]"), "beside a mount");
     assert_refused(text.replace("25", "26"), "at most 100");
     assert_refused(text.replace("vdb2", "ephemeral0.1"), "mounts[1][0]: a cloud's own names");
 }
@@ -141,7 +142,7 @@ fn fills_in_host_variables_only_in_a_template() {
 fn refuses_a_template_that_would_run_or_grow_without_end() {
     let loops = |body: &str| format!("{}{body}{}", "{% for c in 'abcdefghij' %}".repeat(12), "{% endfor %}".repeat(12));
     for (text, saying) in [
-        (loops(""), "20000 steps"),
+        (loops(""), "limit on its steps"),
         (loops(&"x".repeat(10_000)), "limit of 1 MiB"),
         ("{{ 'x' * 99999999 }}".into(), "multiplication"),
         (format!("{{% set a = 'x' %}}{}", "{% set a = a ~ a %}".repeat(40)), "limit on joining"),

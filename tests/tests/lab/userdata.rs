@@ -48,10 +48,10 @@ impl Node {
 }
 
 impl Drop for Node {
-    /// The kernel would keep a loop device's partitions for whoever attaches it next.
+    /// An older kernel would keep a loop device's partitions for whoever attaches it next.
     fn drop(&mut self) {
         self.lab
-            .run("n1", &self.named("set +e; for disk in LARGE SMALL; do umount -qAR ${disk}p*; for n in 1 2 3; do delpart $disk $n; done; done 2>/dev/null"));
+            .run("n1", &self.named("set +e; for disk in LARGE SMALL; do umount -qAR ${disk}p*; for n in 1 2 3; do partx -d --nr $n $disk; done; done 2>/dev/null"));
     }
 }
 
@@ -67,11 +67,12 @@ fn partitions_formats_and_mounts_a_blank_disk_once() {
         "disks": [{"device": "LARGE", "wipeTable": true, "partitions": partitions}],
         "filesystems": [
             {"device": "/dev/disk/by-partlabel/etcd data", "format": "ext4", "path": "/var/lib/etcd", "wipeFilesystem": true},
-            {"device": "LARGEp1", "format": "xfs", "label": "data", "path": "/data", "mountOptions": ["noatime"]},
+            {"device": "LARGEp1", "format": "xfs", "label": "a&b é", "path": "/data", "mountOptions": ["noatime"]},
         ],
         "files": [{"path": "/data/f", "contents": {"source": "data:,kept"}}],
     }));
     node.apply(config.to_string().replace(":100", ":9000"), "").fails(1, "do not fit");
+    node.apply(config.to_string().replace(r#""rest""#, r#""rest","startMiB":50"#), "").fails(1, "do not fit");
     assert!(node.apply(&config, "--dry-run").ok().ends_with("6 of 6 would change."));
     assert_eq!(node.sh("blkid -p LARGE || echo blank"), "blank");
 
@@ -85,9 +86,9 @@ fn partitions_formats_and_mounts_a_blank_disk_once() {
 
     // A lab host boots with no nodes for partitions, which a machine's kernel makes.
     node.reboot();
-    let output = node.apply(&config, "").ok();
-    assert!(output.contains("show the partitions") && !output.contains("format"), "{output}");
-    assert_eq!(node.sh("umount /data; mount --all; cat /data/f"), "kept");
+    node.sh("lsblk -nrpo NAME,MAJ:MIN LARGE | tail -n +2 | tr : ' ' | while read n a b; do mknod $n b $a $b; done");
+    assert_eq!(node.sh("mount --all; cat /data/f"), "kept");
+    assert!(node.apply(&config, "").ok().ends_with("Nothing to change."));
 
     node.apply(config.to_string().replace(":100", ":200"), "").fails(1, "only a blank disk is partitioned");
     node.apply(config.to_string().replace("xfs", "ext4"), "").fails(1, "only a blank device is formatted");

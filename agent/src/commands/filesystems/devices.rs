@@ -97,11 +97,19 @@ impl Block {
             wwn: None,
             sequence: count("diskseq").or(count("../diskseq")),
             read_only: count("ro") == Some(1),
-            content: host
-                .probe(&self.0)
-                .unwrap_or_else(|error| DiskContent::Unreadable { error: format!("{error:#}") }),
+            content: self.content(host).unwrap_or_else(|error| DiskContent::Unreadable { error: format!("{error:#}") }),
             used_by,
         })
+    }
+
+    fn content(&self, host: &Host) -> Result<DiskContent> {
+        let mut content = host.probe(&self.0)?;
+        // A label is compared here, not just shown, so it must be as it was written and not as blkid escapes it.
+        if let DiskContent::Signature { label: Some(label), .. } = &mut content {
+            let arguments = ["--probe", "--no-encoding", "--match-tag=LABEL", "--output=value", &self.path()];
+            *label = Program::new("blkid", arguments).run()?.trim_end_matches('\n').into();
+        }
+        Ok(content)
     }
 
     /// Locks it, makes sure that it is still the blank device that was seen, and has `program` write to it.

@@ -12,7 +12,8 @@ use serde_json::json;
 
 use crate::document::{Fault, MAX_BYTES, Position};
 
-const FUEL: u64 = 20_000;
+/// Steps, for a template that joins nothing. One whose values can be larger gets fewer.
+const FUEL: usize = 40_000;
 const MOST_TAGS: usize = 2000;
 /// The parser recurses at each `elif`.
 const MOST_BRANCHES: usize = 100;
@@ -56,8 +57,8 @@ impl HostVariables {
 }
 
 pub fn render(text: &str, host: &HostVariables) -> Result<String, Fault> {
-    refuse_growth(text)?;
-    let (environment, mut output) = (environment(), Bounded(Vec::new()));
+    let fuel = FUEL / growth(text)?;
+    let (environment, mut output) = (environment(fuel), Bounded(Vec::new()));
     let rendered = environment
         .template_from_str(text)
         .and_then(|template| template.render_captured_to(host.context(), &mut output).map(drop));
@@ -66,8 +67,8 @@ pub fn render(text: &str, host: &HostVariables) -> Result<String, Fault> {
 }
 
 /// Fuel counts steps, and one step can double a value. So what could grow is counted before anything runs.
-fn refuse_growth(text: &str) -> Result<(), Fault> {
-    let (mut tags, mut branches, mut growth) = (0, 0, 1);
+fn growth(text: &str) -> Result<usize, Fault> {
+    let (mut tags, mut branches, mut growth, mut peak) = (0, 0, 1, 1);
     // Of the tag being read: where it began, its tokens so far, its operands, and its statement.
     let (mut began, mut tokens, mut operands, mut statement, mut assigns) = (0, 0, 1, "", false);
     for token in tokenize(text, false, Default::default(), Default::default()) {
@@ -101,15 +102,16 @@ fn refuse_growth(text: &str) -> Result<(), Fault> {
         } else if growth * operands > MOST_GROWTH {
             return refuse("the template passes the limit on joining values that were themselves joined".into());
         }
+        peak = peak.max(growth * operands);
     }
-    Ok(())
+    Ok(peak)
 }
 
 /// Only such filters as cannot make much out of little.
-fn environment() -> Environment<'static> {
+fn environment(fuel: usize) -> Environment<'static> {
     let mut environment = Environment::empty();
     environment.set_undefined_behavior(UndefinedBehavior::SemiStrict);
-    environment.set_fuel(Some(FUEL));
+    environment.set_fuel(Some(fuel as u64));
     environment.set_debug(true);
     environment.set_keep_trailing_newline(true);
     environment.set_trim_blocks(true);
@@ -159,7 +161,7 @@ fn explain(text: &str, error: &Error) -> Fault {
                          and ds.meta_data.hostname, name, uuid and local_ipv4";
             format!("{:.80} is undefined\nhelp: the variables are {known}", name.unwrap_or("a variable"))
         }
-        ErrorKind::OutOfFuel => format!("the template passes the limit of {FUEL} steps"),
+        ErrorKind::OutOfFuel => "the template passes the limit on its steps".into(),
         ErrorKind::WriteFailure => "the template renders to more than the limit of 1 MiB".into(),
         kind => {
             let detail = error.detail().map(|detail| format!(": {detail}")).unwrap_or_default();

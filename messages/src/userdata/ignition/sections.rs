@@ -33,6 +33,12 @@ pub fn lower(config: &Config, access: &Access, lowering: &mut Lowering) {
 
     each(lowering, "storage.disks", &storage.disks, disks::disk);
     each(lowering, "storage.filesystems", &storage.filesystems, disks::filesystem);
+    let is_unmounted = |given: &config::Filesystem| given.path.as_deref().is_none_or(str::is_empty);
+    for (index, _) in
+        storage.filesystems.0.iter().filter(|(_, given)| is_unmounted(given) && !given.mount_options.is_empty())
+    {
+        lowering.warn(format!("storage.filesystems[{index}].mountOptions"), "has no effect without a path");
+    }
     each(lowering, "passwd.groups", &config.passwd.groups, group);
     each(lowering, "passwd.users", &config.passwd.users, user);
 
@@ -49,7 +55,7 @@ pub fn lower(config: &Config, access: &Access, lowering: &mut Lowering) {
             Ok(vec![match section {
                 "directories" => nodes.directory(node, lowering)?.into(),
                 "files" => nodes.file(node, lowering)?.into(),
-                _ => link(node)?.into(),
+                _ => link(node, lowering)?.into(),
             }])
         });
     }
@@ -143,10 +149,13 @@ impl Nodes<'_> {
     }
 }
 
-fn link(node: &Node) -> Result<Link, Fault> {
+fn link(node: &Node, lowering: &mut Lowering) -> Result<Link, Fault> {
     let (hard, target) = (node.hard.unwrap_or(false), node.target.clone().unwrap_or_default());
     if hard {
         parse::<AbsolutePath>("target", &target)?;
+        if !node.user.is_unset() || !node.group.is_unset() {
+            lowering.warn("", "a hard link's owner is its target's, so user and group have no effect");
+        }
     } else if target.is_empty() || target.contains('\0') {
         return Err(Fault::new("target", "a link needs a path as its target"));
     }
