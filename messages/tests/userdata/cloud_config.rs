@@ -116,7 +116,13 @@ fn reads_a_config_the_same_however_it_is_written() {
     );
     let anchored =
         config("---\n---\nwrite_files:\n- {content: \"n1\\nb\\n\", <<: &m {permissions: 384}, path: /f}\n---");
-    for text in [format!("\u{feff}{clean}"), clean.replace('\n', "\r\n"), format!("\n{clean}"), anchored] {
+    for text in [
+        format!("\u{feff}{clean}"),
+        clean.replace('\n', "\r\n"),
+        clean.replace('\n', "\r"),
+        format!("\n{clean}"),
+        anchored,
+    ] {
         assert_eq!(commands(text), commands(&clean));
     }
     assert_eq!(commands("#cloud-config\n"), json!([]));

@@ -176,4 +176,6 @@ fn reads_a_config_the_same_however_it_is_written() {
     assert_refused(config("\"644\"", "1"), "octal or decimal");
     assert!(warnings(config("644", "1"))[0].contains("644 is read as decimal, which is 01204"));
     assert_refused(clean.replace("null,", "null"), "f:4:1: not valid JSON");
+    assert_refused(clean.replace("null,", "null, // none"), "it has no comments");
+    assert_refused(clean.replace("\n}", ",\n}"), "a trailing comma");
 }

@@ -100,6 +100,12 @@ fn names_the_config_and_the_line_of_a_fault_in_a_child() {
 }
 
 #[test]
+fn counts_values_across_all_configs() {
+    let large = || spec("3.0.0", json!({"padding": vec![0; 30_000]}));
+    assert_refused(merging(large(), &[large()]), "merge[0]: the configs pass the limit of 50000 values");
+}
+
+#[test]
 fn refuses_cycles_endless_chains_and_fan_out() {
     let including = |urls: Vec<String>| {
         let sources: Value = urls.iter().map(|url| json!({"source": url})).collect();

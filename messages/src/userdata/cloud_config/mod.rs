@@ -30,9 +30,13 @@ const MODULES: [(&str, Module); 8] = [
     ("runcmd", scripts::runcmd),
 ];
 
+fn lines(text: &str) -> impl Iterator<Item = &str> {
+    text.split(['\n', '\r'])
+}
+
 /// The comments before the first value.
 fn header(text: &str) -> impl Iterator<Item = &str> {
-    text.lines().map(str::trim).take_while(|line| line.is_empty() || line.starts_with('#') || *line == "---")
+    lines(text).map(str::trim).take_while(|line| line.is_empty() || line.starts_with('#') || *line == "---")
 }
 
 pub(super) fn has_header(text: &str) -> bool {
@@ -45,7 +49,7 @@ pub fn lower_cloud_config(text: &str, host: &HostVariables) -> Result<Lowered, V
     let is_template = header(text).any(|line| line.replace(' ', "").eq_ignore_ascii_case("##template:jinja"));
     let rendered = is_template.then(|| template::render(text, host)).transpose().map_err(|fault| vec![fault])?;
     let text = rendered.as_deref().unwrap_or(text);
-    if header(text).count() == text.lines().count() {
+    if header(text).count() == lines(text).count() {
         return Ok(Lowered::default());
     }
     let root = Node::parse(text).map_err(|fault| vec![fault])?;

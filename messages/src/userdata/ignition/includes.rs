@@ -29,6 +29,7 @@ pub struct Includes<'a> {
     /// For checking each config by itself, where its lines are still known.
     files: Budget,
     loaded: usize,
+    values: usize,
     /// The sources that led to the config being read.
     trail: Vec<String>,
     /// Whether the result holds anything that the first file did not.
@@ -42,13 +43,14 @@ impl<'a> Includes<'a> {
             configs: Budget::of_configs(),
             files: Budget::of_files(),
             loaded: 0,
+            values: 0,
             trail: Vec::new(),
             has_fetched: false,
         }
     }
 
     pub fn resolve(&mut self, text: &str, inherited: &Access) -> Result<Document, Vec<Fault>> {
-        let Document { mut config, root, mut warnings } = read(text)?;
+        let Document { mut config, root, mut warnings } = read(text, &mut self.values)?;
         let one = |fault| vec![root.locate(fault)];
         let mut access = self.access(&mut config.ignition, inherited).map_err(one)?;
         let includes = take(&mut config.ignition.config);

@@ -8,7 +8,7 @@ use crate::{
     userdata::lowering::located,
 };
 
-/// Values in one config. Its typed form is far larger than its text.
+/// In a config and all that it includes. Their typed form is far larger than their text.
 const MOST_VALUES: usize = 50_000;
 
 pub struct Document {
@@ -17,8 +17,13 @@ pub struct Document {
     pub warnings: Vec<Fault>,
 }
 
-pub fn read(text: &str) -> Result<Document, Vec<Fault>> {
+/// Adds to `values`, the count of those read so far.
+pub fn read(text: &str, values: &mut usize) -> Result<Document, Vec<Fault>> {
     let mut root = parse(text.strip_prefix('\u{feff}').unwrap_or(text)).map_err(|fault| vec![fault])?;
+    *values += count(&root);
+    if *values > MOST_VALUES {
+        return Err(vec![Fault::new("", format!("the configs pass the limit of {MOST_VALUES} values"))]);
+    }
     let version = versions::version(&root).map_err(|fault| vec![root.locate(fault)])?;
     let mut warnings = versions::remove_foreign_keys(&mut root, version);
     let unknown = |path: serde_ignored::Path| warnings.push(Fault::new(field(&path), versions::UNKNOWN));
@@ -36,14 +41,18 @@ fn parse(text: &str) -> Result<Node, Fault> {
         let cause = cause.split(" at line ").next().unwrap_or_default();
         if cause != "invalid number" {
             let position = Some(Position { line: error.line(), column: error.column() });
+            let line = text.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
+            let cause = match line.as_bytes().get(error.column().saturating_sub(1)) {
+                Some(b'/' | b'#') => "it has no comments",
+                Some(b'}' | b']') if ["key must be a string", "expected value"].contains(&cause) => {
+                    "a trailing comma, or a missing value"
+                }
+                _ => cause,
+            };
             return Err(Fault { position, ..Fault::new("", format!("not valid JSON: {cause}")) });
         }
     }
-    let root = Node::parse(text)?;
-    match count(&root) > MOST_VALUES {
-        true => Err(Fault::new("", format!("the config passes the limit of {MOST_VALUES} values"))),
-        false => Ok(root),
-    }
+    Node::parse(text)
 }
 
 fn count(node: &Node) -> usize {
