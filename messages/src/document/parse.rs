@@ -10,6 +10,8 @@ use serde_saphyr::granit_parser::{Event, Marker, Parser, ScalarStyle, Tag};
 use super::{Entry, Fault, Node, Position, Value};
 
 const MAX_DEPTH: usize = 64;
+/// A key is repeated in the field of every fault below it.
+const MAX_KEY: usize = 1024;
 /// These two count what aliases repeat, and the copies kept of anchored values.
 const MAX_VALUES: usize = 200_000;
 const MAX_TEXT: usize = 8 << 20;
@@ -67,6 +69,14 @@ fn fault(position: Position, cause: impl Into<String>) -> Fault {
 impl Builder {
     fn take(&mut self, event: Event, position: Position) -> Result<(), Fault> {
         match event {
+            // Read as `{base64: ...}`, which is how `Contents` takes bytes.
+            Event::Scalar { value, anchor_id, tag: Some(tag), .. } if is_binary(&tag) => {
+                let text = value.split_whitespace().collect();
+                let node = Node { position, value: Value::Scalar { text, plain: false } };
+                let node = Node { position, value: Value::Map(vec![Entry { key: "base64".into(), position, node }]) };
+                self.spent.add(&node, self.open.len(), position)?;
+                self.close(node, anchor_id)
+            }
             Event::Scalar { value, style, anchor_id, tag, .. } => {
                 refuse_tag(tag.as_deref(), position)?;
                 let plain = matches!(style, ScalarStyle::Plain { .. })
@@ -137,6 +147,10 @@ impl Cost {
     }
 }
 
+fn is_binary(tag: &Tag) -> bool {
+    (tag.handle(), tag.suffix()) == ("tag:yaml.org,2002:", "binary")
+}
+
 fn refuse_tag(tag: Option<&Tag>, position: Position) -> Result<(), Fault> {
     match tag {
         Some(tag) if !tag.is_yaml_core_schema() => {
@@ -152,7 +166,9 @@ fn entries(children: Vec<Node>) -> Result<Vec<Entry>, Fault> {
     let mut children = children.into_iter();
     while let (Some(Node { position, value }), Some(node)) = (children.next(), children.next()) {
         let Value::Scalar { text: key, plain } = value else { return Err(fault(position, "a key must be text")) };
-        if plain && key == "<<" {
+        if key.len() > MAX_KEY {
+            return Err(fault(position, format!("this key is longer than the limit of {MAX_KEY} bytes")));
+        } else if plain && key == "<<" {
             let sources = if let Value::List(items) = node.value { items } else { vec![node] };
             for source in sources {
                 let Value::Map(more) = source.value else {
