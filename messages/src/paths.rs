@@ -10,6 +10,8 @@ pub const ETCD_DIR: &str = "/var/lib/etcd";
 pub const KUBELET_DIR: &str = "/var/lib/kubelet";
 pub const CONTAINERD_DIR: &str = "/var/lib/containerd";
 
+pub const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
+
 pub const PKI_DIR: &str = "/etc/kubernetes/pki";
 pub const CA_CERTIFICATE: &str = "/etc/kubernetes/pki/ca.crt";
 pub const KUBELET_CERTIFICATE: &str = "/etc/kubernetes/pki/kubelet.crt";

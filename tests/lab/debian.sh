@@ -11,7 +11,7 @@ DEBIAN_PACKAGES=(
   cryptsetup-bin lvm2 strace tinyproxy-bin
 )
 # Kept in /opt/packages, for tests to install.
-DEBIAN_SPARE_PACKAGES=(xfsprogs systemd-timesyncd)
+DEBIAN_SPARE_PACKAGES=(xfsprogs)
 DEBIAN_KEYRING_PACKAGE=pool/main/d/debian-archive-keyring/debian-archive-keyring_2025.1_all.deb
 DEBIAN_KEYRING_SHA256=9ea7778e443144ca490668737a8ab22dd3e748bb99e805e22ec055abeb3c7fac
 

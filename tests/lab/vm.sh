@@ -7,7 +7,8 @@ VM_ACCELERATOR=${SLIPWAY_LAB_VM_ACCELERATOR:-tcg}
 VM_PACKAGES=(
   linux-image-cloud-amd64 systemd-sysv udev dbus kmod procps
   xfsprogs e2fsprogs fdisk cryptsetup-bin systemd-cryptsetup
-  curl iproute2 mmdebstrap python3 nats-server mdadm lvm2 systemd-resolved cloud-init
+  curl iproute2 mmdebstrap python3
+  cloud-init iptables nftables systemd-resolved systemd-timesyncd
 )
 
 vm_entry() {
@@ -24,7 +25,11 @@ build_vm() {
     trixie "$root" "deb [signed-by=$out/keyring.gpg] $DEBIAN_MIRROR trixie main"
   echo vm >"$root/etc/hostname"
   touch "$root/etc/cloud/cloud-init.disabled"
-  rm "$root/etc/systemd/system/multi-user.target.wants/nats-server.service"
+  # With any other source, cloud-init would look for a cloud's metadata service.
+  printf 'datasource_list: [NoCloud]\nnetwork: {config: disabled}\n' >"$root/etc/cloud/cloud.cfg.d/99-lab.cfg"
+  printf '[Match]\nDriver=virtio_net\n[Network]\nAddress=10.77.0.20/24\nGateway=%s\n' "$GATEWAY" >"$root/etc/systemd/network/10-lab.network"
+  ln -sf ../run/systemd/resolve/stub-resolv.conf "$root/etc/resolv.conf"
+  SYSTEMD_LOG_LEVEL=err chroot "$root" systemctl --root=/ enable systemd-networkd
   echo 'LABEL=root / ext4 defaults 0 0' >"$root/etc/fstab"
   cat >"$units/job.service" <<'END'
 [Unit]
@@ -51,7 +56,7 @@ END
 }
 
 # Boots with the disks SERIAL:SIZE in that order, runs DIRECTORY/run, and powers off.
-# The machine's files and disks stay until `lab down`. It has no network.
+# The machine's files and disks stay until `lab down`. It is on the lab's switch, as 10.77.0.20.
 vm() {
   local job=$1 dir=$STATE/vm image disk serial drives=() status
   [[ $ARCH == amd64 ]] || die "the virtual machine needs an amd64 machine"
@@ -66,13 +71,22 @@ vm() {
   for disk in root job "${@:2}"; do
     serial=${disk%:*}
     [[ $disk != *:* ]] || truncate --size=">${disk#*:}" "$dir/$serial.img"
-    drives+=(-drive "file=$dir/$serial.img,format=raw,if=none,id=$serial" -device "virtio-blk-pci,drive=$serial,serial=$serial")
+    drives+=(-drive "file=$dir/$serial.img,format=raw,if=none,cache=unsafe,id=$serial" -device "virtio-blk-pci,drive=$serial,serial=$serial")
   done
-  timeout --foreground "$VM_SECONDS" qemu-system-x86_64 -accel "$VM_ACCELERATOR" -cpu Nehalem -smp 2 -m 6G -nodefaults -display none -no-reboot \
+  switch_create
+  switch_unplug vm
+  at_switch ip -batch - <<<$'tuntap add vm mode tap\nlink set vm master switch up'
+  rm -f "$dir/output"
+  # In the lab's cgroups, and without its lock, so that `lab down` can end it.
+  exec 8<&-
+  (cgroups_exec vm nsenter --net="$SWITCH" timeout --foreground "$VM_SECONDS" qemu-system-x86_64 \
+    -accel "$VM_ACCELERATOR" -cpu Nehalem -smp 2 -m 6G -nodefaults -display none -no-reboot \
     -kernel "$image/kernel" -initrd "$image/initrd" -append 'root=LABEL=root rw console=ttyS0 mitigations=off' \
     -serial "file:$dir/console" -chardev "file,id=output,path=$dir/output" -device virtio-serial \
-    -device virtserialport,chardev=output,name=output -device virtio-rng-pci "${drives[@]}" 2>"$dir/errors" 8<&- ||
-    say "QEMU failed or ran out of time: $(<"$dir/errors")"
+    -device virtserialport,chardev=output,name=output -device virtio-rng-pci \
+    -netdev tap,id=lab,ifname=vm,script=no,downscript=no -device virtio-net-pci,netdev=lab,romfile= \
+    "${drives[@]}" 2>"$dir/errors") || say "QEMU failed or ran out of time: $(<"$dir/errors")"
+  cgroups_destroy vm
   status=$(sed -n '$s/^exit status //p' "$dir/output")
   [[ -n $status ]] || die "the job did not end: $(cat "$dir/output" && tail -n 30 "$dir/console")"
   sed '$d' "$dir/output"

@@ -16,6 +16,19 @@ pub struct Lab {
     _alone: MutexGuard<'static, ()>,
 }
 
+pub struct Vm {
+    running: Background,
+    _job: tempfile::TempDir,
+}
+
+impl Vm {
+    /// The output of its job, which must succeed.
+    #[track_caller]
+    pub fn finish(self) -> String {
+        self.running.wait().ok()
+    }
+}
+
 fn script(name: &str, arguments: &[&str]) -> Command {
     let is_root = nix::unistd::geteuid().is_root();
     let mut command = Command::new(if is_root { "env" } else { "sudo" });
@@ -72,6 +85,29 @@ impl Lab {
         Background::start(&mut script("lab", &["exec", host, "bash", "-eo", "pipefail", "-c", shell]), "")
     }
 
+    /// Boots the VM with these disks, and runs `shell` in a directory that also holds the built programs, in `bin/`,
+    /// and the lab's own files. The VM then powers off.
+    pub fn boot_vm(&self, disks: &[&str], shell: &str) -> Vm {
+        let job = tempfile::tempdir().unwrap();
+        std::fs::write(job.path().join("run"), shell).unwrap();
+        let programs =
+            ["slipway", "slipway-agent", "slipway-controller"].map(|name| (built().join(name), format!("bin/{name}")));
+        for (target, name) in programs
+            .into_iter()
+            .chain(["tests/lab", "systemd", "examples"].map(|name| (repository().join(name), name.into())))
+        {
+            std::fs::create_dir_all(job.path().join(&name).parent().unwrap()).unwrap();
+            std::os::unix::fs::symlink(target, job.path().join(name)).unwrap();
+        }
+        Vm {
+            running: Background::start(
+                &mut script("lab", &[&["vm", job.path().to_str().unwrap()], disks].concat()),
+                "",
+            ),
+            _job: job,
+        }
+    }
+
     pub fn run(&self, host: &str, shell: &str) -> Ran {
         self.spawn(host, shell).wait()
     }
@@ -94,9 +130,10 @@ impl Lab {
 impl Drop for Lab {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            for host in ["ctl", "n1", "n2", "n3"] {
-                let log = self.run(host, "journalctl --no-pager --lines 12 --unit 'slipway-*'");
-                eprintln!("--- {host}:\n{}", log.stdout);
+            for host in ["ctl", "n1", "n2", "n3"].into_iter().filter(|host| self.succeeds(host, "true")) {
+                let log = script("lab", &["exec", host, "journalctl", "--no-pager", "--lines=12", "--unit=slipway-*"])
+                    .output();
+                eprintln!("--- {host}:\n{}", String::from_utf8_lossy(&log.map(|log| log.stdout).unwrap_or_default()));
             }
         }
         let removed = Ran::of(&mut script("lab", &["down"]), "");

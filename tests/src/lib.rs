@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use lab::Lab;
+pub use lab::{Lab, Vm};
 pub use process::{Background, Ran};
 pub use site::Site;
 
@@ -24,10 +24,16 @@ fn built() -> PathBuf {
 
 /// Waits for `condition`. The deadline is there to end a test that has failed, not to measure anything.
 #[track_caller]
-pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
+pub fn eventually(what: &str, condition: impl FnMut() -> bool) {
+    within(Duration::from_secs(180), what, condition);
+}
+
+/// The same, for what is known to be slow.
+#[track_caller]
+pub fn within(deadline: Duration, what: &str, mut condition: impl FnMut() -> bool) {
     let began = Instant::now();
     while !condition() {
-        assert!(began.elapsed() < Duration::from_secs(180), "it never came true that {what}");
+        assert!(began.elapsed() < deadline, "it never came true that {what}");
         std::thread::sleep(Duration::from_millis(100));
     }
 }

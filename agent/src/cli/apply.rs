@@ -102,7 +102,6 @@ impl Apply {
             Command::Shell(_) if !context.host.is_live() => Ok(Vec::new()),
             Command::Shell(shell) => scripts::check(context, shell, self.rerun),
             _ if self.dry_run => pass.over(command),
-            Command::Mount(_) if !context.host.is_live() => bail!("nothing is formatted or mounted under --root"),
             _ => context.refuse_if_impossible(command).and_then(|()| pass.over(command)),
         }
     }

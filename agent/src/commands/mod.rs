@@ -102,7 +102,9 @@ impl Context {
     /// Refuses what can be checked under a root directory, but not carried out.
     pub fn refuse_if_impossible(&self, command: &Command) -> Result<()> {
         match command {
-            Command::Volume(_) | Command::Partitions(_) | Command::Filesystem(_) if !self.host.is_live() => {
+            Command::Volume(_) | Command::Partitions(_) | Command::Filesystem(_) | Command::Mount(_)
+                if !self.host.is_live() =>
+            {
                 bail!("nothing is formatted or mounted under --root")
             }
             Command::Install(_) if !self.host.is_live() => bail!("nothing is installed under --root"),

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use slipway_messages::{
     enrolment::Installation,
     sealed::Channel,
+    subject,
     values::{NodeName, Secret},
 };
 
@@ -56,6 +57,11 @@ impl Identity {
 }
 
 impl Settled {
+    pub(super) fn options(&self, ca: std::path::PathBuf) -> Result<async_nats::ConnectOptions> {
+        let Identity { name, seed, .. } = &self.identity;
+        Ok(super::options(ca, self.jwt.expose(), seed.expose(), subject::node_inbox(name))?.name(name.as_str()))
+    }
+
     pub fn load(journal: &Journal) -> Result<Self> {
         let settled = Identity::load(journal)?.and_then(|identity| Some(Self { jwt: identity.jwt.clone()?, identity }));
         settled.with_context(|| {

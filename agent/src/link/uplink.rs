@@ -1,11 +1,12 @@
 //! The connection of an enrolled node, and its boxed requests to the controller.
 
 use std::{
+    path::PathBuf,
     sync::{Arc, Mutex},
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use async_nats::{Client, Event, HeaderMap, Message, connection::State};
 use jiff::SignedDuration;
 use serde::{Serialize, de::DeserializeOwned};
@@ -15,7 +16,7 @@ use slipway_messages::{
     subject,
     values::NodeName,
 };
-use tokio::{io::AsyncReadExt, net::TcpStream, runtime::Handle, sync::Notify};
+use tokio::{runtime::Handle, sync::Notify};
 use tracing::{info, warn};
 use uuid::Uuid;
 
@@ -28,7 +29,8 @@ pub struct Uplink {
     /// Notified at each connection to the broker.
     pub connected: Arc<Notify>,
     channel: Channel,
-    brokers: Vec<String>,
+    settled: Settled,
+    ca: PathBuf,
     /// New with each connection, so that even a clone of this very process comes to differ from it.
     connection: Arc<Mutex<Uuid>>,
     clock_skew: Mutex<Option<SignedDuration>>,
@@ -37,7 +39,8 @@ pub struct Uplink {
 
 impl Uplink {
     /// Returns at once, and goes on trying for as long as the broker is absent.
-    pub async fn open(journal: &Journal, Settled { identity, jwt }: Settled) -> Result<Self> {
+    pub async fn open(journal: &Journal, settled: Settled) -> Result<Self> {
+        let (identity, ca) = (&settled.identity, settled.identity.ca_file(journal)?);
         let connected = Arc::new(Notify::new());
         let connection = Arc::new(Mutex::new(Uuid::new_v4()));
         let (notify, current, last) = (connected.clone(), connection.clone(), Mutex::new(String::new()));
@@ -55,21 +58,16 @@ impl Uplink {
             }
             std::future::ready(())
         };
-        let client = super::options(
-            identity.ca_file(journal)?,
-            jwt.expose(),
-            identity.seed.expose(),
-            subject::node_inbox(&identity.name),
-        )?
-        .name(identity.name.as_str())
-        .event_callback(on_event)
-        .retry_on_initial_connect()
-        .subscription_capacity(256)
-        .connect(&identity.installation.brokers)
-        .await?;
+        let client = settled
+            .options(ca.clone())?
+            .event_callback(on_event)
+            .retry_on_initial_connect()
+            .subscription_capacity(256)
+            .connect(&identity.installation.brokers)
+            .await?;
         let (channel, runtime) = (identity.channel()?, Handle::current());
-        let (name, brokers) = (identity.name, identity.installation.brokers);
-        Ok(Self { name, client, connected, channel, brokers, connection, clock_skew: Mutex::new(None), runtime })
+        let name = identity.name.clone();
+        Ok(Self { name, client, connected, channel, settled, ca, connection, clock_skew: Mutex::new(None), runtime })
     }
 
     fn headers(&self) -> HeaderMap {
@@ -133,22 +131,15 @@ impl Controller for Uplink {
     }
 
     fn reach_anew(&self) -> Result<()> {
-        let attempts = self.brokers.iter().map(|broker| Box::pin(greet(broker)));
-        self.runtime.block_on(futures::future::select_ok(attempts)).map(drop)
+        let options = self.settled.options(self.ca.clone())?.connection_timeout(Duration::from_secs(5));
+        let brokers = &self.settled.identity.installation.brokers;
+        self.runtime
+            .block_on(options.connect(brokers))
+            .map(drop)
+            .map_err(|error| anyhow!("cannot reach {}: {error}", brokers.join(" or ")))
     }
 
     fn clock_skew(&self) -> Option<SignedDuration> {
         *self.clock_skew.lock().expect("nothing panics with this lock")
     }
-}
-
-/// A NATS server speaks first, even before TLS.
-async fn greet(broker: &str) -> Result<()> {
-    let attempt = async {
-        let mut greeting = [0; 4];
-        TcpStream::connect(broker.trim_start_matches("tls://")).await?.read_exact(&mut greeting).await?;
-        if greeting == *b"INFO" { Ok(()) } else { bail!("something else answers there") }
-    };
-    let result = tokio::time::timeout(Duration::from_secs(5), attempt).await.context("no answer came");
-    result.flatten().with_context(|| format!("cannot reach {broker}"))
 }

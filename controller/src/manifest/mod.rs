@@ -5,13 +5,13 @@ mod ownership;
 mod software;
 mod sources;
 mod spec;
+pub mod userdata;
 mod validate;
 mod values;
 
 use std::path::{Path, PathBuf};
 
 pub use kubeadm::{HostPathMount, PatchTarget, Settings};
-pub use ownership::user_commands;
 use slipway_messages::document::{self, Fault, Node};
 pub use software::InstallFrom;
 pub use sources::Source;
@@ -39,8 +39,11 @@ impl ManifestFile {
         let tree = document::decode(bytes).and_then(|text| Node::parse(&text)).map_err(one)?;
         let mut file = Self { manifest: tree.read().map_err(one)?, warnings: Vec::new(), path: path.into(), tree };
 
-        let unread = sources::read_in(&mut file.manifest.spec, path.parent().unwrap_or(Path::new("")));
+        let mut unread = sources::read_in(&mut file.manifest.spec, path.parent().unwrap_or(Path::new("")));
+        let flattened = userdata::flatten(&mut file.manifest.spec);
+        unread.extend(flattened.faults);
         let mut findings = validate(&file.manifest);
+        findings.warnings.extend(flattened.warnings);
         findings.faults.retain(|fault| !unread.iter().any(|unread| unread.field.starts_with(&fault.field)));
         findings.faults.extend(unread);
         if !findings.faults.is_empty() {

@@ -1,16 +1,10 @@
-//! A pool's own files and units, as commands. Each path on a node has one owner, which is checked here.
+//! Each path on a node has one owner. These are the ones that a pool's own files may not have.
 
-use std::{collections::HashSet, path::Path};
+use std::path::Path;
 
-use slipway_messages::{
-    command::{Command, File},
-    document::{self, Fault},
-    paths,
-    userdata::lower_ignition,
-    values::Mode,
-};
+use slipway_messages::paths;
 
-use super::{Pool, validate::Findings};
+use super::{InstallFrom, Spec};
 
 const KUBEADM: &str = "kubeadm writes this; use kubeadm's settings or a patch";
 const SLIPWAY: &str = "Slipway writes this";
@@ -52,7 +46,8 @@ const OWNED: &[(&str, &str)] = &[
     ("/var/lib/kubelet/instance-config.yaml", KUBEADM),
 ];
 
-fn owner_of(path: &Path) -> Option<&'static str> {
+/// Why the manifest's own files may not include this one, if they may not.
+pub fn owner_of(spec: &Spec, path: &Path) -> Option<&'static str> {
     let covers = |owned: &str| {
         if owned.ends_with('/') {
             path.starts_with(owned) && path != Path::new(owned)
@@ -60,59 +55,27 @@ fn owner_of(path: &Path) -> Option<&'static str> {
             path == Path::new(owned)
         }
     };
-    OWNED.iter().find(|(owned, _)| covers(owned)).map(|(_, why)| *why)
-}
-
-/// For a pool that has been validated.
-pub fn user_commands(pool: &Pool) -> Vec<Command> {
-    lower(pool, &mut Findings::default())
-}
-
-/// Files, then Ignition's commands, whose units come last and so can rely on both. Fields are relative to the pool.
-pub fn lower(pool: &Pool, findings: &mut Findings) -> Vec<Command> {
-    let files = pool.files.iter().enumerate().map(|(index, file)| {
-        let (user, group) = file.owner.as_ref().map(|owner| owner.accounts()).unwrap_or_default();
-        let plain = File::new(
-            file.path.clone(),
-            file.content.clone().unwrap_or_default(),
-            file.permissions.unwrap_or(Mode::PUBLIC),
-        );
-        (format!("files[{index}].path"), Command::File(File { user, group, ..plain }))
-    });
-    let commands: Vec<(String, Command)> =
-        files.chain(ignition(pool, findings).into_iter().map(|command| ("ignition".into(), command))).collect();
-
-    let mut seen = HashSet::new();
-    for (field, command) in &commands {
-        if matches!(command, Command::Unit(unit) if unit.name.as_str() == "kubelet.service" && (unit.enabled == Some(false) || unit.mask == Some(true)))
-        {
-            findings.fault(field, "kubelet.service cannot be disabled or masked");
-        }
-        for path in command.paths() {
-            if let Some(why) = owner_of(path.as_path()) {
-                findings.fault(field, format!("{path}: {why}"));
-            } else if !seen.insert(path.clone()) {
-                findings.fault(field, format!("{path} is given twice"));
-            }
-        }
-    }
-    commands.into_iter().map(|(_, command)| command).collect()
-}
-
-fn ignition(pool: &Pool, findings: &mut Findings) -> Vec<Command> {
-    let Some((source, content)) = pool.ignition.as_ref().and_then(|source| Some((source, source.content.as_ref()?)))
-    else {
-        return Vec::new();
-    };
-    let within = |fault: &Fault| Fault::new("ignition", fault.in_file(source.origin()));
-    match document::decode(content.bytes()).map_err(|fault| vec![fault]).and_then(|text| lower_ignition(&text)) {
-        Ok(lowered) => {
-            findings.warnings.extend(lowered.warnings.iter().map(within));
-            lowered.commands
-        }
-        Err(faults) => {
-            findings.faults.extend(faults.iter().map(within));
-            Vec::new()
-        }
-    }
+    let sets_names = spec.network.set_hostnames || spec.nodes.iter().any(|node| node.hostname.is_some());
+    let is_registrys = |host: &str| covers(&format!("/etc/containerd/certs.d/{host}/"));
+    let has_registry = spec.containerd.registries.iter().any(|registry| is_registrys(registry.host.as_str()));
+    let with_settings = [
+        (
+            sets_names && (covers("/etc/hostname") || covers("/etc/hosts")),
+            "Slipway writes this, since the manifest sets host names",
+        ),
+        (
+            spec.network.dns.is_some() && covers("/etc/resolv.conf"),
+            "Slipway writes this, since the manifest has network.dns",
+        ),
+        (
+            spec.ntp.is_some() && covers("/etc/chrony/sources.d/slipway.sources"),
+            "the manifest has `ntp` too; keep one of them",
+        ),
+        (
+            has_registry || (spec.install.from == InstallFrom::Bundle && covers("/etc/containerd/certs.d/")),
+            "Slipway writes this; use containerd.registries",
+        ),
+    ];
+    let always = OWNED.iter().map(|(owned, why)| (covers(owned), *why));
+    always.chain(with_settings).find(|(is_owned, _)| *is_owned).map(|(_, why)| why)
 }

@@ -5,7 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slipway_messages::{
     command::{self, Architecture, Artifact, Component, RegistryHost},
-    values::{HostName, Secret, Url, Version},
+    userdata::NtpServer,
+    values::{Secret, Url, Version},
 };
 
 use super::{
@@ -163,5 +164,5 @@ impl Proxy {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Ntp {
-    pub servers: Vec<HostName>,
+    pub servers: Vec<NtpServer>,
 }

@@ -68,6 +68,7 @@ fn sources(spec: &mut Spec) -> Vec<Slot<'_>> {
                 .map(|(index, patch)| source!(format!("{field}.patches[{index}]"), patch)),
         );
         all.extend(pool.ignition.iter_mut().map(|ignition| source!(format!("{field}.ignition"), ignition)));
+        all.extend(pool.cloud_config.iter_mut().map(|config| source!(format!("{field}.cloudConfig"), config)));
         volumes.push((field.clone(), &mut pool.volumes));
     }
     volumes.extend(

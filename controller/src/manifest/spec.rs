@@ -233,6 +233,8 @@ pub struct Pool {
     pub files: Vec<File>,
     /// An Ignition config.
     pub ignition: Option<Source>,
+    /// A cloud-config, which may be a jinja template.
+    pub cloud_config: Option<Source>,
     #[serde(default)]
     #[schemars(with = "BTreeMap<SysctlName, super::kubeadm::Scalar>")]
     pub sysctls: BTreeMap<SysctlName, String>,

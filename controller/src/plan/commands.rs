@@ -9,12 +9,13 @@ use slipway_messages::{
         Sysctl, Unit, Volume,
     },
     paths,
+    userdata::ntp_commands,
     values::{AbsolutePath, CommandId, Mode, NodeName, Secret, digest},
 };
 
-use super::{kubeadm, pod_network, software};
+use super::{kubeadm, pod_network, software, userdata};
 use crate::{
-    manifest::{self, Plugin, Pool, Spec},
+    manifest::{Plugin, Pool, Spec, userdata::Part},
     store::records::{Cluster, Member, Stage},
 };
 
@@ -65,11 +66,13 @@ impl Subject<'_> {
         if let Some(tries) = stage.tries.get(KUBEADM_STEP).filter(|_| !stage.joined) {
             self.reset(&mut list, format!("reset {tries}"));
         }
+        // Before preflight, which looks at the clock.
+        list.commands.extend(self.network());
+        list.commands.extend(cluster.spec.ntp.iter().flat_map(|ntp| ntp_commands(&ntp.servers)));
         let install = software::install(cluster, self.member, pool);
         if !stage.joined {
             list.commands.push(preflight(&cluster.spec, pool, install.is_some()).into());
         }
-        list.commands.extend(self.network());
         list.commands.extend(software::trusted_cas(&cluster.spec).map(Command::from));
         list.commands.extend(install.map(Command::from));
         list.commands.extend(volumes(cluster, self.name, pool).into_iter().map(|volume| {
@@ -77,9 +80,15 @@ impl Subject<'_> {
                 (self.member.disks.get(&volume.mount_path).cloned(), stage.mounted.contains(&volume.mount_path));
             Command::from(Volume { planned, bound, ..volume })
         }));
-        list.commands.extend(self.files_and_kernel());
-        list.commands.extend(pod_network::commands(cluster, self.member));
-        list.commands.extend(self.keys());
+        let (late, own): (Vec<_>, Vec<_>) =
+            userdata::lower(self).0.into_iter().partition(|command| Part::of(command) == Part::LateScripts);
+        let rest = [self.files_and_kernel(own), pod_network::commands(cluster, self.member), self.keys(), late];
+        for mut command in rest.into_iter().flatten() {
+            if let Command::Shell(shell) = &mut command {
+                shell.id = self.mint(&mut list, "shell", format!("{} {}", shell.name, &digest(&shell.script)[..16]));
+            }
+            list.commands.push(command);
+        }
         if !stage.joined {
             self.scripts(&mut list, "preKubeadmCommands", &pool.pre_kubeadm_commands);
         }
@@ -129,10 +138,19 @@ impl Subject<'_> {
     }
 
     /// The user's units come after the kernel settings and the kubelet's unit, on which they may rely.
-    fn files_and_kernel(self) -> Vec<Command> {
+    fn files_and_kernel(self, own: Vec<Command>) -> Vec<Command> {
         let pool = self.pool();
         let (mut units, mut commands): (Vec<_>, Vec<_>) =
-            manifest::user_commands(&pool).into_iter().partition(|command| matches!(command, Command::Unit(_)));
+            own.into_iter().partition(|command| Part::of(command) == Part::Units);
+        // One path has one command, so the user's file is what Slipway's settings are laid over.
+        let mut containerd_config = None;
+        commands.retain_mut(|command| match command {
+            Command::File(file) if file.path.as_str() == paths::CONTAINERD_CONFIG => {
+                containerd_config = file.contents.take();
+                false
+            }
+            _ => true,
+        });
         let modules = ["overlay", "br_netfilter"].map(|name| name.parse().expect("a module's name"));
         commands
             .push(KernelModules { modules: modules.into_iter().chain(pool.kernel_modules.clone()).collect() }.into());
@@ -147,7 +165,7 @@ impl Subject<'_> {
             .map(|(name, value)| (name.parse().expect("a setting's name"), value.into()));
         commands.push(Sysctl { settings: required.chain(pool.sysctls.clone()).collect() }.into());
         commands.push(SwapOff {}.into());
-        commands.push(software::containerd(self.cluster, self.member));
+        commands.push(software::containerd(self.cluster, self.member, containerd_config));
 
         // One unit has one command, so the user's drop-ins for the kubelet go into ours.
         let mut kubelet = unit("kubelet.service", include_str!("../../../systemd/kubelet.service"));

@@ -14,7 +14,7 @@ use slipway_messages::{
     values::{MountPath, NodeName},
 };
 
-use super::{Observed, ObservedNode, addresses, commands, software, summary::PlannedDisk};
+use super::{Observed, ObservedNode, addresses, commands, software, summary::PlannedDisk, userdata};
 use crate::{
     manifest::{Pool, Requirement},
     store::records::{Cluster, Member},
@@ -76,7 +76,8 @@ pub fn assess(
             others.0.get(&identity).map(|other| format!("it shares {identity} with {other}; a clone needs its own")),
         );
     }
-    let (disks, planned) = pin_disks(&commands::volumes(cluster, name, pool), facts, &[])
+    let named = userdata::named_disks(&cluster.spec, pool, name, facts);
+    let (disks, planned) = pin_disks(&commands::volumes(cluster, name, pool), facts, &named)
         .map_err(|reason| reasons.push(reason))
         .unwrap_or_default();
 
@@ -93,7 +94,9 @@ pub fn assess(
     };
     let install = software::install(cluster, &member, pool);
     let needs = commands::preflight(&cluster.spec, pool, install.is_some());
-    reasons.extend(preflight::faults(&needs, facts, node.clock_skew).iter().map(ToString::to_string));
+    // The agent sets the time servers first, and then waits for the clock.
+    let skew = node.clock_skew.filter(|_| cluster.spec.ntp.is_none());
+    reasons.extend(preflight::faults(&needs, facts, skew).iter().map(ToString::to_string));
     match install.map(|install| (install.lacking_packages(&facts.software), install.source)) {
         None if cluster.bundles.is_some() => {
             reasons.push(format!("no bundle for {} has been imported", facts.architecture))
@@ -130,11 +133,7 @@ fn names_api_server(cluster: &Cluster, host: &str) -> bool {
 pub type Pins = BTreeMap<MountPath, DiskIdentity>;
 
 /// A disk for each volume, leaving alone those that are `kept` for others.
-pub fn pin_disks(
-    volumes: &[Volume],
-    facts: &Facts,
-    kept: &[&DiskIdentity],
-) -> Result<(Pins, Vec<PlannedDisk>), String> {
+pub fn pin_disks(volumes: &[Volume], facts: &Facts, kept: &[DiskIdentity]) -> Result<(Pins, Vec<PlannedDisk>), String> {
     let (disks, boot_id) = (&facts.disks, &facts.boot_id);
     let is_kept = |disk: &&_| kept.iter().any(|identity| identity.is(disk, boot_id));
     let mut taken: Vec<&str> = disks.iter().filter(is_kept).map(|disk| disk.device.as_str()).collect();

@@ -17,6 +17,7 @@ mod propose;
 mod software;
 mod status;
 mod summary;
+mod userdata;
 
 pub use advance::{Action, advance};
 pub use marks::Marks;

@@ -19,6 +19,7 @@ use super::{
     fitness::{self, Identities},
     pod_network,
     summary::{NodePlan, PassedOver, Plan, PlannedDisk},
+    userdata,
 };
 use crate::{
     manifest::{self, InstallFrom, Manifest, Pool, Spec},
@@ -28,6 +29,8 @@ use crate::{
 
 /// How many passed-over nodes a plan or a refusal names.
 const MAX_PASSED_OVER: usize = 100;
+/// Of one node, so that the report of them stays within its own limit.
+const MAX_COMMANDS: usize = 1000;
 
 /// What a new cluster is made with. The planner makes nothing random itself.
 #[derive(Default)]
@@ -163,10 +166,11 @@ fn repin_disks(cluster: &mut Cluster, old: Option<&Cluster>, observed: &Observed
         };
         let (settled, open): (Vec<_>, Vec<_>) =
             commands::volumes(cluster, name, &cluster.settings_of(name, member)).into_iter().partition(is_settled);
-        let kept: Vec<_> = settled.iter().map(|volume| &member.disks[&volume.mount_path]).collect();
+        let mut kept: Vec<_> = settled.iter().map(|volume| member.disks[&volume.mount_path].clone()).collect();
+        kept.extend(userdata::named_disks(&cluster.spec, cluster.pool_of(member), name, facts));
         let (mut pins, disks) =
             fitness::pin_disks(&open, facts, &kept).map_err(|reason| Refused::State(format!("{name}: {reason}")))?;
-        pins.extend(settled.iter().zip(kept).map(|(volume, pin)| (volume.mount_path.clone(), pin.clone())));
+        pins.extend(settled.iter().zip(kept).map(|(volume, pin)| (volume.mount_path.clone(), pin)));
         cluster.members.entry(name.clone()).and_modify(|member| member.disks = pins);
         planned.insert(name.clone(), disks);
     }
@@ -261,17 +265,18 @@ fn node_plan(
     let subject = Subject { cluster, name, member, stage: &stage };
     let after = Subject { stage: &with_retries(subject), ..subject }.render().commands;
 
-    if serde_json::to_vec(&after).map_or(0, |json| json.len()) > MAX_MESSAGE - 4096 {
-        let field = cluster
-            .spec
-            .all_pools()
-            .find(|(_, pool)| pool.name() == member.pool)
-            .map(|(field, _)| field)
-            .unwrap_or_default();
-        return Err(Refused::Edit(vec![Fault::new(
-            field,
-            "with its files, a node's commands pass the limit of 1000 KiB",
-        )]));
+    let mut faults: Vec<Fault> = userdata::lower(subject).1;
+    if after.len() > MAX_COMMANDS || serde_json::to_vec(&after).map_or(0, |json| json.len()) > MAX_MESSAGE - 4096 {
+        faults.push(Fault::new(
+            "",
+            format!("with its files, this passes the limit of {MAX_COMMANDS} commands or 1000 KiB"),
+        ));
+    }
+    if let Some((field, _)) =
+        cluster.spec.all_pools().find(|(_, pool)| pool.name() == member.pool && !faults.is_empty())
+    {
+        let for_node = |fault: Fault| Fault { cause: format!("for {name}, {}", fault.cause), ..fault }.under(&field);
+        return Err(Refused::Edit(faults.into_iter().map(for_node).collect()));
     }
     let is_known = |command: &Command| {
         before.iter().any(|known| known == command || (command.id().is_some() && known.id() == command.id()))

@@ -7,7 +7,7 @@ use slipway_messages::{
         Artifact, BundleAccess, Checksum, Command, Component, Containerd, Install, Mirror, Proxy, SandboxImage, Source,
         TrustedCas,
     },
-    values::{Sha256, digest},
+    values::{Contents, Sha256, digest},
 };
 
 use crate::{
@@ -65,7 +65,7 @@ pub fn trusted_cas(spec: &Spec) -> Option<TrustedCas> {
     Some(TrustedCas { certificates: certificates.collect() })
 }
 
-pub fn containerd(cluster: &Cluster, member: &Member) -> Command {
+pub fn containerd(cluster: &Cluster, member: &Member, config: Option<Contents>) -> Command {
     let (spec, bundle) = (&cluster.spec, bundle_of(cluster, member));
     let repository = spec.kubeadm.cluster_configuration.image_repository.clone();
     // containerd's own default is another tag, in a registry that such a site may not reach.
@@ -84,6 +84,7 @@ pub fn containerd(cluster: &Cluster, member: &Member) -> Command {
             .iter()
             .map(|registry| (registry.host.clone(), registry.lower()))
             .collect(),
+        config,
         proxy: proxy(cluster, member),
         trust: trusted_cas(spec).map(|cas| digest(&cas)),
     };
@@ -98,7 +99,7 @@ pub fn containerd(cluster: &Cluster, member: &Member) -> Command {
 }
 
 /// Subnets stand for the nodes, so that a new node changes nothing on the others.
-fn proxy(cluster: &Cluster, member: &Member) -> Option<Proxy> {
+pub fn proxy(cluster: &Cluster, member: &Member) -> Option<Proxy> {
     let (spec, network) = (&cluster.spec, &cluster.spec.network);
     let mut exempt: Vec<String> = ["localhost", "127.0.0.1", "::1", ".svc"].map(Into::into).into();
     exempt.push(format!(".{}", network.dns_domain));

@@ -124,7 +124,14 @@ impl fmt::Display for NodePlan {
         if !keys.is_empty() {
             writeln!(f, "    give    the cluster's CA keys")?;
         }
-        steps.iter().try_for_each(|step| writeln!(f, "    do      {step}"))?;
+        for step in steps {
+            let may_format = step.starts_with("partitions ") || step.starts_with("filesystem ");
+            if may_format {
+                writeln!(f, "    FORMAT  {step}, if it is blank")
+            } else {
+                writeln!(f, "    do      {step}")
+            }?;
+        }
         if self.marks {
             writeln!(f, "    set     the Node's labels, annotations and taints")?;
         }

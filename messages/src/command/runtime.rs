@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Proxy;
 use crate::{
     checked_string,
-    values::{Secret, Url},
+    values::{Contents, Secret, Url},
 };
 
 checked_string!(
@@ -26,6 +26,8 @@ checked_string!(
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Containerd {
+    /// What to lay the settings over, in place of the file that is there.
+    pub config: Option<Contents>,
     pub sandbox_image: Option<SandboxImage>,
     pub registries: BTreeMap<RegistryHost, Registry>,
     pub proxy: Option<Proxy>,

@@ -27,6 +27,11 @@ impl Format {
             Self::Ext4 => "ext4",
         }
     }
+
+    /// The smallest device to format. For xfs the limit is that of `mkfs.xfs`.
+    pub fn smallest(self) -> Size {
+        Size(if self == Self::Xfs { 300 << 20 } else { 8 << 20 })
+    }
 }
 
 /// Which disk a volume goes on. Give exactly one.
@@ -167,10 +172,9 @@ impl Volume {
         if self.luks.is_some() { "crypto_LUKS" } else { self.format.as_str() }
     }
 
-    /// The smallest disk to format. For xfs the limit is that of `mkfs.xfs`.
+    /// The smallest disk to format.
     pub fn smallest(&self) -> Size {
-        let filesystem = if self.format == Format::Xfs { 300 << 20 } else { 8 << 20 };
-        Size(filesystem + self.luks.as_ref().map_or(0, |_| Luks::HEADER))
+        Size(self.format.smallest().0 + self.luks.as_ref().map_or(0, |_| Luks::HEADER))
     }
 
     /// `mkfsOptions` as an argument vector.

@@ -5,15 +5,15 @@ use slipway_tests::{Lab, repository};
 use crate::{APPLY, await_success, fetch_kubeconfig, write_manifest};
 
 /// The names of the stand-in's releases, which hold Debian's programs.
-const VERSIONS: &str = "containerdVersion: 1.7.0, runcVersion: 1.1.0, cniPluginsVersion: 1.1.0";
+pub const VERSIONS: &str = "containerdVersion: 1.7.0, runcVersion: 1.1.0, cniPluginsVersion: 1.1.0";
 
 /// With the stand-in for the internet on `ctl`. Of containerd's settings the nodes keep only what a lab host needs.
-fn bare_lab(nodes: &[&str]) -> Option<Lab> {
+pub fn bare_lab(nodes: &[&str]) -> Option<Lab> {
     let lab = Lab::with_nodes(&[])?;
-    lab.control(&[&["up"], nodes].concat());
     lab.control(&["install", "ctl", repository().join("tests/lab/upstream").to_str().unwrap(), "/root"]);
     lab.sh("ctl", "/root/upstream");
     for node in nodes {
+        lab.control(&["up", node]);
         lab.sh(
             node,
             "systemctl disable --quiet --now containerd; cp /etc/containerd/config.toml /root
@@ -25,7 +25,7 @@ fn bare_lab(nodes: &[&str]) -> Option<Lab> {
     Some(lab)
 }
 
-fn token(lab: &Lab, role: &str, flags: &str) -> String {
+pub fn token(lab: &Lab, role: &str, flags: &str) -> String {
     lab.sh("ctl", &format!("slipway token create --label role={role} {flags}"))
 }
 
@@ -120,7 +120,8 @@ fn everything_is_on_the_second_network(lab: &Lab) {
 fn a_change_that_cuts_the_agent_off_is_rolled_back(lab: &Lab, mut edits: Vec<(&str, &str)>) {
     let state = "ip -br address show eth1 | grep -o '10[.0-9/]*'; cat /etc/systemd/network/05-*";
     let before = lab.sh("n2", state);
-    // This subnet holds the broker's address, and is narrower than eth0's.
+    // This subnet holds the broker's address, and is narrower than eth0's. Linux would answer for it on any NIC.
+    lab.sh("ctl", "sysctl net.ipv4.conf.all.arp_ignore=1");
     edits.push(("[10.78.0.12/24,", "[10.78.0.12/24, 10.77.0.9/30,"));
     write_manifest(lab, &edits);
     let apply = lab.spawn("ctl", APPLY);
@@ -153,6 +154,7 @@ fn a_host_installs_from_upstream_through_a_proxy_and_pulls_from_a_private_mirror
     let settings = format!(
         "  install: {{{VERSIONS}, mirrors: {{github: '{site}', kubernetes: '{site}'}}}}
   trustedCAs: [{{fromFile: ca.crt}}]
+  ntp: {{servers: [10.77.0.10]}}
   proxy: {{httpProxy: '{proxy}', httpsProxy: '{proxy}', login: {{username: me, password: {{content: through}}}}}}
   containerd:
     sandboxImage: registry.k8s.io/pause:3.10.1
@@ -161,7 +163,15 @@ fn a_host_installs_from_upstream_through_a_proxy_and_pulls_from_a_private_mirror
         mirrors: [{{url: 'https://sites.example:5001', ca: {{fromFile: ca.crt}}, login: {{username: me, password: {{fromFile: password}}}}}}]
   pools:"
     );
-    let edits = [("replicas: 2", "replicas: 0"), ("format: ext4", "format: xfs"), ("  pools:", &settings)];
+    let remote = r#"{"ignition": {"version": "3.4.0"}, "storage": {"files": [{"path": "/opt/list", "contents": {"source": "https://sites.example:8443/Packages"}}]}}"#;
+    lab.write("ctl", "/var/www/child.ign", remote);
+    let merging = "    replicas: 1\n    ignition: {content: 'ignition: {version: 3.4.0, config: {merge: [{source: \"http://sites.example:8080/child.ign\"}]}}'}\n";
+    let edits = [
+        ("replicas: 2", "replicas: 0"),
+        ("format: ext4", "format: xfs"),
+        ("  pools:", &settings),
+        ("    replicas: 1\n", merging),
+    ];
     write_manifest(&lab, &edits);
     lab.sh("ctl", "printf 'a pass:word\\r\\n' >/root/password; cd /var/www/opencontainers/runc/*/*/*; cp runc.a* /root/runc; echo >>$(ls runc.a*)");
     lab.run("ctl", APPLY)
@@ -174,6 +184,7 @@ fn a_host_installs_from_upstream_through_a_proxy_and_pulls_from_a_private_mirror
         lab.sh("n1", "findmnt -no FSTYPE /var/lib/etcd; stat -c %a /etc/containerd/config.toml /etc/slipway/proxy.env"),
         "xfs\n600\n600"
     );
+    assert_eq!(lab.sh("n1", "cat /opt/list"), lab.sh("ctl", "cat /var/www/Packages"));
     let exempt = lab.sh("n1", "tr '\\0' '\\n' </proc/$(systemctl show -P MainPID containerd)/environ | grep ^no_proxy");
     assert!(exempt.ends_with(",.svc,.cluster.local,10.244.0.0/16,10.96.0.0/12,10.77.0.0/24"), "{exempt}");
     let said = lab

@@ -32,7 +32,14 @@ const WORKERS: (&str, &str) = (
       taints: [{key: example.org/lab, value: x, effect: PreferNoSchedule}]
       kubeletConfiguration: {maxPods: 42}
       kubeletExtraArgs: {node-labels: from=flag}
-      files: [{path: /etc/token, fromEnv: HOME}]
+      files: [{path: /etc/token, fromEnv: HOME, owner: deploy}]
+      cloudConfig:
+        content: |
+          ## template: jinja
+          #cloud-config
+          users: [{name: deploy}]
+          bootcmd: ['test ! -e /etc/token && echo boot >>/root/scripts']
+          runcmd: ['echo {{ local_hostname }} {{ ds.meta_data.local_ipv4 }} >>/root/scripts']
       preKubeadmCommands: ['test ! -e /etc/kubernetes/kubelet.conf && echo pre >>/root/scripts']
       postKubeadmCommands: ['test -e /etc/kubernetes/kubelet.conf && echo post >>/root/scripts']
 ",
@@ -92,8 +99,8 @@ fn the_nodes_are_as_the_manifest_says(lab: &Lab) {
             "Hello from Ignition\nactive\nenabled"
         );
         assert_eq!(
-            lab.sh(worker, "xargs </root/scripts; stat -c %a /etc/token; cat /etc/token"),
-            "pre post\n600\n/root"
+            lab.sh(worker, "xargs </root/scripts; stat -c '%a %U' /etc/token; cat /etc/token"),
+            format!("boot {worker} 10.77.0.1{} pre post\n600 deploy\n/root", &worker[1..])
         );
         assert_eq!(lab.sh(worker, "ls /etc/kubernetes/pki | xargs"), "ca.crt kubelet.crt kubelet.key");
         assert!(!lab.succeeds(worker, "grep -r 'PRIVATE KEY' /var/lib/slipway-agent /etc/slipway"));
@@ -163,7 +170,10 @@ fn edits_reach_running_nodes_and_drift_is_mended_on_request(lab: &Lab) {
     let workers = WORKERS.1.replace("example.org/lab", "example.org/other").replace("two words", "changed");
     write_manifest(lab, &[CONTROL_PLANE, CLUSTER, KUBELET, (WORKERS.0, &workers)]);
     assert!(lab.sh("ctl", APPLY).contains("mend    file /etc/hello/message"));
-    assert_eq!(lab.sh("n2", "cat /etc/hello/message; xargs </root/scripts"), "Hello from Ignition\npre post");
+    assert_eq!(
+        lab.sh("n2", "cat /etc/hello/message; xargs </root/scripts"),
+        "Hello from Ignition\nboot n2 10.77.0.12 pre post"
+    );
     let fields = r"{.metadata.annotations.example\.org/owner} {.spec.taints[*].key}";
     assert_eq!(lab.sh("ctl", &format!("kubectl get node n3 -o 'jsonpath={fields}'")), "changed example.org/other");
 

@@ -7,6 +7,7 @@ mod disks;
 mod failures;
 mod service;
 mod userdata;
+mod vm;
 mod volumes;
 
 use slipway_tests::{Lab, eventually, repository};

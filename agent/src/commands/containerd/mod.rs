@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use slipway_messages::{
     command::{Containerd, File, Login, SandboxImage},
-    paths,
+    paths::{self, CONTAINERD_CONFIG as CONFIG},
     values::{AbsolutePath, Mode},
 };
 
@@ -21,7 +21,6 @@ use crate::{
 };
 
 const UNIT: &str = "containerd.service";
-const CONFIG: &str = "/etc/containerd/config.toml";
 const HOSTS: &str = "/etc/containerd/certs.d";
 const PROXY: &str = "/etc/slipway/proxy.env";
 const KEY: &str = "containerd";
@@ -126,7 +125,8 @@ fn edit(
     hosts_directory: &str,
 ) -> Result<Option<String>> {
     // A containerd that already runs on its defaults keeps its cgroup driver.
-    let mut config = match current {
+    let given = wanted.config.as_ref().map(|given| String::from_utf8_lossy(given.bytes()));
+    let mut config = match given.as_deref().or(current) {
         Some(text) => Config::parse(text)?,
         None if host.is_running(UNIT)? => Config::parse("")?,
         None => Config::new(),

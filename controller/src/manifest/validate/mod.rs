@@ -4,9 +4,12 @@ mod network;
 mod nodes;
 mod software;
 
-use slipway_messages::document::{self, Fault, Node};
+use slipway_messages::{
+    document::{self, Fault, Node},
+    userdata::HostVariables,
+};
 
-use super::{CONTROL_PLANE, Manifest, PatchTarget, Pool, Settings, Spec, kubeadm::Arguments, ownership, sources};
+use super::{CONTROL_PLANE, Manifest, PatchTarget, Pool, Settings, Spec, kubeadm::Arguments, sources, userdata};
 
 #[derive(Default)]
 pub struct Findings {
@@ -37,7 +40,7 @@ pub fn validate(Manifest { spec, .. }: &Manifest) -> Findings {
         kubeadm(spec, findings);
     });
     for (field, one) in spec.all_pools() {
-        findings.under(&field, |findings| pool(one, findings));
+        findings.under(&field, |findings| pool(spec, one, findings));
     }
     findings
 }
@@ -101,10 +104,18 @@ fn kubelet_settings(field: &str, settings: &Settings, findings: &mut Findings) {
     }
 }
 
-fn pool(pool: &Pool, findings: &mut Findings) {
+fn pool(spec: &Spec, pool: &Pool, findings: &mut Findings) {
     nodes::volumes(&pool.volumes, findings);
     nodes::marks(&pool.labels, &pool.annotations, &pool.taints(), findings);
-    ownership::lower(pool, findings);
+    // The plan does this again, with each node's own values.
+    let any_node = HostVariables {
+        hostname: "node".into(),
+        address: Some(spec.network.pod_cidr.first().0.addr()),
+        instance_id: "node".into(),
+    };
+    let (_, found) = userdata::lower(spec, pool, &any_node);
+    findings.faults.extend(found.faults);
+    findings.warnings.extend(found.warnings);
     kubelet_settings("kubeletConfiguration", &pool.kubelet_configuration, findings);
     flags(
         "kubeletExtraArgs",

@@ -119,3 +119,37 @@ fn a_node_with_a_twin_is_assigned_nothing() {
     assert_eq!(world.generation("w1"), before);
     assert!(status(&world.cluster(), &world.0).nodes[1].message.starts_with("two live machines"));
 }
+
+#[test]
+fn a_size_does_not_take_the_disk_that_user_data_names() {
+    let ignition =
+        r#"{"ignition": {"version": "3.4.0"}, "storage": {"filesystems": [{"device": "/dev/vdb", "format": "xfs"}]}}"#;
+    let spec = format!(
+        "controlPlane: {{ignition: {{content: '{ignition}'}}, volumes: [{{mountPath: /a, format: xfs, disk: {{size: 10Gi}}}}]}}"
+    );
+    let plan = World::new(&["cp1"]).apply(&spec).unwrap().to_string();
+    assert!(
+        plan.contains("FORMAT  /dev/vdc (10Gi") && plan.contains("FORMAT  filesystem /dev/vdb, if it is blank"),
+        "{plan}"
+    );
+}
+
+#[test]
+fn a_pools_own_containerd_file_is_what_the_settings_are_laid_over() {
+    let mut world = World::new(&["cp1"]);
+    world.apply("controlPlane: {files: [{path: /etc/containerd/config.toml, content: version = 3}]}").unwrap();
+    let is_based = |command: &Command| matches!(command, Command::Containerd(settings) if settings.config == Some("version = 3".into()));
+    assert!(
+        world.commands("cp1").iter().any(is_based)
+            && !world.steps("cp1").contains(&"file /etc/containerd/config.toml".into())
+    );
+}
+
+#[test]
+fn time_servers_are_set_before_preflight_so_a_wrong_clock_does_not_keep_a_node_out() {
+    let mut world = World::new(&["cp1"]);
+    world.node("cp1").clock_skew = Some(jiff::SignedDuration::from_hours(1));
+    assert!(world.apply("controlPlane: {}").unwrap_err().contains("the clock is 3600 s ahead"));
+    world.apply("ntp: {servers: [192.0.2.123]}\ncontrolPlane: {}").unwrap();
+    assert!(world.steps("cp1")[0].contains("timesyncd") && world.steps("cp1").contains(&"preflight".into()));
+}
