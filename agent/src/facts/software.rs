@@ -57,6 +57,11 @@ impl Containerd {
         values.map(|value| value.trim_matches([' ', '"', '\'', '[', ']'])).filter(|value| !value.is_empty())
     }
 
+    /// containerd 1 dumps the second format, and later ones a later.
+    pub fn is_version_1(&self) -> bool {
+        self.values("version").next() == Some("2")
+    }
+
     /// The kubelet must use the same one, or its pods are killed as they start.
     pub fn cgroup_driver(&self) -> Option<&'static str> {
         let is_systemd = self.values("SystemdCgroup").any(|value| value == "true");

@@ -53,7 +53,7 @@ impl Default for Install {
         Self {
             from: InstallFrom::Upstream,
             containerd_version: known("v2.2.10"),
-            runc_version: known("v1.4.5"),
+            runc_version: known("v1.3.6"),
             cni_plugins_version: known("v1.9.1"),
             mirrors: SiteMirrors::default(),
         }

@@ -93,6 +93,8 @@ impl Config {
             if !table.contains_key(key) {
                 let mut new = Table::new();
                 new.set_implicit(true);
+                // containerd 1 cannot read an IPv6 address in a table's heading.
+                new.set_dotted(key.contains('[') || table.is_dotted());
                 table.insert(key, Item::Table(new));
             }
             table.get_mut(key).and_then(Item::as_table_like_mut).with_context(|| format!("`{key}` is not a table"))

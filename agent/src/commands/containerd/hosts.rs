@@ -6,7 +6,7 @@ use slipway_messages::command::{Registry, RegistryHost};
 use toml_edit::{DocumentMut, Item, Table, value};
 
 /// Contents by path.
-pub fn files(directory: &str, name: &RegistryHost, registry: &Registry) -> BTreeMap<String, String> {
+pub fn files(directory: &str, name: &RegistryHost, registry: &Registry, is_containerd_1: bool) -> BTreeMap<String, String> {
     let (directory, mut files, mut document) = (format!("{directory}/{name}"), BTreeMap::new(), DocumentMut::new());
     let mut trust = |table: &mut Table, file: String, ca: &Option<String>| {
         if let Some(ca) = ca {
@@ -18,6 +18,8 @@ pub fn files(directory: &str, name: &RegistryHost, registry: &Registry) -> BTree
     trust(&mut document, "slipway".into(), &registry.ca);
     // containerd refuses a file that has no such table.
     let mut hosts = Table::new();
+    // containerd 1 cannot read an IPv6 address in a table's heading, and containerd 2 looks for hosts nowhere else.
+    let is_dotted = is_containerd_1 && registry.mirrors.iter().any(|mirror| mirror.url.as_str().contains('['));
     for (index, mirror) in registry.mirrors.iter().enumerate() {
         let mut host = Table::new();
         host["capabilities"] = value(toml_edit::Array::from_iter(["pull", "resolve"]));
@@ -27,8 +29,9 @@ pub fn files(directory: &str, name: &RegistryHost, registry: &Registry) -> BTree
         }
         trust(&mut host, format!("slipway-mirror-{index}"), &mirror.ca);
         if let Some(authorization) = &mirror.authorization {
-            host["header"] = Item::Table(Table::from_iter([("Authorization", authorization.expose())]));
+            host["header"] = value(toml_edit::InlineTable::from_iter([("Authorization", authorization.expose())]));
         }
+        host.set_dotted(is_dotted);
         hosts.insert(mirror.url.as_str(), Item::Table(host));
     }
     hosts.set_implicit(!hosts.is_empty());

@@ -43,7 +43,7 @@ pub fn converge(pass: &mut Pass, wanted: &Containerd) -> Result<()> {
     // Other plugins have a `config_path` too, which is not a directory of hosts.
     let hosts_directory =
         dump.values("config_path").flat_map(|paths| paths.split(':')).find(|path| path.ends_with("certs.d"));
-    let (own, logins) = (own_files(wanted, hosts_directory.unwrap_or(HOSTS)), logins(wanted));
+    let (own, logins) = (own_files(wanted, hosts_directory.unwrap_or(HOSTS), dump.is_version_1()), logins(wanted));
 
     let current =
         host.read(CONFIG)?.map(String::from_utf8).transpose().with_context(|| format!("{CONFIG} is not UTF-8"))?;
@@ -90,9 +90,9 @@ pub fn converge(pass: &mut Pass, wanted: &Containerd) -> Result<()> {
     if pass.applying && both != new { journal.put(KEY, &new) } else { Ok(()) }
 }
 
-fn own_files(wanted: &Containerd, hosts_directory: &str) -> BTreeMap<String, String> {
+fn own_files(wanted: &Containerd, hosts_directory: &str, is_containerd_1: bool) -> BTreeMap<String, String> {
     let mut files: BTreeMap<_, _> =
-        wanted.registries.iter().flat_map(|(name, registry)| hosts::files(hosts_directory, name, registry)).collect();
+        wanted.registries.iter().flat_map(|(name, registry)| hosts::files(hosts_directory, name, registry, is_containerd_1)).collect();
     if let Some(proxy) = &wanted.proxy {
         // Not in the unit, where `systemctl show` would give any user the password.
         files.insert(
