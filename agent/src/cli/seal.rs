@@ -44,6 +44,11 @@ impl Seal {
             context.journal.keys("volumes")?.is_empty(),
             "this machine has volumes, which its copies would claim\n{help}"
         );
+        let has_settings = ["network.json", "containerd.json"].iter().any(|record| host.exists(directory.join(record)));
+        ensure!(
+            !has_settings,
+            "this machine was given addresses or registry settings, which its copies would share\n{help}"
+        );
         let moved = format!("{}/{UNIT}.d/10-dir.conf", paths::UNIT_DIR);
         ensure!(
             !host.exists(&moved),

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use slipway_messages::facts::Software;
+use slipway_messages::{facts::Software, paths};
+use toml_edit::{DocumentMut, Item};
 
 use crate::host::{Host, Program};
 
@@ -42,35 +43,51 @@ fn version_in(output: &str) -> Option<String> {
         .map(|word| format!("v{word}"))
 }
 
-/// containerd's configuration, as it dumps it: with defaults and imports applied, one setting a line.
-pub struct Containerd(String);
+/// containerd's configuration, as it dumps it: with defaults and imports applied.
+pub struct Containerd(Option<DocumentMut>);
 
 impl Containerd {
     pub fn ask(host: &Host) -> Self {
-        let dump = host.is_live().then(|| Program::new("containerd", ["config", "dump"]).timeout(PATIENCE).run().ok());
-        Self(dump.flatten().unwrap_or_default())
+        // containerd 1 runs without the file, but dumps nothing without it.
+        let file = if host.exists(paths::CONTAINERD_CONFIG) { paths::CONTAINERD_CONFIG } else { "/dev/null" };
+        let dump = || Program::new("containerd", ["--config", file, "config", "dump"]).run().ok()?.parse().ok();
+        Self(host.is_live().then(dump).flatten())
     }
 
-    pub fn values<'a>(&'a self, key: &'a str) -> impl Iterator<Item = &'a str> {
-        let settings = self.0.lines().filter_map(|line| line.split_once('='));
-        let values = settings.filter(move |(name, _)| name.trim() == key).flat_map(|(_, value)| value.split(','));
-        values.map(|value| value.trim_matches([' ', '"', '\'', '[', ']'])).filter(|value| !value.is_empty())
+    /// The settings of the plugin that runs pods, under its name in containerd 2 or in containerd 1.
+    fn runtime(&self) -> Option<&Item> {
+        let plugins = self.0.as_ref()?.get("plugins")?;
+        plugins.get("io.containerd.cri.v1.runtime").or(plugins.get("io.containerd.grpc.v1.cri"))
     }
 
-    /// containerd 1 dumps the second format, and later ones a later.
+    /// containerd 2 dumps the third format, whichever it has read.
     pub fn is_version_1(&self) -> bool {
-        self.values("version").next() == Some("2")
+        self.0.as_ref().and_then(|dump| dump.get("version")?.as_integer()).is_some_and(|version| version < 3)
     }
 
     /// The kubelet must use the same one, or its pods are killed as they start.
     pub fn cgroup_driver(&self) -> Option<&'static str> {
-        let is_systemd = self.values("SystemdCgroup").any(|value| value == "true");
-        (!self.0.is_empty()).then_some(if is_systemd { "systemd" } else { "cgroupfs" })
+        let settings = self.runtime()?.get("containerd")?;
+        let runtime = settings.get("runtimes")?.get(settings.get("default_runtime_name")?.as_str()?)?;
+        let is_systemd = runtime.get("options").and_then(|options| options.get("SystemdCgroup")?.as_bool());
+        Some(if is_systemd == Some(true) { "systemd" } else { "cgroupfs" })
     }
 
     pub fn cni_directories(&self) -> Vec<String> {
-        let found: Vec<String> = self.values("bin_dir").chain(self.values("bin_dirs")).map(Into::into).collect();
-        if found.is_empty() { vec!["/opt/cni/bin".into()] } else { found }
+        let setting = |key: &str| self.runtime()?.get("cni")?.get(key);
+        let several = setting("bin_dirs")
+            .and_then(Item::as_array)
+            .into_iter()
+            .flatten()
+            .filter_map(|directory| directory.as_str());
+        let all = setting("bin_dir")
+            .and_then(Item::as_str)
+            .into_iter()
+            .chain(several)
+            .filter(|directory| !directory.is_empty());
+        Some(all.map(Into::into).collect::<Vec<_>>())
+            .filter(|all| !all.is_empty())
+            .unwrap_or(vec!["/opt/cni/bin".into()])
     }
 }
 
@@ -89,7 +106,13 @@ mod tests {
 
     #[test]
     fn reads_one_cni_directory_or_several() {
-        assert_eq!(Containerd("  bin_dir = \"/usr/lib/cni\"".into()).cni_directories(), ["/usr/lib/cni"]);
-        assert_eq!(Containerd("bin_dir = ''\nbin_dirs = ['/a', '/b']".into()).cni_directories(), ["/a", "/b"]);
+        let directories = |dump: &str| Containerd(dump.parse().ok()).cni_directories();
+        assert_eq!(
+            directories("[plugins.'io.containerd.grpc.v1.cri'.cni]\nbin_dir = '/usr/lib/cni'"),
+            ["/usr/lib/cni"]
+        );
+        let verifier = "[plugins.'io.containerd.image-verifier.v1.bindir']\nbin_dir = '/other'";
+        let cni = "[plugins.'io.containerd.cri.v1.runtime'.cni]\nbin_dir = ''\nbin_dirs = ['/a', '/b']";
+        assert_eq!(directories(&format!("{verifier}\n{cni}")), ["/a", "/b"]);
     }
 }

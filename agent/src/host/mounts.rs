@@ -72,6 +72,14 @@ impl Host {
         Program::new("mount", arguments).timeout(std::time::Duration::from_secs(600)).run().map(drop)
     }
 
+    /// By its line in /etc/fstab, unless something is mounted there.
+    pub fn mount_as_listed(&self, path: &Path) -> Result<()> {
+        if self.mounts()?.iter().all(|mount| mount.path != path) {
+            Program::new("mount", [path]).run()?;
+        }
+        Ok(())
+    }
+
     /// Writes everything out, and unmounts.
     pub fn unmount(&self, path: &Path) -> Result<()> {
         nix::unistd::syncfs(std::fs::File::open(path)?).with_context(|| format!("cannot sync {}", path.display()))?;

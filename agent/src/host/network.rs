@@ -64,6 +64,10 @@ impl Host {
         Program::new("ip", ["address", "delete", &address.to_string(), "dev", nic]).run().map(drop)
     }
 
+    pub fn set_mtu(&self, nic: &str, mtu: u32) -> Result<()> {
+        Program::new("ip", ["link", "set", "dev", nic, "mtu", &mtu.to_string()]).run().map(drop)
+    }
+
     pub fn pod_routes(&self) -> Result<Vec<Route>> {
         #[derive(Deserialize)]
         struct Listed {

@@ -89,6 +89,30 @@ impl Host {
         Ok(())
     }
 
+    /// Moves to `aside` all that is in `copy` and has no counterpart in `original`.
+    pub fn set_aside_orphans(&self, copy: &Path, original: &Path, aside: &Path) -> Result<()> {
+        for entry in fs::read_dir(copy)?.collect::<Result<Vec<_>, _>>()?.iter().filter(|entry| entry.path() != aside) {
+            let (name, kind) = (entry.file_name(), entry.file_type()?);
+            match fs::symlink_metadata(original.join(&name)).ok().filter(|found| found.file_type() == kind) {
+                Some(_) if kind.is_dir() => {
+                    self.set_aside_orphans(&entry.path(), &original.join(&name), &aside.join(&name))?
+                }
+                Some(_) => {}
+                None => {
+                    let places = std::iter::successors(Some(aside.join(&name)), |taken| {
+                        Some(taken.with_added_extension("again"))
+                    });
+                    let place = places
+                        .into_iter()
+                        .find(|place| fs::symlink_metadata(place).is_err())
+                        .context("no name is free")?;
+                    fs::create_dir_all(aside).and_then(|()| fs::rename(entry.path(), place))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// Copies what is in `from` into `to`, with owners, modes, times, links and extended attributes.
     pub fn copy_tree(&self, from: &Path, to: &Path) -> Result<()> {
         assert!(self.is_live(), "trees are moved only on the running machine");
@@ -131,6 +155,19 @@ fn is_twin(original: &Metadata, copy: &Metadata) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn what_the_original_has_lost_is_set_aside_in_the_copy() {
+        let (from, to, host) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap(), Host::new(None).unwrap());
+        fs::create_dir(from.path().join("d")).unwrap();
+        ["d/kept", "d/rotated"].iter().for_each(|name| fs::write(from.path().join(name), name).unwrap());
+        host.copy_tree(from.path(), to.path()).unwrap();
+        fs::remove_file(from.path().join("d/rotated")).unwrap();
+        for _ in 0..2 {
+            host.set_aside_orphans(to.path(), from.path(), &to.path().join("aside")).unwrap();
+            assert_eq!(["d", "aside/d"].map(|name| host.list(to.path().join(name)).unwrap()), [["kept"], ["rotated"]]);
+        }
+    }
 
     #[test]
     fn keeps_a_file_that_changed_after_it_was_copied() {

@@ -169,9 +169,11 @@ impl Subject<'_> {
 
         // One unit has one command, so the user's drop-ins for the kubelet go into ours.
         let mut kubelet = unit("kubelet.service", include_str!("../../../systemd/kubelet.service"));
+        let hiding = "# Hides the drop-in of kubeadm's package, which would start that package's kubelet.\n";
+        kubelet.dropins.insert("10-kubeadm.conf".parse().expect("a drop-in's name"), hiding.into());
         units.retain_mut(|command| match command {
             Command::Unit(own) if own.name == kubelet.name => {
-                kubelet.dropins = std::mem::take(&mut own.dropins);
+                kubelet.dropins.append(&mut own.dropins);
                 false
             }
             _ => true,

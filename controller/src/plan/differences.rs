@@ -82,7 +82,7 @@ pub fn refused_changes(old: &Cluster, new: &Spec, observed: &Observed) -> Vec<Fa
     }
     for (name, member) in &old.members {
         let Some(node) = observed.nodes.get(name) else { continue };
-        let volumes = if node.has_begun(old) { refused_volumes(old, new, name) } else { Vec::new() };
+        let volumes = if node.has_begun(old) { refused_volumes(old, new, name, node) } else { Vec::new() };
         for fault in volumes.into_iter().chain(refused_address(old, new, name, member, node)) {
             if !faults.contains(&fault) {
                 faults.push(fault);
@@ -92,7 +92,7 @@ pub fn refused_changes(old: &Cluster, new: &Spec, observed: &Observed) -> Vec<Fa
     faults
 }
 
-fn refused_volumes(old: &Cluster, new: &Spec, name: &NodeName) -> Vec<Fault> {
+fn refused_volumes(old: &Cluster, new: &Spec, name: &NodeName, node: &ObservedNode) -> Vec<Fault> {
     let member = &old.members[name];
     let Some((pool_field, pool)) = new.all_pools().find(|(_, pool)| pool.name() == member.pool) else {
         return Vec::new();
@@ -106,7 +106,11 @@ fn refused_volumes(old: &Cluster, new: &Spec, name: &NodeName) -> Vec<Fault> {
         let (part, cause) = match before.volumes.iter().find(|known| known.mount_path == volume.mount_path) {
             Some(known) if known.format != volume.format => ("format", "a volume is never reformatted"),
             Some(known) if known.luks.is_some() != volume.luks.is_some() => ("luks", "a volume is never reformatted"),
-            None if is_in_use => {
+            None if is_in_use
+                && !node
+                    .facts()
+                    .is_some_and(|facts| facts.mounts.iter().any(|mount| mount.path == volume.mount_path.as_str())) =>
+            {
                 ("mountPath", "running nodes use this directory, so it cannot be moved onto a volume now")
             }
             _ => return None,

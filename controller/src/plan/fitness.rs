@@ -76,10 +76,11 @@ pub fn assess(
             others.0.get(&identity).map(|other| format!("it shares {identity} with {other}; a clone needs its own")),
         );
     }
-    let named = userdata::named_disks(&cluster.spec, pool, name, facts);
-    let (disks, planned) = pin_disks(&commands::volumes(cluster, name, pool), facts, &named)
-        .map_err(|reason| reasons.push(reason))
-        .unwrap_or_default();
+    let named_disks = userdata::named_disks(&cluster.spec, pool, name, facts);
+    let (disks, planned) =
+        pin_disks(&commands::volumes(cluster, name, pool), facts, &Vec::from_iter(named_disks.values().cloned()))
+            .map_err(|reason| reasons.push(reason))
+            .unwrap_or_default();
 
     let (since, revision, architecture) = (cluster.revision, cluster.revision, facts.architecture.parse().ok());
     let member = Member {
@@ -90,6 +91,7 @@ pub fn assess(
         mtu,
         pod_ranges: Vec::new(),
         disks,
+        named_disks,
         architecture,
     };
     let install = software::install(cluster, &member, pool);

@@ -167,11 +167,26 @@ fn repin_disks(cluster: &mut Cluster, old: Option<&Cluster>, observed: &Observed
         let (settled, open): (Vec<_>, Vec<_>) =
             commands::volumes(cluster, name, &cluster.settings_of(name, member)).into_iter().partition(is_settled);
         let mut kept: Vec<_> = settled.iter().map(|volume| member.disks[&volume.mount_path].clone()).collect();
-        kept.extend(userdata::named_disks(&cluster.spec, cluster.pool_of(member), name, facts));
+        let mut named_disks = userdata::named_disks(&cluster.spec, cluster.pool_of(member), name, facts);
+        // A name is looked up again only for a step that failed.
+        let has_failed =
+            |device: &String| halted_at.is_some_and(|step| step.name.split(' ').any(|word| word == device));
+        named_disks.extend(
+            member
+                .named_disks
+                .clone()
+                .into_iter()
+                .filter(|(device, _)| named_disks.contains_key(device) && !has_failed(device))
+                .collect::<Vec<_>>(),
+        );
+        kept.extend(named_disks.values().cloned());
         let (mut pins, disks) =
             fitness::pin_disks(&open, facts, &kept).map_err(|reason| Refused::State(format!("{name}: {reason}")))?;
         pins.extend(settled.iter().zip(kept).map(|(volume, pin)| (volume.mount_path.clone(), pin)));
-        cluster.members.entry(name.clone()).and_modify(|member| member.disks = pins);
+        cluster
+            .members
+            .entry(name.clone())
+            .and_modify(|member| (member.disks, member.named_disks) = (pins, named_disks));
         planned.insert(name.clone(), disks);
     }
     Ok(planned)

@@ -83,11 +83,17 @@ impl fmt::Display for Plan {
         }
         self.passed_over.iter().try_for_each(|passed| writeln!(f, "{passed}"))?;
         // A long plan scrolls away, and this is what must be seen before saying yes.
-        match self.nodes.iter().flat_map(|node| &node.disks).filter(|disk| disk.will_format).count() {
-            0 => Ok(()),
-            count => writeln!(f, "\n{count} blank disk(s) will be formatted; see FORMAT above."),
+        let volumes = self.nodes.iter().flat_map(|node| &node.disks).filter(|disk| disk.will_format);
+        match (volumes.count(), self.nodes.iter().flat_map(|node| &node.steps).any(|step| may_format(step))) {
+            (0, false) => Ok(()),
+            (_, true) => writeln!(f, "\nBlank disks will be formatted; see FORMAT above."),
+            (count, false) => writeln!(f, "\n{count} blank disk(s) will be formatted; see FORMAT above."),
         }
     }
+}
+
+fn may_format(step: &str) -> bool {
+    step.starts_with("partitions ") || step.starts_with("filesystem ")
 }
 
 impl fmt::Display for NodePlan {
@@ -125,8 +131,7 @@ impl fmt::Display for NodePlan {
             writeln!(f, "    give    the cluster's CA keys")?;
         }
         for step in steps {
-            let may_format = step.starts_with("partitions ") || step.starts_with("filesystem ");
-            if may_format {
+            if may_format(step) {
                 writeln!(f, "    FORMAT  {step}, if it is blank")
             } else {
                 writeln!(f, "    do      {step}")

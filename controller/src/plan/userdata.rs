@@ -1,5 +1,7 @@
 //! A pool's own files, Ignition and cloud-config, for one member.
 
+use std::collections::BTreeMap;
+
 use slipway_messages::{
     command::{self, Command, Part, Proxy},
     document::Fault,
@@ -24,6 +26,13 @@ pub fn lower(subject: Subject) -> (Vec<Command>, Vec<Fault>) {
     if let Some(proxy) = software::proxy(subject.cluster, subject.member) {
         commands.iter_mut().for_each(|command| send_through(&proxy, command));
     }
+    for command in &mut commands {
+        if let Command::Partitions(command::Partitions { device, planned, .. })
+        | Command::Filesystem(command::Filesystem { device, planned, .. }) = command
+        {
+            *planned = subject.member.named_disks.get(device.as_str()).cloned();
+        }
+    }
     (commands, findings.faults)
 }
 
@@ -43,7 +52,12 @@ fn send_through(proxy: &Proxy, command: &mut Command) {
 }
 
 /// The disks that user data names, which no volume may then take.
-pub fn named_disks(spec: &Spec, pool: &Pool, name: &NodeName, facts: &Facts) -> Vec<command::DiskIdentity> {
+pub fn named_disks(
+    spec: &Spec,
+    pool: &Pool,
+    name: &NodeName,
+    facts: &Facts,
+) -> BTreeMap<String, command::DiskIdentity> {
     let (commands, _) = userdata::lower(spec, pool, &variables(spec, name, spec.network.pod_cidr.first().0.addr()));
     let devices = commands.iter().filter_map(|command| match command {
         Command::Partitions(command::Partitions { device, .. })
@@ -51,6 +65,8 @@ pub fn named_disks(spec: &Spec, pool: &Pool, name: &NodeName, facts: &Facts) -> 
         | Command::Mount(command::Mount { device, .. }) => Some(device),
         _ => None,
     });
-    let disks = devices.flat_map(|device| facts.disks.iter().filter(|disk| disk.is_called(device.as_str())));
-    disks.map(|disk| command::DiskIdentity::of(disk, &facts.disks, &facts.boot_id)).collect()
+    let disks = devices.filter_map(|device| {
+        Some((device.to_string(), facts.disks.iter().find(|disk| disk.is_called(device.as_str()))?))
+    });
+    disks.map(|(device, disk)| (device, command::DiskIdentity::of(disk, &facts.disks, &facts.boot_id))).collect()
 }

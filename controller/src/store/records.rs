@@ -103,6 +103,8 @@ pub struct Member {
     /// In the same order. There are none unless Slipway provides the pod network.
     pub pod_ranges: Vec<IpNet>,
     pub disks: BTreeMap<MountPath, DiskIdentity>,
+    /// The disks that user data names, by that name.
+    pub named_disks: BTreeMap<String, DiskIdentity>,
     /// Unset if it is one that Slipway installs nothing on.
     pub architecture: Option<Architecture>,
 }

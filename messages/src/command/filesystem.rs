@@ -93,6 +93,9 @@ pub struct Partitions {
     /// Whether a table that Slipway did not write is refused, even if it matches.
     #[serde(default)]
     pub wipe: bool,
+    /// The disk that the plan showed. If set, no other is written to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub planned: Option<super::DiskIdentity>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -193,6 +196,9 @@ pub struct Filesystem {
     /// Whether a filesystem that Slipway did not make is refused, even if it matches.
     #[serde(default)]
     pub wipe: bool,
+    /// The disk that the plan showed. If set, no other is written to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub planned: Option<super::DiskIdentity>,
 }
 
 impl Filesystem {

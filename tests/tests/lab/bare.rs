@@ -11,6 +11,10 @@ pub const VERSIONS: &str = "containerdVersion: 1.7.0, runcVersion: 1.1.0, cniPlu
 pub fn bare_lab(nodes: &[&str]) -> Option<Lab> {
     let lab = Lab::with_nodes(&[])?;
     lab.control(&["install", "ctl", repository().join("tests/lab/upstream").to_str().unwrap(), "/root"]);
+    if let Ok(directory) = std::env::var("SLIPWAY_TEST_CONTAINERD") {
+        let programs = ["containerd", "containerd-shim-runc-v2", "ctr"].map(|name| format!("{directory}/{name}"));
+        programs.iter().for_each(|program| lab.control(&["install", "ctl", program, "/usr/bin"]));
+    }
     lab.sh("ctl", "/root/upstream");
     for node in nodes {
         lab.control(&["up", node]);

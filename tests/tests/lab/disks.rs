@@ -80,6 +80,8 @@ fn refuses_a_name_that_two_disks_have_and_a_disk_that_changes_just_before_mkfs()
         host.disk
     );
     host.lab.write("n1", "/root/shim", &shim);
+    host.apply_all("[{type: filesystem, device: $disk, format: xfs, planned: {wwn: '2'}}]", "")
+        .fails(1, "not the disk that the plan showed");
     host.sh("install /root/shim /usr/local/sbin/lsblk");
     host.apply("/data", "xfs", "wwn: 1", "").fails(1, "changed just before it was to be written to");
     assert_eq!(host.sh("blkid -p -o value -s TYPE $disk"), "swap");
@@ -121,6 +123,9 @@ fn an_operator_wipes_what_they_saw_and_never_a_volume_of_the_manifest() {
     lab.sh("n1", "systemd-run -q --unit user --service-type exec -p WorkingDirectory=/data sleep 600");
     lab.run("ctl", wipe).fails(1, "nothing was erased: umount exited");
     assert_eq!(lab.sh("n1", "cat /data/f; systemctl stop user"), "kept");
+    lab.sh("n1", "systemd-run -q --unit container --service-type exec unshare --mount sleep 600; sleep 1");
+    lab.run("ctl", wipe).fails(1, "is in use");
+    assert_eq!(lab.sh("n1", "cat /data/f; systemctl stop container"), "kept");
     lab.sh("ctl", wipe);
     assert_eq!(
         lab.sh("n1", "! mountpoint -q /data; grep -c '^UUID' /etc/fstab; systemctl is-active kubelet"),

@@ -5,6 +5,7 @@ mod cluster;
 mod disk_host;
 mod disks;
 mod failures;
+mod network;
 mod service;
 mod userdata;
 mod vm;

@@ -158,3 +158,13 @@ fn does_not_move_what_a_container_has_mounted_or_what_does_not_fit() {
     host.apply("/data", "xfs", "size: 4Gi", "").ok();
     assert_eq!(host.sh("mountpoint -q /data; cat /data/d/f; stat -c %s /data/large"), "kept\n1153433600");
 }
+
+#[test]
+fn a_journal_from_an_old_snapshot_does_not_format_what_has_been_filled_since() {
+    let Some(host) = Host::up() else { return };
+    host.apply("/data", "xfs", "size: 1Gi", "").ok();
+    host.sh("echo kept >/data/f; umount /data; : >/etc/fstab
+        sed -i 's/\"mounted\"/\"formatting\"/; s/\"wasMounted\": true/\"wasMounted\": false/' /var/lib/slipway-agent/volumes/*");
+    host.apply("/data", "xfs", "size: 1Gi", "").ok();
+    assert_eq!(host.sh("cat /data/f"), "kept");
+}

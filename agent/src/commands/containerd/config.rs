@@ -11,6 +11,7 @@ const NEW: &str = r#"version = 2
 runtime_type = "io.containerd.runc.v2"
 options.SystemdCgroup = true
 "#;
+const HOSTS: &str = "/etc/containerd/certs.d";
 const CRI: &str = "io.containerd.grpc.v1.cri";
 
 pub struct Config(DocumentMut);
@@ -48,16 +49,21 @@ impl Config {
         Ok(())
     }
 
-    pub fn set_hosts_directory(&mut self, directory: &str) -> Result<()> {
+    /// The first directory in which containerd looks for hosts.toml files. One is set if there is none.
+    pub fn hosts_directory(&mut self) -> Result<String> {
         let registry = self.images(&["registry"])?;
-        let has_mirrors =
-            registry.get("mirrors").and_then(Item::as_table_like).is_some_and(|mirrors| !mirrors.is_empty());
+        let given = registry.get("config_path").and_then(Item::as_str).and_then(|paths| paths.split(':').next());
+        if let Some(directory) = given.filter(|directory| !directory.is_empty()) {
+            return Ok(directory.trim_end_matches('/').into());
+        }
+        let entries =
+            |key: &str| registry.get(key).and_then(Item::as_table_like).into_iter().flat_map(|table| table.iter());
         ensure!(
-            !has_mirrors,
-            "it has `registry.mirrors`, which containerd does not allow beside hosts.toml files; move them to the manifest"
+            entries("mirrors").next().is_none() && entries("configs").all(|(_, config)| config.get("tls").is_none()),
+            "it has `registry.mirrors` or `registry.configs.*.tls`, which containerd does not allow beside hosts.toml files; move them to the manifest"
         );
-        set(registry, "config_path", directory);
-        Ok(())
+        set(registry, "config_path", HOSTS);
+        Ok(HOSTS.into())
     }
 
     /// hosts.toml has no place for a login that works with registries which hand out tokens.
@@ -123,6 +129,16 @@ mod tests {
         let once = with_sandbox("# mine\ndisabled_plugins = [\"cri\"]\nroot = '/x'\n").unwrap();
         let expected = "# mine\ndisabled_plugins = []\nroot = '/x'\nversion = 2\n\n[plugins.\"io.containerd.grpc.v1.cri\"]\nsandbox_image = \"r/pause:1\"\n";
         assert_eq!([&once, &with_sandbox(&once).unwrap()], [expected; 2]);
+    }
+
+    #[test]
+    fn keeps_the_operators_hosts_directories_and_refuses_what_cannot_stand_beside_them() {
+        let with = |line: &str| Config::parse(&format!("version = 2\n[plugins.'{CRI}'.registry]\n{line}\n")).unwrap();
+        let mut config = with("config_path = '/etc/hosts.d/:/etc/docker/certs.d'");
+        assert_eq!(config.hosts_directory().unwrap(), "/etc/hosts.d");
+        assert!(config.text().contains(":/etc/docker/certs.d"));
+        assert_eq!(with("configs.a.auth.username = 'b'").hosts_directory().unwrap(), HOSTS);
+        assert!(with("configs.a.tls.ca_file = '/b'").hosts_directory().is_err());
     }
 
     #[test]

@@ -6,7 +6,12 @@ use slipway_messages::command::{Registry, RegistryHost};
 use toml_edit::{DocumentMut, Item, Table, value};
 
 /// Contents by path.
-pub fn files(directory: &str, name: &RegistryHost, registry: &Registry, is_containerd_1: bool) -> BTreeMap<String, String> {
+pub fn files(
+    directory: &str,
+    name: &RegistryHost,
+    registry: &Registry,
+    is_containerd_1: bool,
+) -> BTreeMap<String, String> {
     let (directory, mut files, mut document) = (format!("{directory}/{name}"), BTreeMap::new(), DocumentMut::new());
     let mut trust = |table: &mut Table, file: String, ca: &Option<String>| {
         if let Some(ca) = ca {

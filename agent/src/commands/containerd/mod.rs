@@ -21,7 +21,6 @@ use crate::{
 };
 
 const UNIT: &str = "containerd.service";
-const HOSTS: &str = "/etc/containerd/certs.d";
 const PROXY: &str = "/etc/slipway/proxy.env";
 const KEY: &str = "containerd";
 
@@ -39,16 +38,12 @@ struct Record {
 pub fn converge(pass: &mut Pass, wanted: &Containerd) -> Result<()> {
     let (host, journal) = (pass.host, pass.journal);
     let old: Record = journal.get(KEY)?.unwrap_or_default();
-    let dump = facts::Containerd::ask(host);
-    // Other plugins have a `config_path` too, which is not a directory of hosts.
-    let hosts_directory =
-        dump.values("config_path").flat_map(|paths| paths.split(':')).find(|path| path.ends_with("certs.d"));
-    let (own, logins) = (own_files(wanted, hosts_directory.unwrap_or(HOSTS), dump.is_version_1()), logins(wanted));
-
     let current =
         host.read(CONFIG)?.map(String::from_utf8).transpose().with_context(|| format!("{CONFIG} is not UTF-8"))?;
-    let config = edit(host, wanted, current.as_deref(), &old, hosts_directory.unwrap_or(HOSTS))
-        .with_context(|| format!("cannot edit {CONFIG}"))?;
+    let (config, hosts_directory) =
+        edit(host, wanted, current.as_deref(), &old).with_context(|| format!("cannot edit {CONFIG}"))?;
+    let (own, logins) =
+        (own_files(wanted, &hosts_directory, facts::Containerd::ask(host).is_version_1()), logins(wanted));
     let config = config.filter(|config| Some(config) != current.as_ref());
     let changes_proxy = host.text(PROXY).as_deref() != own.get(PROXY).map(|text| text.trim());
     let owes_restart = old.owes_restart || config.is_some() || changes_proxy || old.trust != wanted.trust;
@@ -91,8 +86,11 @@ pub fn converge(pass: &mut Pass, wanted: &Containerd) -> Result<()> {
 }
 
 fn own_files(wanted: &Containerd, hosts_directory: &str, is_containerd_1: bool) -> BTreeMap<String, String> {
-    let mut files: BTreeMap<_, _> =
-        wanted.registries.iter().flat_map(|(name, registry)| hosts::files(hosts_directory, name, registry, is_containerd_1)).collect();
+    let mut files: BTreeMap<_, _> = wanted
+        .registries
+        .iter()
+        .flat_map(|(name, registry)| hosts::files(hosts_directory, name, registry, is_containerd_1))
+        .collect();
     if let Some(proxy) = &wanted.proxy {
         // Not in the unit, where `systemctl show` would give any user the password.
         files.insert(
@@ -116,14 +114,8 @@ fn logins(wanted: &Containerd) -> BTreeMap<String, &Login> {
     all.filter_map(|(host, login)| Some((host.to_owned(), login.as_ref()?))).collect()
 }
 
-/// None if there is no file, and no reason to make one.
-fn edit(
-    host: &Host,
-    wanted: &Containerd,
-    current: Option<&str>,
-    old: &Record,
-    hosts_directory: &str,
-) -> Result<Option<String>> {
+/// The new text, unless there is no file and no reason to make one; and where hosts.toml files go, if there are any.
+fn edit(host: &Host, wanted: &Containerd, current: Option<&str>, old: &Record) -> Result<(Option<String>, String)> {
     // A containerd that already runs on its defaults keeps its cgroup driver.
     let given = wanted.config.as_ref().map(|given| String::from_utf8_lossy(given.bytes()));
     let mut config = match given.as_deref().or(current) {
@@ -139,14 +131,12 @@ fn edit(
         }
         _ => {}
     }
-    if !wanted.registries.is_empty() {
-        config.set_hosts_directory(hosts_directory)?;
-    }
+    let hosts_directory = if wanted.registries.is_empty() { String::new() } else { config.hosts_directory()? };
     let logins = logins(wanted);
     for name in old.logins.iter().chain(logins.keys()) {
         config.set_login(name, logins.get(name).copied())?;
     }
-    Ok(Some(config.text()).filter(|text| current.is_some() || !text.is_empty()))
+    Ok((Some(config.text()).filter(|text| current.is_some() || !text.is_empty()), hosts_directory))
 }
 
 fn kubeadms_sandbox(repository: &str) -> Result<String> {

@@ -43,6 +43,7 @@ pub fn filesystem(pass: &mut Pass, wanted: &Filesystem) -> Result<()> {
     let (disk, entry) = (block.probe(host)?, digest(&(wanted.format, &wanted.label, &wanted.uuid, &wanted.options)));
 
     if disk.is_blank() {
+        super::require_planned(host, &block.path(), wanted.planned.as_ref())?;
         require_mkfs(pass, wanted)?;
         let smallest = Format::Xfs.smallest();
         ensure!(

@@ -29,3 +29,22 @@ fn take(pass: &mut Pass, device: &devices::Block) -> Result<()> {
     pass.taken.push(device.path());
     Ok(())
 }
+
+/// A name such as /dev/vdb may have passed to another disk since the plan was made.
+fn require_planned(
+    host: &crate::host::Host,
+    device: &str,
+    planned: Option<&slipway_messages::command::DiskIdentity>,
+) -> Result<()> {
+    let Some(planned) = planned else { return Ok(()) };
+    let is_on = |disk: &str| {
+        device == disk
+            || host.partitions(disk.trim_start_matches("/dev/")).iter().any(|name| device == format!("/dev/{name}"))
+    };
+    let is_planned = host.disks()?.iter().any(|disk| planned.is(disk, &host.boot_id()) && is_on(&disk.device));
+    anyhow::ensure!(
+        is_planned,
+        "{device} is not the disk that the plan showed\nhelp: run `slipway apply` to choose again"
+    );
+    Ok(())
+}

@@ -101,6 +101,7 @@ pub fn partitions(pass: &mut Pass, wanted: &Partitions) -> Result<()> {
     let numbered = wanted.numbered().map_err(Error::msg)?;
 
     if disk.is_blank() {
+        super::require_planned(host, &block.path(), wanted.planned.as_ref())?;
         let id = if wanted.table == Table::Gpt {
             Uuid::new_v4().to_string()
         } else {

@@ -10,7 +10,8 @@ use std::{
 use anyhow::{Error, Result, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
 use slipway_messages::{
-    command::Network,
+    command::{Network, StaticAddress},
+    facts::Nic,
     values::{Contents, Mode},
 };
 
@@ -32,6 +33,10 @@ struct Record {
     on_trial: Option<Network>,
     /// What each path held before Slipway first wrote it.
     originals: BTreeMap<String, Original>,
+    /// Each NIC as it was before Slipway first set it up, by name.
+    nics: BTreeMap<String, Nic>,
+    /// Whether it was Slipway that enabled systemd-networkd.
+    enabled_networkd: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -63,6 +68,12 @@ pub fn converge(pass: &mut Pass, wanted: &Network) -> Result<()> {
         {
             record.originals.insert(path.clone(), original(host, &path)?);
         }
+        let nics = host.nics();
+        for nic in wanted.interfaces.iter().flat_map(|interface| interface.nic.among(&nics)) {
+            record.nics.entry(nic.name.clone()).or_insert(nic.clone());
+        }
+        record.enabled_networkd |=
+            !wanted.interfaces.is_empty() && host.runs_systemd() && host.enablement(NETWORKD)? == "disabled";
         record.on_trial = Some(wanted.clone());
         journal.put(KEY, &record)?;
 
@@ -76,6 +87,11 @@ pub fn converge(pass: &mut Pass, wanted: &Network) -> Result<()> {
         }
         let kept = files(host, &record.confirmed);
         record.originals.retain(|path, _| kept.contains_key(path));
+        let interfaces = &record.confirmed.interfaces;
+        record.nics.retain(|name, _| {
+            interfaces.iter().any(|interface| interface.nic.among(&nics).is_ok_and(|nic| nic.name == *name))
+        });
+        record.enabled_networkd &= !interfaces.is_empty();
         record.on_trial = None;
         journal.put(KEY, &record)?;
         let help = "mend the settings, and apply them; the agent does not try these again";
@@ -161,19 +177,33 @@ fn put_in_place(host: &Host, record: &Record, from: &Network, to: &Network) -> R
         }
     }
     if touches(NETWORKD_DIR) {
-        // A restart, unlike a reload, also puts back an address that was removed by hand. Other NICs keep theirs.
-        ["enable", "restart"].iter().try_for_each(|verb| host.systemctl(verb, NETWORKD))?;
+        // Left enabled with no NIC to wait for, it would hold up every boot for two minutes. A restart, unlike a
+        // reload, also puts back an address that was removed by hand. Other NICs keep theirs.
+        let verbs = if to.interfaces.is_empty() && record.enabled_networkd {
+            ["disable", "stop"]
+        } else {
+            ["enable", "restart"]
+        };
+        verbs.iter().try_for_each(|verb| host.systemctl(verb, NETWORKD))?;
     }
     let nics = host.nics();
     for interface in &from.interfaces {
-        let Ok(nic) = interface.nic.among(&nics) else { continue };
-        let stays = |address| {
-            to.interfaces.iter().any(|new| new.nic.among(&nics) == Ok(nic) && new.addresses.contains(address))
+        let Some((nic, original)) =
+            interface.nic.among(&nics).ok().and_then(|nic| Some((nic, record.nics.get(&nic.name)?)))
+        else {
+            continue;
+        };
+        let new = to.interfaces.iter().find(|new| new.nic.among(&nics) == Ok(nic));
+        let stays = |address: &StaticAddress| {
+            original.addresses.contains(&address.0) || new.is_some_and(|new| new.addresses.contains(address))
         };
         for address in
             interface.addresses.iter().filter(|address| !stays(address) && nic.addresses.contains(&address.0))
         {
             host.remove_address(&nic.name, address.0)?;
+        }
+        if interface.mtu.is_some() && new.is_none_or(|new| new.mtu.is_none()) {
+            host.set_mtu(&nic.name, original.mtu)?;
         }
     }
     Ok(())

@@ -39,8 +39,12 @@ pub fn converge(pass: &mut Pass, volume: &Volume) -> Result<()> {
     let disks = host.disks()?;
     let stored = Record::load(journal, uuid)?;
     let is_gone = |record: &Record| !disks.iter().any(|disk| disk.uuid() == Some(&record.uuid_on_disk));
-    let known =
-        stored.as_ref().filter(|record| !(record.phase == Phase::Formatted && record.is_unused() && is_gone(record)));
+    let is_void = |record: &&Record| match record.phase {
+        // The root disk has gone back to an old snapshot.
+        Phase::Formatting => volume.bound,
+        _ => record.is_unused() && is_gone(record),
+    };
+    let known = stored.as_ref().filter(|record| !is_void(record));
 
     let choice = binding::choose(volume, known, &disks, &host.boot_id(), &pass.taken)?;
     let disk = choice.disk();
@@ -136,6 +140,10 @@ impl Bound<'_> {
         let (host, disk, uuid) = (self.host, self.disk, self.record.volume);
         let (format, options) = (self.volume.format, self.volume.mkfs_arguments()?);
         host.luks_close(&self.mapping())?;
+        // A root disk that went back to an old snapshot has the journal of that day.
+        if !disk.is_blank() && transfer::holds_files(self)? {
+            return self.advance(Phase::Mounted);
+        }
         let held = host.hold_unchanged(disk)?;
         self.advance(Phase::Formatting)?;
         if let Some(Luks { key }) = &self.volume.luks {

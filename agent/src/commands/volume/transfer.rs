@@ -2,13 +2,34 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 
 use super::{Bound, Phase, boot};
 
+/// Holds what an unfinished copy has and the original has lost since. It must neither come back nor be thrown away.
+const ORPHANS: &str = ".slipway-unfinished-copy";
+
+fn stage_of(bound: &Bound) -> PathBuf {
+    format!("/run/slipway-agent/{}", bound.record.volume).into()
+}
+
+/// What an mkfs leaves when it is cut short either does not mount, or is empty.
+pub fn holds_files(bound: &Bound) -> Result<bool> {
+    let (host, stage) = (bound.host, stage_of(bound));
+    if let Some(luks) = bound.volume.luks.as_ref().filter(|_| bound.disk.uuid().is_some()) {
+        let help = "give the key that it was begun with, or erase it with `slipway disk wipe`";
+        host.luks_open(&bound.disk.device, &bound.mapping(), luks.key.bytes())
+            .map_err(|error| anyhow!("{error:#}\nhelp: {help}"))?;
+    }
+    let mounted = host.mount(&bound.device, bound.volume.format, &stage, "ro");
+    let found =
+        mounted.map_or(Ok(false), |()| host.holds_data(&stage).and_then(|found| host.unmount(&stage).map(|()| found)));
+    host.luks_close(&bound.mapping()).and(found)
+}
+
 pub fn move_in_and_mount(bound: &mut Bound) -> Result<()> {
     let (host, volume) = (bound.host, bound.volume);
-    let stage = PathBuf::from(format!("/run/slipway-agent/{}", bound.record.volume));
+    let stage = stage_of(bound);
     let is_staged = || Ok::<_, anyhow::Error>(host.mounts()?.iter().any(|mount| mount.path == stage));
     if !is_staged()? {
         // With its options, so that a wrong one is found before anything is moved.
@@ -46,6 +67,9 @@ fn move_in(bound: &mut Bound, stage: &Path) -> Result<()> {
         // ext4's empty one would fail kubeadm's check that etcd's directory is empty.
         if host.list(stage.join("lost+found"))?.is_empty() {
             host.remove(stage.join("lost+found"))?;
+        }
+        if host.holds_data(stage)? && host.exists(path) {
+            host.set_aside_orphans(stage, path, &stage.join(ORPHANS))?;
         }
         let was_empty = host.list(stage)?.is_empty();
         if let Some(Err(error)) = host.exists(path).then(|| host.copy_tree(path, stage)) {

@@ -1,13 +1,17 @@
 //! Erases a disk that an operator has named, and has seen the contents of.
 
 use anyhow::{Context as _, Result, bail, ensure};
-use slipway_messages::command::{Luks, Wipe};
+use slipway_messages::{
+    command::{Command, Luks, Wipe},
+    facts::DiskContent,
+    paths,
+};
 
-use super::{Record, boot, encryption};
+use super::{Phase, Record, boot, encryption};
 use crate::{
     commands::Context,
     facts,
-    host::{Fstab, Host},
+    host::{Fstab, FstabLine, Host},
 };
 
 pub fn wipe(context: &Context, wipe: &Wipe) -> Result<()> {
@@ -32,7 +36,8 @@ pub fn wipe(context: &Context, wipe: &Wipe) -> Result<()> {
         bail!("{} is in use by {user}, so nothing was erased\nhelp: unmount or stop that", disk.device);
     }
     if let Some(record) = retired {
-        release(host, record, disk.used_by.iter().any(|user| user == record.mount_path.as_str()))?;
+        refuse_if_needed(context, record)?;
+        release(host, record, &disk.device, disk.used_by.iter().any(|user| user == record.mount_path.as_str()))?;
     } else if let Some(line) = Fstab::read(host)?.entries().find(|line| !is_copy && disk.is_called(&line.source)) {
         bail!("/etc/fstab mounts {} at {}, so nothing was erased\nhelp: remove that line", disk.device, line.path);
     }
@@ -42,31 +47,51 @@ pub fn wipe(context: &Context, wipe: &Wipe) -> Result<()> {
         records.iter().try_for_each(|record| record.remove(journal))?;
     }
     let found = host.probe(disk.device.trim_start_matches("/dev/"))?;
-    ensure!(found == slipway_messages::facts::DiskContent::Blank, "after the wipe, {} still {found}", disk.device);
+    ensure!(found == DiskContent::Blank, "after the wipe, {} still {found}", disk.device);
     Ok(())
 }
 
-fn release(host: &Host, record: &Record, is_mounted: bool) -> Result<()> {
+/// The controller cannot tell how far a volume that failed had come.
+fn refuse_if_needed(context: &Context, record: &Record) -> Result<()> {
+    let path = &record.mount_path;
+    ensure!(
+        record.phase != Phase::Copied,
+        "part of {path} has moved onto that disk and is nowhere else, so nothing was erased"
+    );
+    let is_it = |command: &Command| matches!(command, Command::Volume(volume) if volume.uuid == Some(record.volume));
+    let is_assigned = crate::runner::assigned_commands(&context.journal)?.iter().any(is_it);
+    ensure!(record.is_unused() || !is_assigned, "that disk is the volume {path}, so nothing was erased");
+    let is_kubernetes =
+        [paths::ETCD_DIR, paths::KUBELET_DIR, paths::CONTAINERD_DIR].iter().any(|directory| path.overlaps(directory));
+    ensure!(
+        record.is_unused() || !is_kubernetes || !facts::traces(&context.host).configured,
+        "this node's Kubernetes runs from {path}, so nothing was erased"
+    );
+    Ok(())
+}
+
+/// Either the volume is gone from the machine, or it is as it was.
+fn release(host: &Host, record: &Record, disk: &str, is_mounted: bool) -> Result<()> {
     let (path, mapping) = (&record.mount_path, Luks::mapping(&record.uuid_on_disk));
+    let mapped = format!("/dev/mapper/{mapping}");
+    let device = if host.device_number(&mapped).is_some() { &mapped } else { disk };
     let mut running = Vec::new();
     for service in boot::writers(path) {
         running.extend((is_mounted && host.is_running(service)?).then_some(service));
     }
-    ensure!(
-        running.is_empty() || !facts::traces(host).configured,
-        "this node's pods are running from {path}, so nothing was erased"
-    );
     running.iter().try_for_each(|service| host.systemctl("stop", service))?;
     let released = (|| {
-        // First, or systemd would stop the kubelet with the mount that it requires.
         let mut fstab = Fstab::read(host)?;
-        let is_own = |line: &crate::host::FstabLine| line.source.ends_with(&record.uuid_on_disk);
-        let had_line = fstab.entries().any(|line| is_own(&line));
-        if had_line {
+        let is_own = |line: &FstabLine| line.source.ends_with(&record.uuid_on_disk);
+        // First, or systemd would stop the kubelet with the mount that it requires.
+        if fstab.entries().any(|line| is_own(&line)) {
             boot::remove_gates(host, path)?;
         }
-        if let Some(Err(error)) = is_mounted.then(|| host.unmount(path.as_path())) {
+        // A container's own mount of it outlives this one, and shows only as a disk that cannot be held.
+        let let_go = || host.unmount(path.as_path()).and_then(|()| host.hold_disk(device));
+        if let Some(Err(error)) = is_mounted.then(let_go) {
             boot::add_gates(host, path)?;
+            host.mount_as_listed(path.as_path())?;
             return Err(error.context("nothing was erased"));
         }
         fstab.disable(is_own);

@@ -127,7 +127,9 @@ fn a_size_does_not_take_the_disk_that_user_data_names() {
     let spec = format!(
         "controlPlane: {{ignition: {{content: '{ignition}'}}, volumes: [{{mountPath: /a, format: xfs, disk: {{size: 10Gi}}}}]}}"
     );
-    let plan = World::new(&["cp1"]).apply(&spec).unwrap().to_string();
+    let mut world = World::new(&["cp1"]);
+    let plan = world.apply(&spec).unwrap().to_string();
+    assert!(serde_json::to_string(&world.commands("cp1")).unwrap().contains(r#""planned":{"serial":"s-vdb"}"#));
     assert!(
         plan.contains("FORMAT  /dev/vdc (10Gi") && plan.contains("FORMAT  filesystem /dev/vdb, if it is blank"),
         "{plan}"

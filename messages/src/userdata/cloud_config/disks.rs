@@ -35,7 +35,7 @@ pub fn disk_setup(disks: &Node, lowering: &mut Lowering) -> Result<Vec<Command>,
             let partitions = fields.node("layout").map_or(Ok(Vec::new()), |node| layout(node, table));
             let partitions = partitions.map_err(|fault| fault.under("layout"))?;
             fields.warn_of_the_rest(lowering);
-            let disk = Partitions { device: device("", name)?, table, partitions, wipe };
+            let disk = Partitions { device: device("", name)?, table, partitions, wipe, planned: None };
             Ok(if disk.partitions.is_empty() { Vec::new() } else { vec![disk.into()] })
         });
     }
@@ -84,6 +84,7 @@ pub fn fs_setup(list: &Node, lowering: &mut Lowering) -> Result<Vec<Command>, Fa
             )),
         };
         let filesystem = Filesystem {
+            planned: None,
             device: device("device", &fields.require::<String>("device")?)?,
             partition,
             format: fields.require("filesystem")?,

@@ -30,6 +30,7 @@ pub fn disk(disk: &config::Disk) -> Result<Vec<Command>, Fault> {
         .iter()
         .map(|(index, given)| partition(given).map_err(|fault| fault.under(&format!("partitions[{index}]"))));
     Ok(vec![Command::Partitions(Partitions {
+        planned: None,
         device: parse("device", &disk.device)?,
         table: Table::Gpt,
         partitions: partitions.collect::<Result<_, _>>()?,
@@ -100,8 +101,10 @@ pub fn filesystem(given: &config::Filesystem) -> Result<Vec<Command>, Fault> {
         }
     };
     let options = given.options.clone();
-    let mut commands =
-        vec![Filesystem { device: device.clone(), partition: None, format, label, uuid, options, wipe }.into()];
+    let mut commands = vec![
+        Filesystem { device: device.clone(), partition: None, format, label, uuid, options, wipe, planned: None }
+            .into(),
+    ];
     // Ignition passes over the path of swap.
     if let Some(path) = path.filter(|_| format != FilesystemFormat::Swap) {
         let options =
