@@ -11,7 +11,7 @@ use tokio::sync::{Mutex, MutexGuard, Notify};
 use crate::{
     bundle::Shelf,
     events::Events,
-    fleet::{Revoker, Roster, Twins},
+    fleet::{Revoker, Roster, Twins, etcd::Etcds},
     https::Agents,
     installation::Keys,
     kubernetes::Watches,
@@ -27,6 +27,7 @@ pub struct Controller {
     pub events: Events,
     pub roster: Roster,
     pub twins: Twins,
+    pub etcds: Etcds,
     pub shelf: Shelf,
     pub agents: Agents,
     pub revoker: Revoker,
@@ -58,6 +59,8 @@ impl Controller {
             bundles: self.store.bundles.all().into_values().collect(),
             server: Some(self.keys.https()),
             apis,
+            etcds: self.etcds.views(),
+            drains: self.watches.drains(),
             mark_errors,
         }
     }

@@ -11,8 +11,8 @@ use crate::{
     controller::Controller,
     events::Event,
     fleet,
-    plan::{self, Action, ClusterPhase, NodePhase, Observed, Presence},
-    store::records::Cluster,
+    plan::{self, Action, Change, ClusterPhase, NodePhase, Observed, Presence},
+    store::records::{Cluster, Leaving, Revoked},
 };
 
 /// Nodes go silent and waits run out with no message to say so.
@@ -41,34 +41,54 @@ async fn pass(controller: &Controller) -> Result<Observed> {
     controller.watches.keep(observed.clusters.values().filter(|cluster| cluster.live && !cluster.deleting));
     for cluster in observed.clusters.values() {
         for action in plan::advance(cluster, &observed) {
-            carry_out(controller, cluster, action).await?;
+            carry_out(controller, cluster, &observed, action).await?;
         }
     }
     drop_expired(controller).await?;
     Ok(observed)
 }
 
-async fn carry_out(controller: &Controller, cluster: &Cluster, action: Action) -> Result<()> {
+async fn carry_out(controller: &Controller, cluster: &Cluster, observed: &Observed, action: Action) -> Result<()> {
     let store = &controller.store;
+    // The others take effect later, and say so themselves.
+    let is_stored = matches!(action, Action::Assign(..) | Action::Record(_) | Action::Forget);
     match action {
-        Action::MarkNode(name, marks) => {
-            controller.watches.mark(cluster.uid, name, marks);
-            return Ok(());
+        Action::MarkNode(name, marks) => controller.watches.mark(cluster.uid, name, marks),
+        Action::Drain(name) => controller.watches.drain(cluster.uid, name),
+        Action::DeleteNode(name) => controller.watches.delete(cluster.uid, name),
+        Action::RemoveEtcdMember { id, through } => {
+            controller.etcds.remove(cluster.uid, id, through, observed.etcds[&cluster.uid].clone())
         }
         Action::Assign(name, assigned) => {
             store.assignments.put(&name, assigned).await?;
             fleet::deliver(controller, &name).await?;
         }
-        Action::MarkLive => {
-            store.clusters.put(&cluster.name, Cluster { live: true, ..cluster.clone() }).await?;
-            controller.events.emit(Event::new("live", "the control plane is up").cluster(&cluster.name));
-        }
+        Action::Record(change) => record(controller, cluster, observed, change).await?,
         Action::Forget => {
             store.clusters.remove(&cluster.name).await?;
             controller.events.emit(Event::new("deleted", "deleted").cluster(&cluster.name));
         }
     }
-    controller.changed.notify_one();
+    if is_stored {
+        controller.changed.notify_one();
+    }
+    Ok(())
+}
+
+async fn record(controller: &Controller, cluster: &Cluster, observed: &Observed, change: Change) -> Result<()> {
+    if let Change::Drop(name) = &change
+        && cluster.members[name].leaving == Some(Leaving::Removed)
+    {
+        let revoked = Revoked { node: name.clone(), at: observed.now };
+        controller.store.revoked.put(&observed.nodes[name].record.public_key, revoked).await?;
+    }
+    controller.store.clusters.update(&cluster.name, |old| old.map(|old| change.apply(old))).await?;
+    let event = match &change {
+        Change::Live => Event::new("live", "the control plane is up"),
+        Change::Drop(name) => Event::new("left", "it has left the cluster").node(name),
+        Change::ClaimEtcd(_) => return Ok(()),
+    };
+    controller.events.emit(event.cluster(&cluster.name));
     Ok(())
 }
 

@@ -134,6 +134,7 @@ async fn serve(directory: &Directory, keys: Keys) -> Result<()> {
         events,
         roster,
         twins,
+        etcds: Default::default(),
         shelf,
         agents,
         revoker,
@@ -154,6 +155,7 @@ async fn serve(directory: &Directory, keys: Keys) -> Result<()> {
         () = agents => {}
         () = operators => {}
         () = https::serve(&controller) => {}
+        () = fleet::etcd::watch(&controller) => {}
         () = reconcile::run(&controller) => {}
         () = call_the_roll(&controller, &connected) => {}
     }

@@ -6,6 +6,7 @@ pub mod command;
 pub mod disk_choice;
 pub mod document;
 pub mod enrolment;
+pub mod etcd;
 pub mod facts;
 pub mod first_boot;
 pub mod link;

@@ -23,6 +23,7 @@ pub mod verb {
     pub const ASSIGNMENT: &str = "assignment";
     pub const ROUTES: &str = "routes";
     pub const JOB: &str = "job";
+    pub const ETCD: &str = "etcd";
 }
 
 /// On all that an agent sends: a value that is new with each connection. A second value for one node makes the

@@ -39,3 +39,6 @@ pub const POD_NETWORK_NAME: &str = "slipway0";
 /// Enrols a machine at its first boot. Once it has, it removes its script, which holds a token.
 pub const JOIN_UNIT: &str = "slipway-join.service";
 pub const JOIN_SCRIPT: &str = "/etc/slipway/join.sh";
+
+pub const VIP_UNIT: &str = "slipway-vip.service";
+pub const VIP_CONFIG: &str = "/etc/slipway/keepalived.conf";

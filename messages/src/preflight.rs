@@ -109,7 +109,7 @@ fn leftovers(needs: &Preflight, facts: &Facts, faults: &mut Faults) {
         let remedy = "if its cluster is gone, run `kubeadm reset` on it";
         faults.add("KubernetesPresent", "this machine is already a Kubernetes node", remedy);
     }
-    if needs.control_plane && traces.etcd_data {
+    if needs.control_plane && traces.etcd_data && !needs.replaces {
         faults.add("EtcdData", format!("{} is not empty", paths::ETCD_DIR), "move what it holds somewhere else");
     }
     let mut ports = vec![10250];

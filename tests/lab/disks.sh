@@ -6,7 +6,7 @@ DISK_SIZES=(4G 1G)
 disks_create() {
   local dir=$1 index
   for index in "${!DISK_SIZES[@]}"; do
-    truncate --size="${DISK_SIZES[index]}" "$dir/disk$index"
+    truncate --size=">${DISK_SIZES[index]}" "$dir/disk$index"
   done
 }
 

@@ -4,7 +4,8 @@
 provision() {
   local host=$1 dir=$STATE/$1
   local etc=$dir/upper/etc
-  rm -rf --one-file-system "$dir"
+  mkdir -p "$dir"
+  find "$dir" -mindepth 1 -maxdepth 1 ! -name 'disk*' -exec rm -rf --one-file-system {} +
   mkdir -p "$dir"/{root,work} "$etc/systemd/system/multi-user.target.wants"
   cp -a "$(debian_entry)/root/var" "$dir/var"
 

@@ -55,7 +55,7 @@ pub fn prepare(context: &Context, kubeadm: &Kubeadm) -> Result<()> {
             Mode::PRIVATE,
         )?;
     }
-    if let KubeadmAction::Join { server } = &kubeadm.action {
+    if let KubeadmAction::Join { server } | KubeadmAction::JoinControlPlane { server, .. } = &kubeadm.action {
         host.write(paths::KUBEADM_DISCOVERY, discovery(context, kubeadm.cluster, server)?.as_bytes(), Mode::PRIVATE)?;
     }
     if let Some(trial) = &kubeadm.trial_config {
@@ -97,13 +97,17 @@ fn validate(config: &str) -> Result<()> {
 }
 
 pub fn execute(context: &Context, kubeadm: &Kubeadm) -> Result<Output> {
-    let runs_etcd = kubeadm.action == KubeadmAction::Init;
+    let runs_etcd = !matches!(kubeadm.action, KubeadmAction::Join { .. });
     let traces = facts::traces(&context.host);
     ensure!(!traces.configured, "this machine is already a Kubernetes node");
-    ensure!(!(runs_etcd && traces.etcd_data), "{} is not empty", paths::ETCD_DIR);
+    if matches!(kubeadm.action, KubeadmAction::JoinControlPlane { replaces: true, .. }) {
+        super::reset::set_etcd_aside(context, &kubeadm.id)?;
+    } else {
+        ensure!(!(runs_etcd && traces.etcd_data), "{} is not empty", paths::ETCD_DIR);
+    }
     context.journal.put(CleanStart::KEY, &CleanStart { cluster: kubeadm.cluster, runs_etcd })?;
 
-    let verb: &[&str] = if runs_etcd { &["init", "--skip-token-print"] } else { &["join"] };
+    let verb: &[&str] = if kubeadm.action == KubeadmAction::Init { &["init", "--skip-token-print"] } else { &["join"] };
     let arguments = verb.iter().chain(&["--config", paths::KUBEADM_CONFIG]);
     let output = Program::new("kubeadm", arguments).timeout(DEADLINE).keep_last(OUTPUT_LIMIT).output();
     context.host.remove(paths::KUBEADM_DISCOVERY)?;

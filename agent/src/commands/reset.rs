@@ -3,7 +3,11 @@
 use std::{path::Path, time::Duration};
 
 use anyhow::{Result, bail, ensure};
-use slipway_messages::{command::KubeadmReset, paths, values::Mode};
+use slipway_messages::{
+    command::KubeadmReset,
+    paths,
+    values::{CommandId, Mode},
+};
 
 use super::{Context, files, kubeadm::CleanStart};
 use crate::{
@@ -18,7 +22,7 @@ pub fn execute(context: &Context, reset: &KubeadmReset) -> Result<()> {
         Some(start) if start.cluster == reset.cluster => {
             kubeadm_reset(host)?;
             if start.runs_etcd {
-                set_etcd_aside(host, &journal.directory().join(format!("etcd-before-{}", reset.id)))?;
+                set_etcd_aside(context, &reset.id)?;
             }
         }
         _ if facts::traces(host).configured => {
@@ -27,6 +31,8 @@ pub fn execute(context: &Context, reset: &KubeadmReset) -> Result<()> {
         _ => {}
     }
     remove_pod_network(host)?;
+    remove_unit(host, paths::VIP_UNIT)?;
+    host.remove(paths::VIP_CONFIG)?;
     // If kubeadm never ran, the keys that were sent for it are still here.
     files::remove_claimed(context, &[paths::PKI_DIR, paths::ENCRYPTION_DIR])?;
     [paths::KUBELET_CERTIFICATE, paths::KUBELET_KEY].iter().try_for_each(|path| host.remove(path))?;
@@ -57,7 +63,8 @@ fn kubeadm_reset(host: &Host) -> Result<()> {
     Ok(())
 }
 
-fn set_etcd_aside(host: &Host, aside: &Path) -> Result<()> {
+pub fn set_etcd_aside(context: &Context, before: &CommandId) -> Result<()> {
+    let (host, aside) = (&context.host, &context.journal.directory().join(format!("etcd-before-{before}")));
     let data = Path::new(paths::ETCD_DIR);
     if host.list(data)?.is_empty() {
         return Ok(());
@@ -90,8 +97,16 @@ fn remove_pod_network(host: &Host) -> Result<()> {
     // Adding it first makes the removal succeed when there is none.
     Program::new("nft", [format!("add table inet {name}; delete table inet {name}")]).run()?;
     remove_tree(host, &Path::new("/var/lib/cni/networks").join(name))?;
-    ["stop", "disable"].iter().try_for_each(|verb| host.systemctl(verb, paths::POD_NETWORK_UNIT))?;
-    host.remove(unit)?;
+    remove_unit(host, paths::POD_NETWORK_UNIT)
+}
+
+fn remove_unit(host: &Host, name: &str) -> Result<()> {
+    let file = format!("{}/{name}", paths::UNIT_DIR);
+    if !host.exists(&file) {
+        return Ok(());
+    }
+    ["stop", "disable"].iter().try_for_each(|verb| host.systemctl(verb, name))?;
+    host.remove(file)?;
     host.reload_systemd()
 }
 

@@ -3,6 +3,7 @@
 mod accounts;
 mod blocks;
 mod disks;
+mod etcd;
 mod files;
 mod fstab;
 mod luks;

@@ -111,6 +111,11 @@ impl Uplink {
         }
     }
 
+    pub async fn answer(&self, reply: async_nats::Subject, body: &impl Serialize) {
+        let sealed = self.channel.seal(&reply, body);
+        self.client.publish(reply, sealed.into()).await.ok();
+    }
+
     pub fn open_message<T: DeserializeOwned>(&self, message: &Message) -> Result<T> {
         self.channel.open(&message.subject, &message.payload).map_err(anyhow::Error::msg)
     }

@@ -49,12 +49,7 @@ fn read(manifest: &serde_json::Value) -> Result<Manifest, Failure> {
 
 /// The cluster's members, and the free nodes that a pool which is short could choose.
 fn concerned(observed: &Observed, Manifest { metadata, spec, .. }: &Manifest) -> Vec<NodeName> {
-    let count = |pool: &str| {
-        observed
-            .clusters
-            .get(&metadata.name)
-            .map_or(0, |known| known.members.values().filter(|member| member.pool == pool).count())
-    };
+    let count = |pool: &str| observed.clusters.get(&metadata.name).map_or(0, |known| known.staying(pool).count());
     let short: Vec<_> =
         spec.all_pools().map(|(_, pool)| pool).filter(|pool| count(pool.name()) < pool.replicas.into()).collect();
     let nodes = observed.nodes.iter().filter(|(name, node)| match observed.cluster_of(name) {

@@ -6,6 +6,7 @@ pub mod bundles;
 pub mod clusters;
 pub mod disks;
 pub mod events;
+pub mod leaving;
 pub mod nodes;
 pub mod runs;
 mod service;

@@ -15,11 +15,10 @@ use slipway_messages::{
 use super::{Failure, Verb, not_found, not_now, page};
 use crate::{
     controller::Controller,
-    events::Event,
     fleet,
     manifest::{self, Key, Labels},
     plan::{Observed, ObservedNode, Presence},
-    store::records::{Node, Revoked},
+    store::records::Node,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -59,7 +58,7 @@ fn ids(observed: &Observed) -> Ids<'_> {
     ids
 }
 
-fn summary(observed: &Observed, name: &NodeName, node: &ObservedNode) -> Summary {
+pub(super) fn summary(observed: &Observed, name: &NodeName, node: &ObservedNode) -> Summary {
     summary_with(&ids(observed), observed, name, node)
 }
 
@@ -95,7 +94,7 @@ pub(super) fn unknown_node(name: &NodeName) -> Failure {
     not_found(format!("no node {name} is enrolled\nhelp: see `slipway node list`"))
 }
 
-fn find<'a>(observed: &'a Observed, name: &NodeName) -> Result<&'a ObservedNode, Failure> {
+pub(super) fn find<'a>(observed: &'a Observed, name: &NodeName) -> Result<&'a ObservedNode, Failure> {
     observed.nodes.get(name).ok_or_else(|| unknown_node(name))
 }
 
@@ -226,43 +225,5 @@ impl Verb for Approve {
         controller.store.nodes.put(name, Node { approved: true, ..(*node).clone() }).await?;
         let observed = controller.observe();
         Ok(summary(&observed, name, find(&observed, name)?))
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Remove {
-    pub node: NodeName,
-}
-
-impl Verb for Remove {
-    const NAME: &str = "node-remove";
-    const ABOUT: &str = "Revoke a node's credentials and free its name: {node}";
-    type Reply = Summary;
-
-    fn audit(&self) -> Option<String> {
-        Some(format!("remove node {}", self.node))
-    }
-
-    async fn handle(self, controller: &Controller, _: &Name) -> Result<Summary, Failure> {
-        let _alone = controller.decide().await?;
-        let (observed, name) = (controller.observe(), &self.node);
-        let node = find(&observed, name)?;
-        if let Some(cluster) =
-            observed.cluster_of(name).filter(|cluster| !node.can_be_dropped(cluster, &cluster.members[name]))
-        {
-            let cluster = &cluster.name;
-            return Err(not_now(format!(
-                "{name} is in cluster {cluster}, and taking a node out is not supported\nhelp: `slipway delete {cluster}` releases all its nodes"
-            )));
-        }
-        controller
-            .store
-            .revoked
-            .put(&node.record.public_key, Revoked { node: name.clone(), at: Timestamp::now() })
-            .await?;
-        fleet::finish_removals(controller).await?;
-        controller.events.emit(Event::new("removed", "removed, and its credentials revoked").node(name));
-        Ok(summary(&observed, name, node))
     }
 }

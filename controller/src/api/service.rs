@@ -16,7 +16,7 @@ use slipway_messages::{
 };
 use tracing::warn;
 
-use super::{Verb, bundles, clusters, disks, events, nodes, runs, tokens};
+use super::{Verb, bundles, clusters, disks, events, leaving, nodes, runs, tokens};
 use crate::{controller::Controller, events::Event};
 
 pub async fn listen(controller: &Arc<Controller>) -> Result<impl Future<Output = ()> + use<>> {
@@ -34,7 +34,8 @@ pub async fn listen(controller: &Arc<Controller>) -> Result<impl Future<Output =
         endpoint::<disks::Wipe>(&service, controller).await?,
         endpoint::<bundles::Import>(&service, controller).await?,
         endpoint::<bundles::List>(&service, controller).await?,
-        endpoint::<nodes::Remove>(&service, controller).await?,
+        endpoint::<leaving::Remove>(&service, controller).await?,
+        endpoint::<leaving::Retain>(&service, controller).await?,
         endpoint::<clusters::Propose>(&service, controller).await?,
         endpoint::<clusters::Apply>(&service, controller).await?,
         endpoint::<clusters::List>(&service, controller).await?,

@@ -6,6 +6,7 @@ mod client;
 mod clusters;
 mod disks;
 mod events;
+mod leaving;
 mod nodes;
 mod output;
 mod progress;

@@ -10,6 +10,7 @@ use slipway_messages::{
 
 use super::{
     Session, bad_input, label,
+    leaving::Leave,
     output::{first_line, indented, table},
 };
 use crate::{
@@ -41,8 +42,16 @@ pub enum Node {
         #[arg(long)]
         key: Option<String>,
     },
-    /// Revoke a node's credentials and free its name; the machine is left as it is
-    Remove { node: NodeName },
+    /// Take a node out of its cluster, revoke its credentials and free its name
+    Remove {
+        #[command(flatten)]
+        leave: Leave,
+        /// The machine is gone for good: do not wait for a drain or a reset
+        #[arg(long)]
+        dead: bool,
+    },
+    /// Take a node out of its cluster, and leave the machine as it is for inspection
+    Retain(Leave),
 }
 
 impl Node {
@@ -83,10 +92,8 @@ impl Node {
                 let node = client.call(&nodes::Approve { node, key }).await?;
                 output.print(&node, || format!("Approved {}, with the key {}.", node.name, node.public_key))
             }
-            Self::Remove { node } => {
-                let node = client.call(&nodes::Remove { node }).await?;
-                output.print(&node, || format!("Removed {}, and revoked its credentials.", node.name))
-            }
+            Self::Remove { leave, dead } => leave.remove(&client, output, dead).await,
+            Self::Retain(leave) => leave.retain(&client, output).await,
         }
     }
 }

@@ -40,12 +40,10 @@ pub async fn decide(controller: &Controller, name: &NodeName, request: GrantRequ
 fn is_assigned(controller: &Controller, name: &NodeName, request: &GrantRequest, generation: u64) -> bool {
     let observed = controller.observe();
     let Some((cluster, node)) = observed.cluster_of(name).zip(observed.nodes.get(name)) else { return false };
-    let is_listed = node.assigned_in(cluster).is_some_and(|assigned| {
-        assigned.revision == cluster.members[name].revision
-            && assigned.assignment.generation == generation
-            && assigned.assignment.commands.iter().any(|command| command.id() == Some(&request.id))
-    });
-    is_listed && (cluster.deleting || observed.frozen(&cluster.name).is_none())
+    let mut commands = node.assigned.iter().flat_map(|assigned| &assigned.assignment.commands);
+    node.holds_newest(cluster, name, generation)
+        && commands.any(|command| command.id() == Some(&request.id))
+        && (cluster.deleting || observed.frozen(&cluster.name).is_none())
 }
 
 pub async fn finish(controller: &Controller, name: &NodeName, JobResult { id, outcome }: JobResult) -> Result<()> {

@@ -3,6 +3,7 @@
 mod certificates;
 mod delivery;
 mod enrol;
+pub mod etcd;
 mod grants;
 mod limits;
 mod removal;

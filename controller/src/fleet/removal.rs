@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use anyhow::{Context, Result, bail};
 use async_nats::Client;
 
-use crate::controller::Controller;
+use crate::{controller::Controller, events::Event, plan::Change, store::records::Leaving};
 
 pub struct Revoker {
     /// In the system account.
@@ -42,12 +42,18 @@ pub async fn finish_removals(controller: &Controller) -> Result<()> {
         revoker.sent.store(revoked.len(), Ordering::Relaxed);
     }
 
-    for name in store.nodes.matching(|_, node| revoked.contains_key(&node.public_key)).keys() {
-        for (cluster_name, cluster) in store.clusters.matching(|_, cluster| cluster.members.contains_key(name)) {
-            let mut cluster = (*cluster).clone();
-            cluster.members.remove(name);
-            cluster.revision += 1;
-            store.clusters.put(&cluster_name, cluster).await?;
+    for (name, record) in &store.nodes.matching(|_, node| revoked.contains_key(&node.public_key)) {
+        if let Some(cluster) = store.clusters.matching(|_, cluster| cluster.members.contains_key(name)).values().next()
+        {
+            let member = &cluster.members[name];
+            if !controller.observe_node(name, record.clone()).can_be_dropped(cluster, member) {
+                // Its name stays taken until its Node and its member of etcd are gone.
+                if member.leaving != Some(Leaving::Dead) {
+                    store.clusters.put(&cluster.name, cluster.with_leaving(name, Leaving::Dead)).await?;
+                }
+                continue;
+            }
+            store.clusters.put(&cluster.name, Change::Drop(name.clone()).apply(cluster)).await?;
         }
         store.reports.remove(name).await?;
         store.assignments.remove(name).await?;
@@ -60,6 +66,7 @@ pub async fn finish_removals(controller: &Controller) -> Result<()> {
         store.nodes.remove(name).await?;
         controller.roster.forget(name);
         controller.twins.forget(name);
+        controller.events.emit(Event::new("removed", "removed, and its credentials revoked").node(name));
     }
     Ok(())
 }

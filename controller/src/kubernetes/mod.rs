@@ -1,5 +1,6 @@
 //! The API servers of the clusters that Slipway built.
 
+mod drain;
 mod watches;
 
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! Watches each live cluster's Nodes, and marks them.
+//! Watches each live cluster's Nodes, and marks, drains and deletes them.
 
 use std::{
     collections::BTreeMap,
@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::Result;
 use futures::StreamExt;
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use kube::{
     Api, Client, Config, ResourceExt,
@@ -21,7 +22,7 @@ use tokio::{sync::Notify, task::JoinHandle};
 use uuid::Uuid;
 
 use crate::{
-    plan::{ApiView, KubeNode, MarkError, Marks},
+    plan::{ApiView, Drain, KubeNode, MarkError, Marks},
     store::records::Cluster,
 };
 
@@ -38,10 +39,12 @@ pub struct Watches {
 #[derive(Default)]
 struct State {
     tasks: BTreeMap<Uuid, JoinHandle<()>>,
-    clients: BTreeMap<Uuid, Api<Node>>,
+    clients: BTreeMap<Uuid, Client>,
+    drains: BTreeMap<NodeName, Drain>,
     views: BTreeMap<Uuid, Arc<ApiView>>,
     mark_errors: BTreeMap<NodeName, MarkError>,
-    marking: std::collections::BTreeSet<NodeName>,
+    /// The Nodes that a request is under way for.
+    busy: std::collections::BTreeSet<NodeName>,
 }
 
 impl Watches {
@@ -64,6 +67,9 @@ impl Watches {
         let mut state = self.state();
         state.tasks.extract_if(.., |uid, _| !wanted.contains_key(uid)).for_each(|(_, task)| task.abort());
         state.clients.retain(|uid, _| wanted.contains_key(uid));
+        state.drains.retain(|name, _| {
+            wanted.values().any(|cluster| cluster.members.get(name).is_some_and(|member| member.leaving.is_some()))
+        });
         state.views.retain(|uid, _| wanted.contains_key(uid));
         for (uid, cluster) in wanted {
             state.tasks.entry(uid).or_insert_with(|| tokio::spawn(self.clone().watch_for_ever(cluster.clone())));
@@ -73,8 +79,12 @@ impl Watches {
     async fn watch_for_ever(self, cluster: Arc<Cluster>) {
         loop {
             if let Ok(Err(error)) = tokio::time::timeout(CERTIFICATE_LIFE / 2, self.watch(&cluster)).await {
-                self.update(cluster.uid, |view| view.error = Some(error.root_cause().to_string()));
-                tokio::time::sleep(Duration::from_secs(2)).await;
+                self.update(cluster.uid, |view| {
+                    if view.error.replace(error.root_cause().to_string()).is_none() {
+                        view.failing_since = Timestamp::now();
+                    }
+                });
+                tokio::time::sleep(Duration::from_secs(1)).await;
             }
         }
     }
@@ -84,8 +94,9 @@ impl Watches {
         let mut config = Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await?;
         // The nodes' network is reached directly, whatever proxy the environment names for the internet.
         (config.proxy_url, config.connect_timeout) = (None, Some(PATIENCE));
-        let nodes: Api<Node> = Api::all(Client::try_from(config)?);
-        self.state().clients.insert(cluster.uid, nodes.clone());
+        let client = Client::try_from(config)?;
+        self.state().clients.insert(cluster.uid, client.clone());
+        let nodes: Api<Node> = Api::all(client);
 
         // A short watch notices sooner that its server has gone without a word.
         let mut events = std::pin::pin!(watcher::watcher(nodes, watcher::Config::default().timeout(30)));
@@ -95,7 +106,7 @@ impl Watches {
                 Event::Init => listed.clear(),
                 Event::InitApply(node) => drop(listed.insert(node.name_any(), digest(node))),
                 Event::InitDone => {
-                    self.update(cluster.uid, |view| *view = ApiView { error: None, nodes: std::mem::take(&mut listed) })
+                    self.update(cluster.uid, |view| (view.error, view.nodes) = (None, std::mem::take(&mut listed)))
                 }
                 Event::Apply(node) => {
                     self.update(cluster.uid, |view| drop(view.nodes.insert(node.name_any(), digest(node))))
@@ -111,12 +122,59 @@ impl Watches {
         self.changed.notify_one();
     }
 
+    /// None if a request for this Node is under way.
+    fn begin(&self, cluster: Uuid, name: &NodeName) -> Option<Client> {
+        let mut state = self.state();
+        state.clients.get(&cluster).cloned().filter(|_| state.busy.insert(name.clone()))
+    }
+
+    /// After a pause, since the planner asks again for as long as there is more to do.
+    async fn end(&self, name: &NodeName) {
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        self.state().busy.remove(name);
+        self.changed.notify_one();
+    }
+
+    pub fn drains(&self) -> BTreeMap<NodeName, Drain> {
+        self.state().drains.clone()
+    }
+
+    /// Starts one round, and returns at once.
+    pub fn drain(&self, cluster: Uuid, name: NodeName) {
+        let (Some(client), watches) = (self.begin(cluster, &name), self.clone()) else { return };
+        tokio::spawn(async move {
+            let (began, round) =
+                (Timestamp::now(), tokio::time::timeout(PATIENCE * 6, super::drain::round(&client, &name)).await);
+            let waiting_for = round
+                .map_err(anyhow::Error::from)
+                .flatten()
+                .unwrap_or_else(|error| Some(error.root_cause().to_string()));
+            watches
+                .state()
+                .drains
+                .entry(name.clone())
+                .or_insert(Drain { since: began, waiting_for: None })
+                .waiting_for = waiting_for;
+            watches.end(&name).await;
+        });
+    }
+
+    /// Returns at once. The watch shows the result.
+    pub fn delete(&self, cluster: Uuid, name: NodeName) {
+        let (Some(nodes), watches) = (self.begin(cluster, &name).map(Api::<Node>::all), self.clone()) else { return };
+        tokio::spawn(async move {
+            if let Ok(Err(error)) =
+                tokio::time::timeout(PATIENCE, nodes.delete(name.as_str(), &Default::default())).await
+            {
+                tracing::warn!("cannot delete the Node {name}: {error}");
+            }
+            watches.end(&name).await;
+        });
+    }
+
     /// Returns at once: a slow API server must not hold up other clusters. The watch shows the result.
     pub fn mark(&self, cluster: Uuid, name: NodeName, marks: Marks) {
-        let Some(nodes) = self.state().clients.get(&cluster).cloned() else { return };
-        if !self.state().marking.insert(name.clone()) {
-            return;
-        }
+        let Some(nodes) = self.begin(cluster, &name).map(Api::<Node>::all) else { return };
         let Marks { labels, annotations, taints, pod_ranges, resource_version } = marks;
         let mut patch = json!({"metadata": {"resourceVersion": resource_version, "labels": labels, "annotations": annotations}, "spec": {"taints": taints}});
         if let Some(range) = pod_ranges.first() {
@@ -130,7 +188,7 @@ impl Watches {
             )
             .await;
             let mut state = watches.state();
-            state.marking.remove(&name);
+            state.busy.remove(&name);
             let (refused, message) = match result {
                 Ok(Ok(_)) => return drop(state.mark_errors.remove(&name)),
                 // The newer Node may have been seen while this was under way.

@@ -35,6 +35,7 @@ const OWNED: &[(&str, &str)] = &[
     ("/etc/systemd/system/kubelet.service", "Slipway writes this unit; add a drop-in to it"),
     ("/etc/systemd/system/slipway-agent.service", SLIPWAY),
     ("/etc/systemd/system/slipway-pod-network.service", SLIPWAY),
+    ("/etc/systemd/system/slipway-vip.service", SLIPWAY),
     ("/etc/systemd/system/swap.target", SLIPWAY),
     ("/etc/crypttab", "Slipway edits this for encrypted volumes"),
     ("/usr/local/share/ca-certificates/slipway/", "Slipway writes this; use trustedCAs"),

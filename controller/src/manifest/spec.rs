@@ -4,12 +4,13 @@ use std::{
     borrow::Cow,
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
+    num::NonZeroU8,
 };
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slipway_messages::{
-    command::{self, DiskSelector, Dns, Format, Interface, KernelModule, MountOption, SysctlName},
+    command::{self, DiskSelector, Dns, Format, Interface, KernelModule, MountOption, NicName, SysctlName},
     values::{AbsolutePath, Contents, HostName, Mode, MountPath, Name, NodeName, Period, Secret, Version},
 };
 
@@ -55,7 +56,7 @@ pub struct Metadata {
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Spec {
     pub kubernetes_version: Version,
-    /// Where the API server is reached. By default, the control plane's own address.
+    /// Needed for more than one control plane. By default, the only one's own address.
     pub endpoint: Option<Endpoint>,
     #[serde(default)]
     pub network: Network,
@@ -86,6 +87,14 @@ impl Spec {
 
     pub fn pool(&self, name: &str) -> Option<&Pool> {
         std::iter::once(&self.control_plane).chain(&self.pools).find(|pool| pool.name() == name)
+    }
+
+    pub fn endpoint_name(&self) -> Option<HostName> {
+        self.endpoint.as_ref()?.name()
+    }
+
+    pub fn vip(&self) -> Option<IpAddr> {
+        self.endpoint.as_ref()?.vip
     }
 
     /// A node's own settings, and their index in `nodes`.
@@ -131,13 +140,26 @@ pub struct NodeSettings {
     pub taints: Option<Vec<Taint>>,
 }
 
-/// A load balancer or DNS name of your own, which leads to port 6443 of the control plane.
+/// Where the API server is reached. Give one of host and vip.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Endpoint {
-    pub host: HostName,
+    /// A load balancer or DNS name of your own, which leads to port 6443 of each control plane.
+    pub host: Option<HostName>,
     #[serde(default = "api_port")]
     pub port: u16,
+    /// A free address, which keepalived keeps on a control plane whose API server is ready.
+    pub vip: Option<IpAddr>,
+    /// The name of the NIC for the vip. By default, the one that has the node's address.
+    pub interface: Option<NicName>,
+    /// The vip's VRRP router id, which no other group on the subnet may have. By default, the vip's last byte.
+    pub router_id: Option<NonZeroU8>,
+}
+
+impl Endpoint {
+    pub fn name(&self) -> Option<HostName> {
+        self.host.clone().or_else(|| self.vip?.to_string().parse().ok())
+    }
 }
 
 fn api_port() -> u16 {
@@ -256,6 +278,8 @@ pub struct Pool {
     /// How long each of those scripts may run.
     #[serde(default = "ten_minutes")]
     pub command_timeout: Period,
+    /// How long a node that is taken out waits for its pods to go. By default, for as long as that takes.
+    pub node_drain_timeout: Option<Period>,
 }
 
 fn one() -> u16 {

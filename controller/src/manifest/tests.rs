@@ -42,8 +42,9 @@ controlPlane:
 pools:
   - selector: {}";
     let expected = [
+        "c.yaml:5:3: spec.endpoint: several control planes need one address in front of them: give a vip, or a host",
         "c.yaml:6:13: spec.network.podCIDR: 10.96.0.0/16 overlaps serviceCIDR 10.96.0.0/12",
-        "c.yaml:8:5: spec.controlPlane.replicas: only one control plane is supported",
+        "c.yaml:8:5: spec.controlPlane.replicas: etcd needs a majority, so 2 survive no more failures than 1; give 1, 3 or 5",
         "c.yaml:10:48: spec.controlPlane.volumes[0].disk.size: xfs needs at least 300Mi",
         "c.yaml:11:10: spec.controlPlane.volumes[1].mountPath: /data is already the mount path of volumes[0]",
         "c.yaml:13:7: spec.pools[0].name: a pool needs a name",

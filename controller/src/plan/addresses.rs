@@ -2,6 +2,7 @@
 
 use ipnet::IpNet;
 use slipway_messages::{
+    command::NicName,
     facts::{Facts, Nic},
     values::NodeName,
 };
@@ -31,8 +32,8 @@ pub fn nics(spec: &Spec, name: &NodeName, facts: &Facts) -> Result<Vec<Nic>, Str
     Ok(nics)
 }
 
-/// One address for each network of podCIDR, and the MTU that goes with the first.
-pub fn choose(cluster: &Cluster, name: &NodeName, facts: &Facts) -> Result<(Vec<IpNet>, u32), String> {
+/// One address for each network of podCIDR, and the NIC that has the first.
+pub fn choose(cluster: &Cluster, name: &NodeName, facts: &Facts) -> Result<(Vec<IpNet>, Nic), String> {
     let (network, nics) = (&cluster.spec.network, nics(&cluster.spec, name, facts)?);
     let all: Vec<IpNet> = nics
         .iter()
@@ -47,7 +48,7 @@ pub fn choose(cluster: &Cluster, name: &NodeName, facts: &Facts) -> Result<(Vec<
     let chosen = network.pod_cidr.iter().map(|pods| of_family(&cluster.spec, name, &all, pods.0.addr().is_ipv4()));
     let chosen = chosen.collect::<Result<Vec<IpNet>, String>>()?;
 
-    for (first, member) in cluster.control_plane().into_iter().filter(|_| network.plugin == Plugin::Bridge) {
+    for (first, member) in cluster.control_planes().take(1).filter(|_| network.plugin == Plugin::Bridge) {
         if let Some((own, theirs)) =
             chosen.iter().zip(&member.addresses).find(|(own, theirs)| own.trunc() != theirs.trunc())
         {
@@ -57,8 +58,26 @@ pub fn choose(cluster: &Cluster, name: &NodeName, facts: &Facts) -> Result<(Vec<
             ));
         }
     }
-    let mtu = nics.iter().find(|nic| nic.addresses.contains(&chosen[0])).map_or(1500, |nic| nic.mtu);
-    Ok((chosen, mtu))
+    let nic = nics.into_iter().find(|nic| nic.addresses.contains(&chosen[0])).unwrap_or_default();
+    Ok((chosen, nic))
+}
+
+/// Why this control plane could not hold the cluster's virtual address, if there is one and it could not.
+pub fn refuses_vip(spec: &Spec, name: &NodeName, facts: &Facts, own: &Nic) -> Option<String> {
+    let (vip, nics) = (spec.vip()?, nics(spec, name, facts).ok()?);
+    let nic = match spec.endpoint.as_ref()?.interface.as_ref().map_or(Ok(own), |given| given.among(&nics)) {
+        Ok(nic) => nic,
+        Err(why) => return Some(why),
+    };
+    // The name goes into keepalived's configuration, and it comes from the node.
+    if nic.name.parse::<NicName>().is_err() {
+        Some(format!("keepalived cannot be given the NIC {:?}", nic.name))
+    } else if nic.addresses.iter().any(|address| address.addr() == vip) {
+        Some(format!("the vip {vip} is its own address"))
+    } else {
+        (!nic.addresses.iter().any(|address| address.contains(&vip)))
+            .then(|| format!("the vip {vip} is not on a subnet of its {}", nic.name))
+    }
 }
 
 fn of_family(spec: &Spec, name: &NodeName, all: &[IpNet], is_ipv4: bool) -> Result<IpNet, String> {

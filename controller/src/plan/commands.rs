@@ -13,10 +13,10 @@ use slipway_messages::{
     values::{AbsolutePath, CommandId, Mode, NodeName, Secret, digest},
 };
 
-use super::{kubeadm, pod_network, software, userdata};
+use super::{kubeadm, pod_network, software, userdata, vip};
 use crate::{
     manifest::{Plugin, Pool, Spec, userdata::Part},
-    store::records::{Cluster, Member, Stage},
+    store::records::{Cluster, Member, Origin, Stage},
 };
 
 pub const KUBEADM_STEP: &str = "kubeadm";
@@ -59,7 +59,7 @@ impl Subject<'_> {
     pub fn render(self) -> Rendered {
         let mut list = Rendered::default();
         let (cluster, pool, stage) = (self.cluster, &self.pool(), self.stage);
-        if cluster.deleting {
+        if cluster.deleting || self.member.leaving.is_some() {
             self.reset(&mut list, "leave".into());
             return list;
         }
@@ -71,7 +71,7 @@ impl Subject<'_> {
         list.commands.extend(cluster.spec.ntp.iter().flat_map(|ntp| ntp_commands(&ntp.servers)));
         let install = software::install(cluster, self.member, pool);
         if !stage.joined {
-            list.commands.push(preflight(&cluster.spec, pool, install.is_some()).into());
+            list.commands.push(preflight(&cluster.spec, pool, self.member, install.is_some()).into());
         }
         list.commands.extend(software::trusted_cas(&cluster.spec).map(Command::from));
         list.commands.extend(install.map(Command::from));
@@ -82,7 +82,13 @@ impl Subject<'_> {
         }));
         let (late, own): (Vec<_>, Vec<_>) =
             userdata::lower(self).0.into_iter().partition(|command| Part::of(command) == Part::LateScripts);
-        let rest = [self.files_and_kernel(own), pod_network::commands(cluster, self.member), self.keys(), late];
+        let rest = [
+            self.files_and_kernel(own),
+            pod_network::commands(cluster, self.member),
+            vip::commands(&cluster.spec, self.member),
+            self.keys(),
+            late,
+        ];
         for mut command in rest.into_iter().flatten() {
             if let Command::Shell(shell) = &mut command {
                 shell.id = self.mint(&mut list, "shell", format!("{} {}", shell.name, &digest(&shell.script)[..16]));
@@ -217,10 +223,11 @@ pub fn unit(name: &str, contents: &str) -> Unit {
     Unit { name, contents, dropins: Default::default(), enabled: Some(true), mask: None, now: true }
 }
 
-pub fn preflight(spec: &Spec, pool: &Pool, installs: bool) -> Preflight {
+pub fn preflight(spec: &Spec, pool: &Pool, member: &Member, installs: bool) -> Preflight {
     Preflight {
         kubernetes_version: Some(spec.kubernetes_version.clone()),
         control_plane: pool.is_control_plane(),
+        replaces: member.origin == Origin::Replacement,
         pod_network: spec.network.plugin == Plugin::Bridge,
         tools: software::tools(spec, pool),
         installs,

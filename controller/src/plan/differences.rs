@@ -69,18 +69,12 @@ pub fn refused_changes(old: &Cluster, new: &Spec, observed: &Observed) -> Vec<Fa
 
     for pool in old.spec.pools.iter().filter(|pool| new.pool(pool.name()).is_none() && !members(pool.name()).is_empty())
     {
-        faults.push(Fault::new("spec.pools", format!("the pool {} has nodes, so it cannot be left out", pool.name())));
+        faults.push(Fault::new(
+            "spec.pools",
+            format!("the pool {} has nodes; apply `replicas: 0` for it first", pool.name()),
+        ));
     }
-    for (field, pool) in new.all_pools() {
-        let count = members(pool.name()).len();
-        if usize::from(pool.replicas) < count {
-            faults.push(Fault::new(
-                format!("{field}.replicas"),
-                format!("the pool has {count} nodes, and scaling down is not supported"),
-            ));
-        }
-    }
-    for (name, member) in &old.members {
+    for (name, member) in old.members.iter().filter(|(_, member)| member.leaving.is_none()) {
         let Some(node) = observed.nodes.get(name) else { continue };
         let volumes = if node.has_begun(old) { refused_volumes(old, new, name, node) } else { Vec::new() };
         for fault in volumes.into_iter().chain(refused_address(old, new, name, member, node)) {

@@ -10,14 +10,14 @@ use slipway_messages::{
     command::{DiskIdentity, DiskSelector, Source, Volume},
     disk_choice::{self, Choice},
     facts::{Facts, Mount},
-    preflight,
+    paths, preflight,
     values::{MountPath, NodeName},
 };
 
 use super::{Observed, ObservedNode, addresses, commands, software, summary::PlannedDisk, userdata};
 use crate::{
     manifest::{Pool, Requirement},
-    store::records::{Cluster, Member},
+    store::records::{Cluster, Member, Origin},
 };
 
 /// What must differ between the members of a cluster, and who has it.
@@ -61,8 +61,12 @@ pub fn assess(
     }
     reasons.extend(reserved_name(cluster, pool, name));
 
-    let (addresses, mtu) =
+    let (addresses, nic) =
         addresses::choose(cluster, name, facts).map_err(|reason| reasons.push(reason)).unwrap_or_default();
+    reasons.extend(
+        addresses::refuses_vip(&cluster.spec, name, facts, &nic)
+            .filter(|_| pool.is_control_plane() && !addresses.is_empty()),
+    );
     let is_api_server =
         |address: &&IpNet| !pool.is_control_plane() && names_api_server(cluster, &address.addr().to_string());
     reasons.extend(
@@ -88,14 +92,17 @@ pub fn assess(
         since,
         revision,
         addresses,
-        mtu,
+        mtu: nic.mtu,
         pod_ranges: Vec::new(),
         disks,
         named_disks,
         architecture,
+        nic: nic.name,
+        origin: origin(cluster, pool, name, facts),
+        leaving: None,
     };
     let install = software::install(cluster, &member, pool);
-    let needs = commands::preflight(&cluster.spec, pool, install.is_some());
+    let needs = commands::preflight(&cluster.spec, pool, &member, install.is_some());
     // The agent sets the time servers first, and then waits for the clock.
     let skew = node.clock_skew.filter(|_| cluster.spec.ntp.is_none());
     reasons.extend(preflight::faults(&needs, facts, skew).iter().map(ToString::to_string));
@@ -109,6 +116,20 @@ pub fn assess(
         _ => {}
     }
     if reasons.is_empty() { Ok((member, planned)) } else { Err(reasons) }
+}
+
+fn origin(cluster: &Cluster, pool: &Pool, name: &NodeName, facts: &Facts) -> Origin {
+    let is_attached = |volume: &Volume| {
+        volume.uuid.is_some_and(|uuid| facts.disks.iter().any(|disk| disk.uuid() == Some(&uuid.to_string())))
+    };
+    let brings_etcd = commands::volumes(cluster, name, pool)
+        .iter()
+        .any(|volume| volume.mount_path.overlaps(paths::ETCD_DIR) && is_attached(volume));
+    match pool.is_control_plane() {
+        true if !cluster.live && cluster.control_planes().next().is_none() => Origin::Founder,
+        true if brings_etcd => Origin::Replacement,
+        _ => Origin::Joiner,
+    }
 }
 
 /// A member's name and address go into a certificate from the cluster's CA, with which it could pose as whatever
@@ -125,9 +146,9 @@ fn names_api_server(cluster: &Cluster, host: &str) -> bool {
     let extra = &cluster.spec.kubeadm.cluster_configuration.api_server.cert_sans;
     cluster
         .spec
-        .endpoint
+        .endpoint_name()
         .iter()
-        .map(|endpoint| endpoint.host.as_str())
+        .map(|name| name.as_str())
         .chain(extra.iter().map(String::as_str))
         .any(|name| name.eq_ignore_ascii_case(host))
 }

@@ -12,7 +12,7 @@ use slipway_messages::{
 use super::commands::Subject;
 use crate::{
     manifest::{API_PORT, HostPathMount, Plugin, Pool, Settings},
-    store::records::Cluster,
+    store::records::{Cluster, Origin},
 };
 
 const API_VERSION: &str = "kubeadm.k8s.io/v1beta4";
@@ -22,9 +22,10 @@ pub fn command(subject: Subject, id: CommandId) -> Kubeadm {
     let (cluster, pool) = (subject.cluster, subject.pool());
     let settings = &cluster.spec.kubeadm;
     let mut own = json!({"apiVersion": API_VERSION, "nodeRegistration": registration(subject), "patches": {"directory": paths::KUBEADM_PATCHES}});
-    let (action, documents) = if pool.is_control_plane() {
+    let local_endpoint = json!({"advertiseAddress": subject.member.address(), "bindPort": API_PORT});
+    let (action, documents) = if subject.member.origin == Origin::Founder {
         own["kind"] = "InitConfiguration".into();
-        own["localAPIEndpoint"] = json!({"advertiseAddress": subject.member.address(), "bindPort": API_PORT});
+        own["localAPIEndpoint"] = local_endpoint;
         // kubeadm makes a token if it is given none. This one is dead at once, and the API server takes none anyway.
         own["bootstrapTokens"] = json!([{"ttl": "1s"}]);
         let mut kubelet = component(KUBELET_API_VERSION, "KubeletConfiguration", &settings.kubelet_configuration);
@@ -36,7 +37,14 @@ pub fn command(subject: Subject, id: CommandId) -> Kubeadm {
     } else {
         own["kind"] = "JoinConfiguration".into();
         own["discovery"] = json!({"file": {"kubeConfigPath": paths::KUBEADM_DISCOVERY}});
-        (KubeadmAction::Join { server: format!("https://{}", cluster.endpoint()) }, vec![own])
+        let (server, replaces) =
+            (format!("https://{}", cluster.endpoint()), subject.member.origin == Origin::Replacement);
+        if pool.is_control_plane() {
+            own["controlPlane"] = json!({"localAPIEndpoint": local_endpoint});
+            (KubeadmAction::JoinControlPlane { server, replaces }, vec![own])
+        } else {
+            (KubeadmAction::Join { server }, vec![own])
+        }
     };
     Kubeadm {
         id,

@@ -13,9 +13,10 @@ use slipway_messages::{
 };
 use uuid::Uuid;
 
+use super::EtcdView;
 use crate::{
     bundle::Bundle,
-    store::records::{Assigned, Cluster, Member, Node, Reported},
+    store::records::{Assigned, Cluster, Member, Node, Origin, Reported},
 };
 
 #[derive(Clone, Default)]
@@ -28,7 +29,17 @@ pub struct Observed {
     pub server: Option<(Url, String)>,
     /// By cluster UID. A cluster is absent until its API server has been tried.
     pub apis: BTreeMap<Uuid, Arc<ApiView>>,
+    /// By cluster UID, while a control plane is to come or go.
+    pub etcds: BTreeMap<Uuid, Arc<EtcdView>>,
+    pub drains: BTreeMap<NodeName, Drain>,
     pub mark_errors: BTreeMap<NodeName, MarkError>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Drain {
+    pub since: Timestamp,
+    /// The pod that has yet to go, and why. Unset once none is left.
+    pub waiting_for: Option<String>,
 }
 
 /// Why the last try to change a Node failed.
@@ -67,6 +78,8 @@ pub struct ObservedNode {
 pub struct ApiView {
     /// Why it cannot be reached now. `nodes` is then what it last said.
     pub error: Option<String>,
+    /// When it last went from answering to not answering.
+    pub failing_since: Timestamp,
     pub nodes: BTreeMap<String, Arc<KubeNode>>,
 }
 
@@ -115,6 +128,13 @@ impl ObservedNode {
             .filter(|assigned| assigned.assignment.cluster.as_ref().is_some_and(|own| own.uid == cluster.uid))
     }
 
+    /// Whether this generation is its newest list, and no edit or tombstone has outdated that.
+    pub fn holds_newest(&self, cluster: &Cluster, name: &NodeName, generation: u64) -> bool {
+        self.assigned_in(cluster).zip(cluster.members.get(name)).is_some_and(|(assigned, member)| {
+            assigned.revision == member.revision && assigned.assignment.generation == generation
+        })
+    }
+
     /// Its progress, if that is with the stored assignment.
     pub fn progress(&self) -> Option<&Progress> {
         let (reported, assigned) = (self.reported.as_ref()?, self.assigned.as_ref()?);
@@ -125,19 +145,42 @@ impl ObservedNode {
         self.reported.as_ref()?.progress.state_of(self.assigned.as_ref()?.kubeadm_id()?)
     }
 
+    /// Whether its assignment is a reset and nothing else.
+    pub fn is_resetting(&self) -> bool {
+        self.assigned
+            .as_ref()
+            .is_some_and(|assigned| matches!(assigned.assignment.commands[..], [Command::KubeadmReset(_)]))
+    }
+
+    pub fn is_reset(&self) -> bool {
+        self.is_resetting() && self.progress().is_some_and(Progress::is_complete)
+    }
+
+    pub fn has_joined(&self, cluster: &Cluster) -> bool {
+        self.assigned_in(cluster).is_some_and(|assigned| assigned.stage.joined)
+    }
+
+    /// Whether kubeadm has been granted, and has not been seen to end.
+    pub fn runs_kubeadm(&self) -> bool {
+        self.kubeadm_granted && !self.kubeadm_state().is_some_and(|state| state.halts() || state.succeeded())
+    }
+
     /// Whether kubeadm is running, or has succeeded: its settings can no longer change.
     pub fn has_begun(&self, cluster: &Cluster) -> bool {
         let in_flight = self.kubeadm_granted && !self.kubeadm_state().is_some_and(StepState::halts);
         self.assigned_in(cluster).is_some_and(|assigned| assigned.stage.joined || in_flight)
     }
 
-    /// Whether it may be removed from under its cluster: it holds nothing that the cluster depends on, it is what
-    /// keeps the cluster frozen, or its key has got out.
+    /// Whether it can simply be dropped from its cluster: the cluster has nothing of it to clear away, or it is a
+    /// worker that keeps the cluster frozen or whose key has got out.
     pub fn can_be_dropped(&self, cluster: &Cluster, member: &Member) -> bool {
-        let has_joined = self.assigned_in(cluster).is_some_and(|assigned| assigned.stage.joined);
-        let is_lost = self.presence == Presence::Offline && !has_joined;
-        let is_worker = !cluster.pool_of(member).is_control_plane();
-        cluster.deleting || (is_worker && (!self.has_begun(cluster) || is_lost || self.is_ahead() || self.twinned))
+        let is_untouched =
+            !self.assigned_in(cluster).is_some_and(|assigned| assigned.stage.joined || self.kubeadm_granted);
+        match member.is_control_plane() {
+            _ if cluster.deleting => true,
+            true => is_untouched && (cluster.live || member.origin != Origin::Founder),
+            false => is_untouched || self.is_ahead() || self.twinned,
+        }
     }
 
     /// Whether it has had an assignment that the store never made, as after a restore from an old backup.

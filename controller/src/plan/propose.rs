@@ -24,7 +24,7 @@ use super::{
 use crate::{
     manifest::{self, InstallFrom, Manifest, Pool, Spec},
     pki::ClusterKeys,
-    store::records::{Bundles, Cluster, Stage},
+    store::records::{self, Bundles, Cluster, Leaving, Stage},
 };
 
 /// How many passed-over nodes a plan or a refusal names.
@@ -57,9 +57,12 @@ pub fn propose(manifest: &Manifest, observed: &Observed, origin: Origin) -> Resu
     let mut cluster = match old {
         Some(old) if old.deleting => return Err(Refused::State(format!("cluster {name} is being deleted"))),
         Some(old) => match differences::refused_changes(old, &spec, observed) {
-            faults if faults.is_empty() => {
-                Cluster { spec, revision: old.revision + 1, retry: halted_commands(old, observed), ..old.clone() }
-            }
+            faults if faults.is_empty() => Cluster {
+                spec,
+                revision: old.revision + 1,
+                retry: halted_commands(old.members.keys(), observed),
+                ..old.clone()
+            },
             faults => return Err(Refused::Edit(faults)),
         },
         None => {
@@ -75,11 +78,14 @@ pub fn propose(manifest: &Manifest, observed: &Observed, origin: Origin) -> Resu
                 retry,
                 live: false,
                 deleting: false,
+                etcd_claim: None,
+                etcd_epoch: 0,
             }
         }
     };
 
     cluster.bundles = pin_bundles(&cluster.spec, observed)?;
+    scale_down(&mut cluster, observed);
     let mut disks = repin_disks(&mut cluster, old, observed)?;
     let passed_over = fill_pools(&mut cluster, observed, &mut disks)?;
     refuse_idle_settings(&cluster, observed, &passed_over)?;
@@ -103,14 +109,39 @@ pub fn propose(manifest: &Manifest, observed: &Observed, origin: Origin) -> Resu
 
 /// The tombstone. Storing it again tries again the resets that failed.
 pub fn propose_deletion(old: &Cluster, observed: &Observed) -> Cluster {
-    let mut cluster =
-        Cluster { deleting: true, revision: old.revision + 1, retry: halted_commands(old, observed), ..old.clone() };
+    let mut cluster = Cluster {
+        deleting: true,
+        revision: old.revision + 1,
+        retry: halted_commands(old.members.keys(), observed),
+        ..old.clone()
+    };
     cluster.members.values_mut().for_each(|member| member.revision = old.revision + 1);
     cluster
 }
 
-fn halted_commands(cluster: &Cluster, observed: &Observed) -> BTreeSet<CommandId> {
-    cluster.members.keys().filter_map(|name| observed.nodes.get(name)?.progress()?.halted_at()?.id.clone()).collect()
+pub(super) fn halted_commands<'a>(
+    names: impl Iterator<Item = &'a NodeName>,
+    observed: &Observed,
+) -> BTreeSet<CommandId> {
+    names.filter_map(|name| observed.nodes.get(name)?.progress()?.halted_at()?.id.clone()).collect()
+}
+
+/// Gives a tombstone to each member beyond its pool's `replicas`: first to those that would be missed least.
+fn scale_down(cluster: &mut Cluster, observed: &Observed) {
+    let mut leavers = Vec::new();
+    for (_, pool) in cluster.spec.all_pools() {
+        let mut members: Vec<_> = cluster.staying(pool.name()).collect();
+        members.sort_by_key(|(name, member)| {
+            let node = observed.nodes.get(*name);
+            let is_needed = member.origin == records::Origin::Founder && !cluster.live;
+            let is_sound = node.is_some_and(|node| node.has_joined(cluster) && node.presence != Presence::Offline);
+            (!is_needed, cluster.spec.node(name).is_none(), !is_sound, member.since)
+        });
+        leavers.extend(members.into_iter().skip(pool.replicas.into()).map(|(name, _)| name.clone()));
+    }
+    for name in leavers {
+        cluster.members.entry(name).and_modify(|member| member.leaving = Some(Leaving::ScaledDown));
+    }
 }
 
 fn pin_bundles(spec: &Spec, observed: &Observed) -> Result<Option<Bundles>, Refused> {
@@ -149,6 +180,9 @@ type PlannedDisks = BTreeMap<NodeName, Vec<PlannedDisk>>;
 fn repin_disks(cluster: &mut Cluster, old: Option<&Cluster>, observed: &Observed) -> Result<PlannedDisks, Refused> {
     let mut planned = PlannedDisks::new();
     for (name, member) in old.iter().flat_map(|old| &old.members) {
+        if cluster.members[name].leaving.is_some() {
+            continue;
+        }
         let Some((node, facts)) = observed.nodes.get(name).and_then(|node| Some((node, node.facts()?))) else {
             continue;
         };
@@ -212,15 +246,16 @@ fn fill_pools(
 
     let (mut passed_over, mut shortages) = (Vec::new(), Vec::new());
     for pool in pools {
-        let mut count = cluster.members.values().filter(|member| member.pool == pool.name()).count();
+        let mut count = cluster.staying(pool.name()).count();
         let (mut unfit, mut unselected) = (Vec::new(), Vec::new());
         for &(name, node) in &candidates {
             let pass = |reasons| PassedOver { node: name.clone(), pool: pool.name().into(), reasons };
             if count >= pool.replicas.into() {
                 break;
             } else if let Some(member) = cluster.members.get(name) {
+                let elsewhere = (member.pool != pool.name()).then(|| format!("it goes to {}", member.pool));
                 unselected
-                    .extend((member.pool != pool.name()).then(|| pass(vec![format!("it goes to {}", member.pool)])));
+                    .extend(member.leaving.map(|_| "it is leaving".into()).or(elsewhere).map(|why| pass(vec![why])));
             } else if !manifest::matches(&pool.selector, &node.record.labels) {
                 let labels = Some(manifest::spell(&node.record.labels))
                     .filter(|labels| !labels.is_empty())
@@ -273,6 +308,18 @@ fn node_plan(
 ) -> Result<Option<NodePlan>, Refused> {
     let member = &cluster.members[name];
     let assigned = node.and_then(|node| node.assigned_in(cluster));
+    if member.leaving.is_some() {
+        let is_new = old.and_then(|old| old.members.get(name)).is_some_and(|known| known.leaving.is_none());
+        let retries = node
+            .filter(|node| node.is_resetting())
+            .and_then(|node| node.progress()?.halted_at())
+            .map(|step| step.name.clone());
+        return Ok((is_new || retries.is_some()).then(|| NodePlan {
+            leaves: true,
+            retries,
+            ..NodePlan::idle(name, member, node)
+        }));
+    }
     let stage = Stage { may_start: true, ..assigned.map(|assigned| assigned.stage.clone()).unwrap_or_default() };
     let earlier =
         old.and_then(|old| Some(Subject { cluster: old, name, member: old.members.get(name)?, stage: &stage }));
@@ -322,11 +369,7 @@ fn node_plan(
     let is_complete = node.and_then(ObservedNode::progress).is_some_and(|progress| progress.is_complete());
     let halted = node.and_then(|node| node.progress()?.halted_at()).filter(|_| assigned.is_some());
     let plan = NodePlan {
-        name: name.clone(),
-        pool: member.pool.clone(),
-        address: member.address(),
         new: earlier.is_none(),
-        offline: node.is_some_and(|node| node.presence == Presence::Offline),
         disks,
         installs: installs.map(Into::into).collect(),
         kept: kept.collect(),
@@ -343,6 +386,7 @@ fn node_plan(
             .map(|drift| format!("{}: {}", drift.name, drift.message))
             .collect(),
         released: before.iter().filter(is_dropped).map(ToString::to_string).collect(),
+        ..NodePlan::idle(name, member, node)
     };
     let has_work =
         plan.marks || !plan.steps.is_empty() || halted.is_some() || !plan.drift.is_empty() || before != after;

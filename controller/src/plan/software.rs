@@ -27,6 +27,9 @@ pub fn tools(spec: &Spec, pool: &Pool) -> Vec<String> {
     if spec.network.plugin == Plugin::Bridge {
         tools.extend(["ip", "nft", "iptables"].map(String::from));
     }
+    if pool.is_control_plane() && spec.vip().is_some() {
+        tools.extend(["keepalived", "curl"].map(String::from));
+    }
     tools.into_iter().collect()
 }
 
@@ -111,7 +114,7 @@ pub fn proxy(cluster: &Cluster, member: &Member) -> Option<Proxy> {
             .map(|range| range.to_string()),
     );
     exempt.extend(member.addresses.iter().map(|address| address.trunc().to_string()));
-    exempt.extend(spec.endpoint.iter().map(|endpoint| endpoint.host.to_string()));
+    exempt.extend(spec.endpoint_name().map(|name| name.to_string()));
     let controller = cluster.bundles.iter().filter_map(|bundles| bundles.url.parts().1.rsplit_once(':'));
     exempt.extend(controller.map(|(host, _)| host.trim_matches(['[', ']']).to_owned()));
     let mut seen = BTreeSet::new();

@@ -8,6 +8,9 @@ use slipway_messages::{
     values::{MountPath, Name, NodeName, Size},
 };
 
+use super::{ObservedNode, Presence};
+use crate::{manifest::CONTROL_PLANE, store::records::Member};
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Plan {
@@ -31,6 +34,8 @@ pub struct NodePlan {
     pub pool: String,
     pub address: IpAddr,
     pub new: bool,
+    /// Whether it is drained, taken out of the cluster and reset.
+    pub leaves: bool,
     pub offline: bool,
     pub disks: Vec<PlannedDisk>,
     /// The software that it lacks, and is given.
@@ -70,6 +75,29 @@ pub struct PassedOver {
     pub reasons: Vec<String>,
 }
 
+impl NodePlan {
+    /// With nothing to do.
+    pub(super) fn idle(name: &NodeName, member: &Member, node: Option<&ObservedNode>) -> Self {
+        Self {
+            name: name.clone(),
+            pool: member.pool.clone(),
+            address: member.address(),
+            new: false,
+            leaves: false,
+            offline: node.is_some_and(|node| node.presence == Presence::Offline),
+            disks: Vec::new(),
+            installs: Vec::new(),
+            kept: Vec::new(),
+            marks: false,
+            steps: Vec::new(),
+            restarts: Vec::new(),
+            retries: None,
+            drift: Vec::new(),
+            released: Vec::new(),
+        }
+    }
+}
+
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         if self.empty {
@@ -82,7 +110,10 @@ impl fmt::Display for Plan {
             writeln!(f, "\nPassed over:")?;
         }
         self.passed_over.iter().try_for_each(|passed| writeln!(f, "{passed}"))?;
-        // A long plan scrolls away, and this is what must be seen before saying yes.
+        // A long plan scrolls away, and these are what must be seen before saying yes.
+        if let count @ 1.. = self.nodes.iter().filter(|node| node.leaves).count() {
+            writeln!(f, "\n{count} node(s) will be drained and reset, one of each pool at a time.")?;
+        }
         let volumes = self.nodes.iter().flat_map(|node| &node.disks).filter(|disk| disk.will_format);
         match (volumes.count(), self.nodes.iter().flat_map(|node| &node.steps).any(|step| may_format(step))) {
             (0, false) => Ok(()),
@@ -99,7 +130,18 @@ fn may_format(step: &str) -> bool {
 impl fmt::Display for NodePlan {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let offline = if self.offline { "  (offline: it starts when it returns)" } else { "" };
-        writeln!(f, "{} {}  {}  {}{offline}", if self.new { '+' } else { '~' }, self.name, self.pool, self.address)?;
+        let sign = if self.leaves {
+            '-'
+        } else if self.new {
+            '+'
+        } else {
+            '~'
+        };
+        writeln!(f, "{sign} {}  {}  {}{offline}", self.name, self.pool, self.address)?;
+        if self.leaves {
+            let etcd = if self.pool == CONTROL_PLANE { "    remove  its member of etcd\n" } else { "" };
+            writeln!(f, "    DRAIN   its pods\n{etcd}    RESET   it and delete its Node, keeping its volumes")?;
+        }
         for disk in &self.disks {
             let serial = disk.serial.as_ref().map(|serial| format!(", serial {serial}")).unwrap_or_default();
             let (verb, state) = if disk.will_format { ("FORMAT ", "blank, as") } else { ("mount  ", "keeping its") };

@@ -75,7 +75,6 @@ pub struct Cluster {
     /// Rises with each apply that changes anything.
     pub revision: u64,
     pub spec: Spec,
-    /// The control plane among these is the one node that may run `kubeadm init`.
     pub members: BTreeMap<NodeName, Member>,
     pub keys: ClusterKeys,
     /// Set if nodes install from bundles.
@@ -84,8 +83,12 @@ pub struct Cluster {
     pub retry: BTreeSet<CommandId>,
     /// Set for good once init has succeeded, before any join or kubeconfig is issued.
     pub live: bool,
-    /// The tombstone: only this makes a joined node reset.
+    /// The tombstone of every member.
     pub deleting: bool,
+    /// The one node for which etcd's membership may change now. No timeout frees it.
+    pub etcd_claim: Option<NodeName>,
+    /// Rises with each claim and release, so that a look at etcd from before one is not acted on.
+    pub etcd_epoch: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -107,9 +110,41 @@ pub struct Member {
     pub named_disks: BTreeMap<String, DiskIdentity>,
     /// Unset if it is one that Slipway installs nothing on.
     pub architecture: Option<Architecture>,
+    /// The name of the interface that has the first address.
+    pub nic: String,
+    pub origin: Origin,
+    /// The tombstone of this member. Only this, or the cluster's, makes a joined node reset.
+    pub leaving: Option<Leaving>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Origin {
+    /// The one node that may run `kubeadm init`.
+    Founder,
+    Joiner,
+    /// It came with the etcd volume of an earlier member of its name.
+    Replacement,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Leaving {
+    /// It is drained and reset, and stays enrolled.
+    ScaledDown,
+    /// It is drained and reset, and then its credentials are revoked.
+    Removed,
+    /// It is drained, and the machine is left as it is.
+    Retained,
+    /// An operator has said that the machine is gone. Its credentials are revoked already.
+    Dead,
 }
 
 impl Member {
+    pub fn is_control_plane(&self) -> bool {
+        self.pool == CONTROL_PLANE
+    }
+
     /// The one that the control plane uses.
     pub fn address(&self) -> IpAddr {
         self.addresses[0].addr()
@@ -144,14 +179,30 @@ impl Cluster {
         self.spec.pool_for(name, self.pool_of(member))
     }
 
-    pub fn control_plane(&self) -> Option<(&NodeName, &Member)> {
-        self.members.iter().find(|(_, member)| member.pool == CONTROL_PLANE)
+    /// Those that are leaving too.
+    pub fn control_planes(&self) -> impl Iterator<Item = (&NodeName, &Member)> {
+        self.members.iter().filter(|(_, member)| member.is_control_plane())
+    }
+
+    /// The members of a pool that are not leaving.
+    pub fn staying<'a>(&'a self, pool: &'a str) -> impl Iterator<Item = (&'a NodeName, &'a Member)> {
+        self.members.iter().filter(move |(_, member)| member.pool == pool && member.leaving.is_none())
+    }
+
+    /// With the tombstone of one member. Its new revision also withholds any grant that it has yet to get.
+    pub fn with_leaving(&self, name: &NodeName, how: Leaving) -> Self {
+        let mut cluster = Self { revision: self.revision + 1, ..self.clone() };
+        cluster
+            .members
+            .entry(name.clone())
+            .and_modify(|member| (member.leaving, member.revision) = (Some(how), self.revision + 1));
+        cluster
     }
 
     /// `HOST:PORT` of the API server.
     pub fn endpoint(&self) -> String {
-        match (&self.spec.endpoint, self.control_plane()) {
-            (Some(endpoint), _) => endpoint.host.with_port(endpoint.port),
+        match (self.spec.endpoint.as_ref().zip(self.spec.endpoint_name()), self.control_planes().next()) {
+            (Some((endpoint, name)), _) => name.with_port(endpoint.port),
             (None, Some((_, member))) => std::net::SocketAddr::new(member.address(), API_PORT).to_string(),
             (None, None) => String::new(),
         }
@@ -172,7 +223,7 @@ pub struct Assigned {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Stage {
-    /// Whether kubeadm is in the list yet. A worker is prepared while it waits for the control plane.
+    /// Whether kubeadm is in the list yet. A node is prepared while it waits for the control plane, or for its turn.
     pub may_start: bool,
     /// Set for good once kubeadm has succeeded.
     pub joined: bool,

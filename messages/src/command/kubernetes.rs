@@ -16,6 +16,8 @@ use crate::{
 pub struct Preflight {
     pub kubernetes_version: Option<Version>,
     pub control_plane: bool,
+    /// Whether etcd's directory may hold the data of the node that this one replaces.
+    pub replaces: bool,
     /// Whether the default pod network will be used.
     pub pod_network: bool,
     /// Those of [`Software::TOOLS`](crate::facts::Software::TOOLS) that are needed.
@@ -51,6 +53,12 @@ pub enum KubeadmAction {
     /// Joins the API server at this URL, with a credential that the agent fetches just before.
     Join {
         server: String,
+    },
+    /// The same, as a control plane with a member of etcd.
+    JoinControlPlane {
+        server: String,
+        /// Whether etcd's directory may hold the data of the node that this one replaces. That is moved aside.
+        replaces: bool,
     },
 }
 

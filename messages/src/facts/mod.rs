@@ -94,7 +94,7 @@ pub struct Software {
 
 impl Software {
     /// Each with the Debian and Ubuntu package that holds it.
-    pub const TOOLS: [(&str, &str); 9] = [
+    pub const TOOLS: [(&str, &str); 11] = [
         ("blkid", "util-linux"),
         ("lsblk", "util-linux"),
         ("mkfs.ext4", "e2fsprogs"),
@@ -104,6 +104,8 @@ impl Software {
         ("ip", "iproute2"),
         ("nft", "nftables"),
         ("iptables", "iptables"),
+        ("keepalived", "keepalived"),
+        ("curl", "curl"),
     ];
     pub const CNI_PLUGINS: [&str; 4] = ["bridge", "host-local", "loopback", "portmap"];
 

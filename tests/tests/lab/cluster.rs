@@ -58,6 +58,7 @@ fn builds_a_cluster_through_outages_runs_it_and_deletes_it() {
     secrets_are_ciphertext_and_there_is_no_bootstrap_token(&lab);
     edits_reach_running_nodes_and_drift_is_mended_on_request(&lab);
     a_worker_comes_back_from_a_reboot_without_slipway(&lab);
+    a_budget_holds_up_a_scale_down_and_the_node_can_join_again(&lab);
     delete_keeps_volumes_and_sets_etcd_aside(&lab);
 }
 
@@ -179,7 +180,9 @@ fn edits_reach_running_nodes_and_drift_is_mended_on_request(lab: &Lab) {
 
     write_manifest(lab, &[CONTROL_PLANE, CLUSTER, KUBELET, (WORKERS.0, &workers), ("v1.34.3", "v1.35.0")]);
     lab.run("ctl", APPLY).fails(2, "cluster.yaml:7:3: spec.kubernetesVersion: upgrades are not supported");
-    lab.run("ctl", "slipway node remove n2").fails(1, "n2 is in cluster demo");
+    lab.run("ctl", "slipway node remove n2").fails(2, "n2 is in cluster demo");
+    lab.run("ctl", "slipway node remove n2 --dead --yes").fails(1, "n2 does not look dead");
+    lab.run("ctl", "slipway node remove n1 --yes").fails(1, "n1 is the only control plane");
 }
 
 fn a_worker_comes_back_from_a_reboot_without_slipway(lab: &Lab) {
@@ -192,6 +195,30 @@ fn a_worker_comes_back_from_a_reboot_without_slipway(lab: &Lab) {
     assert!(!lab.succeeds("n2", "systemctl is-active slipway-agent"));
     lab.sh("n2", "systemctl enable --now slipway-agent");
     lab.sh("ctl", "systemctl start slipway-controller");
+}
+
+fn a_budget_holds_up_a_scale_down_and_the_node_can_join_again(lab: &Lab) {
+    await_success(lab, "ctl", "test $(slipway node list | grep -c online) = 3");
+    lab.sh("ctl", "kubectl create pdb precious --selector run=client --min-available 1");
+    lab.sh("n3", "echo kept >/var/lib/containerd/mine");
+    let resize = |replicas: &str| {
+        write_manifest(lab, &[CONTROL_PLANE, CLUSTER, KUBELET, (WORKERS.0, &WORKERS.1.replacen('2', replicas, 1))])
+    };
+    resize("1");
+    assert!(lab.sh("ctl", "slipway plan -f /root/cluster.yaml").contains("- n3  workers  10.77.0.13\n    DRAIN"));
+    let apply = lab.spawn("ctl", APPLY);
+    await_success(lab, "ctl", "slipway status | grep 'pod default/client cannot be evicted: .* precious'");
+    lab.sh("ctl", "systemctl kill --signal=KILL slipway-controller; kubectl get node n3 | grep SchedulingDisabled");
+    assert_eq!(kubeadm_runs(lab, "n3"), "join");
+
+    lab.sh("ctl", "kubectl delete pdb precious");
+    apply.wait().ok();
+    assert_eq!(lab.sh("ctl", "kubectl get nodes,pods -o name | xargs"), "node/n1 node/n2 pod/server");
+    assert_eq!(lab.sh("n3", "cat /var/lib/containerd/mine; ip route show proto 83"), "kept");
+
+    resize("2");
+    assert!(!lab.sh("ctl", APPLY).contains("FORMAT"));
+    assert_eq!(kubeadm_runs(lab, "n3"), "join reset join");
 }
 
 fn delete_keeps_volumes_and_sets_etcd_aside(lab: &Lab) {

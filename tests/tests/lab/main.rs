@@ -1,5 +1,6 @@
 //! Slipway on lab hosts, with real systemd, disks, containerd and kubeadm.
 
+mod availability;
 mod bare;
 mod cluster;
 mod disk_host;

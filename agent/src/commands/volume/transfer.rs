@@ -3,8 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
+use slipway_messages::{paths, values::Mode};
 
 use super::{Bound, Phase, boot};
+use crate::facts;
 
 /// Holds what an unfinished copy has and the original has lost since. It must neither come back nor be thrown away.
 const ORPHANS: &str = ".slipway-unfinished-copy";
@@ -50,19 +52,20 @@ pub fn move_in_and_mount(bound: &mut Bound) -> Result<()> {
 fn move_in(bound: &mut Bound, stage: &Path) -> Result<()> {
     let (host, path) = (bound.host, bound.volume.mount_path.as_path());
     if bound.record.phase == Phase::Mounted && host.holds_data(path)? {
-        if host.holds_data(stage)? {
+        if !host.holds_data(stage)? {
+            bound.advance(Phase::Formatted)?;
+        } else if is_taking_over_images(bound) {
+            return set_aside(bound);
+        } else {
             let help = format!("move what is in {} away; it is not on the volume", path.display());
             bail!("both {} and its volume on {} hold data\nhelp: {help}", path.display(), bound.device);
         }
-        bound.advance(Phase::Formatted)?;
     }
     stop_writers(bound)?;
     if bound.record.phase == Phase::Mounted {
         return Ok(());
     }
-    if let Some(process) = host.process_using(path)? {
-        bail!("{process} is using {}\nhelp: stop it", path.display());
-    }
+    ensure_unused(bound)?;
     if bound.record.phase == Phase::Formatted {
         // ext4's empty one would fail kubeadm's check that etcd's directory is empty.
         if host.list(stage.join("lost+found"))?.is_empty() {
@@ -83,6 +86,33 @@ fn move_in(bound: &mut Bound, stage: &Path) -> Result<()> {
         bound.advance(Phase::Copied)?;
     }
     if host.exists(path) { host.remove_copied(path, stage) } else { Ok(()) }
+}
+
+/// Whether a new machine has been given the containerd volume of the node that it replaces. Its own containerd has
+/// written at the mount point by then, simply by starting.
+fn is_taking_over_images(bound: &Bound) -> bool {
+    bound.volume.mount_path.as_str() == paths::CONTAINERD_DIR
+        && bound.record.uuid_on_disk == bound.record.volume.to_string()
+        && !facts::traces(bound.host).configured
+}
+
+fn set_aside(bound: &mut Bound) -> Result<()> {
+    let (host, path) = (bound.host, bound.volume.mount_path.as_path());
+    stop_writers(bound)?;
+    ensure_unused(bound)?;
+    let aside = bound.journal.directory().join(format!("containerd-before-{}", bound.record.volume));
+    let directory = host.make_directory(&aside, Mode::from_bits(0o700))?;
+    host.copy_tree(path, &aside.join("data"))?;
+    nix::unistd::syncfs(directory)?;
+    host.remove_copied(path, &aside.join("data"))
+}
+
+fn ensure_unused(bound: &Bound) -> Result<()> {
+    let path = &bound.volume.mount_path;
+    match bound.host.process_using(path.as_path())? {
+        Some(process) => bail!("{process} is using {path}\nhelp: stop it"),
+        None => Ok(()),
+    }
 }
 
 fn stop_writers(bound: &mut Bound) -> Result<()> {

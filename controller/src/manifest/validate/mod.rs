@@ -49,8 +49,16 @@ fn pool_names(spec: &Spec, findings: &mut Findings) {
     if spec.control_plane.name.is_some() {
         findings.fault("controlPlane.name", "the control plane takes no name");
     }
-    if spec.control_plane.replicas != 1 {
-        findings.fault("controlPlane.replicas", "only one control plane is supported");
+    match spec.control_plane.replicas {
+        1 | 3 | 5 => {}
+        count @ (2 | 4) => {
+            let cause = format!(
+                "etcd needs a majority, so {count} survive no more failures than {}; give 1, 3 or 5",
+                count - 1
+            );
+            findings.fault("controlPlane.replicas", cause)
+        }
+        _ => findings.fault("controlPlane.replicas", "expected 1, 3 or 5"),
     }
     for (index, pool) in spec.pools.iter().enumerate() {
         let cause = match &pool.name {

@@ -3,6 +3,7 @@
 use slipway_messages::command;
 
 use super::{Findings, Spec};
+use crate::manifest::API_PORT;
 
 /// Kubernetes's own limit.
 const MAX_NODES: u32 = 5000;
@@ -13,13 +14,11 @@ pub fn check(spec: &Spec, findings: &mut Findings) {
         for (index, nodes) in network.node_cidrs.iter().enumerate().filter(|(_, nodes)| range.overlaps(nodes.0)) {
             findings.fault(format!("network.nodeCIDRs[{index}]"), format!("{nodes} overlaps {name} {range}"));
         }
-        if spec
-            .endpoint
-            .as_ref()
-            .and_then(|endpoint| endpoint.host.address())
-            .is_some_and(|address| range.0.contains(&address))
-        {
-            findings.fault("endpoint.host", format!("this address lies in {name} {range}"));
+        if spec.endpoint_name().and_then(|name| name.address()).is_some_and(|address| range.0.contains(&address)) {
+            findings.fault(
+                if spec.vip().is_some() { "endpoint.vip" } else { "endpoint.host" },
+                format!("this address lies in {name} {range}"),
+            );
         }
     }
     for (index, nodes) in
@@ -28,9 +27,7 @@ pub fn check(spec: &Spec, findings: &mut Findings) {
         findings
             .fault(format!("network.nodeCIDRs[{index}]"), format!("podCIDR has no network of the family of {nodes}"));
     }
-    if spec.endpoint.as_ref().is_some_and(|endpoint| endpoint.port == 0) {
-        findings.fault("endpoint.port", "expected a port from 1 to 65535");
-    }
+    endpoint(spec, findings);
     if network.dns_domain.address().is_some() {
         findings.fault("network.dnsDomain", "expected a DNS name, such as cluster.local");
     }
@@ -39,6 +36,33 @@ pub fn check(spec: &Spec, findings: &mut Findings) {
     });
     services(spec, findings);
     pods(spec, findings);
+}
+
+fn endpoint(spec: &Spec, findings: &mut Findings) {
+    let Some(endpoint) = &spec.endpoint else {
+        if spec.control_plane.replicas > 1 {
+            findings
+                .fault("endpoint", "several control planes need one address in front of them: give a vip, or a host");
+        }
+        return;
+    };
+    let is_for_vip = endpoint.interface.is_some() || endpoint.router_id.is_some();
+    let (field, cause) = match (&endpoint.host, endpoint.vip) {
+        (Some(_), Some(_)) | (None, None) => ("endpoint", "give one of host and vip"),
+        (Some(_), None) if is_for_vip => ("endpoint", "interface and routerId are for a vip"),
+        _ if endpoint.port == 0 => ("endpoint.port", "expected a port from 1 to 65535"),
+        (_, Some(_)) if endpoint.port != API_PORT => {
+            ("endpoint.port", "a vip leads straight to the API server, on 6443")
+        }
+        (_, Some(vip)) if spec.network.pod_cidr.of_family(vip.into()) != Some(spec.network.pod_cidr.first()) => {
+            ("endpoint.vip", "expected an address of the family that podCIDR begins with")
+        }
+        _ if endpoint.interface.as_ref().is_some_and(|nic| nic.is_mac()) => {
+            ("endpoint.interface", "expected a NIC's name")
+        }
+        _ => return,
+    };
+    findings.fault(field, cause);
 }
 
 fn services(spec: &Spec, findings: &mut Findings) {

@@ -130,7 +130,6 @@ pools: [{name: w, replicas: 0, kubeletExtraArgs: {v: 2}}]";
         "spec.network.podCIDR",
         "spec.kubeadm.clusterConfiguration.imageRepository",
         "spec.pools[0].kubeletExtraArgs",
-        "spec.pools[0].replicas",
         "spec.controlPlane.volumes[0].mountPath",
     ];
     assert_eq!(fields, expected);

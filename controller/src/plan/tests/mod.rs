@@ -2,8 +2,10 @@
 //! tells them to.
 
 mod choosing;
+mod machines;
 mod preparing;
 mod progressing;
+mod simulation;
 
 use std::sync::Arc;
 
@@ -125,6 +127,10 @@ impl World {
 
     /// Stores the plan, if there is one, and takes the actions that follow.
     fn apply(&mut self, spec: &str) -> Result<Plan, String> {
+        self.store_plan(spec).inspect(|_| self.settle())
+    }
+
+    fn store_plan(&mut self, spec: &str) -> Result<Plan, String> {
         let mut keys = ClusterKeys::default();
         keys.ca.key = "THE CA KEY".to_owned().into();
         let (cluster, plan) =
@@ -135,7 +141,6 @@ impl World {
         if !plan.empty {
             self.store(cluster);
         }
-        self.settle();
         Ok(plan)
     }
 
@@ -143,24 +148,26 @@ impl World {
         for _ in 0..10 {
             let Some(cluster) = self.0.clusters.values().next().cloned() else { return };
             let actions = advance(&cluster, &self.0);
-            if actions.iter().all(|action| matches!(action, Action::MarkNode(..))) {
+            if !actions.iter().any(|action| matches!(action, Action::Assign(..) | Action::Record(_) | Action::Forget)) {
                 return;
             }
-            for action in actions {
-                match action {
-                    Action::Assign(node, assigned) => {
-                        let node = self.node(node.as_str());
-                        node.kubeadm_granted &=
-                            node.assigned.as_ref().and_then(|old| old.kubeadm_id()) == assigned.kubeadm_id();
-                        node.assigned = Some(Arc::new(assigned));
-                    }
-                    Action::MarkLive => self.store(Cluster { live: true, ..(*cluster).clone() }),
-                    Action::Forget => self.0.clusters.clear(),
-                    Action::MarkNode(..) => {}
-                }
-            }
+            actions.into_iter().for_each(|action| self.carry_out(action));
         }
         panic!("the planner does not come to rest");
+    }
+
+    fn carry_out(&mut self, action: Action) {
+        match action {
+            Action::Assign(node, assigned) => {
+                let node = self.node(node.as_str());
+                node.kubeadm_granted &=
+                    node.assigned.as_ref().and_then(|old| old.kubeadm_id()) == assigned.kubeadm_id();
+                node.assigned = Some(Arc::new(assigned));
+            }
+            Action::Record(change) => self.store(change.apply(&self.cluster())),
+            Action::Forget => self.0.clusters.clear(),
+            _ => {}
+        }
     }
 
     fn commands(&self, node: &str) -> Vec<Command> {

@@ -222,16 +222,3 @@ fn a_ready_node_stands_for_a_join_only_on_the_first_try_and_only_if_the_api_answ
     world.work_until("w1", "kubeadm join", StepState::Failed);
     assert!(!world.node("w1").assigned.as_ref().unwrap().stage.joined);
 }
-
-#[test]
-fn a_worker_that_died_during_its_join_can_be_removed() {
-    let mut world = World::new(&["cp1", "w1"]);
-    world.apply(SPEC).unwrap();
-    world.finish("cp1");
-    world.work_until("w1", "kubeadm join", StepState::Running);
-    let cluster = world.cluster();
-    let can_go = |world: &mut World| world.node("w1").can_be_dropped(&cluster, &cluster.members[&name("w1")]);
-    assert!(!can_go(&mut world));
-    world.node("w1").presence = Presence::Offline;
-    assert!(can_go(&mut world));
-}

@@ -1,0 +1,96 @@
+//! Taking nodes out.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use slipway_messages::values::{Name, NodeName};
+
+use super::{
+    Failure, Verb,
+    nodes::{Summary, find, summary},
+    not_now,
+};
+use crate::{
+    controller::Controller,
+    fleet,
+    plan::{self, EtcdView},
+    store::records::{Leaving, Member, Revoked},
+};
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Remove {
+    pub node: NodeName,
+    /// Says that the machine is gone for good, so that it is neither drained nor reset.
+    #[serde(default)]
+    pub dead: bool,
+}
+
+impl Verb for Remove {
+    const NAME: &str = "node-remove";
+    const ABOUT: &str = "Take a node out of its cluster, revoke its credentials and free its name: {node, dead?}";
+    type Reply = Summary;
+
+    fn audit(&self) -> Option<String> {
+        Some(format!("remove {}node {}", if self.dead { "dead " } else { "" }, self.node))
+    }
+
+    async fn handle(self, controller: &Controller, _: &Name) -> Result<Summary, Failure> {
+        take_out(controller, &self.node, if self.dead { Leaving::Dead } else { Leaving::Removed }).await
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Retain {
+    pub node: NodeName,
+}
+
+impl Verb for Retain {
+    const NAME: &str = "node-retain";
+    const ABOUT: &str = "Take a node out of its cluster, and leave the machine as it is: {node}";
+    type Reply = Summary;
+
+    fn audit(&self) -> Option<String> {
+        Some(format!("retain node {}", self.node))
+    }
+
+    async fn handle(self, controller: &Controller, _: &Name) -> Result<Summary, Failure> {
+        take_out(controller, &self.node, Leaving::Retained).await
+    }
+}
+
+/// Stores the tombstone. The reconciler does the rest.
+async fn take_out(controller: &Controller, name: &NodeName, how: Leaving) -> Result<Summary, Failure> {
+    let is_its_control_plane = |member: Option<&Member>| member.is_some_and(|member| member.is_control_plane());
+    let etcd = match controller
+        .store
+        .clusters
+        .matching(|_, cluster| cluster.live && is_its_control_plane(cluster.members.get(name)))
+        .values()
+        .next()
+    {
+        Some(cluster) => fleet::etcd::look(controller, cluster).await,
+        None => EtcdView::default(),
+    };
+    let _alone = controller.decide().await?;
+    let observed = controller.observe();
+    let (node, cluster) = (find(&observed, name)?, observed.cluster_of(name));
+    let must_leave = match (cluster, how) {
+        (None, Leaving::Retained) => return Err(not_now(format!("{name} is in no cluster"))),
+        (cluster, _) => {
+            cluster.filter(|cluster| how == Leaving::Retained || !node.can_be_dropped(cluster, &cluster.members[name]))
+        }
+    };
+    must_leave.map_or(Ok(()), |cluster| plan::may_leave(cluster, name, how, &observed, &etcd)).map_err(not_now)?;
+    if let Some(cluster) = must_leave.filter(|_| how != Leaving::Dead) {
+        controller.store.clusters.put(&cluster.name, plan::with_tombstone(cluster, name, how, &observed)).await?;
+    } else {
+        controller
+            .store
+            .revoked
+            .put(&node.record.public_key, Revoked { node: name.clone(), at: Timestamp::now() })
+            .await?;
+        fleet::finish_removals(controller).await?;
+    }
+    Ok(summary(&observed, name, node))
+}

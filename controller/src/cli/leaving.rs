@@ -1,0 +1,87 @@
+//! `slipway node remove` and `node retain`.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use clap::Args;
+use slipway_messages::values::NodeName;
+
+use super::{
+    bad_input,
+    client::{Client, Silence},
+    output::{Output, first_line, say},
+    prompt,
+};
+use crate::{
+    api::{leaving, nodes},
+    plan::NodePhase,
+};
+
+#[derive(Args)]
+pub struct Leave {
+    node: NodeName,
+    /// Do not ask first; it is asked only for a node that is in a cluster
+    #[arg(short, long)]
+    yes: bool,
+}
+
+impl Leave {
+    pub async fn remove(self, client: &Client, output: Output, dead: bool) -> Result<()> {
+        self.confirm(
+            client,
+            if dead { "declares it gone for good" } else { "drains and resets it, keeping its volumes" },
+        )
+        .await?;
+        let node = client.call(&leaving::Remove { node: self.node, dead }).await?;
+        follow(client, output, &node).await?;
+        output.print(&node, || format!("Removed {}, and revoked its credentials.{}", node.name, afterwards(&node)))
+    }
+
+    pub async fn retain(self, client: &Client, output: Output) -> Result<()> {
+        self.confirm(client, "drains it, and leaves the machine as it is").await?;
+        let node = client.call(&leaving::Retain { node: self.node }).await?;
+        follow(client, output, &node).await?;
+        output.print(&node, || format!("{} is out of its cluster, and still enrolled.{}", node.name, afterwards(&node)))
+    }
+
+    async fn confirm(&self, client: &Client, what: &str) -> Result<()> {
+        let (name, cluster) =
+            (&self.node, client.call(&nodes::Show { node: self.node.clone() }).await?.summary.cluster);
+        let Some(cluster) = cluster.filter(|_| !self.yes) else { return Ok(()) };
+        match prompt(&format!(
+            "This takes {name} out of cluster {cluster}, and {what}.\nType the node's name to go on:"
+        )) {
+            Some(answer) if answer == name.as_str() => Ok(()),
+            Some(_) => bail!("that is not its name, so nothing was done"),
+            None => Err(bad_input(format!(
+                "{name} is in cluster {cluster}, and there is no terminal to confirm on\nhelp: pass --yes"
+            ))),
+        }
+    }
+}
+
+fn afterwards(node: &nodes::Summary) -> &'static str {
+    if node.cluster.is_some() { "\nApply the manifest to choose another node, or lower its replicas." } else { "" }
+}
+
+/// Until it is no member any more, or is stuck.
+async fn follow(client: &Client, output: Output, node: &nodes::Summary) -> Result<()> {
+    let (Some(cluster), mut said) = (&node.cluster, String::new()) else { return Ok(()) };
+    loop {
+        let status = match client.status(cluster, false).await {
+            Err(error) if error.is::<Silence>() => {
+                return Err(error.context("the node goes on leaving; see `slipway status`"));
+            }
+            // A cluster that was being deleted may have been waiting only for this node.
+            Err(_) => return Ok(()),
+            Ok(status) => status,
+        };
+        let Some(own) = status.nodes.iter().find(|own| own.name == node.name) else { return Ok(()) };
+        if own.phase == NodePhase::Stuck {
+            bail!("{}: {}", own.name, own.message);
+        } else if output == Output::Text && std::mem::replace(&mut said, first_line(&own.message)) != said {
+            say(&format!("{}: {said}", own.name));
+        }
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+}

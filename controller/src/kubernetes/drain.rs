@@ -1,0 +1,44 @@
+//! One round of a drain: cordon the Node, and evict its pods, so that disruption budgets are honoured.
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::{Api, Client, ResourceExt, api::ListParams};
+use slipway_messages::values::NodeName;
+
+/// A pod that has yet to go, and why. None if none is left.
+pub async fn round(client: &Client, name: &NodeName) -> Result<Option<String>> {
+    let node = Api::<Node>::all(client.clone()).cordon(name.as_str()).await?;
+    let mut conditions = node.status.into_iter().flat_map(|status| status.conditions).flatten();
+    let is_ready = conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True");
+    let pods =
+        Api::<Pod>::all(client.clone()).list(&ListParams::default().fields(&format!("spec.nodeName={name}"))).await?;
+
+    let (mut refused, mut ending) = (None, None);
+    for pod in pods.iter().filter(|pod| must_go(pod)) {
+        let namespace = pod.namespace().unwrap_or_default();
+        let title = format!("pod {namespace}/{}", pod.name_any());
+        if pod.metadata.deletion_timestamp.is_some() {
+            // Only its kubelet can finish that, and one that is not Ready never will.
+            ending = ending.or(is_ready.then(|| format!("{title} is ending")));
+            continue;
+        }
+        match Api::<Pod>::namespaced(client.clone(), &namespace).evict(&pod.name_any(), &Default::default()).await {
+            Ok(_) => ending = ending.or(Some(format!("{title} is ending"))),
+            Err(kube::Error::Api(status)) if status.code == 404 => {}
+            Err(kube::Error::Api(status)) => {
+                // This is where the budget is named.
+                let cause =
+                    status.details.iter().flat_map(|details| &details.causes).next().map(|cause| &cause.message);
+                refused = refused.or(Some(format!("{title} cannot be evicted: {}", cause.unwrap_or(&status.message))));
+            }
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(refused.or(ending))
+}
+
+/// A static pod cannot be evicted, and a DaemonSet's would come back.
+fn must_go(pod: &Pod) -> bool {
+    !pod.annotations().contains_key("kubernetes.io/config.mirror")
+        && !pod.owner_references().iter().any(|owner| owner.kind == "DaemonSet")
+}

@@ -1,0 +1,192 @@
+//! What one member is doing, or why it is stuck and what to try.
+
+use jiff::{SignedDuration, Timestamp};
+use slipway_messages::{
+    assignment::{Step, StepState},
+    values::NodeName,
+};
+
+use super::{
+    Drain, EtcdView, MarkError, NodePhase, Observed, ObservedNode, Presence, etcd,
+    leaving::{self, Step as Leave},
+    marks,
+};
+use crate::{
+    manifest::Plugin,
+    store::records::{Cluster, Leaving, Member},
+};
+
+/// How long after its last command a node may take to become Ready.
+const PATIENCE: SignedDuration = SignedDuration::from_mins(3);
+/// How long a drain, etcd or the API server may hold things up before that is called stuck.
+const SHORT_PATIENCE: SignedDuration = SignedDuration::from_mins(1);
+
+pub struct Judge<'a> {
+    pub cluster: &'a Cluster,
+    pub name: &'a NodeName,
+    pub member: &'a Member,
+    pub node: &'a ObservedNode,
+    pub observed: &'a Observed,
+    pub routes: Option<&'a str>,
+}
+
+impl Judge<'_> {
+    pub fn phase(&self) -> (NodePhase, String) {
+        if let Some(why) = self.node.hindrance(self.name) {
+            return (NodePhase::Stuck, why);
+        }
+        if let Some(phase) = self.member.leaving.filter(|_| !self.cluster.deleting).and_then(|how| self.leaving(how)) {
+            return phase;
+        }
+        let Some(assigned) = self.node.assigned_in(self.cluster) else {
+            return match self.cluster.deleting {
+                true => (NodePhase::Released, String::new()),
+                false => (NodePhase::Stuck, "the store has no assignment for it, and nothing is run on a guess".into()),
+            };
+        };
+        let Some(progress) = self.node.progress() else { return self.needs_agent("receiving its assignment") };
+        if let Some(step) = progress.halted_at() {
+            return (NodePhase::Stuck, self.halted(step));
+        }
+        match progress.steps.iter().find(|step| !step.state.succeeded()) {
+            Some(step) => self.needs_agent(&step.name),
+            None if !assigned.stage.joined && self.member.is_control_plane() && self.cluster.live => {
+                self.awaiting_turn()
+            }
+            None if !assigned.stage.joined => (NodePhase::Waiting, "waiting for the control plane".into()),
+            None => self.after_kubeadm(),
+        }
+    }
+
+    /// None while it runs a command, which is then what there is to tell.
+    fn leaving(&self, how: Leaving) -> Option<(NodePhase, String)> {
+        let working = |what: &str| (NodePhase::Working, what.to_owned());
+        Some(match leaving::step(self.cluster, self.name, self.member, how, self.node, self.observed) {
+            Leave::Reset => return None,
+            Leave::AwaitKubeadm => self.needs_agent("waiting for kubeadm to end"),
+            Leave::Queued => (NodePhase::Waiting, "waiting for its turn to leave".into()),
+            Leave::AwaitApi => self.without_api().unwrap_or_else(|| working("reaching the API server")),
+            Leave::Drain => match self.observed.drains.get(self.name) {
+                Some(Drain { since, waiting_for: Some(pod) })
+                    if self.cluster.pool_of(self.member).node_drain_timeout.is_none() =>
+                {
+                    let help = "the drain goes on by itself; let that pod move, or give the pool a nodeDrainTimeout";
+                    self.waiting(*since, SHORT_PATIENCE, format!("draining: {pod}"), help)
+                }
+                Some(Drain { waiting_for: Some(pod), .. }) => working(&format!("draining: {pod}")),
+                _ => working("draining"),
+            },
+            Leave::LeaveEtcd => match etcd::view(self.cluster, self.observed)
+                .and_then(|view| Some((view, view.refuses_removal(self.member)?)))
+            {
+                Some((view, why)) => self.held_up_by_etcd(view, why),
+                None if self.cluster.etcd_claim.as_ref().is_some_and(|other| other != self.name) => {
+                    (NodePhase::Waiting, "waiting for its turn to leave etcd".into())
+                }
+                None => working("leaving etcd"),
+            },
+            Leave::DeleteNode | Leave::Release | Leave::Drop => working("deleting its Node"),
+        })
+    }
+
+    fn awaiting_turn(&self) -> (NodePhase, String) {
+        match etcd::view(self.cluster, self.observed).and_then(|view| Some((view, view.refuses_addition()?))) {
+            _ if self.cluster.etcd_claim.is_some() => (NodePhase::Waiting, "waiting for its turn to join etcd".into()),
+            Some((view, why)) => self.held_up_by_etcd(view, why),
+            None => self.needs_agent("waiting for its turn to join etcd"),
+        }
+    }
+
+    fn held_up_by_etcd(&self, view: &EtcdView, why: String) -> (NodePhase, String) {
+        let help = "it goes on when etcd allows; bring those nodes back, or `slipway node remove --dead` one that is gone for good";
+        self.waiting(view.since, SHORT_PATIENCE, why, help)
+    }
+
+    /// Working at first, and stuck once it has lasted.
+    fn waiting(&self, since: Timestamp, patience: SignedDuration, what: String, help: &str) -> (NodePhase, String) {
+        match self.observed.now.duration_since(since) > patience {
+            true => (NodePhase::Stuck, format!("{what}\nhelp: {help}")),
+            false => (NodePhase::Working, what),
+        }
+    }
+
+    /// The virtual address may just be moving to another node.
+    fn without_api(&self) -> Option<(NodePhase, String)> {
+        let api = self.observed.apis.get(&self.cluster.uid)?;
+        let what = format!("the controller cannot reach the API server: {}", api.error.as_ref()?);
+        let help = format!("check that it runs, and that {} is open to the controller", self.cluster.endpoint());
+        Some(self.waiting(api.failing_since, SHORT_PATIENCE, what, &help))
+    }
+
+    fn needs_agent(&self, doing: &str) -> (NodePhase, String) {
+        let (name, dead) =
+            (self.name, if self.node.can_be_dropped(self.cluster, self.member) { "" } else { " --dead" });
+        let help = format!(
+            "it goes on by itself when it returns; if the machine is gone for good, `slipway node remove{dead} {name}`"
+        );
+        match self.node.presence {
+            Presence::Offline => (NodePhase::Stuck, format!("its agent is offline\nhelp: {help}")),
+            _ => (NodePhase::Working, doing.into()),
+        }
+    }
+
+    fn halted(&self, step: &Step) -> String {
+        let again = if self.cluster.deleting { "slipway delete" } else { "slipway apply" };
+        let help = match (&step.id, step.state) {
+            _ if step.detail.contains("\nhelp: ") => String::new(),
+            (Some(_), StepState::Interrupted) => format!("\nhelp: see what it left behind; `{again}` runs it again"),
+            (Some(_), _) if step.name.starts_with("kubeadm") => {
+                format!(
+                    "\nhelp: see `slipway logs {} --unit kubelet.service`; mend the cause, and `{again}` tries again",
+                    self.name
+                )
+            }
+            (Some(_), _) => format!("\nhelp: mend the cause; `{again}` runs it again"),
+            (None, _) => "\nhelp: mend the cause; the agent tries again by itself".into(),
+        };
+        format!("{} {}: {}{help}", step.name, step.state.as_str(), step.detail)
+    }
+
+    fn after_kubeadm(&self) -> (NodePhase, String) {
+        let Some(reported) = &self.node.reported else { return self.needs_agent("reporting") };
+        let waiting = |what: String, help: String| self.waiting(reported.progressed_at, PATIENCE, what, &help);
+        let kubelet_log = || format!("see `slipway logs {} --unit kubelet.service`", self.name);
+
+        if !self.observed.apis.contains_key(&self.cluster.uid) {
+            return (NodePhase::Working, "reaching the API server".into());
+        } else if let Some(phase) = self.without_api() {
+            return phase;
+        }
+        let Some(found) = self.observed.kube_node(self.cluster, self.name) else {
+            return waiting("no Node is registered".into(), kubelet_log());
+        };
+        if marks::mend(self.cluster, self.name, self.member, found).is_some() {
+            return match self.observed.mark_errors.get(self.name) {
+                Some(MarkError { refused: true, message }) => {
+                    (NodePhase::Stuck, format!("the API server refuses its labels or taints: {message}"))
+                }
+                Some(MarkError { message, .. }) => waiting(
+                    format!("its labels and taints are not set yet: {message}"),
+                    "look at the API server and its admission webhooks".into(),
+                ),
+                None => (NodePhase::Working, "setting labels and taints".into()),
+            };
+        }
+        match (self.routes, &reported.routes.error) {
+            (Some(digest), _) if reported.routes.digest != digest => return self.needs_agent("receiving pod routes"),
+            (Some(_), Some(error)) => return (NodePhase::Stuck, format!("pod routes failed: {error}")),
+            _ => {}
+        }
+        match self.cluster.spec.network.plugin {
+            _ if found.ready => (NodePhase::Ready, String::new()),
+            Plugin::None if found.reason.contains("NetworkReady=false") => {
+                (NodePhase::Joined, "not Ready until you install a pod network".into())
+            }
+            // A kubelet that is starting gives alarming reasons, and none is worth reading unless it lasts.
+            _ => match waiting(format!("not Ready: {}", found.reason), kubelet_log()) {
+                (NodePhase::Working, _) => (NodePhase::Working, "waiting for the Node to be Ready".into()),
+                stuck => stuck,
+            },
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! What the controller asks of etcd. The agent of a control plane carries it to its own member, so that the controller
+//! needs no way to etcd's port.
+
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Request {
+    Members,
+    /// By id, which is never used again, so a late or repeated request removes nothing else.
+    Remove {
+        id: u64,
+    },
+}
+
+/// The members, by a linearizable read: a member that gives this answer has a quorum. The error says why not.
+pub type Reply = Result<Vec<Member>, String>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Member {
+    pub id: u64,
+    /// That of its peer URL. A member that never started has no name, but it has this.
+    pub address: Option<IpAddr>,
+    pub is_learner: bool,
+}

@@ -1,0 +1,139 @@
+//! Three control planes behind a virtual address, through deaths, replacements and scaling.
+
+use slipway_tests::Lab;
+
+use crate::{APPLY, await_success, count_kubeadm, fetch_kubeconfig, kubeadm_runs, write_manifest};
+
+const VIP: &str = "10.77.0.100";
+const CONTROL_PLANES: [&str; 3] = ["n1", "n2", "n3"];
+const WORKERS: [&str; 2] = ["n4", "n5"];
+
+fn manifest(lab: &Lab, control_planes: u8, workers: u8) {
+    let edits = [
+        ("  network:", format!("  endpoint: {{vip: {VIP}, routerId: 7}}\n  network:")),
+        ("    replicas: 1\n    selector", format!("    replicas: {control_planes}\n    selector")),
+        ("      replicas: 2", format!("      replicas: {workers}\n      nodeDrainTimeout: 10s")),
+    ];
+    write_manifest(lab, &edits.each_ref().map(|(old, new)| (*old, new.as_str())));
+}
+
+fn enrol(lab: &Lab, host: &str) {
+    lab.deploy(&["node", host, if WORKERS.contains(&host) { "role=worker" } else { "role=control-plane" }]);
+    count_kubeadm(lab, host);
+    await_success(lab, "ctl", &format!("slipway node show {host} | grep 10.77.0.1"));
+}
+
+fn holder(lab: &Lab) -> &'static str {
+    let holders: Vec<_> =
+        CONTROL_PLANES.into_iter().filter(|host| lab.succeeds(host, &format!("ip address | grep -F {VIP}/"))).collect();
+    assert_eq!(holders.len(), 1, "{holders:?}");
+    holders[0]
+}
+
+fn etcd_members(lab: &Lab, host: &str) -> String {
+    let list = "etcdctl --cacert ca.crt --cert healthcheck-client.crt --key healthcheck-client.key member list";
+    lab.sh(host, &format!("cd /etc/kubernetes/pki/etcd; {list} | cut -d, -f3 | sort | xargs"))
+}
+
+fn nodes(lab: &Lab) -> String {
+    lab.sh("ctl", "kubectl get nodes -o 'jsonpath={.items[*].metadata.name}'")
+}
+
+fn declare_dead(lab: &Lab, host: &str) {
+    await_success(
+        lab,
+        "ctl",
+        &format!("slipway node list | grep '{host} .*offline' && kubectl get node {host} | grep NotReady"),
+    );
+    lab.sh("ctl", &format!("slipway node remove {host} --dead --yes"));
+    await_success(lab, "ctl", &format!("! slipway node show {host}"));
+}
+
+#[test]
+#[ignore = "long"]
+fn three_control_planes_outlive_their_machines() {
+    let hosts = || CONTROL_PLANES.into_iter().chain(WORKERS);
+    let Some(lab) = Lab::up(&hosts().chain(["ctl"]).collect::<Vec<_>>()) else { return };
+    lab.deploy(&["controller"]);
+    hosts().for_each(|host| enrol(&lab, host));
+    manifest(&lab, 3, 2);
+    assert!(lab.sh("ctl", APPLY).contains("Cluster demo is Ready: 5 nodes"));
+    fetch_kubeconfig(&lab);
+    assert_eq!(
+        hosts().map(|host| kubeadm_runs(&lab, host)).collect::<Vec<_>>(),
+        ["init", "join", "join", "join", "join"]
+    );
+    assert_eq!(etcd_members(&lab, "n1"), "n1 n2 n3");
+
+    the_address_moves_and_the_dead_are_replaced_with_their_volumes(&lab);
+    the_cluster_comes_back_from_a_power_cut_without_slipway(&lab);
+    a_retained_node_is_left_as_it_is_when_its_drain_times_out(&lab);
+    the_control_plane_shrinks_to_one(&lab);
+}
+
+fn the_address_moves_and_the_dead_are_replaced_with_their_volumes(lab: &Lab) {
+    lab.sh("ctl", "kubectl create secret generic before --from-literal k=v");
+    lab.sh("n4", "echo kept >/var/lib/containerd/mine; sync");
+    let (dead, began) = (holder(lab), std::time::Instant::now());
+    lab.control(&["destroy", dead]);
+    await_success(lab, "ctl", "kubectl --request-timeout 1s get secret before");
+    println!("The API answered again {:.1?} after its host was killed.", began.elapsed());
+    lab.control(&["destroy", "n4"]);
+
+    // Of the two that are left, one would be no majority of what remains.
+    let other = holder(lab);
+    lab.run("ctl", &format!("slipway node remove {other} --yes")).fails(1, "1 healthy of 2 members");
+    for host in [dead, "n4"] {
+        declare_dead(lab, host);
+        assert!(!nodes(lab).contains(host) && !etcd_members(lab, other).contains(host));
+        lab.control(&["up", host]);
+        enrol(lab, host);
+    }
+    assert!(!lab.sh("ctl", APPLY).contains("FORMAT"));
+    assert_eq!([dead, "n4"].map(|host| kubeadm_runs(lab, host)), ["join", "join"]);
+    assert_eq!(etcd_members(lab, dead), "n1 n2 n3");
+    assert_eq!(lab.sh("n4", "cat /var/lib/containerd/mine"), "kept");
+    lab.sh("n4", "test -s /var/lib/slipway-agent/containerd-before-*/data/*/meta.db");
+    lab.sh(dead, "test -s /var/lib/slipway-agent/etcd-before-*/data/member/snap/db");
+    for address in 11..=13 {
+        lab.sh("ctl", &format!("kubectl --server https://10.77.0.{address}:6443 get secret before"));
+    }
+}
+
+fn the_cluster_comes_back_from_a_power_cut_without_slipway(lab: &Lab) {
+    lab.sh("ctl", "systemctl stop slipway-controller slipway-broker");
+    let hosts = [&CONTROL_PLANES[..], &WORKERS].concat();
+    for host in &hosts {
+        lab.sh(host, "systemctl --quiet disable slipway-agent");
+        lab.control(&["stop", host]);
+    }
+    lab.control(&[&["up"], &hosts[..]].concat());
+    let pod = r#"kubectl --request-timeout 5s run stubborn --image registry.k8s.io/busybox:lab --overrides '{"spec":{"nodeName":"n5"}}' --command -- sleep 9999"#;
+    await_success(lab, "ctl", &format!("kubectl --request-timeout 5s get pod stubborn || {pod}"));
+    lab.sh("ctl", "kubectl wait --for condition=Ready pod/stubborn --timeout 2m; kubectl get secret before");
+
+    lab.sh("ctl", "systemctl start slipway-controller");
+    hosts.iter().for_each(|host| drop(lab.sh(host, "systemctl --quiet enable --now slipway-agent")));
+    await_success(lab, "ctl", "test $(slipway node list | grep -c online) = 5 && slipway status | grep 'Ready, 5/5'");
+}
+
+fn a_retained_node_is_left_as_it_is_when_its_drain_times_out(lab: &Lab) {
+    lab.sh("ctl", "kubectl create pdb never --selector run=stubborn --min-available 1");
+    let said = lab.sh("ctl", "slipway node retain n5 --yes");
+    assert!(said.contains("pod default/stubborn cannot be evicted"), "{said}");
+    assert_eq!((nodes(lab).as_str(), kubeadm_runs(lab, "n5").as_str()), ("n1 n2 n3 n4", "join"));
+    assert_eq!(lab.sh("ctl", "slipway run -n n5 -o json 'test -s /etc/kubernetes/kubelet.conf' >/dev/null"), "");
+    lab.run("ctl", APPLY).fails(1, "n5");
+}
+
+fn the_control_plane_shrinks_to_one(lab: &Lab) {
+    manifest(lab, 1, 1);
+    lab.sh("ctl", APPLY);
+    let last = holder(lab);
+    assert_eq!((etcd_members(lab, last).as_str(), nodes(lab)), (last, format!("{last} n4")));
+    lab.sh("ctl", "kubectl get secret before");
+    for host in CONTROL_PLANES.into_iter().filter(|host| *host != last) {
+        lab.sh(host, "! pgrep keepalived && ! grep -r 'PRIVATE KEY' /etc/kubernetes");
+        assert!(kubeadm_runs(lab, host).ends_with(" reset"));
+    }
+}
