@@ -65,6 +65,9 @@ async fn carry_out(controller: &Controller, cluster: &Cluster, observed: &Observ
         }
         Action::Record(change) => record(controller, cluster, observed, change).await?,
         Action::Forget => {
+            for name in cluster.members.keys() {
+                revoke_if_removed(controller, cluster, observed, name).await?;
+            }
             store.clusters.remove(&cluster.name).await?;
             controller.events.emit(Event::new("deleted", "deleted").cluster(&cluster.name));
         }
@@ -75,12 +78,21 @@ async fn carry_out(controller: &Controller, cluster: &Cluster, observed: &Observ
     Ok(())
 }
 
+async fn revoke_if_removed(
+    controller: &Controller,
+    cluster: &Cluster,
+    observed: &Observed,
+    name: &NodeName,
+) -> Result<()> {
+    if let Some(node) = observed.nodes.get(name).filter(|_| cluster.members[name].leaving == Some(Leaving::Removed)) {
+        controller.store.revoked.put(&node.record.public_key, Revoked { node: name.clone(), at: observed.now }).await?;
+    }
+    Ok(())
+}
+
 async fn record(controller: &Controller, cluster: &Cluster, observed: &Observed, change: Change) -> Result<()> {
-    if let Change::Drop(name) = &change
-        && cluster.members[name].leaving == Some(Leaving::Removed)
-    {
-        let revoked = Revoked { node: name.clone(), at: observed.now };
-        controller.store.revoked.put(&observed.nodes[name].record.public_key, revoked).await?;
+    if let Change::Drop(name) = &change {
+        revoke_if_removed(controller, cluster, observed, name).await?;
     }
     controller.store.clusters.update(&cluster.name, |old| old.map(|old| change.apply(old))).await?;
     let event = match &change {

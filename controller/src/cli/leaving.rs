@@ -13,7 +13,7 @@ use super::{
     prompt,
 };
 use crate::{
-    api::{leaving, nodes},
+    api::{clusters, leaving, nodes},
     plan::NodePhase,
 };
 
@@ -72,13 +72,21 @@ async fn follow(client: &Client, output: Output, node: &nodes::Summary) -> Resul
             Err(error) if error.is::<Silence>() => {
                 return Err(error.context("the node goes on leaving; see `slipway status`"));
             }
-            // A cluster that was being deleted may have been waiting only for this node.
-            Err(_) => return Ok(()),
+            // The cluster may have been deleted meanwhile.
+            Err(error) => {
+                let is_gone = !client.call(&clusters::List {}).await?.clusters.contains(cluster);
+                return if is_gone { Ok(()) } else { Err(error) };
+            }
             Ok(status) => status,
         };
         let Some(own) = status.nodes.iter().find(|own| own.name == node.name) else { return Ok(()) };
         if own.phase == NodePhase::Stuck {
             bail!("{}: {}", own.name, own.message);
+        } else if own.phase == NodePhase::Waiting
+            && let Some(stuck) =
+                status.nodes.iter().find(|other| other.pool == own.pool && other.phase == NodePhase::Stuck)
+        {
+            bail!("{} is {}, and {} is stuck: {}", own.name, own.message, stuck.name, stuck.message);
         } else if output == Output::Text && std::mem::replace(&mut said, first_line(&own.message)) != said {
             say(&format!("{}: {said}", own.name));
         }

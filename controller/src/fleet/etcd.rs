@@ -107,6 +107,9 @@ pub async fn look(controller: &Controller, cluster: &Cluster) -> EtcdView {
         view.members = members.iter().take(MAX_MEMBERS).cloned().collect();
     }
     let members = &view.members;
+    let is_known =
+        |found: &&etcd::Member| cluster.control_planes().any(|(_, own)| found.address == Some(own.address()));
+    view.strangers = members.iter().filter(|found| !is_known(found)).map(|found| found.id).collect();
     view.failures.retain(|name, _| {
         members.is_empty() || members.iter().any(|member| member.address == Some(cluster.members[name].address()))
     });

@@ -51,6 +51,7 @@ pub async fn finish_removals(controller: &Controller) -> Result<()> {
                 if member.leaving != Some(Leaving::Dead) {
                     store.clusters.put(&cluster.name, cluster.with_leaving(name, Leaving::Dead)).await?;
                 }
+                controller.twins.forget(name);
                 continue;
             }
             store.clusters.put(&cluster.name, Change::Drop(name.clone()).apply(cluster)).await?;

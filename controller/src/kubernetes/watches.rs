@@ -94,6 +94,8 @@ impl Watches {
         let mut config = Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await?;
         // The nodes' network is reached directly, whatever proxy the environment names for the internet.
         (config.proxy_url, config.connect_timeout) = (None, Some(PATIENCE));
+        // An eviction that a budget forbids gets a 429, which is an answer to show and not one to wait out.
+        config.default_retry = false;
         let client = Client::try_from(config)?;
         self.state().clients.insert(cluster.uid, client.clone());
         let nodes: Api<Node> = Api::all(client);

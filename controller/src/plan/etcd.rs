@@ -24,6 +24,8 @@ pub struct EtcdView {
     pub healthy: BTreeMap<IpAddr, NodeName>,
     /// Why each of the others did not.
     pub failures: BTreeMap<NodeName, String>,
+    /// The members that are on none of the cluster's nodes. They count as unhealthy, and are never removed.
+    pub strangers: Vec<u64>,
 }
 
 impl EtcdView {
@@ -36,7 +38,12 @@ impl EtcdView {
     }
 
     fn refusal(&self, what: String) -> String {
-        self.failures.iter().fold(what, |text, (node, why)| format!("{text}\n  {node}: {why}"))
+        let text = self.failures.iter().fold(what, |text, (node, why)| format!("{text}\n  {node}: {why}"));
+        self.strangers.iter().fold(text, |text, id| {
+            format!(
+                "{text}\n  the member {id:x} is on no node of this cluster; `etcdctl member remove {id:x}` removes it"
+            )
+        })
     }
 
     /// Why this node's member may not be removed now, if it may not.

@@ -5,7 +5,7 @@
 use slipway_messages::values::NodeName;
 
 use super::{EtcdView, Observed, ObservedNode, Presence, etcd, propose::halted_commands};
-use crate::store::records::{Cluster, Leaving, Member};
+use crate::store::records::{Cluster, Leaving, Member, Origin};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Step {
@@ -40,9 +40,6 @@ pub fn step(
         (cluster.live && api.is_none(), api.is_some_and(|api| api.nodes.contains_key(name.as_str())));
 
     if is_alive && !is_resetting {
-        let is_first = |(_, other): &(&NodeName, &Member)| {
-            other.pool == member.pool && other.leaving.is_some_and(|how| how != Leaving::Dead)
-        };
         let timeout = cluster.pool_of(member).node_drain_timeout;
         let is_drained = observed.drains.get(name).is_some_and(|drain| {
             drain.waiting_for.is_none()
@@ -50,9 +47,7 @@ pub fn step(
         });
         if node.runs_kubeadm() {
             return Step::AwaitKubeadm;
-        } else if !observed.drains.contains_key(name)
-            && cluster.members.iter().find(is_first).is_some_and(|(first, _)| first != name)
-        {
+        } else if is_queued(cluster, name, member, observed) {
             return Step::Queued;
         } else if !is_drained && is_api_away {
             return Step::AwaitApi;
@@ -75,6 +70,23 @@ pub fn step(
     }
 }
 
+/// One that has begun goes on. Next is a control plane whose etcd is down, since the others may not go before it.
+fn is_queued(cluster: &Cluster, name: &NodeName, member: &Member, observed: &Observed) -> bool {
+    let is_down = |member: &Member| {
+        member.is_control_plane()
+            && etcd::view(cluster, observed)
+                .is_some_and(|view| !view.members.is_empty() && !view.healthy.contains_key(&member.address()))
+    };
+    let leavers = cluster
+        .members
+        .iter()
+        .filter(|(_, other)| other.pool == member.pool && other.leaving.is_some_and(|how| how != Leaving::Dead));
+    let is_draining = |name: &NodeName| observed.drains.get(name).is_some_and(|drain| drain.waiting_for.is_some());
+    let first = leavers
+        .min_by_key(|(name, member)| (!is_draining(name), !is_down(member), !observed.drains.contains_key(*name)));
+    !observed.drains.contains_key(name) && first.is_some_and(|(first, _)| first != name)
+}
+
 /// Refuses an operator's order to take this member out, if it could not be carried out or looks like a slip.
 /// `etcd` is a fresh look, for a control plane.
 pub fn may_leave(
@@ -86,11 +98,13 @@ pub fn may_leave(
 ) -> Result<(), String> {
     let (member, is_online) =
         (&cluster.members[name], observed.nodes.get(name).is_some_and(|node| node.presence != Presence::Offline));
-    let is_ready = observed.kube_node(cluster, name).is_some_and(|found| found.ready);
+    let is_ready = observed.apis.get(&cluster.uid).is_some_and(|api| api.error.is_none())
+        && observed.kube_node(cluster, name).is_some_and(|found| found.ready);
     let has_joined = |other: &NodeName| observed.nodes.get(other).is_some_and(|node| node.has_joined(cluster));
     // One that is leaving can outlive the last that was to stay. It then waits for a new one to join.
     let outlives = |other: &Member| other.leaving.is_none() || (how == Leaving::Dead && other.leaving != Some(how));
     let is_last = member.is_control_plane()
+        && (has_joined(name) || member.origin == Origin::Founder)
         && !cluster.control_planes().any(|(other, member)| other != name && has_joined(other) && outlives(member));
     match how {
         _ if cluster.deleting => Err(format!("cluster {} is being deleted", cluster.name)),
@@ -113,7 +127,7 @@ pub fn may_leave(
         }
         _ => observed
             .frozen(&cluster.name)
-            .or(etcd.refuses_removal(member).filter(|_| member.is_control_plane()))
+            .or(etcd.refuses_removal(member).filter(|_| member.is_control_plane() && cluster.live))
             .map_or(Ok(()), Err),
     }
 }

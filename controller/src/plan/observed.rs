@@ -176,9 +176,12 @@ impl ObservedNode {
     pub fn can_be_dropped(&self, cluster: &Cluster, member: &Member) -> bool {
         let is_untouched =
             !self.assigned_in(cluster).is_some_and(|assigned| assigned.stage.joined || self.kubeadm_granted);
+        // They are taken back if they can be.
+        let is_reachable = self.presence != Presence::Offline && !self.is_ahead() && !self.twinned;
+        let holds_keys = is_reachable && self.assigned_in(cluster).is_some();
         match member.is_control_plane() {
             _ if cluster.deleting => true,
-            true => is_untouched && (cluster.live || member.origin != Origin::Founder),
+            true => is_untouched && !holds_keys && (cluster.live || member.origin != Origin::Founder),
             false => is_untouched || self.is_ahead() || self.twinned,
         }
     }

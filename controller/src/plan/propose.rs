@@ -135,7 +135,8 @@ fn scale_down(cluster: &mut Cluster, observed: &Observed) {
             let node = observed.nodes.get(*name);
             let is_needed = member.origin == records::Origin::Founder && !cluster.live;
             let is_sound = node.is_some_and(|node| node.has_joined(cluster) && node.presence != Presence::Offline);
-            (!is_needed, cluster.spec.node(name).is_none(), !is_sound, member.since)
+            let is_ready = observed.kube_node(cluster, name).is_some_and(|found| found.ready);
+            (!is_needed, cluster.spec.node(name).is_none(), !is_sound, !is_ready, member.since)
         });
         leavers.extend(members.into_iter().skip(pool.replicas.into()).map(|(name, _)| name.clone()));
     }

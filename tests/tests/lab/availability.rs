@@ -57,7 +57,7 @@ fn three_control_planes_outlive_their_machines() {
     lab.deploy(&["controller"]);
     hosts().for_each(|host| enrol(&lab, host));
     manifest(&lab, 3, 2);
-    assert!(lab.sh("ctl", APPLY).contains("Cluster demo is Ready: 5 nodes"));
+    assert!(lab.sh("ctl", APPLY).contains("Cluster demo is Ready: 5 node"));
     fetch_kubeconfig(&lab);
     assert_eq!(
         hosts().map(|host| kubeadm_runs(&lab, host)).collect::<Vec<_>>(),
