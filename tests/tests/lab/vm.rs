@@ -68,8 +68,7 @@ fn a_plain_vm_joins_at_first_boot_and_keeps_its_volumes_through_reboots_without_
     is_provisioned(&lab);
     comes_back_with_its_disks_in_another_order_and_then_grows(&lab);
 
-    let without_a_disk =
-        "sleep 45; systemctl is-active multi-user.target containerd kubelet || true; ls -A /srv/secret";
+    let without_a_disk = "systemctl is-active multi-user.target containerd kubelet || true; ls -A /srv/secret";
     assert_eq!(lab.boot_vm(&[DISKS[0], DISKS[2], DISKS[3]], without_a_disk).finish(), "active\nactive\ninactive");
 }
 
@@ -114,9 +113,11 @@ fn comes_back_with_its_disks_in_another_order_and_then_grows(lab: &Lab) {
         systemctl is-active slipway-agent || systemctl start slipway-agent; {AWAIT_RELEASE}; systemctl stop slipway-agent"
     );
     let vm = lab.boot_vm(&[DISKS[3], DISKS[2], "secret:1G", DISKS[0]], &job);
-    await_slowly(lab, "slipway plan -f /root/cluster.yaml | grep 'let /srv/secret fill its disk of 1Gi'");
-    await_slowly(lab, "slipway status | grep 'Ready, 2/2'");
-    lab.sh("ctl", APPLY);
+    // An emulated machine can be too slow to tell its drift in time for one plan.
+    await_slowly(
+        lab,
+        &format!("slipway status | grep 'vm .*online *Ready' && {APPLY} | grep 'let /srv/secret fill its disk of 1Gi'"),
+    );
     assert_eq!(on_vm(lab, "test $(df --output=size /srv/secret | tail -1) -gt 900000 && cat /srv/secret/mark"), "kept");
     on_vm(lab, "systemd-run --quiet --on-active=5 touch /run/released");
     assert_eq!(vm.finish(), format!("{MOUNTED}\ninactive"));

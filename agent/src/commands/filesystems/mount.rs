@@ -14,7 +14,7 @@ use super::{
     format,
 };
 use crate::{
-    commands::{Pass, files},
+    commands::{Pass, files, volume::BOOT_OPTIONS},
     host::{Fstab, Host, Kind, Program},
 };
 
@@ -79,7 +79,7 @@ pub fn mount(pass: &mut Pass, wanted: &Mount) -> Result<()> {
 fn options(wanted: &Mount) -> String {
     let given = wanted.options.iter().flat_map(|option| option.as_str().split(','));
     let own = given.filter(|option| !["", "defaults", "nofail", "nobootwait"].contains(option));
-    ["defaults", "nofail", "x-systemd.device-timeout=30s"].into_iter().chain(own).collect::<Vec<_>>().join(",")
+    ["defaults", BOOT_OPTIONS].into_iter().chain(own).collect::<Vec<_>>().join(",")
 }
 
 /// Without their disk, these would start afresh on the root filesystem.

@@ -42,7 +42,8 @@ pub fn remove_gates(host: &Host, path: &MountPath) -> Result<()> {
 }
 
 /// With `nofail`, a missing disk does not send the boot to emergency mode.
-pub const BOOT_OPTIONS: &str = "nofail,x-systemd.device-timeout=30s";
+/// On a busy hypervisor, udev can take more than half a minute to find a disk that is there.
+pub const BOOT_OPTIONS: &str = "nofail,x-systemd.device-timeout=90s";
 
 /// What an operator's own line for this mount point asks for, but for what decides whether it is mounted at boot.
 pub fn options_in_fstab(host: &Host, path: &MountPath) -> Result<Vec<String>> {

@@ -8,6 +8,7 @@ mod transfer;
 mod wipe;
 
 use anyhow::{Context, Result, ensure};
+pub use boot::BOOT_OPTIONS;
 use slipway_messages::{
     command::{DiskIdentity, Luks, Volume},
     disk_choice::Choice,
