@@ -216,6 +216,7 @@ fn a_budget_holds_up_a_scale_down_and_the_node_can_join_again(lab: &Lab) {
     assert_eq!(lab.sh("ctl", "kubectl get nodes,pods -o name | xargs"), "node/n1 node/n2 pod/server");
     assert_eq!(lab.sh("n3", "cat /var/lib/containerd/mine; ip route show proto 83"), "kept");
 
+    lab.sh("n3", "rm /etc/token");
     resize("2");
     assert!(!lab.sh("ctl", APPLY).contains("FORMAT"));
     assert_eq!(kubeadm_runs(lab, "n3"), "join reset join");
