@@ -25,6 +25,7 @@ test:
 test-long:
 	scripts/install-tools vm
 	@scripts/test --ignored
+	scripts/break-rules
 
 lint:
 	scripts/install-tools lint

@@ -31,6 +31,8 @@ spec:
     kubeletConfiguration:
       protectKernelDefaults: true
 
+  etcdSnapshots: {every: 6h, keep: 28}
+
   controlPlane:
     selector: {role: control-plane}
     volumes:
@@ -49,6 +51,7 @@ spec:
       selector: {role: worker}
       volumes: &disks
         - {mountPath: /var/lib/containerd, format: xfs, disk: {size: 100Gi}}
+      maxUnavailable: 25%
       sysctls: {vm.max_map_count: 262144}
       ignition: {fromFile: hello.ign}
       postKubeadmCommands:

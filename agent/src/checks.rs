@@ -29,9 +29,7 @@ pub fn run(name: CheckName, context: &Context, commands: &[Command]) -> Check {
 
 fn drift(context: &Context, commands: &[Command]) -> Vec<Finding> {
     let mut pass = context.checking();
-    let convergent =
-        commands.iter().filter(|command| command.id().is_none() && !matches!(command, Command::Preflight(_)));
-    let findings = convergent.filter_map(|command| {
+    let findings = commands.iter().filter(|command| command.is_lasting()).filter_map(|command| {
         let (message, remedy) = match pass.over(command) {
             Ok(differences) if differences.is_empty() => return None,
             Ok(differences) => (differences.join("; "), "`slipway apply` does that".into()),

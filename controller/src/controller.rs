@@ -11,7 +11,7 @@ use tokio::sync::{Mutex, MutexGuard, Notify};
 use crate::{
     bundle::Shelf,
     events::Events,
-    fleet::{Revoker, Roster, Twins, etcd::Etcds},
+    fleet::{Revoker, Roster, Twins, etcd::Etcds, snapshots::Snapshots},
     https::Agents,
     installation::Keys,
     kubernetes::Watches,
@@ -28,6 +28,7 @@ pub struct Controller {
     pub roster: Roster,
     pub twins: Twins,
     pub etcds: Etcds,
+    pub snapshots: Snapshots,
     pub shelf: Shelf,
     pub agents: Agents,
     pub revoker: Revoker,
@@ -62,6 +63,9 @@ impl Controller {
             etcds: self.etcds.views(),
             drains: self.watches.drains(),
             mark_errors,
+            snapshots: self.store.snapshots.all(),
+            snapshot_errors: self.snapshots.errors(),
+            rewrites: self.watches.rewrites(),
         }
     }
 

@@ -124,6 +124,15 @@ impl Directory {
         Shelf(self.path().join("files"))
     }
 
+    pub fn snapshots(&self) -> Shelf {
+        Shelf(self.path().join("snapshots"))
+    }
+
+    /// The records of a backup, until the controller has put them in the broker.
+    pub fn restored_records(&self) -> PathBuf {
+        self.path().join("restored/records.json")
+    }
+
     /// Where an operator puts agents for other architectures.
     pub fn agents(&self) -> PathBuf {
         self.path().join("agents")
@@ -155,8 +164,7 @@ impl Directory {
         self.read(&self.context_file())
     }
 
-    /// The keys, and a lock that keeps a second controller from using them.
-    pub fn claim_keys(&self) -> Result<(Keys, File)> {
+    pub fn keys(&self) -> Result<Keys> {
         let keys: Keys = self.read(&self.keys_file())?;
         ensure!(
             keys.format == FORMAT,
@@ -164,21 +172,32 @@ impl Directory {
             self.keys_file().display(),
             keys.format
         );
-        let lock = File::open(self.keys_file())?;
+        Ok(keys)
+    }
+
+    /// The keys, and a lock that keeps a second controller from using them.
+    pub fn claim_keys(&self) -> Result<(Keys, File)> {
+        let (keys, lock) = (self.keys()?, File::open(self.keys_file())?);
         lock.try_lock()
             .ok()
             .with_context(|| format!("another controller is running with {}", self.path().display()))?;
         Ok((keys, lock))
     }
 
-    pub fn initialize(&self, mut advertised: Vec<HostName>, port: u16, https_port: u16) -> Result<Keys> {
+    pub fn ensure_unused(&self) -> Result<()> {
         let root = self.path();
         if self.keys_file().exists() || root.join("broker/jetstream").exists() {
             bail!(
-                "{} already holds an installation, and new keys would shut out its nodes\nhelp: give another --dir",
+                "{} already holds an installation, and other keys would shut out its nodes\nhelp: give another --dir",
                 root.display()
             );
         }
+        Ok(())
+    }
+
+    pub fn initialize(&self, mut advertised: Vec<HostName>, port: u16, https_port: u16) -> Result<Keys> {
+        self.ensure_unused()?;
+        ensure!(!self.restored_records().exists(), "a restore was cut short here\nhelp: run `slipway restore` again");
         if advertised.is_empty() {
             advertised.push(LOOPBACK.parse().map_err(anyhow::Error::msg)?);
         }
@@ -194,13 +213,19 @@ impl Directory {
             port,
             https_port,
         };
-
-        write(&self.ca(), &keys.broker_ca.certificate)?;
-        self.write_broker(&keys)?;
-        self.write_admin(&keys)?;
-        // Last, so that an init that was cut short can simply be run again.
-        write(&self.keys_file(), &serde_json::to_string_pretty(&keys)?)?;
+        self.install(&keys)?;
         Ok(keys)
+    }
+
+    /// Writes the keys, and all that follows from them.
+    pub fn install(&self, keys: &Keys) -> Result<()> {
+        write(&self.ca(), &keys.broker_ca.certificate)?;
+        // The controller's unit may write there, and could not make it.
+        DirBuilder::new().recursive(true).mode(0o700).create(self.snapshots().0)?;
+        self.write_broker(keys)?;
+        self.write_admin(keys)?;
+        // Last, so that what was cut short can simply be run again.
+        write(&self.keys_file(), &serde_json::to_string_pretty(keys)?)
     }
 
     fn write_broker(&self, keys: &Keys) -> Result<()> {
@@ -245,7 +270,7 @@ impl Directory {
 }
 
 /// Atomic, durable, and private to the owner.
-fn write(path: &Path, text: &str) -> Result<()> {
+pub fn write(path: &Path, text: &str) -> Result<()> {
     let parent = path.parent().context("a file has a directory")?;
     let attempt = || {
         DirBuilder::new().recursive(true).mode(0o700).create(parent)?;

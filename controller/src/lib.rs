@@ -2,6 +2,7 @@
 //! controller over NATS.
 
 mod api;
+mod backup;
 mod broker;
 mod bundle;
 mod cli;
@@ -15,6 +16,7 @@ mod manifest;
 mod pki;
 mod plan;
 mod reconcile;
+mod scrub;
 mod service;
 mod store;
 

@@ -1,6 +1,6 @@
 //! Carries out the planner's actions, and makes no choices of its own.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
@@ -20,7 +20,7 @@ const TICK: Duration = Duration::from_secs(5);
 /// How long the results of a run, and an expired token, are kept.
 const KEEP_EXPIRED: SignedDuration = SignedDuration::from_hours(7 * 24);
 
-pub async fn run(controller: &Controller) {
+pub async fn run(controller: &Arc<Controller>) {
     let mut announced = Announced::default();
     loop {
         match pass(controller).await {
@@ -34,7 +34,7 @@ pub async fn run(controller: &Controller) {
 }
 
 /// Gives what it acted on.
-async fn pass(controller: &Controller) -> Result<Observed> {
+async fn pass(controller: &Arc<Controller>) -> Result<Observed> {
     let _alone = controller.decide().await?;
     fleet::finish_removals(controller).await?;
     let observed = controller.observe();
@@ -48,13 +48,17 @@ async fn pass(controller: &Controller) -> Result<Observed> {
     Ok(observed)
 }
 
-async fn carry_out(controller: &Controller, cluster: &Cluster, observed: &Observed, action: Action) -> Result<()> {
+async fn carry_out(controller: &Arc<Controller>, cluster: &Cluster, observed: &Observed, action: Action) -> Result<()> {
     let store = &controller.store;
     // The others take effect later, and say so themselves.
     let is_stored = matches!(action, Action::Assign(..) | Action::Record(_) | Action::Forget);
     match action {
         Action::MarkNode(name, marks) => controller.watches.mark(cluster.uid, name, marks),
         Action::Drain(name) => controller.watches.drain(cluster.uid, name),
+        Action::Uncordon(name) => controller.watches.uncordon(cluster.uid, name),
+        Action::RewriteSecrets => controller.watches.rewrite_secrets(cluster),
+        Action::Snapshot(reason) => fleet::snapshots::begin(controller, cluster, reason),
+        Action::DropSnapshot(id) => fleet::snapshots::remove(controller, &id).await?,
         Action::DeleteNode(name) => controller.watches.delete(cluster.uid, name),
         Action::RemoveEtcdMember { id, through } => {
             controller.etcds.remove(cluster.uid, id, through, observed.etcds[&cluster.uid].clone())
@@ -98,7 +102,19 @@ async fn record(controller: &Controller, cluster: &Cluster, observed: &Observed,
     let event = match &change {
         Change::Live => Event::new("live", "the control plane is up"),
         Change::Drop(name) => Event::new("left", "it has left the cluster").node(name),
-        Change::ClaimEtcd(_) => return Ok(()),
+        Change::Confirm => Event::new("confirmed", "the nodes agree with the backup"),
+        Change::BeginTurns(turns) => {
+            let event = |name| Event::new("turn", "its turn in the rollout begins").node(name).cluster(&cluster.name);
+            turns.iter().for_each(|(name, _)| controller.events.emit(event(name)));
+            return Ok(());
+        }
+        Change::Fail(name, _) => Event::new("stopped", "the rollout stops, and it is put back").node(name),
+        Change::Uploaded(..) => Event::new("uploaded", "the cluster holds the manifest's settings"),
+        Change::Maintained(name, _) => Event::new("maintained", "it has been maintained").node(name),
+        Change::Rotate(Some(phase)) => Event::new("rotation", format!("{phase:?}")),
+        Change::Rotate(None) => Event::new("rotation", "the old encryption key is retired"),
+        Change::Restored => Event::new("restored", "the snapshot of etcd is restored"),
+        Change::ClaimEtcd(_) | Change::EndTurn(_) | Change::BeginUpload => return Ok(()),
     };
     controller.events.emit(event.cluster(&cluster.name));
     Ok(())

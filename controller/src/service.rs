@@ -23,7 +23,7 @@ use crate::{
     broker::{self, Role},
     controller::Controller,
     events::Events,
-    fleet::{self, Revoker, Roster, Twins},
+    fleet::{self, Revoker, Roster, Twins, snapshots::Snapshots},
     https::{self, Agents},
     installation::{Directory, Keys},
     kubernetes::Watches,
@@ -120,7 +120,7 @@ async fn serve(directory: &Directory, keys: Keys) -> Result<()> {
     }
     broker::ensure_recent(&state.server_info().version)?;
     let state = async_nats::jetstream::new(state);
-    let store = Store::open(&state, &keys.store_key).await?;
+    let store = Store::open(&state, &keys.store_key, &directory.restored_records()).await?;
 
     let client = broker::connect(directory, &keys, Role::Controller, connected.clone()).await?;
     let revoker = Revoker::new(broker::connect(directory, &keys, Role::Revoker, Arc::default()).await?);
@@ -135,6 +135,7 @@ async fn serve(directory: &Directory, keys: Keys) -> Result<()> {
         roster,
         twins,
         etcds: Default::default(),
+        snapshots: Snapshots::new(directory.snapshots()),
         shelf,
         agents,
         revoker,

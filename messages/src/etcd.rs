@@ -26,3 +26,15 @@ pub struct Member {
     pub address: Option<IpAddr>,
     pub is_learner: bool,
 }
+
+/// How much of a snapshot goes into one message.
+pub const SNAPSHOT_PART: u64 = 512 << 10;
+
+/// Asks the other side for part of a snapshot. For the first part, an agent takes one.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SnapshotRequest {
+    pub offset: u64,
+}
+
+/// The part, in base64. The last is shorter than [`SNAPSHOT_PART`].
+pub type SnapshotReply = Result<String, String>;

@@ -24,6 +24,11 @@ pub mod verb {
     pub const ROUTES: &str = "routes";
     pub const JOB: &str = "job";
     pub const ETCD: &str = "etcd";
+    /// Asks for the assignment that the node holds, which a store from a backup may not know.
+    pub const RECALL: &str = "recall";
+
+    /// In both directions.
+    pub const SNAPSHOT: &str = "snapshot";
 }
 
 /// On all that an agent sends: a value that is new with each connection. A second value for one node makes the

@@ -12,6 +12,7 @@ pub const CONTAINERD_DIR: &str = "/var/lib/containerd";
 
 pub const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
 
+pub const MANIFEST_DIR: &str = "/etc/kubernetes/manifests";
 pub const PKI_DIR: &str = "/etc/kubernetes/pki";
 pub const CA_CERTIFICATE: &str = "/etc/kubernetes/pki/ca.crt";
 pub const KUBELET_CERTIFICATE: &str = "/etc/kubernetes/pki/kubelet.crt";

@@ -2,7 +2,7 @@
 # shellcheck shell=bash
 
 # The first is in /usr/local/bin. Each is in /opt/kubernetes/VERSION and has its images in the registry.
-KUBERNETES_VERSIONS=(1.34.3)
+read -ra KUBERNETES_VERSIONS <<<"${SLIPWAY_LAB_KUBERNETES:-1.34.3}"
 
 build() {
   local version

@@ -102,7 +102,7 @@ class Storage:
 
 def images(root: Root, versions: list[str]) -> Iterator[Image]:
     etcd_version = root.run("etcd", "--version").split()[2]
-    yield Image(f"etcd:{etcd_version}-0", ["/usr/bin/etcd"])
+    yield Image(f"etcd:{etcd_version}-0", ["/usr/bin/etcd", "/usr/bin/etcdutl"])
     yield Image("busybox:lab", [BUSYBOX], command=["sh"])
     for version in versions:
         yield from kubeadm_images(root, version)

@@ -14,6 +14,7 @@ static ALONE: Mutex<()> = Mutex::new(());
 /// Removed when dropped.
 pub struct Lab {
     _alone: MutexGuard<'static, ()>,
+    versions: &'static str,
 }
 
 pub struct Vm {
@@ -30,17 +31,27 @@ impl Vm {
 }
 
 fn script(name: &str, arguments: &[&str]) -> Command {
+    script_with("", name, arguments)
+}
+
+fn script_with(versions: &str, name: &str, arguments: &[&str]) -> Command {
     let is_root = nix::unistd::geteuid().is_root();
     let mut command = Command::new(if is_root { "env" } else { "sudo" });
     command.args(if is_root { &[][..] } else { &["--non-interactive", "env"] });
     let lab = std::env::var("SLIPWAY_TEST_LAB").unwrap_or("test".into());
-    command.arg(format!("SLIPWAY_LAB={lab}")).arg(repository().join("tests/lab").join(name)).args(arguments);
+    command.args([format!("SLIPWAY_LAB={lab}"), format!("SLIPWAY_LAB_KUBERNETES={versions}")]);
+    command.arg(repository().join("tests/lab").join(name)).args(arguments);
     command
 }
 
 impl Lab {
     /// None where this machine cannot host the lab, which in CI is a failure.
     pub fn up(hosts: &[&str]) -> Option<Self> {
+        Self::with_versions("", hosts)
+    }
+
+    /// With these versions of Kubernetes, rather than the lab's default.
+    pub fn with_versions(versions: &'static str, hosts: &[&str]) -> Option<Self> {
         let alone = ALONE.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
         if !script("lab", &["check"]).output().is_ok_and(|output| output.status.success()) {
             assert!(std::env::var_os("CI").is_none(), "this machine cannot host the lab; see `tests/lab/lab check`");
@@ -49,7 +60,7 @@ impl Lab {
             writeln!(std::io::stderr(), "SKIPPED: {test}, since `tests/lab/lab check` does not pass as root").ok();
             return None;
         }
-        let lab = Self { _alone: alone };
+        let lab = Self { _alone: alone, versions };
         lab.control(&["down"]);
         lab.control(&[&["up"], hosts].concat());
         Some(lab)
@@ -74,7 +85,7 @@ impl Lab {
     /// `up`, `stop`, `offline` and so on.
     #[track_caller]
     pub fn control(&self, arguments: &[&str]) {
-        Ran::of(&mut script("lab", arguments), "").ok();
+        Ran::of(&mut script_with(self.versions, "lab", arguments), "").ok();
     }
 
     pub fn install_agent(&self, host: &str) {
@@ -130,6 +141,9 @@ impl Lab {
 impl Drop for Lab {
     fn drop(&mut self) {
         if std::thread::panicking() {
+            if std::env::var_os("SLIPWAY_TEST_KEEP").is_some() {
+                return;
+            }
             for host in ["ctl", "n1", "n2", "n3"].into_iter().filter(|host| self.succeeds(host, "true")) {
                 let log = script("lab", &["exec", host, "journalctl", "--no-pager", "--lines=12", "--unit=slipway-*"])
                     .output();

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use rcgen::{KeyPair, PublicKeyData};
 use slipway_messages::{
     command::KubeletCertificate,
+    facts::CertificateOwner,
     link::{CertificateUse, SignRequest},
     paths,
     values::Mode,
@@ -13,7 +14,7 @@ use slipway_messages::{
 use x509_parser::{extensions::GeneralName, pem::parse_x509_pem};
 
 use super::Pass;
-use crate::host::Host;
+use crate::{facts, host::Host};
 
 pub fn converge(pass: &mut Pass, wanted: &KubeletCertificate) -> Result<()> {
     let (host, controller) = (pass.host, pass.controller);
@@ -48,8 +49,9 @@ fn judge(host: &Host, wanted: &KubeletCertificate, key: Option<&KeyPair>) -> Res
     if covered != wanted.addresses.iter().map(IpAddr::to_string).chain([wanted.name.to_string()]).collect() {
         return Err("it is for other addresses");
     }
-    let (from, until) = (certificate.validity().not_before.timestamp(), certificate.validity().not_after.timestamp());
-    match jiff::Timestamp::now().as_second() < until - (until - from) / 3 {
+    let dates =
+        facts::certificate(host, paths::KUBELET_CERTIFICATE, CertificateOwner::Kubelet).ok_or("it is damaged")?;
+    match jiff::Timestamp::now() < dates.renewal() {
         true => Ok(()),
         false => Err("two thirds of its life have passed"),
     }

@@ -10,19 +10,21 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use slipway_download::{Download, Proxy, Trust};
 use slipway_messages::{
-    command::{Artifact, Checksum, Component, Install, Source},
+    command::{Artifact, Checksum, Component, Install, Prefetch, Source},
     paths,
-    values::{Mode, Secret, Sha256, Url},
+    values::{Mode, Secret, Sha256, Url, Version},
 };
 
 use super::Pass;
 use crate::{
     facts::{self, Containerd},
-    host::Host,
+    host::{Host, Program},
 };
 
 /// On the root disk, since /tmp is often small and in memory.
 const DOWNLOADS: &str = "/var/cache/slipway-agent";
+/// The programs of an upgrade, and those from before it, so that it can be undone with no network.
+const KEPT: &str = "/var/cache/slipway-agent-releases";
 const MAX_BYTES: u64 = 1 << 30;
 
 pub fn converge(pass: &mut Pass, install: &Install) -> Result<()> {
@@ -36,7 +38,10 @@ pub fn converge(pass: &mut Pass, install: &Install) -> Result<()> {
     }
     for component in &components {
         pass.mend(format!("install {}", component.as_str()), || {
-            let file = download(host, &install.source, &install.components[component], "program")?;
+            let file = match host.reader(kept(*component, &install.kubernetes_version))? {
+                Some(file) => file,
+                None => download(host, &install.source, &install.components[component], "program")?,
+            };
             unpack(host, *component, file).with_context(|| format!("cannot install {}", component.as_str()))
         })?;
     }
@@ -47,6 +52,38 @@ pub fn converge(pass: &mut Pass, install: &Install) -> Result<()> {
         ensure!(lacking.is_empty(), "after the install, this machine still lacks {}\nhelp: {help}", lacking.join(", "));
     }
     Ok(())
+}
+
+fn kept(component: Component, version: &Version) -> String {
+    format!("{KEPT}/{}-{version}", component.as_str())
+}
+
+pub fn prefetch(pass: &mut Pass, Prefetch { install, images }: &Prefetch) -> Result<()> {
+    let (host, software, version) = (pass.host, facts::software(pass.host), &install.kubernetes_version);
+    pass.mend(format!("fetch {version}"), || {
+        let mut needed = Vec::new();
+        for (component, found) in [(Component::Kubeadm, &software.kubeadm), (Component::Kubelet, &software.kubelet)] {
+            let running = found.as_ref().and_then(|found| found.split(['-', '+']).next()?.parse::<Version>().ok());
+            if let Some((running, path)) = running.zip(host.find_program(component.as_str())) {
+                put_program(host, kept(component, &running), File::open(path)?)?;
+                needed.push(kept(component, &running));
+            }
+            if !host.exists(kept(component, version)) {
+                let artifact = install.components.get(&component).context("there is nowhere to fetch it from")?;
+                put_program(host, kept(component, version), download(host, &install.source, artifact, "program")?)?;
+            }
+            needed.push(kept(component, version));
+        }
+        let all = host.list(KEPT)?.into_iter().map(|name| format!("{KEPT}/{name}"));
+        all.filter(|path| !needed.contains(path)).try_for_each(|path| host.remove(path))?;
+        host.empty_directory(Path::new(DOWNLOADS))?;
+        let Some(config) = images else { return Ok(()) };
+        let path = format!("{}/next.yaml", paths::KUBEADM_DIR);
+        host.write(&path, config.bytes(), Mode::PRIVATE)?;
+        let pull = Program::new(kept(Component::Kubeadm, version), ["config", "images", "pull", "--config", &path]);
+        pull.timeout(super::kubeadm::DEADLINE).run()?;
+        host.remove(path)
+    })
 }
 
 fn install_packages(host: &Host, source: &Source, names: &[&str]) -> Result<()> {

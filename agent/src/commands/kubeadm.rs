@@ -1,13 +1,13 @@
 //! `kubeadm init` and `kubeadm join`.
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 use anyhow::{Context as _, Result, anyhow, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use slipway_messages::{
-    command::{Kubeadm, KubeadmAction},
+    command::{Kubeadm, KubeadmAction, KubeadmInput},
     link::{CertificateUse, SignRequest},
     paths,
     values::Mode,
@@ -17,11 +17,11 @@ use uuid::Uuid;
 use super::{Context, OUTPUT_LIMIT};
 use crate::{
     facts::{self, Containerd},
-    host::{Output, Program},
+    host::{Host, Output, Program},
 };
 
 /// Long enough to pull the images over a slow link; kubeadm's own waits are shorter.
-const DEADLINE: Duration = Duration::from_secs(30 * 60);
+pub const DEADLINE: Duration = Duration::from_secs(30 * 60);
 
 /// Says that kubeadm was started on a machine with no Kubernetes and no etcd data, so that all such things on it
 /// now are this cluster's. A reset is allowed by nothing else.
@@ -37,28 +37,34 @@ impl CleanStart {
 }
 
 pub fn prepare(context: &Context, kubeadm: &Kubeadm) -> Result<()> {
-    let host = &context.host;
+    write_input(&context.host, &kubeadm.input)?;
+    if let KubeadmAction::Join { server } | KubeadmAction::JoinControlPlane { server, .. } = &kubeadm.action {
+        let discovery = discovery(context, kubeadm.cluster, server)?;
+        context.host.write(paths::KUBEADM_DISCOVERY, discovery.as_bytes(), Mode::PRIVATE)?;
+    }
+    validate_input(&context.host, &kubeadm.input)
+}
+
+pub fn write_input(host: &Host, input: &KubeadmInput) -> Result<()> {
     host.make_directory(paths::KUBEADM_DIR, Mode::from_bits(0o700))?;
-    host.write(paths::KUBEADM_CONFIG, kubeadm.config.bytes(), Mode::PRIVATE)?;
+    host.write(paths::KUBEADM_CONFIG, input.config.bytes(), Mode::PRIVATE)?;
 
     host.make_directory(paths::KUBEADM_PATCHES, Mode::from_bits(0o700))?;
-    let patch = |name: &str| format!("{}/{name}", paths::KUBEADM_PATCHES);
-    host.list(paths::KUBEADM_PATCHES)?.iter().try_for_each(|name| host.remove(patch(name)))?;
-    for (name, contents) in &kubeadm.patches {
-        host.write(patch(name.as_str()), contents.bytes(), Mode::PRIVATE)?;
-    }
-    if let Some(driver) = Containerd::ask(host).cgroup_driver().filter(|_| kubeadm.detect_cgroup_driver) {
+    host.empty_directory(Path::new(paths::KUBEADM_PATCHES))?;
+    input.patches.iter().try_for_each(|(name, contents)| write_patch(host, name.as_str(), contents.bytes()))?;
+    if let Some(driver) = Containerd::ask(host).cgroup_driver().filter(|_| input.detect_cgroup_driver) {
         // Patches are applied in the order of their names, and this one sorts first.
-        host.write(
-            patch("kubeletconfiguration+merge.json"),
-            json!({"cgroupDriver": driver}).to_string().as_bytes(),
-            Mode::PRIVATE,
-        )?;
+        write_patch(host, "kubeletconfiguration+merge.json", json!({"cgroupDriver": driver}).to_string().as_bytes())?;
     }
-    if let KubeadmAction::Join { server } | KubeadmAction::JoinControlPlane { server, .. } = &kubeadm.action {
-        host.write(paths::KUBEADM_DISCOVERY, discovery(context, kubeadm.cluster, server)?.as_bytes(), Mode::PRIVATE)?;
-    }
-    if let Some(trial) = &kubeadm.trial_config {
+    Ok(())
+}
+
+pub fn write_patch(host: &Host, name: &str, contents: &[u8]) -> Result<()> {
+    host.write(format!("{}/{name}", paths::KUBEADM_PATCHES), contents, Mode::PRIVATE)
+}
+
+pub fn validate_input(host: &Host, input: &KubeadmInput) -> Result<()> {
+    if let Some(trial) = &input.trial_config {
         let path = format!("{}/trial.yaml", paths::KUBEADM_DIR);
         host.write(&path, trial.bytes(), Mode::PRIVATE)?;
         validate(&path)?;
@@ -105,6 +111,7 @@ pub fn execute(context: &Context, kubeadm: &Kubeadm) -> Result<Output> {
     } else {
         ensure!(!(runs_etcd && traces.etcd_data), "{} is not empty", paths::ETCD_DIR);
     }
+    context.journal.put(super::settings::STAMPS, &kubeadm.stamps)?;
     context.journal.put(CleanStart::KEY, &CleanStart { cluster: kubeadm.cluster, runs_etcd })?;
 
     let verb: &[&str] = if kubeadm.action == KubeadmAction::Init { &["init", "--skip-token-print"] } else { &["join"] };

@@ -5,6 +5,7 @@ mod certificate;
 mod containerd;
 mod files;
 mod filesystems;
+mod health;
 mod hostname;
 mod install;
 mod kernel;
@@ -12,6 +13,8 @@ mod kubeadm;
 mod network;
 mod preflight;
 mod reset;
+mod restore;
+mod settings;
 mod shell;
 mod swap;
 mod trust;
@@ -39,6 +42,8 @@ const OUTPUT_LIMIT: usize = 32 << 10;
 /// What commands need from the controller.
 pub trait Controller: Send + Sync {
     fn sign(&self, request: SignRequest) -> Result<String>;
+    /// Part of the snapshot that this node has been told to restore.
+    fn snapshot_part(&self, offset: u64) -> Result<Vec<u8>>;
     /// This machine's clock less the controller's, if they have spoken.
     fn clock_skew(&self) -> Option<SignedDuration>;
     /// Whether a new connection gets through to the broker. The one that is open says nothing of DNS.
@@ -108,6 +113,15 @@ impl Context {
                 bail!("nothing is formatted or mounted under --root")
             }
             Command::Install(_) if !self.host.is_live() => bail!("nothing is installed under --root"),
+            Command::KubeadmSettings(_)
+            | Command::KubeadmUpload(_)
+            | Command::Prefetch(_)
+            | Command::Health(_)
+            | Command::EtcdUnpack(_)
+                if !self.host.is_live() =>
+            {
+                bail!("nothing is started under --root")
+            }
             _ => Ok(()),
         }
     }
@@ -134,6 +148,8 @@ impl Context {
             Command::Kubeadm(kubeadm) => kubeadm::execute(self, kubeadm).map(outcome),
             Command::Shell(shell) => shell::execute(self, shell).map(outcome),
             Command::KubeadmReset(reset) => reset::execute(self, reset).map(done),
+            Command::EtcdRestore(restore) => restore::execute(self, restore).map(done),
+            Command::Reboot(_) => self.host.reboot().map(done),
             Command::Wipe(wipe) => volume::wipe(self, wipe).map(done),
             _ => Err(anyhow::anyhow!("{command} is not a once-only command")),
         };
@@ -171,9 +187,17 @@ impl Pass<'_> {
             Command::Sysctl(sysctl) => kernel::sysctl(self, sysctl),
             Command::SwapOff(_) => swap::converge(self),
             Command::KubeletCertificate(certificate) => certificate::converge(self, certificate),
-            Command::Kubeadm(_) | Command::KubeadmReset(_) | Command::Shell(_) | Command::Wipe(_) => {
-                bail!("{command} needs a grant")
-            }
+            Command::KubeadmSettings(settings) => settings::converge(self, settings),
+            Command::KubeadmUpload(upload) => settings::upload(self, upload),
+            Command::Prefetch(prefetch) => install::prefetch(self, prefetch),
+            Command::EtcdUnpack(unpack) => restore::converge(self, unpack),
+            Command::Health(_) => health::converge(self),
+            Command::Kubeadm(_)
+            | Command::KubeadmReset(_)
+            | Command::EtcdRestore(_)
+            | Command::Reboot(_)
+            | Command::Shell(_)
+            | Command::Wipe(_) => bail!("{command} needs a grant"),
         }?;
         Ok(std::mem::take(&mut self.differences))
     }

@@ -37,12 +37,13 @@ pub fn execute(context: &Context, reset: &KubeadmReset) -> Result<()> {
     files::remove_claimed(context, &[paths::PKI_DIR, paths::ENCRYPTION_DIR])?;
     [paths::KUBELET_CERTIFICATE, paths::KUBELET_KEY].iter().try_for_each(|path| host.remove(path))?;
     remove_tree(host, Path::new(paths::KUBEADM_DIR))?;
+    journal.remove(super::settings::STAMPS)?;
     journal.remove(CleanStart::KEY)
 }
 
 fn kubeadm_reset(host: &Host) -> Result<()> {
     // kubeadm empties these, and would take a volume's contents with them.
-    let emptied = [paths::KUBELET_DIR, paths::PKI_DIR, "/etc/kubernetes/manifests"];
+    let emptied = [paths::KUBELET_DIR, paths::PKI_DIR, paths::MANIFEST_DIR];
     for line in crate::host::Fstab::read(host)?.entries() {
         let is_inside = |directory: &&str| Path::new(&line.path).starts_with(directory) && line.path != **directory;
         ensure!(!emptied.iter().any(is_inside), "{} is a mount that `kubeadm reset` could empty", line.path);

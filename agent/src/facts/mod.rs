@@ -1,10 +1,12 @@
 //! Gathers facts. What cannot be learnt is left empty, so this never fails.
 
+mod certificates;
 mod kubernetes;
 mod machine;
 mod software;
 mod virtualization;
 
+pub use certificates::certificate;
 pub use kubernetes::traces;
 use slipway_messages::{
     facts::{Facts, Mount},
@@ -41,6 +43,7 @@ pub fn gather(host: &Host) -> Facts {
         software: software::software(host),
         virtualization: virtualization(host),
         kubernetes: traces(host),
+        certificates: certificates::all(host),
         // Last, so that the time is as fresh as it can be.
         clock: machine::clock(host),
     }

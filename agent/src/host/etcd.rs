@@ -1,8 +1,10 @@
 //! This machine's own member of etcd, through its JSON gateway.
 
-use std::{net::SocketAddr, time::Duration};
+use std::{io::Write, net::SocketAddr, time::Duration};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use reqwest::blocking::{Client, RequestBuilder, Response};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use slipway_messages::{
@@ -13,6 +15,7 @@ use slipway_messages::{
 use super::Host;
 
 const PATIENCE: Duration = Duration::from_secs(3);
+const URL: &str = "https://localhost:2379";
 
 #[derive(Deserialize)]
 struct Listing {
@@ -30,40 +33,59 @@ struct Listed {
     is_learner: bool,
 }
 
+fn send(request: RequestBuilder) -> Result<Response> {
+    let answer = request.send().map_err(|error| anyhow!("{}", anyhow::Error::from(error).root_cause()))?;
+    if !answer.status().is_success() {
+        bail!("{}", serde_json::from_reader::<_, Value>(answer)?["message"].as_str().unwrap_or("it refused"));
+    }
+    Ok(answer)
+}
+
 impl Host {
-    /// The members, after the request has been carried out.
-    pub async fn ask_etcd(&self, request: Request) -> Result<Vec<Member>> {
+    fn etcd_client(&self) -> Result<Client> {
         let read = |name: &str| {
             self.read(format!("{}/etcd/{name}", paths::PKI_DIR))?.with_context(|| format!("there is no etcd/{name}"))
         };
         let identity =
             reqwest::Identity::from_pem(&[read("healthcheck-client.crt")?, read("healthcheck-client.key")?].concat())?;
-        let builder = reqwest::Client::builder().no_proxy().timeout(PATIENCE).identity(identity);
+        let builder = Client::builder().no_proxy().timeout(PATIENCE).identity(identity);
         // kubeadm has etcd listen on the loopback address of the cluster's first family, and both are in its certificate.
         let builder = builder.resolve_to_addrs("localhost", &["127.0.0.1:2379".parse()?, "[::1]:2379".parse()?]);
-        let client = builder.tls_certs_only([reqwest::Certificate::from_pem(&read("ca.crt")?)?]).build()?;
-        let call = async |verb: &str, body: Value| {
-            let answer = client
-                .post(format!("https://localhost:2379/v3/cluster/member/{verb}"))
-                .body(body.to_string())
-                .send()
-                .await;
-            let answer = answer.map_err(|error| anyhow::anyhow!("{}", anyhow::Error::from(error).root_cause()))?;
-            match (answer.status().is_success(), answer.bytes().await?) {
-                (true, body) => Ok(body),
-                (false, body) => {
-                    bail!("{}", serde_json::from_slice::<Value>(&body)?["message"].as_str().unwrap_or("it refused"))
-                }
-            }
+        Ok(builder.tls_certs_only([reqwest::Certificate::from_pem(&read("ca.crt")?)?]).build()?)
+    }
+
+    /// The members, after the request has been carried out.
+    pub fn ask_etcd(&self, request: Request) -> Result<Vec<Member>> {
+        let client = self.etcd_client()?;
+        let call = |verb: &str, body: Value| {
+            send(client.post(format!("{URL}/v3/cluster/member/{verb}")).body(body.to_string()))
         };
         if let Request::Remove { id } = request {
-            call("remove", json!({"ID": id.to_string()})).await?;
+            call("remove", json!({"ID": id.to_string()}))?;
         }
-        let listing: Listing = serde_json::from_slice(&call("list", json!({"linearizable": true})).await?)?;
+        let listing: Listing = serde_json::from_reader(call("list", json!({"linearizable": true}))?)?;
         let members = listing.members.into_iter().map(|listed| {
             let peer = listed.peer_urls.iter().find_map(|url| url.split_once("://")?.1.parse::<SocketAddr>().ok());
             Ok(Member { id: listed.id.parse()?, address: peer.map(|peer| peer.ip()), is_learner: listed.is_learner })
         });
         members.collect()
+    }
+
+    /// The version that the members have agreed on. An older etcd refuses to start on their data.
+    pub fn etcd_cluster_version(&self) -> Result<String> {
+        let versions: Value = serde_json::from_reader(send(self.etcd_client()?.get(format!("{URL}/version")))?)?;
+        Ok(versions["etcdcluster"].as_str().context("etcd gives no version")?.into())
+    }
+
+    /// As `etcdctl snapshot save` writes it: the database, and then its SHA-256.
+    pub fn save_etcd_snapshot(&self, file: &mut impl Write) -> Result<()> {
+        let request = self.etcd_client()?.post(format!("{URL}/v3/maintenance/snapshot")).body("{}");
+        let stream = std::io::BufReader::new(send(request.timeout(Duration::from_secs(240)))?);
+        for message in serde_json::Deserializer::from_reader(stream).into_iter::<Value>() {
+            let message = message?;
+            let blob = message["result"]["blob"].as_str().with_context(|| format!("etcd: {}", message["error"]))?;
+            file.write_all(&BASE64_STANDARD.decode(blob)?)?;
+        }
+        Ok(())
     }
 }

@@ -10,6 +10,7 @@ mod luks;
 mod mounts;
 mod network;
 mod packages;
+mod pods;
 mod program;
 mod systemd;
 mod trees;
@@ -24,6 +25,7 @@ use anyhow::{Context, Result};
 pub use files::{Attributes, Entry, Kind};
 pub use fstab::{Fstab, Line as FstabLine};
 pub use mounts::MountInfo;
+pub use pods::StaticPod;
 pub use program::{Output, Program};
 
 /// The running machine, or a directory that stands for its root. Under a directory, files are read and written

@@ -41,9 +41,13 @@ pub struct Output {
 
 impl Host {
     pub fn has_program(&self, name: &str) -> bool {
+        self.find_program(name).is_some()
+    }
+
+    pub fn find_program(&self, name: &str) -> Option<String> {
         // Before version 255, systemd kept `systemd-cryptsetup` among its own helpers.
         let helpers = ["/usr/lib/systemd", "/lib/systemd"].iter().filter(|_| name.starts_with("systemd-"));
-        PATH.iter().chain(helpers).any(|directory| self.exists(format!("{directory}/{name}")))
+        PATH.iter().chain(helpers).map(|directory| format!("{directory}/{name}")).find(|path| self.exists(path))
     }
 }
 

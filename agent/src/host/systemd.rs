@@ -33,6 +33,11 @@ impl Host {
         })
     }
 
+    /// Returns as soon as systemd has taken the order.
+    pub fn reboot(&self) -> Result<()> {
+        Program::new("systemctl", ["reboot"]).run().map(drop)
+    }
+
     /// What `systemctl is-enabled` says: `enabled`, `disabled`, `static` and so on.
     pub fn enablement(&self, unit: &str) -> Result<String> {
         Ok(Program::new("systemctl", ["is-enabled", "--", unit]).output()?.stdout.trim().into())

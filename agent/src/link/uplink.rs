@@ -8,9 +8,11 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail};
 use async_nats::{Client, Event, HeaderMap, Message, connection::State};
+use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::SignedDuration;
 use serde::{Serialize, de::DeserializeOwned};
 use slipway_messages::{
+    etcd::{SnapshotReply, SnapshotRequest},
     link::{CONNECTION_HEADER, SignReply, SignRequest, backoff, verb},
     sealed::Channel,
     subject,
@@ -133,6 +135,13 @@ impl Controller for Uplink {
             SignReply::Signed { certificate } => Ok(certificate),
             SignReply::Refused { reason } => bail!("the controller refused a certificate: {reason}"),
         }
+    }
+
+    fn snapshot_part(&self, offset: u64) -> Result<Vec<u8>> {
+        let request = SnapshotRequest { offset };
+        let asking = async { tokio::time::timeout(Duration::from_secs(300), self.ask(verb::SNAPSHOT, &request)).await };
+        let reply: SnapshotReply = self.runtime.block_on(asking).context("the controller did not send the snapshot")?;
+        Ok(BASE64_STANDARD.decode(reply.map_err(anyhow::Error::msg)?)?)
     }
 
     fn reach_anew(&self) -> Result<()> {

@@ -16,7 +16,7 @@ use tracing::{info, warn};
 use super::{off_thread, once, understand};
 use crate::{commands::Final, journal::Journal, service::Agent};
 
-const ASSIGNMENT: &str = "assignment";
+pub const ASSIGNMENT: &str = "assignment";
 const PROGRESS: &str = "progress";
 /// Keeps a report far below the size of a message.
 const MAX_DETAIL: usize = 4000;

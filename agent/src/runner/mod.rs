@@ -1,8 +1,10 @@
 //! Does what the controller sends: the assignment, jobs and pod routes.
 
+mod answers;
 mod assignment;
 mod jobs;
 mod once;
+mod renewal;
 mod routes;
 mod supervisor;
 
@@ -11,7 +13,7 @@ use std::sync::Arc;
 use anyhow::Result;
 pub use assignment::{assigned_commands, forget_assignment, stored_progress};
 use futures::StreamExt;
-use slipway_messages::{command::Command, etcd, link::verb, subject};
+use slipway_messages::{command::Command, link::verb, subject};
 pub use supervisor::supervise;
 use tokio::sync::watch;
 use tracing::warn;
@@ -29,8 +31,8 @@ pub async fn run(agent: &Arc<Agent>) -> Result<()> {
     let receive = async {
         while let Some(message) = deliveries.next().await {
             let taken = match subject::verb_of(&message.subject) {
-                verb::ETCD => {
-                    tokio::spawn(answer_for_etcd(agent.clone(), message));
+                verb::ETCD | verb::SNAPSHOT | verb::RECALL => {
+                    tokio::spawn(answers::answer(agent.clone(), message));
                     continue;
                 }
                 verb::ASSIGNMENT => {
@@ -54,14 +56,8 @@ pub async fn run(agent: &Arc<Agent>) -> Result<()> {
         result = receive => result,
         result = assignment::follow(agent, next_assignment) => result,
         result = routes::follow(agent, next_routes) => result,
+        result = renewal::follow(agent) => result,
     }
-}
-
-async fn answer_for_etcd(agent: Arc<Agent>, message: async_nats::Message) {
-    let reply = message.reply.clone().filter(|reply| subject::is_in_inbox(reply, subject::CONTROLLER_INBOX));
-    let (Some(reply), Ok(request)) = (reply, agent.uplink.open_message(&message)) else { return };
-    let answer: etcd::Reply = agent.context.host.ask_etcd(request).await.map_err(|error| format!("{error:#}"));
-    agent.uplink.answer(reply, &answer).await;
 }
 
 /// The error names the command or field that this agent does not know, and nothing of the contents.

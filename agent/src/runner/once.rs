@@ -3,7 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
+use jiff::Timestamp;
 use slipway_messages::{
+    assignment::StepState,
     command::Command,
     link::{Grant, GrantRequest, Outcome, verb},
     values::CommandId,
@@ -16,6 +18,9 @@ use super::{
 };
 use crate::service::Agent;
 
+/// How long a machine may take to end this agent, once it has been told to reboot.
+const SHUTDOWN: Duration = Duration::from_secs(10 * 60);
+
 pub enum Ended {
     Ran(Outcome),
     /// It could not be prepared, so no grant was asked for.
@@ -25,6 +30,31 @@ pub enum Ended {
 
 /// If the journal knows the id, that run is waited for and no other is made. `generation` is unset for a job.
 pub async fn run(
+    agent: &Arc<Agent>,
+    command: Command,
+    generation: Option<u64>,
+    on_start: impl FnOnce(),
+) -> Result<Ended> {
+    let reboot = command.id().filter(|_| matches!(command, Command::Reboot(_))).cloned();
+    match (run_supervised(agent, command, generation, on_start).await?, reboot) {
+        (Ended::Ran(outcome), Some(id)) => judge_reboot(agent, &id, outcome).await.map(Ended::Ran),
+        (ended, _) => Ok(ended),
+    }
+}
+
+/// What its supervisor says counts for little, since the reboot may have killed that.
+async fn judge_reboot(agent: &Agent, id: &CommandId, outcome: Outcome) -> Result<Outcome> {
+    let Some(record) = Record::load(&agent.context.journal, id)? else { return Ok(outcome) };
+    if record.boot_id != agent.context.host.boot_id() {
+        return Ok(Outcome::without_output(StepState::Done, None));
+    }
+    let passed = Timestamp::now().duration_since(record.granted_at).unsigned_abs();
+    let patience = if outcome.state == StepState::Failed { Duration::from_secs(60) } else { SHUTDOWN };
+    tokio::time::sleep(patience.saturating_sub(passed)).await;
+    Ok(Outcome::without_output(StepState::Failed, outcome.error.or(Some("the machine did not reboot".into()))))
+}
+
+async fn run_supervised(
     agent: &Arc<Agent>,
     command: Command,
     generation: Option<u64>,

@@ -21,7 +21,7 @@ pub const SECTION: &str = "once";
 #[serde(rename_all = "camelCase")]
 pub struct Record {
     pub granted_at: Timestamp,
-    boot_id: String,
+    pub boot_id: String,
     /// Set for a job until the controller has stored its outcome.
     pub unreported: bool,
     stage: Stage,

@@ -60,7 +60,7 @@ fn concerned(observed: &Observed, Manifest { metadata, spec, .. }: &Manifest) ->
 }
 
 /// The cluster of that name, or the only one there is.
-fn find(controller: &Controller, name: Option<&Name>) -> Result<Arc<Cluster>, Failure> {
+pub(super) fn find(controller: &Controller, name: Option<&Name>) -> Result<Arc<Cluster>, Failure> {
     let clusters = controller.store.clusters.all();
     match (name, clusters.values().collect::<Vec<_>>().as_slice()) {
         (Some(name), _) => clusters.get(name).cloned().ok_or_else(|| not_found(format!("there is no cluster {name}"))),

@@ -4,12 +4,15 @@
 
 pub mod bundles;
 pub mod clusters;
+pub mod diagnosis;
 pub mod disks;
 pub mod events;
 pub mod leaving;
 pub mod nodes;
+pub mod rollouts;
 pub mod runs;
 mod service;
+pub mod snapshots;
 pub mod tokens;
 
 use serde::{Serialize, de::DeserializeOwned};

@@ -92,24 +92,37 @@ pub struct Results {
     pub next: Option<NodeName>,
 }
 
-impl Start {
-    fn targets(&self, controller: &Controller) -> Result<BTreeSet<NodeName>, Failure> {
-        if [!self.nodes.is_empty(), !self.selector.is_empty(), self.all].iter().filter(|given| **given).count() != 1 {
-            return Err(bad_request("give exactly one of nodes, selector and all"));
-        }
-        if let Some(name) = self.nodes.iter().find(|name| controller.store.nodes.get(name).is_none()) {
-            return Err(unknown_node(name));
-        }
-        let is_named = |name: &NodeName| self.nodes.is_empty() || self.nodes.contains(name);
-        let targets = controller
-            .store
-            .nodes
-            .matching(|name, node| is_named(name) && manifest::matches(&self.selector, &node.labels));
-        if targets.is_empty() {
-            Err(not_found("no enrolled node matches\nhelp: see `slipway node list`"))
-        } else {
-            Ok(targets.into_keys().collect())
-        }
+pub(super) fn targets(
+    controller: &Controller,
+    nodes: &BTreeSet<NodeName>,
+    selector: &Labels,
+    all: bool,
+) -> Result<BTreeSet<NodeName>, Failure> {
+    if [!nodes.is_empty(), !selector.is_empty(), all].iter().filter(|given| **given).count() != 1 {
+        return Err(bad_request("give exactly one of nodes, selector and all"));
+    }
+    if let Some(name) = nodes.iter().find(|name| controller.store.nodes.get(name).is_none()) {
+        return Err(unknown_node(name));
+    }
+    let is_named = |name: &NodeName| nodes.is_empty() || nodes.contains(name);
+    let targets =
+        controller.store.nodes.matching(|name, node| is_named(name) && manifest::matches(selector, &node.labels));
+    if targets.is_empty() {
+        Err(not_found("no enrolled node matches\nhelp: see `slipway node list`"))
+    } else {
+        Ok(targets.into_keys().collect())
+    }
+}
+
+pub(super) fn spell_targets(nodes: &BTreeSet<NodeName>, selector: &Labels, all: bool) -> String {
+    let named: Vec<&str> = nodes.iter().take(20).map(NodeName::as_str).collect();
+    format!("{}{}{}", named.join(","), manifest::spell(selector), if all { "all nodes" } else { "" })
+}
+
+pub(super) fn check_script(script: &Secret) -> Result<(), Failure> {
+    match script.expose().trim().is_empty() || script.expose().len() > MAX_SCRIPT {
+        true => Err(bad_request("the command must not be empty, nor longer than 128 KiB")),
+        false => Ok(()),
     }
 }
 
@@ -119,23 +132,16 @@ impl Verb for Start {
     type Reply = Results;
 
     fn audit(&self) -> Option<String> {
-        let named: Vec<&str> = self.nodes.iter().take(20).map(NodeName::as_str).collect();
-        Some(format!(
-            "run a script on {}{}{}",
-            named.join(","),
-            manifest::spell(&self.selector),
-            if self.all { "all nodes" } else { "" }
-        ))
+        Some(format!("run a script on {}", spell_targets(&self.nodes, &self.selector, self.all)))
     }
 
     async fn handle(self, controller: &Controller, user: &Name) -> Result<Results, Failure> {
-        if self.command.expose().trim().is_empty() || self.command.expose().len() > MAX_SCRIPT {
-            return Err(bad_request("the command must not be empty, nor longer than 128 KiB"));
-        }
+        check_script(&self.command)?;
         if self.timeout.max(self.queue) > Some(LONGEST) {
             return Err(bad_request("the limit of timeout and queue is 7d"));
         }
-        let (nodes, timeout) = (self.targets(controller)?, self.timeout.unwrap_or(DEFAULT_TIMEOUT));
+        let (nodes, timeout) =
+            (targets(controller, &self.nodes, &self.selector, self.all)?, self.timeout.unwrap_or(DEFAULT_TIMEOUT));
         let shell = |id: CommandId| Shell { name: id.to_string(), id, script: self.command, timeout }.into();
         launch(controller, user, Launch { nodes, timeout, queue: self.queue, wait: self.wait != Some(false) }, shell)
             .await

@@ -16,7 +16,7 @@ use slipway_messages::{
 };
 use tracing::warn;
 
-use super::{Verb, bundles, clusters, disks, events, leaving, nodes, runs, tokens};
+use super::{Verb, bundles, clusters, diagnosis, disks, events, leaving, nodes, rollouts, runs, snapshots, tokens};
 use crate::{controller::Controller, events::Event};
 
 pub async fn listen(controller: &Arc<Controller>) -> Result<impl Future<Output = ()> + use<>> {
@@ -42,6 +42,19 @@ pub async fn listen(controller: &Arc<Controller>) -> Result<impl Future<Output =
         endpoint::<clusters::Status>(&service, controller).await?,
         endpoint::<clusters::Kubeconfig>(&service, controller).await?,
         endpoint::<clusters::Delete>(&service, controller).await?,
+        endpoint::<rollouts::Pause>(&service, controller).await?,
+        endpoint::<rollouts::Resume>(&service, controller).await?,
+        endpoint::<rollouts::Retry>(&service, controller).await?,
+        endpoint::<rollouts::Maintain>(&service, controller).await?,
+        endpoint::<rollouts::CancelMaintenance>(&service, controller).await?,
+        endpoint::<rollouts::RotateKey>(&service, controller).await?,
+        endpoint::<rollouts::Adopt>(&service, controller).await?,
+        endpoint::<snapshots::Take>(&service, controller).await?,
+        endpoint::<snapshots::List>(&service, controller).await?,
+        endpoint::<snapshots::Remove>(&service, controller).await?,
+        endpoint::<snapshots::Restore>(&service, controller).await?,
+        endpoint::<diagnosis::Verify>(&service, controller).await?,
+        endpoint::<diagnosis::Support>(&service, controller).await?,
         endpoint::<runs::Start>(&service, controller).await?,
         endpoint::<runs::Show>(&service, controller).await?,
         endpoint::<events::List>(&service, controller).await?,

@@ -2,18 +2,16 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::Args;
 use serde_json::json;
-use slipway_messages::{
-    query::Error,
-    values::{Period, printable},
-};
+use slipway_messages::{query::Error, values::printable};
 
 use super::{
     Session, bad_input,
+    consent::Consent,
     output::{Output, say},
-    progress, prompt,
+    progress::Follow,
 };
 use crate::{api::clusters, manifest::ManifestFile};
 
@@ -31,12 +29,8 @@ pub struct Apply {
     /// Do not ask first; it is asked only on a terminal
     #[arg(short, long)]
     yes: bool,
-    /// Return once the controller has stored the plan
-    #[arg(long)]
-    no_wait: bool,
-    /// Stop following after this long; the controller goes on
-    #[arg(long)]
-    timeout: Option<Period>,
+    #[command(flatten)]
+    follow: Follow,
 }
 
 fn wrong(lines: Vec<String>) -> anyhow::Error {
@@ -86,47 +80,18 @@ impl Apply {
             .call(&clusters::Propose { manifest: manifest.clone() })
             .await
             .map_err(|error| with_lines(&file, error))?;
-        let asks = !plan.empty && !self.yes && std::io::IsTerminal::is_terminal(&std::io::stdin());
-        match session.output {
-            Output::Text => {
-                say(if plan.empty { plan.to_string().trim_end().into() } else { plan.to_string() }.as_str())
-            }
-            Output::Json if asks => eprintln!("{}", printable(&plan.to_string())),
-            Output::Json => {}
-        }
-        if asks
-            && !prompt("Apply this plan? [y/N]")
-                .is_some_and(|answer| ["y", "yes"].contains(&answer.to_lowercase().as_str()))
-        {
-            bail!("nothing was done");
-        }
+        let text = if plan.empty { plan.to_string().trim_end().into() } else { plan.to_string() };
+        Consent { plan: false, yes: self.yes || plan.empty }.to(session.output, &plan, &text)?;
         if !plan.empty {
             client
                 .call(&clusters::Apply { manifest, digest: Some(plan.digest.clone()) })
                 .await
                 .map_err(|error| with_lines(&file, error))?;
         }
-        if self.no_wait {
-            return session.output.print(&json!({"plan": plan}), || "Follow it with `slipway status`.".into());
-        }
-
-        let followed = progress::follow(&client, &plan.cluster, session.output, self.timeout).await?;
-        let Some(status) = &followed.status else { bail!("cluster {} was deleted meanwhile", plan.cluster) };
-        if session.output == Output::Json {
-            session.output.print(&json!({"plan": plan, "status": status}), String::new)?;
-        }
-        progress::ensure_not_stuck(status)?;
-        if session.output == Output::Text {
-            let (name, ready, wanted) = (&status.name, status.ready_nodes, status.wanted_nodes);
-            say(&match ready == wanted {
-                true => format!("Cluster {name} is Ready: {ready} node(s), after {} s.", followed.elapsed.as_secs()),
-                false => format!(
-                    "All {wanted} node(s) of {name} have joined. They become Ready once you install a pod network."
-                ),
-            });
-            if plan.creates {
-                say(&format!("Use it with: slipway kubeconfig {name} > {name}.kubeconfig"));
-            }
+        let name = &plan.cluster;
+        self.follow.to_its_end(&client, name, session.output, json!({"plan": plan})).await?;
+        if session.output == Output::Text && plan.creates && self.follow.waits() {
+            say(&format!("Use it with: slipway kubeconfig {name} > {name}.kubeconfig"));
         }
         Ok(())
     }

@@ -14,7 +14,8 @@ use slipway_messages::{
 
 use super::{Session, bad_input};
 use crate::{
-    api::{Verb, clusters},
+    api::{Verb, clusters, nodes},
+    manifest::Labels,
     plan::ClusterStatus,
 };
 
@@ -63,7 +64,7 @@ impl Client {
         self.call_within(request, PATIENCE).await
     }
 
-    async fn call_within<V: Verb>(&self, request: &V, patience: Duration) -> Result<V::Reply> {
+    pub async fn call_within<V: Verb>(&self, request: &V, patience: Duration) -> Result<V::Reply> {
         let absent = "the controller is not running\nhelp: start slipway-controller";
         self.request(subject::api(&self.user, V::NAME), request, patience, absent).await
     }
@@ -98,6 +99,18 @@ impl Client {
             Ok(refusal) => Err(refusal.error.into()),
             Err(_) => serde_json::from_slice(&reply.payload).context("cannot read the answer"),
         }
+    }
+
+    /// Every page of them.
+    pub async fn nodes(&self, selector: Labels) -> Result<nodes::Listed> {
+        let first = nodes::List { selector, after: None };
+        let mut listed = self.call(&first).await?;
+        while let after @ Some(_) = listed.next.take() {
+            let more = self.call(&nodes::List { after, ..first.clone() }).await?;
+            listed.nodes.extend(more.nodes);
+            listed.next = more.next;
+        }
+        Ok(listed)
     }
 
     /// With every page of its nodes.

@@ -1,14 +1,15 @@
 //! `slipway status`, `kubeconfig` and `delete`.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::Args;
 use serde_json::json;
 use slipway_messages::values::{Name, Period};
 
 use super::{
-    Session, bad_input,
+    Session,
+    consent::confirm_by_name,
     output::{first_line, table},
-    progress, prompt,
+    progress,
 };
 use crate::{
     api::clusters,
@@ -39,6 +40,10 @@ impl Status {
     }
 }
 
+fn day(time: jiff::Timestamp) -> String {
+    time.strftime("%F").to_string()
+}
+
 fn describe(status: &ClusterStatus) -> String {
     let ClusterStatus { name, phase, kubernetes_version, endpoint, ready_nodes, wanted_nodes, .. } = status;
     let row = |node: &NodeStatus| {
@@ -48,11 +53,16 @@ fn describe(status: &ClusterStatus) -> String {
             node.pool.clone(),
             node.address.to_string(),
             agent,
+            node.kubernetes_version.iter().map(ToString::to_string).collect(),
+            node.certificates_expire.map(day).unwrap_or_default(),
             format!("{:?}", node.phase),
             first_line(&node.message),
         ]
     };
-    let nodes = table(["NODE", "POOL", "ADDRESS", "AGENT", "PHASE", "DETAIL"], status.nodes.iter().map(row));
+    let nodes = table(
+        ["NODE", "POOL", "ADDRESS", "AGENT", "VERSION", "CERTS UNTIL", "PHASE", "DETAIL"],
+        status.nodes.iter().map(row),
+    );
     let problems: String = progress::problems(status).iter().map(|problem| format!("\n{problem}\n")).collect();
     let drift = status.nodes.iter().flat_map(|node| node.drift.iter().map(move |drift| (&node.name, drift)));
     let drift: String = drift.map(|(node, drift)| format!("  {node}: {}: {}\n", drift.name, drift.message)).collect();
@@ -62,9 +72,17 @@ fn describe(status: &ClusterStatus) -> String {
         0 => String::new(),
         count => format!(", {count} agent(s) offline"),
     };
+    let notes = [
+        status.activity.as_ref().map(|what| format!("Under way: {what}.")),
+        status.paused.then(|| "The rollout is paused; `slipway rollout resume` lets it go on.".into()),
+        status.ca_expires.map(|time| format!("The CA expires on {}.", day(time))),
+        status.last_snapshot.map(|time| format!("The last snapshot of etcd is from {time:.0}.")),
+        status.snapshot_error.as_ref().map(|why| format!("warning: the last try at a snapshot failed: {why}")),
+    ];
+    let notes: String = notes.into_iter().flatten().map(|note| format!("{note}\n")).collect();
     format!(
         "Cluster {name}: {phase:?}{deleting}, {ready_nodes}/{wanted_nodes} nodes Ready{offline}, \
-         {kubernetes_version}, https://{endpoint}\n\n{nodes}\n{drift}{problems}"
+         {kubernetes_version}, https://{endpoint}\n{notes}\n{nodes}\n{drift}{problems}"
     )
 }
 
@@ -97,15 +115,8 @@ impl Delete {
     pub async fn run(self, session: &Session) -> Result<()> {
         let (client, name) = (session.connect().await?, self.cluster);
         let count = client.status(&name, false).await?.nodes.len();
-        if !self.yes {
-            match prompt(&format!(
-                "This stops every pod on {count} node(s) and resets them. Volumes are kept.\nType the cluster's name to go on:"
-            )) {
-                Some(answer) if answer == name.as_str() => {}
-                Some(_) => bail!("that is not its name, so nothing was done"),
-                None => return Err(bad_input("there is no terminal to confirm on\nhelp: pass --yes")),
-            }
-        }
+        let warning = format!("This stops every pod on {count} node(s) and resets them. Volumes are kept.");
+        confirm_by_name(self.yes, &warning, &name)?;
         let deleting = client.call(&clusters::Delete { cluster: name.clone() }).await?;
         if let Some(status) = progress::follow(&client, &name, session.output, None).await?.status {
             progress::ensure_not_stuck(&status)?;

@@ -1,17 +1,22 @@
 //! The `slipway` command.
 
 mod apply;
+mod backups;
 mod bundles;
 mod client;
 mod clusters;
+mod consent;
+mod diagnosis;
 mod disks;
 mod events;
 mod leaving;
 mod nodes;
 mod output;
 mod progress;
+mod rollouts;
 mod run;
 mod setup;
+mod snapshots;
 
 use std::process::ExitCode;
 
@@ -19,7 +24,10 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use slipway_messages::{query::Error, values::printable};
 
-use self::output::{Output, say};
+use self::{
+    consent::prompt,
+    output::{Output, say},
+};
 use crate::{
     installation::Directory,
     manifest::{self, Key, LabelValue},
@@ -73,6 +81,25 @@ enum Verb {
     Kubeconfig(clusters::Kubeconfig),
     /// Reset a cluster's nodes, keeping their volumes, and forget the cluster
     Delete(clusters::Delete),
+    /// Hold back, or go on with, the changes that nodes take turns at
+    #[command(subcommand)]
+    Rollout(rollouts::Rollout),
+    /// Replace a cluster's keys
+    #[command(subcommand)]
+    Rotate(rollouts::Rotate),
+    /// Snapshots of a cluster's etcd
+    #[command(subcommand)]
+    Etcd(snapshots::Etcd),
+    /// Write one encrypted file from which this installation can be rebuilt
+    Backup(backups::Backup),
+    /// Rebuild an installation from a backup, in a directory that has none
+    Restore(backups::Backup),
+    /// Make a frozen cluster's record agree with its nodes, and change none of them
+    Adopt(rollouts::Adopt),
+    /// Try pod traffic across nodes, a Service, DNS and the endpoint
+    Verify(diagnosis::Verify),
+    /// Gather facts, journals and logs, with secrets removed
+    SupportBundle(diagnosis::SupportBundle),
     /// Run a command once on nodes, and gather the results
     Run(run::Run),
     /// Show the end of a unit's log on a node; works with the controller down
@@ -110,6 +137,14 @@ async fn dispatch(verb: Verb, session: &Session) -> Result<()> {
         Verb::Status(status) => status.run(session).await,
         Verb::Kubeconfig(kubeconfig) => kubeconfig.run(session).await,
         Verb::Delete(delete) => delete.run(session).await,
+        Verb::Rollout(rollout) => rollout.run(session).await,
+        Verb::Rotate(rotate) => rotate.run(session).await,
+        Verb::Etcd(etcd) => etcd.run(session).await,
+        Verb::Backup(backup) => backup.create(session).await,
+        Verb::Restore(backup) => backup.restore(session),
+        Verb::Adopt(adopt) => adopt.run(session).await,
+        Verb::Verify(verify) => verify.run(session).await,
+        Verb::SupportBundle(bundle) => bundle.run(session).await,
         Verb::Run(run) => run.run(session).await,
         Verb::Logs(logs) => logs.run(session).await,
         Verb::Events(events) => events.run(session).await,
@@ -132,13 +167,4 @@ fn bad_input(message: impl Into<String>) -> anyhow::Error {
 fn label(text: &str) -> Result<(Key, LabelValue), String> {
     let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
     Ok((key.parse()?, value.parse()?))
-}
-
-/// Asks a person, on the terminal. None if there is no terminal to ask on.
-fn prompt(question: &str) -> Option<String> {
-    use std::io::IsTerminal;
-    std::io::stdin().is_terminal().then(|| {
-        eprint!("{question} ");
-        std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_default().trim().to_owned()
-    })
 }

@@ -12,6 +12,7 @@ use super::{
     Session, bad_input, label,
     leaving::Leave,
     output::{first_line, indented, table},
+    rollouts::Maintain,
 };
 use crate::{
     api::nodes::{self, Shown, Summary},
@@ -52,6 +53,8 @@ pub enum Node {
     },
     /// Take a node out of its cluster, and leave the machine as it is for inspection
     Retain(Leave),
+    /// Drain nodes in turn, run a command, reboot and uncordon them
+    Maintain(Box<Maintain>),
 }
 
 impl Node {
@@ -59,13 +62,7 @@ impl Node {
         let (client, output) = (session.connect().await?, session.output);
         match self {
             Self::List { selector } => {
-                let first = nodes::List { selector: selector.into_iter().collect(), after: None };
-                let mut listed = client.call(&first).await?;
-                while let after @ Some(_) = listed.next.take() {
-                    let more = client.call(&nodes::List { after, ..first.clone() }).await?;
-                    listed.nodes.extend(more.nodes);
-                    listed.next = more.next;
-                }
+                let listed = client.nodes(selector.into_iter().collect()).await?;
                 let header = ["NAME", "AGENT", "CLUSTER", "POOL", "ADDRESSES", "CPUS", "MEMORY", "KVM", "LABELS"];
                 output.print(&listed, || {
                     table(header, listed.nodes.iter().map(row)) + &listed.nodes.iter().map(warnings).collect::<String>()
@@ -93,6 +90,7 @@ impl Node {
                 output.print(&node, || format!("Approved {}, with the key {}.", node.name, node.public_key))
             }
             Self::Remove { leave, dead } => leave.remove(&client, output, dead).await,
+            Self::Maintain(maintain) => maintain.run(&client, output).await,
             Self::Retain(leave) => leave.retain(&client, output).await,
         }
     }

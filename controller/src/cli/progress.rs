@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::{Result, bail};
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
+use serde_json::{Value, json};
 use slipway_messages::{
     assignment::StepState,
     query::Error,
@@ -30,6 +31,49 @@ pub struct Followed {
     /// None if the cluster is gone.
     pub status: Option<ClusterStatus>,
     pub elapsed: Duration,
+}
+
+#[derive(clap::Args)]
+pub struct Follow {
+    /// Return once the controller has stored the order
+    #[arg(long)]
+    no_wait: bool,
+    /// Stop following after this long; the controller goes on
+    #[arg(long)]
+    timeout: Option<Period>,
+}
+
+impl Follow {
+    /// Follows an order, and says how it ended. As JSON, that is `answer` with the cluster's status added.
+    pub async fn to_its_end(&self, client: &Client, cluster: &Name, output: Output, mut answer: Value) -> Result<()> {
+        if self.no_wait {
+            return output.print(&answer, || "Follow it with `slipway status`.".into());
+        }
+        let followed = follow(client, cluster, output, self.timeout).await?;
+        let Some(status) = &followed.status else { bail!("cluster {cluster} was deleted meanwhile") };
+        if output == Output::Json {
+            answer["status"] = json!(status);
+            return output.print(&answer, String::new).and_then(|()| ensure_not_stuck(status));
+        }
+        ensure_not_stuck(status)?;
+        let (ready, wanted) = (status.ready_nodes, status.wanted_nodes);
+        say(&match status.phase {
+            ClusterPhase::Paused => {
+                format!("The rollout of {cluster} is paused; `slipway rollout resume` lets it go on.")
+            }
+            _ if ready == wanted => {
+                format!("Cluster {cluster} is Ready: {ready} node(s), after {} s.", followed.elapsed.as_secs())
+            }
+            _ => format!(
+                "All {wanted} node(s) of {cluster} have joined. They become Ready once you install a pod network."
+            ),
+        });
+        Ok(())
+    }
+
+    pub fn waits(&self) -> bool {
+        !self.no_wait
+    }
 }
 
 pub async fn follow(client: &Client, cluster: &Name, output: Output, timeout: Option<Period>) -> Result<Followed> {

@@ -73,7 +73,7 @@ impl Run {
     }
 }
 
-fn script(words: &[String]) -> Result<String> {
+pub fn script(words: &[String]) -> Result<String> {
     Ok(match words {
         [dash] if dash == "-" => std::io::read_to_string(std::io::Read::take(std::io::stdin(), 1 << 20))?,
         [script] => script.clone(),

@@ -27,13 +27,15 @@ pub async fn deliver(controller: &Controller, name: &NodeName) -> Result<()> {
     }
     if let (Some(assigned), Some(reported)) = (store.assignments.get(name), store.reports.get(name)) {
         let cluster = assigned.assignment.cluster.as_ref().and_then(|cluster| store.clusters.get(&cluster.name));
+        let is_frozen = || cluster.as_ref().is_some_and(|cluster| controller.observe().frozen(&cluster.name).is_some());
         if reported.progress.generation < assigned.assignment.generation {
-            if cluster.is_none_or(|cluster| cluster.deleting || controller.observe().frozen(&cluster.name).is_none()) {
+            if !is_frozen() {
                 publish(controller, name, verb::ASSIGNMENT, &assigned.assignment).await?;
             }
         } else if let Some(routes) =
-            cluster.filter(|_| assigned.stage.joined).and_then(|cluster| controller.roster.routes(&cluster))
+            cluster.as_ref().filter(|_| assigned.stage.joined).and_then(|cluster| controller.roster.routes(cluster))
             && reported.routes.digest != routes.0
+            && !is_frozen()
         {
             publish(controller, name, verb::ROUTES, &routes.1).await?;
         }

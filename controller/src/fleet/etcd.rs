@@ -1,4 +1,4 @@
-//! Looks at each cluster's etcd while a control plane is to come or go, and removes members, through the agents.
+//! Looks at each cluster's etcd while a control plane is to come, go or restart, and removes members, through the agents.
 
 use std::{
     collections::BTreeMap,
@@ -6,14 +6,18 @@ use std::{
     time::Duration,
 };
 
-use async_nats::Request;
 use futures::future::join_all;
 use jiff::Timestamp;
-use slipway_messages::{etcd, link::verb, subject, values::NodeName};
+use slipway_messages::{etcd, link::verb, values::NodeName};
 use tracing::warn;
 use uuid::Uuid;
 
-use crate::{controller::Controller, events::Event, plan::EtcdView, store::records::Cluster};
+use crate::{
+    controller::Controller,
+    events::Event,
+    plan::EtcdView,
+    store::{records::Cluster, upkeep::Roll},
+};
 
 const INTERVAL: Duration = Duration::from_millis(500);
 /// Longer than the agent's own, twice over.
@@ -53,12 +57,12 @@ impl Etcds {
 }
 
 pub async fn watch(controller: &Controller) {
-    let has_joined =
-        |name: &NodeName| controller.store.assignments.get(name).is_some_and(|assigned| assigned.stage.joined);
+    let is_settled =
+        |name: &NodeName| controller.store.assignments.get(name).is_some_and(|own| own.stage.roll == Roll::Settled);
     loop {
         let mut clusters = controller.store.clusters.matching(|_, cluster| cluster.live && !cluster.deleting);
         clusters.retain(|_, cluster| {
-            cluster.control_planes().any(|(name, member)| member.leaving.is_some() || !has_joined(name))
+            cluster.control_planes().any(|(name, member)| member.leaving.is_some() || !is_settled(name))
         });
         let views =
             join_all(clusters.values().map(async |cluster| (cluster.uid, tend(controller, cluster).await))).await;
@@ -120,10 +124,5 @@ pub async fn look(controller: &Controller, cluster: &Cluster) -> EtcdView {
 }
 
 async fn ask(controller: &Controller, name: &NodeName, request: etcd::Request) -> etcd::Reply {
-    let node = controller.store.nodes.get(name).filter(|_| !controller.twins.are_known(name)).ok_or("it has a twin")?;
-    let (channel, subject) =
-        (super::channel(controller, &node).map_err(|error| error.to_string())?, subject::deliver(name, verb::ETCD));
-    let request = Request::new().payload(channel.seal(&subject, &request).into()).timeout(Some(PATIENCE));
-    let reply = controller.client.send_request(subject, request).await.map_err(|_| "its agent does not answer")?;
-    channel.open(&reply.subject, &reply.payload)?
+    super::ask(controller, name, verb::ETCD, &request, PATIENCE).await
 }

@@ -43,7 +43,11 @@ fn is_assigned(controller: &Controller, name: &NodeName, request: &GrantRequest,
     let mut commands = node.assigned.iter().flat_map(|assigned| &assigned.assignment.commands);
     node.holds_newest(cluster, name, generation)
         && commands.any(|command| command.id() == Some(&request.id))
-        && (cluster.deleting || observed.frozen(&cluster.name).is_none())
+        && cluster
+            .restore
+            .as_ref()
+            .is_none_or(|restore| cluster.deleting || crate::plan::is_unpacked(restore, &observed))
+        && observed.frozen(&cluster.name).is_none()
 }
 
 pub async fn finish(controller: &Controller, name: &NodeName, JobResult { id, outcome }: JobResult) -> Result<()> {

@@ -9,25 +9,26 @@ mod limits;
 mod removal;
 mod reports;
 mod roster;
+pub mod snapshots;
 mod survey;
 mod twins;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail};
-use async_nats::Message;
+use async_nats::{Message, Request};
 pub use delivery::{deliver, offer_job};
 use futures::{StreamExt, stream};
 pub use removal::{Revoker, finish_removals};
 pub use roster::Roster;
-use serde::Serialize;
+use serde::{Serialize, de::DeserializeOwned};
 use slipway_messages::{
     link::{CONNECTION_HEADER, Grant, SignReply, verb},
     sealed::Channel,
     subject,
     values::NodeName,
 };
-pub use survey::{survey, survey_drift, survey_facts};
+pub use survey::{query, survey, survey_drift, survey_facts};
 use tokio::sync::Semaphore;
 use tracing::warn;
 pub use twins::Twins;
@@ -84,6 +85,9 @@ async fn handle(controller: &Arc<Controller>, message: &Message) -> Result<()> {
         verb::SIGN if !is_trusted(controller, &name).await => {
             request.answer(&SignReply::Refused { reason: "this node has a twin, or awaits approval".into() }).await
         }
+        verb::SNAPSHOT if is_trusted(controller, &name).await => {
+            request.answer(&snapshots::part_for(controller, &name, request.open()?)).await
+        }
         verb::GRANT => request.answer(&grants::decide(controller, &name, request.open()?).await?).await,
         verb::RESULT => request.answer(&grants::finish(controller, &name, request.open()?).await?).await,
         verb::SIGN => request.answer(&certificates::sign(controller, &name, request.open()?)).await,
@@ -97,6 +101,22 @@ async fn is_trusted(controller: &Controller, name: &NodeName) -> bool {
 
 fn channel(controller: &Controller, node: &Node) -> Result<Channel> {
     Channel::new(controller.keys.curve_key()?, &node.curve_key).map_err(anyhow::Error::msg)
+}
+
+/// Asks an agent, in a box.
+pub async fn ask<T: DeserializeOwned>(
+    controller: &Controller,
+    name: &NodeName,
+    verb: &str,
+    request: &impl Serialize,
+    patience: Duration,
+) -> Result<T, String> {
+    let node = controller.store.nodes.get(name).filter(|_| !controller.twins.are_known(name)).ok_or("it has a twin")?;
+    let (channel, subject) =
+        (channel(controller, &node).map_err(|error| error.to_string())?, subject::deliver(name, verb));
+    let request = Request::new().payload(channel.seal(&subject, request).into()).timeout(Some(patience));
+    let reply = controller.client.send_request(subject, request).await.map_err(|_| "its agent does not answer")?;
+    channel.open(&reply.subject, &reply.payload)?
 }
 
 /// A request whose answer is boxed, and goes to the asker's own inbox or nowhere.
@@ -118,7 +138,7 @@ impl<'a> Boxed<'a> {
         })
     }
 
-    fn open<T: serde::de::DeserializeOwned>(&self) -> Result<T> {
+    fn open<T: DeserializeOwned>(&self) -> Result<T> {
         self.channel.open(&self.message.subject, &self.message.payload).map_err(anyhow::Error::msg)
     }
 

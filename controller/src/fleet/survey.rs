@@ -21,8 +21,10 @@ use crate::{
 };
 
 const AT_ONCE: usize = 128;
-/// A node that takes longer is planned from what it last reported.
-const PATIENCE: Duration = Duration::from_secs(4);
+/// A node that does not answer a ping in this time is planned from what it last reported.
+const PING_PATIENCE: Duration = Duration::from_secs(4);
+/// For one that is there, and may be busy.
+const PATIENCE: Duration = Duration::from_secs(40);
 
 pub struct Survey(BTreeMap<NodeName, Answers>);
 
@@ -58,36 +60,39 @@ async fn each<F: Future<Output = (NodeName, Answers)>>(names: Vec<NodeName>, ask
 
 async fn facts(controller: &Controller, name: &NodeName) -> Option<(Facts, SignedDuration)> {
     // A refusal would read as facts that are all empty.
-    let facts = ask::<Facts>(controller, name, "facts", "").await.filter(|facts| !facts.agent_version.is_empty())?;
+    let facts = query::<Facts>(controller, name, "facts", String::new())
+        .await
+        .filter(|facts| !facts.agent_version.is_empty())?;
     let skew = facts.clock.now.duration_since(Timestamp::now());
     Some((limits::facts(facts), skew))
 }
 
 async fn drift(controller: &Controller, name: &NodeName) -> Vec<Finding> {
-    let checked = ask::<Checked>(controller, name, "check", r#"{"check":"drift"}"#).await;
+    let checked = query::<Checked>(controller, name, "check", r#"{"check":"drift"}"#.into()).await;
     limits::findings(checked.into_iter().flat_map(|checked| checked.checks).flat_map(|check| check.faults).collect())
 }
 
-async fn ask<T: DeserializeOwned>(
+/// One of the questions that anyone may ask an agent.
+pub async fn query<T: DeserializeOwned>(
     controller: &Controller,
     name: &NodeName,
     verb: &str,
-    body: &'static str,
+    body: String,
 ) -> Option<T> {
-    let request = Request::new().payload(body.into()).timeout(Some(PATIENCE));
-    match controller.client.send_request(subject::node(name, verb), request).await {
-        Ok(reply) => {
-            controller.roster.heard(name, controller);
-            serde_json::from_slice(&reply.payload).ok()
+    let ask = |verb, body: String, patience| {
+        controller
+            .client
+            .send_request(subject::node(name, verb), Request::new().payload(body.into()).timeout(Some(patience)))
+    };
+    if let Err(error) = ask("ping", String::new(), PING_PATIENCE).await {
+        // Just after a restart of the broker, agents are on their way back.
+        if error.kind() == RequestErrorKind::NoResponders && controller.roster.presence(name) != Presence::Unknown {
+            controller.roster.found_absent(name);
         }
-        Err(error) => {
-            // Just after a restart of the broker, agents are on their way back.
-            if error.kind() == RequestErrorKind::NoResponders && controller.roster.presence(name) != Presence::Unknown {
-                controller.roster.found_absent(name);
-            }
-            None
-        }
+        return None;
     }
+    controller.roster.heard(name, controller);
+    serde_json::from_slice(&ask(verb, body, PATIENCE).await.ok()?.payload).ok()
 }
 
 impl Survey {

@@ -2,12 +2,23 @@
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::{Node, Pod};
-use kube::{Api, Client, ResourceExt, api::ListParams};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{ListParams, Patch},
+};
+use serde_json::json;
 use slipway_messages::values::NodeName;
+
+/// Marks a cordon as Slipway's own.
+pub const CORDONED: &str = "slipway.dev/cordoned";
 
 /// A pod that has yet to go, and why. None if none is left.
 pub async fn round(client: &Client, name: &NodeName) -> Result<Option<String>> {
-    let node = Api::<Node>::all(client.clone()).cordon(name.as_str()).await?;
+    let nodes = Api::<Node>::all(client.clone());
+    let node = nodes.get(name.as_str()).await?;
+    if node.spec.and_then(|spec| spec.unschedulable) != Some(true) {
+        set_cordon(&nodes, name, true).await?;
+    }
     let mut conditions = node.status.into_iter().flat_map(|status| status.conditions).flatten();
     let is_ready = conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True");
     let pods =
@@ -35,6 +46,18 @@ pub async fn round(client: &Client, name: &NodeName) -> Result<Option<String>> {
         }
     }
     Ok(refused.or(ending))
+}
+
+pub async fn uncordon(nodes: &Api<Node>, name: &NodeName) -> Result<()> {
+    if nodes.get(name.as_str()).await?.annotations().contains_key(CORDONED) {
+        set_cordon(nodes, name, false).await?;
+    }
+    Ok(())
+}
+
+async fn set_cordon(nodes: &Api<Node>, name: &NodeName, on: bool) -> Result<()> {
+    let patch = json!({"metadata": {"annotations": {CORDONED: on.then_some("")}}, "spec": {"unschedulable": on}});
+    Ok(nodes.patch_metadata(name.as_str(), &Default::default(), &Patch::Merge(patch)).await.map(drop)?)
 }
 
 /// A static pod cannot be evicted, and a DaemonSet's would come back.

@@ -1,6 +1,8 @@
 //! The API servers of the clusters that Slipway built.
 
 mod drain;
+mod secrets;
+mod verify;
 mod watches;
 
 use std::time::Duration;
@@ -9,6 +11,7 @@ use anyhow::Result;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::json;
 use slipway_messages::values::Secret;
+pub use verify::{Trial, verify};
 pub use watches::Watches;
 
 use crate::{pki::Subject, store::records::Cluster};

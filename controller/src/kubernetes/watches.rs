@@ -1,7 +1,7 @@
-//! Watches each live cluster's Nodes, and marks, drains and deletes them.
+//! Watches each live cluster's Nodes, and does what the planner asks of its API server.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use kube::{
     Api, Client, Config, ResourceExt,
-    api::{Patch, PatchParams},
+    api::{DeleteParams, Patch, PatchParams, Preconditions},
     config::Kubeconfig,
     runtime::watcher::{self, Event},
 };
@@ -44,7 +44,9 @@ struct State {
     views: BTreeMap<Uuid, Arc<ApiView>>,
     mark_errors: BTreeMap<NodeName, MarkError>,
     /// The Nodes that a request is under way for.
-    busy: std::collections::BTreeSet<NodeName>,
+    busy: BTreeSet<NodeName>,
+    rewriting: BTreeSet<Uuid>,
+    rewrites: BTreeMap<Uuid, Result<String, String>>,
 }
 
 impl Watches {
@@ -68,8 +70,11 @@ impl Watches {
         state.tasks.extract_if(.., |uid, _| !wanted.contains_key(uid)).for_each(|(_, task)| task.abort());
         state.clients.retain(|uid, _| wanted.contains_key(uid));
         state.drains.retain(|name, _| {
-            wanted.values().any(|cluster| cluster.members.get(name).is_some_and(|member| member.leaving.is_some()))
+            let is_leaving =
+                |cluster: &Cluster| cluster.members.get(name).is_some_and(|member| member.leaving.is_some());
+            wanted.values().any(|cluster| is_leaving(cluster) || cluster.rollout.turns.contains_key(name))
         });
+        state.rewrites.retain(|uid, _| wanted.get(uid).is_some_and(|cluster| cluster.rotation.is_some()));
         state.views.retain(|uid, _| wanted.contains_key(uid));
         for (uid, cluster) in wanted {
             state.tasks.entry(uid).or_insert_with(|| tokio::spawn(self.clone().watch_for_ever(cluster.clone())));
@@ -144,30 +149,68 @@ impl Watches {
     /// Starts one round, and returns at once.
     pub fn drain(&self, cluster: Uuid, name: NodeName) {
         let (Some(client), watches) = (self.begin(cluster, &name), self.clone()) else { return };
+        let begun = Drain { since: Timestamp::now(), waiting_for: Some("its pods".into()) };
+        self.state().drains.entry(name.clone()).or_insert(begun);
         tokio::spawn(async move {
-            let (began, round) =
-                (Timestamp::now(), tokio::time::timeout(PATIENCE * 6, super::drain::round(&client, &name)).await);
+            let round = tokio::time::timeout(PATIENCE * 6, super::drain::round(&client, &name)).await;
             let waiting_for = round
                 .map_err(anyhow::Error::from)
                 .flatten()
                 .unwrap_or_else(|error| Some(error.root_cause().to_string()));
-            watches
-                .state()
-                .drains
-                .entry(name.clone())
-                .or_insert(Drain { since: began, waiting_for: None })
-                .waiting_for = waiting_for;
+            watches.state().drains.entry(name.clone()).and_modify(|drain| drain.waiting_for = waiting_for);
             watches.end(&name).await;
+        });
+    }
+
+    /// Returns at once. The watch shows the result.
+    pub fn uncordon(&self, cluster: Uuid, name: NodeName) {
+        let (Some(nodes), watches) = (self.begin(cluster, &name).map(Api::<Node>::all), self.clone()) else { return };
+        tokio::spawn(async move {
+            match tokio::time::timeout(PATIENCE, super::drain::uncordon(&nodes, &name)).await {
+                Ok(Ok(_)) => drop(watches.state().drains.remove(&name)),
+                Ok(Err(error)) => tracing::warn!("cannot uncordon {name}: {error}"),
+                Err(_) => {}
+            }
+            watches.end(&name).await;
+        });
+    }
+
+    pub fn client(&self, cluster: Uuid) -> Option<Client> {
+        self.state().clients.get(&cluster).cloned()
+    }
+
+    pub fn rewrites(&self) -> BTreeMap<Uuid, Result<String, String>> {
+        self.state().rewrites.clone()
+    }
+
+    /// Returns at once. [`Self::rewrites`] shows the result.
+    pub fn rewrite_secrets(&self, cluster: &Cluster) {
+        let (uid, mark, watches) = (cluster.uid, cluster.rewrite_mark(), self.clone());
+        let Some(client) = self.client(uid).filter(|_| self.state().rewriting.insert(uid)) else { return };
+        tokio::spawn(async move {
+            // An API server has just restarted, and the virtual address may still be on its way.
+            let mut result = super::secrets::rewrite(&client).await;
+            for _ in 0..5 {
+                if result.is_err() {
+                    tokio::time::sleep(Duration::from_secs(3)).await;
+                    result = super::secrets::rewrite(&client).await;
+                }
+            }
+            watches.state().rewrites.insert(uid, result.map(|()| mark).map_err(|error| format!("{error:#}")));
+            watches.changed.notify_one();
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            watches.state().rewriting.remove(&uid);
         });
     }
 
     /// Returns at once. The watch shows the result.
     pub fn delete(&self, cluster: Uuid, name: NodeName) {
         let (Some(nodes), watches) = (self.begin(cluster, &name).map(Api::<Node>::all), self.clone()) else { return };
+        // A late request must not hit the Node of a machine that has joined since.
+        let uid = self.state().views.get(&cluster).and_then(|view| view.nodes.get(name.as_str())?.uid.clone());
+        let that_one = DeleteParams::default().preconditions(Preconditions { uid, resource_version: None });
         tokio::spawn(async move {
-            if let Ok(Err(error)) =
-                tokio::time::timeout(PATIENCE, nodes.delete(name.as_str(), &Default::default())).await
-            {
+            if let Ok(Err(error)) = tokio::time::timeout(PATIENCE, nodes.delete(name.as_str(), &that_one)).await {
                 tracing::warn!("cannot delete the Node {name}: {error}");
             }
             watches.end(&name).await;
@@ -209,8 +252,11 @@ fn digest(node: Node) -> Arc<KubeNode> {
         (node.spec.unwrap_or_default(), node.status.and_then(|status| status.conditions).unwrap_or_default());
     let ready = conditions.into_iter().find(|condition| condition.type_ == "Ready").unwrap_or_default();
     Arc::new(KubeNode {
+        uid: node.metadata.uid,
         ready: ready.status == "True",
         reason: ready.message.unwrap_or_default(),
+        since: ready.last_transition_time.map(|time| time.0).unwrap_or_default(),
+        cordoned: node.metadata.annotations.as_ref().is_some_and(|all| all.contains_key(super::drain::CORDONED)),
         labels: node.metadata.labels.unwrap_or_default(),
         annotations: node.metadata.annotations.unwrap_or_default(),
         taints: spec.taints.unwrap_or_default(),

@@ -11,7 +11,7 @@ mod values;
 
 use std::path::{Path, PathBuf};
 
-pub use kubeadm::{HostPathMount, PatchTarget, Settings};
+pub use kubeadm::{ClusterConfiguration, HostPathMount, PatchTarget, Settings};
 use slipway_messages::document::{self, Fault, Node};
 pub use software::InstallFrom;
 pub use sources::Source;

@@ -4,7 +4,7 @@ use std::{
     borrow::Cow,
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
-    num::NonZeroU8,
+    num::{NonZeroU8, NonZeroU16},
 };
 
 use schemars::JsonSchema;
@@ -18,7 +18,7 @@ use super::{
     Source,
     kubeadm::{Arguments, Kubeadm, Patch, Settings},
     software::{Containerd, Install, Ntp, Proxy},
-    values::{Cidr, Cidrs, Key, LabelValue, Labels, Owner},
+    values::{Cidr, Cidrs, Key, LabelValue, Labels, Owner, Share},
 };
 
 /// What the control plane is called wherever a pool is named.
@@ -71,6 +71,7 @@ pub struct Spec {
     #[serde(rename = "trustedCAs")]
     pub trusted_cas: Option<Vec<Source>>,
     pub ntp: Option<Ntp>,
+    pub etcd_snapshots: Option<Schedule>,
     pub control_plane: Pool,
     #[serde(default)]
     pub pools: Vec<Pool>,
@@ -113,6 +114,15 @@ impl Spec {
         pool.taints = own.taints.clone().or(pool.taints);
         Cow::Owned(pool)
     }
+}
+
+/// Snapshots of etcd, which the controller keeps.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Schedule {
+    pub every: Period,
+    /// How many of them. Those taken on request or before an upgrade stay until they are removed.
+    pub keep: NonZeroU16,
 }
 
 /// Settings for one node, which override those of its pool.
@@ -278,8 +288,11 @@ pub struct Pool {
     /// How long each of those scripts may run.
     #[serde(default = "ten_minutes")]
     pub command_timeout: Period,
-    /// How long a node that is taken out waits for its pods to go. By default, for as long as that takes.
+    /// How long a drain waits for pods to go. By default, for as long as that takes.
     pub node_drain_timeout: Option<Period>,
+    /// How many of its nodes a rollout may have unavailable at once. For the control plane it is always 1.
+    #[serde(default)]
+    pub max_unavailable: Share,
 }
 
 fn one() -> u16 {

@@ -182,3 +182,49 @@ checked_string!(
         false => Err(format!("{text:?} is not one name, suffix, address or network; give several as a list")),
     }
 );
+
+/// So many of a pool's nodes, or such a part of them.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Share {
+    Count(u16),
+    Percent(u8),
+}
+
+slipway_messages::written_as_text!(Share, ["integer", "string"], "A number of nodes, or a part of them such as 25%.");
+
+impl Share {
+    /// Rounded down, but never to none.
+    pub fn of(self, replicas: u16) -> usize {
+        match self {
+            Self::Count(count) => count.into(),
+            Self::Percent(percent) => (usize::from(replicas) * usize::from(percent) / 100).max(1),
+        }
+    }
+}
+
+impl Default for Share {
+    fn default() -> Self {
+        Self::Count(1)
+    }
+}
+
+impl std::str::FromStr for Share {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match (text.parse(), text.strip_suffix('%').map(|number| number.trim_end().parse())) {
+            (Ok(count @ 1..), _) => Ok(Self::Count(count)),
+            (_, Some(Ok(percent @ 1..=100))) => Ok(Self::Percent(percent)),
+            _ => Err(format!("{text:?} is neither a number of nodes from 1 to 65535 nor a part from 1% to 100%")),
+        }
+    }
+}
+
+impl std::fmt::Display for Share {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::Count(count) => write!(f, "{count}"),
+            Self::Percent(percent) => write!(f, "{percent}%"),
+        }
+    }
+}

@@ -18,10 +18,18 @@ pub struct ClusterKeys {
     pub etcd_ca: Authority,
     pub service_account_key: Secret,
     pub service_account_public_key: String,
-    /// For Secrets in etcd: 32 bytes, in base64.
-    pub encryption_key: Secret,
+    /// For Secrets in etcd. The first one writes.
+    pub encryption_keys: Vec<EncryptionKey>,
     /// Lets the cluster's nodes fetch the files of bundles.
     pub bundle_key: Secret,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct EncryptionKey {
+    /// Rises with each rotation.
+    pub number: u32,
+    /// 32 bytes, in base64.
+    pub secret: Secret,
 }
 
 impl ClusterKeys {
@@ -34,7 +42,7 @@ impl ClusterKeys {
             etcd_ca: Authority::generate("etcd-ca")?,
             service_account_key: service_account.serialize_pem().into(),
             service_account_public_key: service_account.public_key_pem(),
-            encryption_key: random_key(),
+            encryption_keys: vec![EncryptionKey { number: 1, secret: random_key() }],
             bundle_key: random_key(),
         })
     }

@@ -1,22 +1,30 @@
 //! The next actions for a stored cluster. With none left to take, it has converged or is waiting for a node.
 
+use std::collections::BTreeSet;
+
 use slipway_messages::{
     assignment::{Assignment, StepState},
     command::Command,
-    values::NodeName,
+    values::{MountPath, Name, NodeName},
 };
 
 use super::{
-    Marks, Observed, ObservedNode,
+    Change, Marks, Observed, ObservedNode,
     commands::{KUBEADM_STEP, Subject},
     etcd,
     leaving::{self, Step},
-    marks,
+    marks, recovery,
+    rollout::{self, Rolling},
+    rotation, snapshots,
+    turns::Turns,
 };
-use crate::store::records::{Assigned, Cluster, Leaving, Member, Origin, Stage};
+use crate::store::{
+    records::{Assigned, Cluster, Leaving, Member, Origin, Stage, Trust},
+    upkeep::Reason,
+};
 
 /// How often an interrupted kubeadm is undone and run again with no operator. A failed one never is.
-const AUTOMATIC_RETRIES: u32 = 2;
+pub(super) const AUTOMATIC_RETRIES: u32 = 2;
 
 #[derive(Debug, PartialEq)]
 pub enum Action {
@@ -26,7 +34,12 @@ pub enum Action {
     MarkNode(NodeName, Marks),
     /// Cordon the Node, and evict its pods.
     Drain(NodeName),
+    Uncordon(NodeName),
     DeleteNode(NodeName),
+    Snapshot(Reason),
+    DropSnapshot(Name),
+    /// Write every Secret again as it is, so that it is under the first key.
+    RewriteSecrets,
     RemoveEtcdMember {
         id: u64,
         through: NodeName,
@@ -35,30 +48,12 @@ pub enum Action {
     Forget,
 }
 
-/// A change to the cluster's own record.
-#[derive(Debug, PartialEq)]
-pub enum Change {
-    Live,
-    ClaimEtcd(Option<NodeName>),
-    Drop(NodeName),
-}
-
-impl Change {
-    pub fn apply(&self, old: &Cluster) -> Cluster {
-        let mut cluster = old.clone();
-        match self {
-            Self::Live => cluster.live = true,
-            Self::ClaimEtcd(node) => (cluster.etcd_claim, cluster.etcd_epoch) = (node.clone(), old.etcd_epoch + 1),
-            Self::Drop(node) => {
-                cluster.members.remove(node);
-                cluster.revision += 1;
-            }
-        }
-        cluster
-    }
-}
-
 pub fn advance(cluster: &Cluster, observed: &Observed) -> Vec<Action> {
+    if cluster.trust == Trust::FromBackup && recovery::doubts(cluster, observed).is_empty() {
+        return vec![Action::Record(Change::Confirm)];
+    } else if observed.frozen(&cluster.name).is_some() {
+        return Vec::new();
+    }
     let members = cluster.members.iter().filter_map(|(name, member)| Some((name, member, observed.nodes.get(name)?)));
     if cluster.deleting {
         let held: Vec<_> = members.filter(|(.., node)| node.assigned_in(cluster).is_some()).collect();
@@ -68,35 +63,80 @@ pub fn advance(cluster: &Cluster, observed: &Observed) -> Vec<Action> {
             Some(Action::Assign(name.clone(), next?))
         });
         return if held.is_empty() { vec![Action::Forget] } else { actions.collect() };
-    }
-    if observed.frozen(&cluster.name).is_some() {
-        return Vec::new();
+    } else if let Some(restore) = &cluster.restore {
+        return snapshots::advance_restore(cluster, restore, observed);
     }
 
-    let mut actions = Vec::new();
+    let membership = etcd::next(cluster, observed);
+    let turns = Turns::new(cluster, observed, membership.is_some());
     // Nothing that twins report can be believed of either.
-    for (name, member, node) in members.filter(|(.., node)| !node.twinned) {
-        let assign = |next: Option<Assigned>| next.map(|next| Action::Assign(name.clone(), next));
-        if let Some(how) = member.leaving {
-            actions.extend(match leaving::step(cluster, name, member, how, node, observed) {
-                Step::AwaitKubeadm | Step::Queued | Step::AwaitApi | Step::LeaveEtcd => None,
-                Step::Drain => Some(Action::Drain(name.clone())),
-                Step::Reset => assign(reset(cluster, name, member, node)),
-                Step::DeleteNode => Some(Action::DeleteNode(name.clone())),
-                Step::Release => assign(Some(release(node))),
-                Step::Drop => Some(Action::Record(Change::Drop(name.clone()))),
-            });
-            continue;
+    let members = members.filter(|(.., node)| !node.twinned);
+    let mut actions: Vec<_> = members.flat_map(|(name, member, node)| for_member(&turns, name, member, node)).collect();
+    // What follows rests on where each control plane stands, and on who has a turn.
+    let is_moving = actions.iter().any(|action| match action {
+        Action::Assign(name, _) => cluster.members[name].is_control_plane(),
+        other => matches!(other, Action::Record(_)),
+    });
+    if cluster.live && !is_moving {
+        let begun = Some(turns.next()).filter(|begun| !begun.is_empty()).map(Change::BeginTurns).map(Action::Record);
+        actions.extend(begun.or_else(|| rollout::choose_uploader(&turns)).or_else(|| rotation::next(&turns)));
+    }
+    actions.extend(snapshots::scheduled(cluster, observed).filter(|_| cluster.live));
+    actions.extend(membership);
+    actions
+}
+
+fn for_member(turns: &Turns, name: &NodeName, member: &Member, node: &ObservedNode) -> Vec<Action> {
+    let (cluster, observed) = (turns.cluster, turns.observed);
+    let assign = |next: Option<Assigned>| next.map(|next| Action::Assign(name.clone(), next));
+    if let Some(how) = member.leaving {
+        if let Some(turn) = cluster.rollout.turns.get(name) {
+            return Vec::from_iter(rollout::end_leavers_turn(name, member, node, turn));
         }
-        actions.extend(assign(next_assignment(cluster, name, member, node, observed)));
-        if node.has_joined(cluster) {
-            actions.extend((!cluster.live && member.origin == Origin::Founder).then_some(Action::Record(Change::Live)));
-            let marks = observed.kube_node(cluster, name).and_then(|found| marks::mend(cluster, name, member, found));
-            actions.extend(marks.map(|marks| Action::MarkNode(name.clone(), marks)));
+        return Vec::from_iter(match leaving::step(cluster, name, member, how, node, observed) {
+            Step::AwaitKubeadm | Step::Queued | Step::AwaitApi | Step::LeaveEtcd => None,
+            Step::Drain => Some(Action::Drain(name.clone())),
+            Step::Reset => assign(reset(cluster, name, member, node)),
+            Step::DeleteNode => Some(Action::DeleteNode(name.clone())),
+            Step::Release => assign(Some(release(node))),
+            Step::Drop => Some(Action::Record(Change::Drop(name.clone()))),
+        });
+    }
+    let Some(assigned) = node.assigned_in(cluster).filter(|assigned| assigned.stage.joined) else {
+        return Vec::from_iter(assign(towards_joining(cluster, name, member, node, observed)));
+    };
+    let mounted = mounted(cluster, name, member, node, assigned);
+    let mut actions = match mounted == assigned.stage.mounted {
+        true => Rolling { turns, name, member, node, assigned }.actions(),
+        false => Vec::from_iter(assign(Some(Assigned {
+            stage: Stage { mounted, ..assigned.stage.clone() },
+            ..assigned.clone()
+        }))),
+    };
+    actions.extend((!cluster.live && member.origin == Origin::Founder).then_some(Action::Record(Change::Live)));
+    let marks = observed.kube_node(cluster, name).and_then(|found| marks::mend(cluster, name, member, found));
+    actions.extend(marks.map(|marks| Action::MarkNode(name.clone(), marks)));
+    actions
+}
+
+fn mounted(
+    cluster: &Cluster,
+    name: &NodeName,
+    member: &Member,
+    node: &ObservedNode,
+    old: &Assigned,
+) -> BTreeSet<MountPath> {
+    let (mut mounted, steps) =
+        (old.stage.mounted.clone(), node.progress().into_iter().flat_map(|progress| &progress.steps));
+    for (command, _) in old.assignment.commands.iter().zip(steps).filter(|(_, step)| step.state.succeeded()) {
+        if let Command::Volume(volume) = command {
+            mounted.insert(volume.mount_path.clone());
         }
     }
-    actions.extend(etcd::next(cluster, observed));
-    actions
+    // A volume that comes back into the manifest is planned afresh.
+    let volumes = &cluster.settings_of(name, member).volumes;
+    mounted.retain(|path| volumes.iter().any(|volume| volume.mount_path == *path));
+    mounted
 }
 
 /// The stage with one more try for each command that an operator said to retry.
@@ -110,7 +150,7 @@ pub(super) fn with_retries(subject: Subject) -> Stage {
     stage
 }
 
-fn next_assignment(
+fn towards_joining(
     cluster: &Cluster,
     name: &NodeName,
     member: &Member,
@@ -126,24 +166,16 @@ fn next_assignment(
         return (!(is_founder && cluster.live)).then(|| assign(Subject { cluster, name, member, stage: &stage }, node));
     };
 
-    let mut stage = Stage { may_start: old.stage.may_start || may_start, ..old.stage.clone() };
-    let steps = node.progress().into_iter().flat_map(|progress| &progress.steps);
-    for (command, _) in old.assignment.commands.iter().zip(steps).filter(|(_, step)| step.state.succeeded()) {
-        if let Command::Volume(volume) = command {
-            stage.mounted.insert(volume.mount_path.clone());
-        }
-    }
-    // A volume that comes back into the manifest is planned afresh.
-    let volumes = &cluster.settings_of(name, member).volumes;
-    stage.mounted.retain(|path| volumes.iter().any(|volume| volume.mount_path == *path));
+    let (may_start, mounted) = (old.stage.may_start || may_start, mounted(cluster, name, member, node, old));
+    let mut stage = Stage { may_start, mounted, ..old.stage.clone() };
     let mut is_stale = old.revision < member.revision || stage.may_start != old.stage.may_start;
     let tries = stage.tries.get(KUBEADM_STEP).copied().unwrap_or(0);
     let is_halted = node.kubeadm_state().is_some_and(StepState::halts);
     let is_retried = old.kubeadm_id().is_some_and(|id| cluster.retry.contains(id));
-    let api = observed.apis.get(&cluster.uid).filter(|api| api.error.is_none());
+    let api = observed.api(cluster);
     match node.kubeadm_state() {
-        _ if stage.joined => {}
-        Some(StepState::Done) => stage.joined = true,
+        // An edit that came meanwhile is for the rollout.
+        Some(StepState::Done) => (stage.joined, is_stale) = (true, false),
         // The founder of a live cluster is never reset for another try.
         _ if is_founder && cluster.live => return None,
         // What is left of the attempt may be a voting member, and stopping that could cost the quorum.
@@ -157,7 +189,14 @@ fn next_assignment(
             && tries == 0
             && observed.kube_node(cluster, name).is_some_and(|found| found.ready) =>
         {
-            (stage.joined, is_stale) = (true, true);
+            let stage = Stage { joined: true, ..stage };
+            let rest = old
+                .assignment
+                .commands
+                .iter()
+                .filter(|command| !matches!(command, Command::Kubeadm(_) | Command::Preflight(_)));
+            let next = assign_list(Subject { cluster, name, member, stage: &stage }, node, rest.cloned().collect());
+            return Some(Assigned { revision: old.revision, ..next });
         }
         Some(state) if is_halted && (is_retried || (state == StepState::Interrupted && tries < AUTOMATIC_RETRIES)) => {
             stage.tries.insert(KUBEADM_STEP.into(), tries + 1);
@@ -196,8 +235,11 @@ fn release(node: &ObservedNode) -> Assigned {
 }
 
 fn assign(subject: Subject, node: &ObservedNode) -> Assigned {
-    let assignment =
-        Assignment::new(next_generation(node), Some(subject.cluster.reference()), subject.render().commands);
+    assign_list(subject, node, subject.render().commands)
+}
+
+pub(super) fn assign_list(subject: Subject, node: &ObservedNode, commands: Vec<Command>) -> Assigned {
+    let assignment = Assignment::new(next_generation(node), Some(subject.cluster.reference()), commands);
     let has_network_settings = subject.stage.has_network_settings
         || assignment.commands.iter().any(|command| matches!(command, Command::Network(_)));
     Assigned {

@@ -2,21 +2,23 @@
 
 use std::borrow::Cow;
 
-use serde_json::json;
 use slipway_messages::{
     command::{
-        Command, File, Hostname, KernelModules, KubeadmReset, KubeletCertificate, Network, Preflight, Shell, SwapOff,
-        Sysctl, Unit, Volume,
+        Command, File, Health, Hostname, KernelModules, KubeadmReset, KubeletCertificate, Network, Preflight, Reboot,
+        Shell, SwapOff, Sysctl, Unit, Volume,
     },
     paths,
     userdata::ntp_commands,
     values::{AbsolutePath, CommandId, Mode, NodeName, Secret, digest},
 };
 
-use super::{kubeadm, pod_network, software, userdata, vip};
+use super::{kubeadm, pod_network, rotation, software, stamps::stamps, userdata, vip};
 use crate::{
     manifest::{Plugin, Pool, Spec, userdata::Part},
-    store::records::{Cluster, Member, Origin, Stage},
+    store::{
+        records::{Cluster, Member, Origin, Stage},
+        upkeep::Maintenance,
+    },
 };
 
 pub const KUBEADM_STEP: &str = "kubeadm";
@@ -57,6 +59,31 @@ impl Subject<'_> {
     }
 
     pub fn render(self) -> Rendered {
+        match self.stage.joined {
+            true => self.render_as_given(),
+            false => Subject { cluster: &self.cluster.as_uploaded(), ..self }.render_as_given(),
+        }
+    }
+
+    /// The list for its turn in a rollout.
+    pub fn render_turn(self) -> Rendered {
+        let mut list = self.render();
+        if let Some(Maintenance { id, script, timeout, reboots, .. }) = self.cluster.maintenance_of(self.name).cloned()
+        {
+            if let Some(script) = script {
+                let id = self.mint(&mut list, "shell", format!("maintenance {id}"));
+                list.commands.push(Shell { id, name: "maintenance".into(), script, timeout }.into());
+            }
+            if reboots {
+                let id = self.mint(&mut list, "reboot", format!("reboot {id}"));
+                list.commands.push(Reboot { id }.into());
+            }
+        }
+        list.commands.push(Health {}.into());
+        list
+    }
+
+    fn render_as_given(self) -> Rendered {
         let mut list = Rendered::default();
         let (cluster, pool, stage) = (self.cluster, &self.pool(), self.stage);
         if cluster.deleting || self.member.leaving.is_some() {
@@ -80,8 +107,9 @@ impl Subject<'_> {
                 (self.member.disks.get(&volume.mount_path).cloned(), stage.mounted.contains(&volume.mount_path));
             Command::from(Volume { planned, bound, ..volume })
         }));
-        let (late, own): (Vec<_>, Vec<_>) =
-            userdata::lower(self).0.into_iter().partition(|command| Part::of(command) == Part::LateScripts);
+        let own = userdata::lower(self).0;
+        let stamps = stamps(self, &own);
+        let (late, own): (Vec<_>, Vec<_>) = own.into_iter().partition(|command| Part::of(command) == Part::LateScripts);
         let rest = [
             self.files_and_kernel(own),
             pod_network::commands(cluster, self.member),
@@ -100,16 +128,17 @@ impl Subject<'_> {
         }
         if !stage.joined && stage.may_start {
             let id = self.mint(&mut list, "kubeadm", KUBEADM_STEP.into());
-            list.commands.push(kubeadm::command(self, id).into());
+            list.commands.push(kubeadm::command(self, id, stamps.clone()).into());
         }
         if stage.may_start {
+            list.commands.push(kubeadm::settings(self, stamps).into());
             self.scripts(&mut list, "postKubeadmCommands", &pool.post_kubeadm_commands);
         }
         list
     }
 
     /// The same step of the same membership keeps its id until it is to be tried again.
-    fn mint(self, list: &mut Rendered, prefix: &str, step: String) -> CommandId {
+    pub fn mint(self, list: &mut Rendered, prefix: &str, step: String) -> CommandId {
         let tries = self.stage.tries.get(&step).unwrap_or(&0);
         let hash = digest(&(self.cluster.uid, self.name, self.member.since, &step, tries));
         let id: CommandId = format!("{prefix}-{}", &hash[..16]).parse().expect("a word and hex digits");
@@ -198,9 +227,6 @@ impl Subject<'_> {
         let keys = &self.cluster.keys;
         let mut commands = vec![file(paths::CA_CERTIFICATE, &keys.ca.certificate, Mode::PUBLIC)];
         if self.pool().is_control_plane() {
-            let provider = json!({"secretbox": {"keys": [{"name": "key1", "secret": keys.encryption_key}]}});
-            let resources = json!([{"resources": ["secrets"], "providers": [provider]}]);
-            let encryption = json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "EncryptionConfiguration", "resources": resources});
             commands.extend([
                 in_pki("ca.key", keys.ca.key.expose(), Mode::PRIVATE),
                 in_pki("front-proxy-ca.crt", &keys.front_proxy_ca.certificate, Mode::PUBLIC),
@@ -209,7 +235,7 @@ impl Subject<'_> {
                 in_pki("etcd/ca.key", keys.etcd_ca.key.expose(), Mode::PRIVATE),
                 in_pki("sa.pub", &keys.service_account_public_key, Mode::PUBLIC),
                 in_pki("sa.key", keys.service_account_key.expose(), Mode::PRIVATE),
-                file(paths::ENCRYPTION_CONFIG, &encryption.to_string(), Mode::PRIVATE),
+                rotation::config_file(self.cluster).into(),
             ]);
         }
         let addresses = self.member.plain_addresses().collect();

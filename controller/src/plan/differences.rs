@@ -2,11 +2,11 @@
 
 use ipnet::IpNet;
 use serde_json::{Value, json};
-use slipway_messages::{document::Fault, paths, values::NodeName};
+use slipway_messages::{document::Fault, values::NodeName};
 
 use super::{Observed, ObservedNode, addresses};
 use crate::{
-    manifest::Spec,
+    manifest::{InstallFrom, Spec},
     store::records::{Cluster, Member},
 };
 
@@ -41,8 +41,6 @@ pub fn refused_changes(old: &Cluster, new: &Spec, observed: &Observed) -> Vec<Fa
     let members = |pool: &str| {
         old.members.iter().filter(|(_, member)| member.pool == pool).map(|(name, _)| name).collect::<Vec<_>>()
     };
-    let has_begun =
-        |pool: &str| members(pool).iter().any(|name| observed.nodes.get(*name).is_some_and(|node| node.has_begun(old)));
     let (changed, mut faults) = (changed_fields(&old.spec, new), Vec::new());
     let mut fix = |prefix: &str, cause: &str| {
         let within =
@@ -55,17 +53,7 @@ pub fn refused_changes(old: &Cluster, new: &Spec, observed: &Observed) -> Vec<Fa
     for field in ["podCIDR", "serviceCIDR", "nodeCIDRs", "nodeMaskSize", "nodeMaskSizeIPv6", "dnsDomain", "plugin"] {
         fix(&format!("spec.network.{field}"), for_good);
     }
-    if has_begun(crate::manifest::CONTROL_PLANE) {
-        fix("spec.kubernetesVersion", "upgrades are not supported");
-        for field in ["clusterConfiguration", "kubeletConfiguration", "kubeProxyConfiguration"] {
-            fix(&format!("spec.kubeadm.{field}"), "this cannot change once `kubeadm init` has run");
-        }
-    }
-    for (field, _) in new.all_pools().filter(|(_, pool)| has_begun(pool.name())) {
-        for setting in ["kubeletExtraArgs", "kubeletConfiguration", "patches"] {
-            fix(&format!("{field}.{setting}"), "this cannot change once a node of the pool has joined");
-        }
-    }
+    faults.extend(refused_version(old, new, observed).map(|cause| Fault::new("spec.kubernetesVersion", cause)));
 
     for pool in old.spec.pools.iter().filter(|pool| new.pool(pool.name()).is_none() && !members(pool.name()).is_empty())
     {
@@ -76,7 +64,7 @@ pub fn refused_changes(old: &Cluster, new: &Spec, observed: &Observed) -> Vec<Fa
     }
     for (name, member) in old.members.iter().filter(|(_, member)| member.leaving.is_none()) {
         let Some(node) = observed.nodes.get(name) else { continue };
-        let volumes = if node.has_begun(old) { refused_volumes(old, new, name, node) } else { Vec::new() };
+        let volumes = if node.has_begun(old) { refused_volumes(old, new, name) } else { Vec::new() };
         for fault in volumes.into_iter().chain(refused_address(old, new, name, member, node)) {
             if !faults.contains(&fault) {
                 faults.push(fault);
@@ -86,7 +74,36 @@ pub fn refused_changes(old: &Cluster, new: &Spec, observed: &Observed) -> Vec<Fa
     faults
 }
 
-fn refused_volumes(old: &Cluster, new: &Spec, name: &NodeName, node: &ObservedNode) -> Vec<Fault> {
+/// Until kubeadm has begun, any version will do.
+fn refused_version(old: &Cluster, new: &Spec, observed: &Observed) -> Option<String> {
+    let begun = old.members.iter().filter(|(_, member)| member.leaving.is_none()).filter_map(|(name, member)| {
+        let node = observed.nodes.get(name).filter(|node| node.has_begun(old))?;
+        Some((name, member, node.assigned_in(old)?.kubernetes_version()?))
+    });
+    let (begun, wanted): (Vec<_>, _) = (begun.collect(), &new.kubernetes_version);
+    let (name, _, newest) = begun.iter().max_by_key(|(.., version)| version.numbers())?;
+    let oldest = begun.iter().map(|(.., version)| *version).chain([&old.uploaded.kubernetes_version]);
+    let oldest = oldest.min_by_key(|version| version.numbers())?;
+    let cannot_install = |member: &Member| {
+        [new, &old.spec].iter().any(|spec| spec.install.from == InstallFrom::Preinstalled)
+            || member.architecture.is_none()
+    };
+    if wanted.numbers() < newest.numbers() {
+        Some(format!("{name} has {newest}, and Kubernetes cannot be downgraded"))
+    } else if wanted.minor() > oldest.minor() + 1 {
+        let next = oldest.minor() + 1;
+        Some(format!(
+            "the cluster has {oldest}, and a minor version cannot be skipped; bring all of it to v1.{next} first"
+        ))
+    } else {
+        let (name, ..) = begun.iter().find(|(_, member, version)| *version != wanted && cannot_install(member))?;
+        Some(format!(
+            "{name} must get its programs from Slipway to be upgraded; first set install.from to upstream or bundle, and apply that"
+        ))
+    }
+}
+
+fn refused_volumes(old: &Cluster, new: &Spec, name: &NodeName) -> Vec<Fault> {
     let member = &old.members[name];
     let Some((pool_field, pool)) = new.all_pools().find(|(_, pool)| pool.name() == member.pool) else {
         return Vec::new();
@@ -94,19 +111,9 @@ fn refused_volumes(old: &Cluster, new: &Spec, name: &NodeName, node: &ObservedNo
     let (before, after) = (old.settings_of(name, member), new.pool_for(name, pool));
     let own = new.node(name).map(|(index, own)| (format!("spec.nodes[{index}]"), &own.volumes));
     let faults = after.volumes.iter().filter_map(|volume| {
-        let is_in_use = [paths::ETCD_DIR, paths::KUBELET_DIR, paths::CONTAINERD_DIR]
-            .iter()
-            .any(|dir| volume.mount_path.overlaps(dir));
         let (part, cause) = match before.volumes.iter().find(|known| known.mount_path == volume.mount_path) {
             Some(known) if known.format != volume.format => ("format", "a volume is never reformatted"),
             Some(known) if known.luks.is_some() != volume.luks.is_some() => ("luks", "a volume is never reformatted"),
-            None if is_in_use
-                && !node
-                    .facts()
-                    .is_some_and(|facts| facts.mounts.iter().any(|mount| mount.path == volume.mount_path.as_str())) =>
-            {
-                ("mountPath", "running nodes use this directory, so it cannot be moved onto a volume now")
-            }
             _ => return None,
         };
         let mut places = own.clone().into_iter().chain([(pool_field.clone(), &pool.volumes)]);

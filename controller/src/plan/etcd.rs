@@ -9,7 +9,10 @@ use super::{
     Action, Change, Observed, ObservedNode, Presence,
     leaving::{self, Step},
 };
-use crate::store::records::{Cluster, Leaving, Member};
+use crate::store::{
+    records::{Cluster, Leaving, Member},
+    upkeep::Roll,
+};
 
 /// What the control planes' agents have just said of etcd.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -59,6 +62,17 @@ impl EtcdView {
                 "without it etcd would have {healthy} healthy of {} members, which is no majority",
                 rest.len()
             ))
+        })
+    }
+
+    /// Why this node's member may not be stopped for a while, if it may not.
+    pub fn refuses_restart(&self, node: &Member) -> Option<String> {
+        let voters: Vec<_> = self.members.iter().filter(|member| !member.is_learner).collect();
+        let others = voters.iter().filter(|member| member.address != Some(node.address()));
+        let healthy = others.filter(|member| self.is_healthy(member)).count();
+        (healthy <= voters.len() / 2).then(|| match voters.len() {
+            0 => self.refusal("no member of etcd answers with a quorum".into()),
+            all => self.refusal(format!("while it restarts, etcd would have {healthy} healthy of {all} members")),
         })
     }
 
@@ -125,7 +139,14 @@ pub fn next(cluster: &Cluster, observed: &Observed) -> Option<Action> {
         };
     }
 
-    let view = view?;
+    // A member that is being changed may stop at any moment, whatever it looks like now. One that has failed will not.
+    let is_rolling = |(name, _, node): &(&NodeName, &Member, &ObservedNode)| {
+        let is_put_back = node.assigned.as_ref().is_some_and(|assigned| assigned.stage.roll == Roll::PuttingBack);
+        let is_broken =
+            is_put_back && !node.is_back() && node.progress().is_some_and(|progress| progress.halted_at().is_some());
+        cluster.rollout.turns.contains_key(*name) && !is_broken
+    };
+    let view = view.filter(|_| !nodes.iter().any(is_rolling))?;
     nodes.sort_by_key(|(_, member, _)| member.leaving != Some(Leaving::Dead));
     let removal = nodes.iter().find(|(name, member, node)| {
         view.member_of(member).is_some()

@@ -91,6 +91,7 @@ pub fn assess(
         pool: pool.name().into(),
         since,
         revision,
+        mends: 0,
         addresses,
         mtu: nic.mtu,
         pod_ranges: Vec::new(),

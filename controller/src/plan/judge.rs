@@ -10,10 +10,15 @@ use super::{
     Drain, EtcdView, MarkError, NodePhase, Observed, ObservedNode, Presence, etcd,
     leaving::{self, Step as Leave},
     marks,
+    rollout::{Rolling, Step as Turn},
+    turns::{Hold, Turns},
 };
 use crate::{
     manifest::Plugin,
-    store::records::{Cluster, Leaving, Member},
+    store::{
+        records::{Assigned, Cluster, Leaving, Member},
+        upkeep::Roll,
+    },
 };
 
 /// How long after its last command a node may take to become Ready.
@@ -21,12 +26,15 @@ const PATIENCE: SignedDuration = SignedDuration::from_mins(3);
 /// How long a drain, etcd or the API server may hold things up before that is called stuck.
 const SHORT_PATIENCE: SignedDuration = SignedDuration::from_mins(1);
 
+const REBOOT_PATIENCE: SignedDuration = SignedDuration::from_mins(15);
+
 pub struct Judge<'a> {
     pub cluster: &'a Cluster,
     pub name: &'a NodeName,
     pub member: &'a Member,
     pub node: &'a ObservedNode,
     pub observed: &'a Observed,
+    pub turns: &'a Turns<'a>,
     pub routes: Option<&'a str>,
 }
 
@@ -35,7 +43,13 @@ impl Judge<'_> {
         if let Some(why) = self.node.hindrance(self.name) {
             return (NodePhase::Stuck, why);
         }
-        if let Some(phase) = self.member.leaving.filter(|_| !self.cluster.deleting).and_then(|how| self.leaving(how)) {
+        let is_ordinary = !self.cluster.deleting && self.cluster.restore.is_none();
+        if let Some(restore) = self.cluster.restore.as_ref().filter(|restore| !restore.members.contains(self.name))
+            && !self.cluster.deleting
+        {
+            return (NodePhase::Waiting, format!("waiting for {} to be restored", restore.snapshot));
+        }
+        if let Some(phase) = self.member.leaving.filter(|_| is_ordinary).and_then(|how| self.leaving(how)) {
             return phase;
         }
         let Some(assigned) = self.node.assigned_in(self.cluster) else {
@@ -45,6 +59,10 @@ impl Judge<'_> {
             };
         };
         let Some(progress) = self.node.progress() else { return self.needs_agent("receiving its assignment") };
+        let rolls = is_ordinary && assigned.stage.joined && self.member.leaving.is_none();
+        if let Some(phase) = rolls.then(|| self.rolling(assigned)).flatten() {
+            return phase;
+        }
         if let Some(step) = progress.halted_at() {
             return (NodePhase::Stuck, self.halted(step));
         }
@@ -66,16 +84,7 @@ impl Judge<'_> {
             Leave::AwaitKubeadm => self.needs_agent("waiting for kubeadm to end"),
             Leave::Queued => (NodePhase::Waiting, "waiting for its turn to leave".into()),
             Leave::AwaitApi => self.without_api().unwrap_or_else(|| working("reaching the API server")),
-            Leave::Drain => match self.observed.drains.get(self.name) {
-                Some(Drain { since, waiting_for: Some(pod) })
-                    if self.cluster.pool_of(self.member).node_drain_timeout.is_none() =>
-                {
-                    let help = "the drain goes on by itself; let that pod move, or give the pool a nodeDrainTimeout";
-                    self.waiting(*since, SHORT_PATIENCE, format!("draining: {pod}"), help)
-                }
-                Some(Drain { waiting_for: Some(pod), .. }) => working(&format!("draining: {pod}")),
-                _ => working("draining"),
-            },
+            Leave::Drain => self.draining(),
             Leave::LeaveEtcd => match etcd::view(self.cluster, self.observed)
                 .and_then(|view| Some((view, view.refuses_removal(self.member)?)))
             {
@@ -86,6 +95,66 @@ impl Judge<'_> {
                 None => working("leaving etcd"),
             },
             Leave::DeleteNode | Leave::Release | Leave::Drop => working("deleting its Node"),
+        })
+    }
+
+    fn draining(&self) -> (NodePhase, String) {
+        match self.observed.drains.get(self.name) {
+            Some(Drain { since, waiting_for: Some(pod) })
+                if self.cluster.pool_of(self.member).node_drain_timeout.is_none() =>
+            {
+                let help = "the drain goes on by itself; let that pod move, or give the pool a nodeDrainTimeout";
+                self.waiting(*since, SHORT_PATIENCE, format!("draining: {pod}"), help)
+            }
+            Some(Drain { waiting_for: Some(pod), .. }) => (NodePhase::Working, format!("draining: {pod}")),
+            _ => (NodePhase::Working, "draining".into()),
+        }
+    }
+
+    /// None if its commands or its Node are what there is to tell.
+    fn rolling(&self, assigned: &Assigned) -> Option<(NodePhase, String)> {
+        let (working, progress) = (|what: &str| (NodePhase::Working, what.to_owned()), self.node.progress()?);
+        let current = progress.steps.iter().find(|step| !step.state.succeeded());
+        let Self { turns, name, member, node, .. } = *self;
+        Some(match (Rolling { turns, name, member, node, assigned }).step() {
+            Turn::Idle | Turn::Wait(Hold::Fetching) => return None,
+            Turn::Wait(Hold::Halted) => (NodePhase::Waiting, "waiting for the rollout to go on".into()),
+            Turn::Wait(Hold::Queued) => (NodePhase::Waiting, "waiting for its turn".into()),
+            Turn::Wait(Hold::Offline | Hold::Looking) | Turn::Judge | Turn::AwaitTurn | Turn::Begin => {
+                self.needs_agent("preparing for its turn")
+            }
+            Turn::Wait(Hold::Snapshot) => match self.observed.snapshot_errors.get(&self.cluster.uid) {
+                Some(error) => {
+                    (NodePhase::Stuck, format!("no snapshot of etcd: {error}\nhelp: it is tried again by itself"))
+                }
+                None => working("taking a snapshot of etcd"),
+            },
+            Turn::Wait(Hold::Unhealthy { why, since }) => {
+                let help =
+                    "it goes on by itself; mend that, or `slipway node remove --dead` a node that is gone for good";
+                self.waiting(since, SHORT_PATIENCE, why, help)
+            }
+            Turn::Drain => self.draining(),
+            Turn::Work => match current {
+                Some(step) if step.name == "reboot" => {
+                    let (since, help) =
+                        (self.node.reported.as_ref()?.progressed_at, "see why the machine does not come back");
+                    self.waiting(since, REBOOT_PATIENCE, "rebooting".into(), help)
+                }
+                Some(step) if assigned.stage.roll == Roll::PuttingBack => {
+                    self.needs_agent(&format!("putting back: {}", step.name))
+                }
+                Some(step) => self.needs_agent(&step.name),
+                None => self.without_api().unwrap_or_else(|| working("waiting for the Node to be Ready")),
+            },
+            Turn::Fail(_) | Turn::PutBack => working("being put back"),
+            Turn::Broken => {
+                let (step, help) =
+                    (current?, "mend the machine or the manifest, and `slipway apply`; or remove the node");
+                (NodePhase::Stuck, format!("it could not be put back: {}: {}\nhelp: {help}", step.name, step.detail))
+            }
+            Turn::Uncordon => self.without_api().unwrap_or_else(|| working("uncordoning")),
+            Turn::Finish | Turn::GiveUp | Turn::EndTurn => working("ending its turn"),
         })
     }
 
@@ -131,7 +200,11 @@ impl Judge<'_> {
     }
 
     fn halted(&self, step: &Step) -> String {
-        let again = if self.cluster.deleting { "slipway delete" } else { "slipway apply" };
+        let again = match (self.cluster.deleting, &self.cluster.restore) {
+            (true, _) => "slipway delete",
+            (_, Some(_)) => "slipway rollout retry",
+            _ => "slipway apply",
+        };
         let help = match (&step.id, step.state) {
             _ if step.detail.contains("\nhelp: ") => String::new(),
             (Some(_), StepState::Interrupted) => format!("\nhelp: see what it left behind; `{again}` runs it again"),
@@ -142,6 +215,7 @@ impl Judge<'_> {
                 )
             }
             (Some(_), _) => format!("\nhelp: mend the cause; `{again}` runs it again"),
+            (None, _) if self.cluster.restore.is_some() => format!("\nhelp: mend the cause; `{again}` tries again"),
             (None, _) => "\nhelp: mend the cause; the agent tries again by itself".into(),
         };
         format!("{} {}: {}{help}", step.name, step.state.as_str(), step.detail)

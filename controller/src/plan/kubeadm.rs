@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 use slipway_messages::{
-    command::{Kubeadm, KubeadmAction, PatchName},
+    command::{Kubeadm, KubeadmAction, KubeadmInput, KubeadmSettings, KubeadmUpload, PatchName, Prefetch, Stamps},
     paths,
     values::{AbsolutePath, CommandId, Contents},
 };
 
-use super::commands::Subject;
+use super::{commands::Subject, software};
 use crate::{
     manifest::{API_PORT, HostPathMount, Plugin, Pool, Settings},
     store::records::{Cluster, Origin},
@@ -18,43 +18,88 @@ use crate::{
 const API_VERSION: &str = "kubeadm.k8s.io/v1beta4";
 const KUBELET_API_VERSION: &str = "kubelet.config.k8s.io/v1beta1";
 
-pub fn command(subject: Subject, id: CommandId) -> Kubeadm {
-    let (cluster, pool) = (subject.cluster, subject.pool());
-    let settings = &cluster.spec.kubeadm;
-    let mut own = json!({"apiVersion": API_VERSION, "nodeRegistration": registration(subject), "patches": {"directory": paths::KUBEADM_PATCHES}});
-    let local_endpoint = json!({"advertiseAddress": subject.member.address(), "bindPort": API_PORT});
+pub fn command(subject: Subject, id: CommandId, stamps: Stamps) -> Kubeadm {
+    let cluster = subject.cluster;
     let (action, documents) = if subject.member.origin == Origin::Founder {
-        own["kind"] = "InitConfiguration".into();
-        own["localAPIEndpoint"] = local_endpoint;
-        // kubeadm makes a token if it is given none. This one is dead at once, and the API server takes none anyway.
-        own["bootstrapTokens"] = json!([{"ttl": "1s"}]);
-        let mut kubelet = component(KUBELET_API_VERSION, "KubeletConfiguration", &settings.kubelet_configuration);
-        kubelet["tlsCertFile"] = paths::KUBELET_CERTIFICATE.into();
-        kubelet["tlsPrivateKeyFile"] = paths::KUBELET_KEY.into();
-        let proxy =
-            component("kubeproxy.config.k8s.io/v1alpha1", "KubeProxyConfiguration", &settings.kube_proxy_configuration);
-        (KubeadmAction::Init, vec![own, cluster_configuration(cluster), kubelet, proxy])
+        (KubeadmAction::Init, init_documents(subject))
     } else {
-        own["kind"] = "JoinConfiguration".into();
+        let mut own = own_document(subject, "JoinConfiguration");
         own["discovery"] = json!({"file": {"kubeConfigPath": paths::KUBEADM_DISCOVERY}});
         let (server, replaces) =
             (format!("https://{}", cluster.endpoint()), subject.member.origin == Origin::Replacement);
-        if pool.is_control_plane() {
-            own["controlPlane"] = json!({"localAPIEndpoint": local_endpoint});
+        if subject.member.is_control_plane() {
+            own["controlPlane"] = json!({"localAPIEndpoint": local_endpoint(subject)});
             (KubeadmAction::JoinControlPlane { server, replaces }, vec![own])
         } else {
             (KubeadmAction::Join { server }, vec![own])
         }
     };
-    Kubeadm {
-        id,
-        cluster: cluster.uid,
-        action,
+    Kubeadm { id, cluster: cluster.uid, action, input: input(subject, documents), stamps }
+}
+
+pub fn settings(subject: Subject, stamps: Stamps) -> KubeadmSettings {
+    let kubernetes_version = subject.cluster.spec.kubernetes_version.clone();
+    KubeadmSettings { kubernetes_version, input: input(subject, init_documents(subject)), stamps, puts_back: false }
+}
+
+pub fn upload(subject: Subject) -> KubeadmUpload {
+    KubeadmUpload { input: input(subject, init_documents(subject)) }
+}
+
+/// A worker pulls nothing: kubeadm would fetch it all of the control plane's images, for the sake of kube-proxy's.
+pub fn prefetch(subject: Subject) -> Option<Prefetch> {
+    let images = subject.member.is_control_plane().then(|| join(init_documents(subject)));
+    Some(Prefetch { install: software::install(subject.cluster, subject.member, &subject.pool())?, images })
+}
+
+fn input(subject: Subject, documents: Vec<Value>) -> KubeadmInput {
+    let pool = subject.pool();
+    KubeadmInput {
         config: join(documents),
         patches: patches(&pool),
         trial_config: (!pool.kubelet_configuration.is_empty()).then(|| trial_config(subject)),
-        detect_cgroup_driver: !settings.kubelet_configuration.contains_key("cgroupDriver"),
+        detect_cgroup_driver: !subject.cluster.spec.kubeadm.kubelet_configuration.contains_key("cgroupDriver"),
     }
+}
+
+fn own_document(subject: Subject, kind: &str) -> Value {
+    let patches = json!({"directory": paths::KUBEADM_PATCHES});
+    json!({"apiVersion": API_VERSION, "kind": kind, "nodeRegistration": registration(subject), "patches": patches})
+}
+
+fn local_endpoint(subject: Subject) -> Value {
+    json!({"advertiseAddress": subject.member.address(), "bindPort": API_PORT})
+}
+
+/// What `kubeadm init` takes, and its phases do on any member.
+fn init_documents(subject: Subject) -> Vec<Value> {
+    let (settings, mut own) = (&subject.cluster.spec.kubeadm, own_document(subject, "InitConfiguration"));
+    own["localAPIEndpoint"] = local_endpoint(subject);
+    // kubeadm makes a token if it is given none. This one is dead at once, and the API server takes none anyway.
+    own["bootstrapTokens"] = json!([{"ttl": "1s"}]);
+    let mut kubelet = component(KUBELET_API_VERSION, "KubeletConfiguration", &settings.kubelet_configuration);
+    kubelet["tlsCertFile"] = paths::KUBELET_CERTIFICATE.into();
+    kubelet["tlsPrivateKeyFile"] = paths::KUBELET_KEY.into();
+    let mut cluster = cluster_configuration(subject.cluster);
+    if subject.member.is_control_plane() {
+        let proxy =
+            component("kubeproxy.config.k8s.io/v1alpha1", "KubeProxyConfiguration", &settings.kube_proxy_configuration);
+        return vec![own, cluster, kubelet, proxy];
+    }
+    for field in ["apiServer", "controllerManager", "scheduler", "etcd"] {
+        cluster[field] = Value::Null;
+    }
+    // Finding the CA without its key, kubeadm would demand all of a control plane's certificates.
+    cluster["certificatesDir"] = format!("{}/no-pki", paths::KUBEADM_DIR).into();
+    if kubelet.pointer("/authentication/x509/clientCAFile").is_none() {
+        let path = ["authentication", "x509", "clientCAFile"];
+        let place = path.into_iter().fold(&mut kubelet, |value, key| {
+            *value = if value.is_object() { value.take() } else { json!({}) };
+            &mut value[key]
+        });
+        *place = paths::CA_CERTIFICATE.into();
+    }
+    vec![own, cluster, kubelet]
 }
 
 fn join(documents: Vec<Value>) -> Contents {
@@ -102,7 +147,9 @@ fn cluster_configuration(cluster: &Cluster) -> Value {
     api_server.extra_args = std::mem::take(&mut api_server.extra_args)
         .or("encryption-provider-config", paths::ENCRYPTION_CONFIG)
         .or("kubelet-certificate-authority", paths::CA_CERTIFICATE)
-        .or("enable-bootstrap-token-auth", false);
+        .or("enable-bootstrap-token-auth", false)
+        // Otherwise it waits for its watches until it is killed, half a minute into each restart.
+        .or("shutdown-send-retry-after", true);
     let directory = AbsolutePath::known(paths::ENCRYPTION_DIR);
     let name = "slipway-encryption".parse().expect("a valid name");
     api_server.extra_volumes.push(HostPathMount {

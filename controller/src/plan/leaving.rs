@@ -35,16 +35,12 @@ pub fn step(
         return Step::Drop;
     }
     let (is_alive, is_resetting) = (how != Leaving::Dead, node.is_resetting());
-    let api = observed.apis.get(&cluster.uid).filter(|api| api.error.is_none());
+    let api = observed.api(cluster);
     let (is_api_away, is_registered) =
         (cluster.live && api.is_none(), api.is_some_and(|api| api.nodes.contains_key(name.as_str())));
 
     if is_alive && !is_resetting {
-        let timeout = cluster.pool_of(member).node_drain_timeout;
-        let is_drained = observed.drains.get(name).is_some_and(|drain| {
-            drain.waiting_for.is_none()
-                || timeout.is_some_and(|timeout| drain.since + timeout.duration() <= observed.now)
-        });
+        let is_drained = observed.is_drained(cluster, name);
         if node.runs_kubeadm() {
             return Step::AwaitKubeadm;
         } else if is_queued(cluster, name, member, observed) {
@@ -70,7 +66,7 @@ pub fn step(
     }
 }
 
-/// One that has begun goes on. Next is a control plane whose etcd is down, since the others may not go before it.
+/// A turn of a rollout ends first. One that has begun goes on. Next is a control plane whose etcd is down, since the others may not go before it.
 fn is_queued(cluster: &Cluster, name: &NodeName, member: &Member, observed: &Observed) -> bool {
     let is_down = |member: &Member| {
         member.is_control_plane()
@@ -84,7 +80,8 @@ fn is_queued(cluster: &Cluster, name: &NodeName, member: &Member, observed: &Obs
     let is_draining = |name: &NodeName| observed.drains.get(name).is_some_and(|drain| drain.waiting_for.is_some());
     let first = leavers
         .min_by_key(|(name, member)| (!is_draining(name), !is_down(member), !observed.drains.contains_key(*name)));
-    !observed.drains.contains_key(name) && first.is_some_and(|(first, _)| first != name)
+    let is_rolling = cluster.rollout.turns.keys().any(|other| cluster.members[other].pool == member.pool);
+    is_rolling || (!observed.drains.contains_key(name) && first.is_some_and(|(first, _)| first != name))
 }
 
 /// Refuses an operator's order to take this member out, if it could not be carried out or looks like a slip.
@@ -98,8 +95,8 @@ pub fn may_leave(
 ) -> Result<(), String> {
     let (member, is_online) =
         (&cluster.members[name], observed.nodes.get(name).is_some_and(|node| node.presence != Presence::Offline));
-    let is_ready = observed.apis.get(&cluster.uid).is_some_and(|api| api.error.is_none())
-        && observed.kube_node(cluster, name).is_some_and(|found| found.ready);
+    let is_ready =
+        observed.api(cluster).is_some() && observed.kube_node(cluster, name).is_some_and(|found| found.ready);
     let has_joined = |other: &NodeName| observed.nodes.get(other).is_some_and(|node| node.has_joined(cluster));
     // One that is leaving can outlive the last that was to stay. It then waits for a new one to join.
     let outlives = |other: &Member| other.leaving.is_none() || (how == Leaving::Dead && other.leaving != Some(how));
@@ -108,6 +105,9 @@ pub fn may_leave(
         && !cluster.control_planes().any(|(other, member)| other != name && has_joined(other) && outlives(member));
     match how {
         _ if cluster.deleting => Err(format!("cluster {} is being deleted", cluster.name)),
+        _ if cluster.restore.is_some() && member.is_control_plane() => {
+            Err("a snapshot is being restored\nhelp: if a machine is gone, restore it again with --dead".into())
+        }
         _ if is_last => Err(format!(
             "{name} is the only control plane of {0}\nhelp: `slipway delete {0}` releases all its nodes",
             cluster.name

@@ -10,7 +10,7 @@ use slipway_messages::values::NodeName;
 use super::KubeNode;
 use crate::store::records::{Cluster, Member};
 
-const POOL_LABEL: &str = "slipway.dev/pool";
+pub const POOL_LABEL: &str = "slipway.dev/pool";
 const MANAGED_ANNOTATION: &str = "slipway.dev/managed";
 
 /// What to change. A key with no value is removed.

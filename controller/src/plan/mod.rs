@@ -6,30 +6,46 @@
 
 mod addresses;
 mod advance;
+mod change;
 mod commands;
 mod differences;
+mod disruption;
 mod etcd;
+mod fallback;
 mod fitness;
 mod judge;
 mod kubeadm;
 mod leaving;
 mod marks;
+mod node_plan;
 mod observed;
+mod orders;
 mod pod_network;
 mod propose;
+mod recovery;
+mod rollout;
+mod rotation;
+mod snapshots;
 mod software;
+mod stamps;
 mod status;
 mod summary;
+mod turns;
 mod userdata;
 mod vip;
 
-pub use advance::{Action, Change, advance};
+pub use advance::{Action, advance};
+pub use change::Change;
 pub use etcd::EtcdView;
 pub use leaving::{may_leave, with_tombstone};
 pub use marks::Marks;
 pub use observed::{ApiView, Drain, KubeNode, MarkError, Observed, ObservedNode, Presence};
+pub use orders::{cancel_maintenance, maintain, may_order, paused, retry};
 pub use pod_network::routes;
 pub use propose::{Origin, Refused, propose, propose_deletion};
+pub use recovery::{Adoption, adopt};
+pub use rotation::rotate;
+pub use snapshots::{is_unpacked, restore};
 pub use status::{ClusterPhase, ClusterStatus, NodePhase, NodeStatus, status};
 pub use summary::Plan;
 

@@ -16,7 +16,10 @@ use uuid::Uuid;
 use super::EtcdView;
 use crate::{
     bundle::Bundle,
-    store::records::{Assigned, Cluster, Member, Node, Origin, Reported},
+    store::{
+        records::{Assigned, Cluster, Member, Node, Origin, Reported, Trust},
+        upkeep::{Roll, Snapshot},
+    },
 };
 
 #[derive(Clone, Default)]
@@ -29,10 +32,15 @@ pub struct Observed {
     pub server: Option<(Url, String)>,
     /// By cluster UID. A cluster is absent until its API server has been tried.
     pub apis: BTreeMap<Uuid, Arc<ApiView>>,
-    /// By cluster UID, while a control plane is to come or go.
+    /// By cluster UID, while a control plane is to come, go or restart.
     pub etcds: BTreeMap<Uuid, Arc<EtcdView>>,
     pub drains: BTreeMap<NodeName, Drain>,
     pub mark_errors: BTreeMap<NodeName, MarkError>,
+    pub snapshots: BTreeMap<Name, Arc<Snapshot>>,
+    /// By cluster UID, why the last snapshot failed, if it did.
+    pub snapshot_errors: BTreeMap<Uuid, String>,
+    /// By cluster UID, the mark of the last rewrite of its Secrets, or why that failed.
+    pub rewrites: BTreeMap<Uuid, Result<String, String>>,
 }
 
 #[derive(Clone, Debug)]
@@ -85,9 +93,14 @@ pub struct ApiView {
 
 #[derive(Clone, Default, PartialEq)]
 pub struct KubeNode {
+    pub uid: Option<String>,
     pub ready: bool,
     /// The message of the Ready condition.
     pub reason: String,
+    /// When `ready` last changed.
+    pub since: Timestamp,
+    /// By Slipway. Somebody else's cordon stays.
+    pub cordoned: bool,
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
     pub taints: Vec<Taint>,
@@ -128,10 +141,14 @@ impl ObservedNode {
             .filter(|assigned| assigned.assignment.cluster.as_ref().is_some_and(|own| own.uid == cluster.uid))
     }
 
-    /// Whether this generation is its newest list, and no edit or tombstone has outdated that.
+    /// Whether this generation is its newest list, and no edit or tombstone has outdated that. An edit waits for a
+    /// change that is under way.
     pub fn holds_newest(&self, cluster: &Cluster, name: &NodeName, generation: u64) -> bool {
         self.assigned_in(cluster).zip(cluster.members.get(name)).is_some_and(|(assigned, member)| {
-            assigned.revision == member.revision && assigned.assignment.generation == generation
+            let is_changing = matches!(assigned.stage.roll, Roll::Changing { .. })
+                && cluster.rollout.turns.contains_key(name)
+                && !cluster.deleting;
+            (assigned.revision == member.revision || is_changing) && assigned.assignment.generation == generation
         })
     }
 
@@ -222,12 +239,53 @@ impl Observed {
         volume.map(|volume| volume.mount_path)
     }
 
+    /// None unless it answers.
+    pub fn api(&self, cluster: &Cluster) -> Option<&ApiView> {
+        self.apis.get(&cluster.uid).map(Arc::as_ref).filter(|api| api.error.is_none())
+    }
+
+    /// Whether a member's pods have gone, or have had their time.
+    pub fn is_drained(&self, cluster: &Cluster, name: &NodeName) -> bool {
+        let timeout = cluster.pool_of(&cluster.members[name]).node_drain_timeout;
+        self.drains.get(name).is_some_and(|drain| {
+            drain.waiting_for.is_none() || timeout.is_some_and(|timeout| drain.since + timeout.duration() <= self.now)
+        })
+    }
+
     pub fn kube_node(&self, cluster: &Cluster, node: &NodeName) -> Option<&KubeNode> {
         self.apis.get(&cluster.uid)?.nodes.get(node.as_str()).map(Arc::as_ref)
     }
 
-    /// Why nothing may be done to the cluster of this name, whether or not the store has one.
+    /// Why nothing may be done to the cluster of this name, whether or not the store has one. A deletion that an
+    /// operator orders goes on all the same.
     pub fn frozen(&self, cluster: &Name) -> Option<String> {
+        let known = self.clusters.get(cluster);
+        let adopt = format!("`slipway adopt {cluster}` takes the nodes as they are, and drops what was under way");
+        let (why, help) = match known.map(|known| (known, known.trust)) {
+            Some((known, Trust::FromBackup)) => {
+                let doubts: String =
+                    super::recovery::doubts(known, self).iter().map(|why| format!("\n  {why}")).collect();
+                (format!("its record is from a backup{doubts}"), format!("restore a newer backup; or {adopt}"))
+            }
+            Some((known, _)) if known.deleting => return None,
+            _ if let Some(name) = self.first_ahead(cluster) => (
+                format!(
+                    "{name} has had an assignment that the store does not know, so the store is probably an old copy"
+                ),
+                match known {
+                    Some(_) => format!("put the newer store back; or {adopt}"),
+                    None => "restore a backup from after the cluster was made; only that has its keys".into(),
+                },
+            ),
+            Some((_, Trust::Adopted)) => {
+                ("it has been adopted".into(), "`slipway apply` the manifest that it was last given".into())
+            }
+            _ => return None,
+        };
+        Some(format!("cluster {cluster} is frozen: {why}\nhelp: {help}"))
+    }
+
+    pub fn first_ahead(&self, cluster: &Name) -> Option<&NodeName> {
         let known = self.clusters.get(cluster);
         let is_member = |name| known.is_some_and(|known| known.members.contains_key(name));
         // Any node can report any name, but only one that was given the cluster knows its UID.
@@ -235,10 +293,7 @@ impl Observed {
             let mut claimed = node.reported.iter().flat_map(|reported| &reported.progress.cluster);
             claimed.any(|own| own.name == *cluster && known.is_none_or(|known| known.uid == own.uid))
         };
-        let (name, _) = self.nodes.iter().find(|(name, node)| node.is_ahead() && (is_member(name) || claims(node)))?;
-        Some(format!(
-            "cluster {cluster} is frozen: {name} has had an assignment that the store does not know, so the store is probably an old copy\n\
-             help: put the newer store back; or remove that node, or delete the cluster"
-        ))
+        let mut ahead = self.nodes.iter().filter(|(name, node)| node.is_ahead() && (is_member(name) || claims(node)));
+        ahead.next().map(|(name, _)| name)
     }
 }

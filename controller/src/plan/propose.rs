@@ -3,34 +3,30 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use slipway_messages::{
-    command::Command,
     document::Fault,
-    paths,
-    sealed::MAX_MESSAGE,
     values::{CommandId, NodeName, digest},
 };
 use uuid::Uuid;
 
 use super::{
-    Observed, ObservedNode, Presence,
-    advance::with_retries,
-    commands::{self, Subject},
-    differences,
+    Observed, Presence, commands, differences,
     fitness::{self, Identities},
-    pod_network,
-    summary::{NodePlan, PassedOver, Plan, PlannedDisk},
+    node_plan::node_plan,
+    orders, pod_network,
+    summary::{PassedOver, Plan, PlannedDisk},
     userdata,
 };
 use crate::{
     manifest::{self, InstallFrom, Manifest, Pool, Spec},
     pki::ClusterKeys,
-    store::records::{self, Bundles, Cluster, Leaving, Stage},
+    store::{
+        records::{self, Bundles, Cluster, Leaving, Trust},
+        upkeep::Uploaded,
+    },
 };
 
 /// How many passed-over nodes a plan or a refusal names.
 const MAX_PASSED_OVER: usize = 100;
-/// Of one node, so that the report of them stays within its own limit.
-const MAX_COMMANDS: usize = 1000;
 
 /// What a new cluster is made with. The planner makes nothing random itself.
 #[derive(Default)]
@@ -50,17 +46,23 @@ pub enum Refused {
 /// The record to store, and what that will do. If the plan is empty, the record is not to be stored.
 pub fn propose(manifest: &Manifest, observed: &Observed, origin: Origin) -> Result<(Cluster, Plan), Refused> {
     let (name, spec) = (&manifest.metadata.name, manifest.spec.clone());
-    if let Some(why) = observed.frozen(name) {
+    let old = observed.clusters.get(name).map(|old| &**old);
+    let is_adopted = old.is_some_and(|old| old.trust == Trust::Adopted);
+    if let Some(why) = observed.frozen(name).filter(|_| !is_adopted || observed.first_ahead(name).is_some()) {
         return Err(Refused::State(why));
     }
-    let old = observed.clusters.get(name).map(|old| &**old);
     let mut cluster = match old {
         Some(old) if old.deleting => return Err(Refused::State(format!("cluster {name} is being deleted"))),
+        Some(old) if old.restore.is_some() => {
+            return Err(Refused::State("a snapshot of etcd is being restored\nhelp: see `slipway status`".into()));
+        }
         Some(old) => match differences::refused_changes(old, &spec, observed) {
             faults if faults.is_empty() => Cluster {
                 spec,
                 revision: old.revision + 1,
                 retry: halted_commands(old.members.keys(), observed),
+                trust: Trust::Sound,
+                rollout: orders::unstopped(&old.rollout),
                 ..old.clone()
             },
             faults => return Err(Refused::Edit(faults)),
@@ -71,6 +73,7 @@ pub fn propose(manifest: &Manifest, observed: &Observed, origin: Origin) -> Resu
                 name: name.clone(),
                 uid,
                 revision: 1,
+                uploaded: Uploaded::of(&spec, None),
                 spec,
                 members,
                 keys,
@@ -80,11 +83,17 @@ pub fn propose(manifest: &Manifest, observed: &Observed, origin: Origin) -> Resu
                 deleting: false,
                 etcd_claim: None,
                 etcd_epoch: 0,
+                rollout: Default::default(),
+                rotation: None,
+                restore: None,
+                restores: 0,
+                trust: Trust::Sound,
             }
         }
     };
 
     cluster.bundles = pin_bundles(&cluster.spec, observed)?;
+    note_settings(&mut cluster, old, observed);
     scale_down(&mut cluster, observed);
     let mut disks = repin_disks(&mut cluster, old, observed)?;
     let passed_over = fill_pools(&mut cluster, observed, &mut disks)?;
@@ -94,23 +103,50 @@ pub fn propose(manifest: &Manifest, observed: &Observed, origin: Origin) -> Resu
         nodes.extend(node_plan(&cluster, old, name, observed.nodes.get(name), disks.remove(name).unwrap_or_default())?);
     }
     for node in &nodes {
-        cluster.members.entry(node.name.clone()).and_modify(|member| member.revision = cluster.revision);
+        cluster.members.entry(node.name.clone()).and_modify(|member| {
+            member.revision = cluster.revision;
+            member.mends = if node.takes_turn && !node.drift.is_empty() { cluster.revision } else { member.mends };
+        });
     }
 
     let changed_fields = old.map(|old| differences::changed_fields(&old.spec, &cluster.spec)).unwrap_or_default();
     // It leaves out whatever may differ between planning and applying without changing what is done.
     let digest = digest(&(&cluster.spec, &cluster.members, &cluster.bundles, &cluster.retry, cluster.revision));
-    let empty = nodes.is_empty() && changed_fields.is_empty();
-    Ok((
-        cluster,
-        Plan { cluster: name.clone(), creates: old.is_none(), empty, changed_fields, nodes, passed_over, digest },
-    ))
+    let resumes = old.is_some_and(|old| old.rollout.stopped.is_some()) || is_adopted;
+    let plan = Plan {
+        cluster: name.clone(),
+        creates: old.is_none(),
+        empty: nodes.is_empty() && changed_fields.is_empty() && !resumes,
+        changed_fields,
+        upgrades_from: Some(cluster.uploaded.kubernetes_version.clone())
+            .filter(|old| *old != cluster.spec.kubernetes_version),
+        uploads: !cluster.is_uploaded(),
+        resumes,
+        paused: cluster.rollout.paused,
+        nodes,
+        passed_over,
+        digest,
+    };
+    Ok((cluster, plan))
+}
+
+/// Until `kubeadm init` has begun, the manifest's settings are those that the cluster will hold.
+fn note_settings(cluster: &mut Cluster, old: Option<&Cluster>, observed: &Observed) {
+    let has_begun = |(name, _)| observed.nodes.get(name).is_some_and(|node| node.has_begun(cluster));
+    if !cluster.live && !cluster.control_planes().any(has_begun) {
+        cluster.uploaded = Uploaded::of(&cluster.spec, cluster.bundles.clone());
+    } else if cluster.uploaded.kubernetes_version == cluster.spec.kubernetes_version {
+        cluster.uploaded.bundles = cluster.bundles.clone();
+    } else if old.is_some_and(|old| old.spec.kubernetes_version != cluster.spec.kubernetes_version) {
+        cluster.rollout.snapshot_from = cluster.revision;
+    }
 }
 
 /// The tombstone. Storing it again tries again the resets that failed.
 pub fn propose_deletion(old: &Cluster, observed: &Observed) -> Cluster {
     let mut cluster = Cluster {
         deleting: true,
+        trust: Trust::Sound,
         revision: old.revision + 1,
         retry: halted_commands(old.members.keys(), observed),
         ..old.clone()
@@ -297,99 +333,4 @@ fn shortage(pool: &Pool, count: usize, passed_over: Vec<&PassedOver>) -> String 
         all if all > MAX_PASSED_OVER => format!("{text}\n  and {} more", all - MAX_PASSED_OVER),
         _ => text,
     }
-}
-
-/// What the new record has for one member to do, if anything.
-fn node_plan(
-    cluster: &Cluster,
-    old: Option<&Cluster>,
-    name: &NodeName,
-    node: Option<&ObservedNode>,
-    disks: Vec<PlannedDisk>,
-) -> Result<Option<NodePlan>, Refused> {
-    let member = &cluster.members[name];
-    let assigned = node.and_then(|node| node.assigned_in(cluster));
-    if member.leaving.is_some() {
-        let is_new = old.and_then(|old| old.members.get(name)).is_some_and(|known| known.leaving.is_none());
-        let retries = node
-            .filter(|node| node.is_resetting())
-            .and_then(|node| node.progress()?.halted_at())
-            .map(|step| step.name.clone());
-        return Ok((is_new || retries.is_some()).then(|| NodePlan {
-            leaves: true,
-            retries,
-            ..NodePlan::idle(name, member, node)
-        }));
-    }
-    let stage = Stage { may_start: true, ..assigned.map(|assigned| assigned.stage.clone()).unwrap_or_default() };
-    let earlier =
-        old.and_then(|old| Some(Subject { cluster: old, name, member: old.members.get(name)?, stage: &stage }));
-    let before = earlier.map(|subject| subject.render().commands).unwrap_or_default();
-    let subject = Subject { cluster, name, member, stage: &stage };
-    let after = Subject { stage: &with_retries(subject), ..subject }.render().commands;
-
-    let mut faults: Vec<Fault> = userdata::lower(subject).1;
-    if after.len() > MAX_COMMANDS || serde_json::to_vec(&after).map_or(0, |json| json.len()) > MAX_MESSAGE - 4096 {
-        faults.push(Fault::new(
-            "",
-            format!("with its files, this passes the limit of {MAX_COMMANDS} commands or 1000 KiB"),
-        ));
-    }
-    if let Some((field, _)) =
-        cluster.spec.all_pools().find(|(_, pool)| pool.name() == member.pool && !faults.is_empty())
-    {
-        let for_node = |fault: Fault| Fault { cause: format!("for {name}, {}", fault.cause), ..fault }.under(&field);
-        return Err(Refused::Edit(faults.into_iter().map(for_node).collect()));
-    }
-    let is_known = |command: &Command| {
-        before.iter().any(|known| known == command || (command.id().is_some() && known.id() == command.id()))
-    };
-    let is_dropped = |known: &&Command| {
-        known.id().is_none() && !after.iter().any(|command| command.to_string() == known.to_string())
-    };
-    let changed: Vec<&Command> = after.iter().filter(|command| !is_known(command)).collect();
-    let restarts = changed.iter().filter_map(|command| match command {
-        Command::Unit(unit) if earlier.is_some() && !unit.files().is_empty() => Some(unit.name.to_string()),
-        Command::Containerd(_) if earlier.is_some() => Some("containerd.service".into()),
-        Command::Volume(volume)
-            if volume.mount_path.overlaps(paths::CONTAINERD_DIR) && !stage.mounted.contains(&volume.mount_path) =>
-        {
-            Some("containerd.service".into())
-        }
-        _ => None,
-    });
-    let installs = changed.iter().flat_map(|command| match (command, node.and_then(ObservedNode::facts)) {
-        (Command::Install(install), Some(facts)) => install.lacking(facts),
-        _ => Vec::new(),
-    });
-    let marks = |pool: &Pool| (pool.labels.clone(), pool.annotations.clone(), pool.taints());
-    let kept = changed.iter().filter_map(|command| match command {
-        Command::Volume(volume) if stage.mounted.contains(&volume.mount_path) => Some(volume.mount_path.clone()),
-        _ => None,
-    });
-    let is_complete = node.and_then(ObservedNode::progress).is_some_and(|progress| progress.is_complete());
-    let halted = node.and_then(|node| node.progress()?.halted_at()).filter(|_| assigned.is_some());
-    let plan = NodePlan {
-        new: earlier.is_none(),
-        disks,
-        installs: installs.map(Into::into).collect(),
-        kept: kept.collect(),
-        marks: earlier.is_some_and(|earlier| marks(&earlier.pool()) != marks(&subject.pool())),
-        steps: changed.iter().map(ToString::to_string).collect(),
-        restarts: restarts.collect(),
-        retries: halted
-            .filter(|step| after.iter().any(|command| command.to_string() == step.name))
-            .map(|step| step.name.clone()),
-        drift: node
-            .iter()
-            .filter(|_| is_complete && earlier.is_some())
-            .flat_map(|node| &node.drift)
-            .map(|drift| format!("{}: {}", drift.name, drift.message))
-            .collect(),
-        released: before.iter().filter(is_dropped).map(ToString::to_string).collect(),
-        ..NodePlan::idle(name, member, node)
-    };
-    let has_work =
-        plan.marks || !plan.steps.is_empty() || halted.is_some() || !plan.drift.is_empty() || before != after;
-    Ok(has_work.then_some(plan))
 }

@@ -2,15 +2,17 @@
 
 use std::net::IpAddr;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use slipway_messages::{
     assignment::Step,
+    facts::CertificateOwner,
     query::Finding,
-    values::{Name, NodeName},
+    values::{Name, NodeName, Version},
 };
 
-use super::{Action, Observed, Presence, advance, judge::Judge, pod_network};
-use crate::store::records::Cluster;
+use super::{Action, Observed, ObservedNode, Presence, advance, judge::Judge, pod_network, turns::Turns};
+use crate::store::{records::Cluster, upkeep::Rotation};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ClusterPhase {
@@ -18,6 +20,8 @@ pub enum ClusterPhase {
     Ready,
     /// No node can go on without help.
     Stuck,
+    /// A rollout waits for `rollout resume`.
+    Paused,
     Frozen,
     Deleting,
 }
@@ -48,6 +52,13 @@ pub struct ClusterStatus {
     pub ready_nodes: usize,
     pub wanted_nodes: usize,
     pub problem: Option<String>,
+    /// What is being done to the cluster as a whole.
+    pub activity: Option<String>,
+    pub paused: bool,
+    pub ca_expires: Option<Timestamp>,
+    pub last_snapshot: Option<Timestamp>,
+    /// Why the last try to take one failed, if it did.
+    pub snapshot_error: Option<String>,
     pub nodes: Vec<NodeStatus>,
 }
 
@@ -62,6 +73,9 @@ pub struct NodeStatus {
     pub phase: NodePhase,
     /// What it is doing, or why it is stuck and what to try.
     pub message: String,
+    pub kubernetes_version: Option<Version>,
+    /// When the first of its certificates does.
+    pub certificates_expire: Option<Timestamp>,
     pub generation: u64,
     pub steps: Vec<Step>,
     /// What was changed on it by hand, if that was asked for.
@@ -76,13 +90,19 @@ pub fn status(cluster: &Cluster, observed: &Observed) -> ClusterStatus {
         .filter_map(|action| if let Action::Assign(name, _) = action { Some(name) } else { None })
         .collect();
 
+    let turns = Turns::new(cluster, observed, false);
+    let expiry = |node: &ObservedNode, of_ca: bool| {
+        let all = node.facts().into_iter().flat_map(|facts| &facts.certificates);
+        all.filter(|found| (found.owner == CertificateOwner::Authority) == of_ca).map(|found| found.not_after).min()
+    };
+
     let nodes = cluster.members.iter().filter_map(|(name, member)| {
         let node = observed.nodes.get(name)?;
         let is_outdated = node.assigned_in(cluster).is_none_or(|assigned| assigned.revision < member.revision);
         let progress = node.progress().filter(|_| !is_outdated);
         let (phase, message) = match about_to_change.contains(name) {
             true => (NodePhase::Working, "being assigned".into()),
-            false => Judge { cluster, name, member, node, observed, routes: routes.as_deref() }.phase(),
+            false => Judge { cluster, name, member, node, observed, turns: &turns, routes: routes.as_deref() }.phase(),
         };
         Some(NodeStatus {
             name: name.clone(),
@@ -92,6 +112,8 @@ pub fn status(cluster: &Cluster, observed: &Observed) -> ClusterStatus {
             leaving: member.leaving.is_some(),
             phase,
             message,
+            kubernetes_version: node.assigned_in(cluster).and_then(|assigned| assigned.kubernetes_version().cloned()),
+            certificates_expire: expiry(node, false),
             drift: progress.iter().filter(|progress| progress.is_complete()).flat_map(|_| node.drift.clone()).collect(),
             generation: progress.map_or(0, |progress| progress.generation),
             steps: progress.map(|progress| progress.steps.clone()).unwrap_or_default(),
@@ -101,15 +123,35 @@ pub fn status(cluster: &Cluster, observed: &Observed) -> ClusterStatus {
 
     let any = |phase| nodes.iter().any(|node| node.phase == phase);
     let wanted_nodes = cluster.spec.all_pools().map(|(_, pool)| usize::from(pool.replicas)).sum();
-    let (phase, problem) = match observed.frozen(&cluster.name).filter(|_| !cluster.deleting) {
+    let rewrite_error = observed.rewrites.get(&cluster.uid).and_then(|rewrite| rewrite.as_ref().err());
+    let rewrite_error = rewrite_error.filter(|_| actions.contains(&Action::RewriteSecrets));
+    let is_moving = actions.iter().any(|action| match action {
+        Action::RewriteSecrets => rewrite_error.is_none(),
+        other => matches!(other, Action::Record(_) | Action::DeleteNode(_)),
+    });
+    let is_working = any(NodePhase::Working) || is_moving;
+    let stopped =
+        cluster.rollout.stopped.as_ref().filter(|_| !cluster.deleting && cluster.restore.is_none()).map(|why| {
+            format!(
+                "the rollout has stopped at {why}\nhelp: mend the manifest and apply it; or `slipway rollout retry`"
+            )
+        });
+    let problem = stopped
+        .or(rewrite_error.map(|why| format!("cannot rewrite the Secrets: {why}\nhelp: it is tried again by itself")));
+    let (phase, problem) = match observed.frozen(&cluster.name) {
         Some(why) => (ClusterPhase::Frozen, Some(why)),
-        None if any(NodePhase::Stuck) && !any(NodePhase::Working) => (ClusterPhase::Stuck, None),
+        None if (any(NodePhase::Stuck) || problem.is_some()) && !is_working => (ClusterPhase::Stuck, problem),
         None if cluster.deleting => (ClusterPhase::Deleting, None),
-        None if any(NodePhase::Working) || any(NodePhase::Waiting) => (ClusterPhase::Working, None),
+        None if any(NodePhase::Waiting) && !is_working && cluster.rollout.paused => (ClusterPhase::Paused, None),
+        None if is_working || any(NodePhase::Waiting) => (ClusterPhase::Working, problem),
         None if nodes.len() < wanted_nodes => {
             (ClusterPhase::Stuck, Some("a node was removed\nhelp: `slipway apply` chooses another".into()))
         }
         None => (ClusterPhase::Ready, None),
+    };
+    let is_ready = |node: &&NodeStatus| {
+        let is_in_service = || observed.kube_node(cluster, &node.name).is_some_and(|found| found.ready);
+        node.phase == NodePhase::Ready || (node.phase == NodePhase::Waiting && is_in_service())
     };
     ClusterStatus {
         name: cluster.name.clone(),
@@ -118,9 +160,36 @@ pub fn status(cluster: &Cluster, observed: &Observed) -> ClusterStatus {
         kubernetes_version: cluster.spec.kubernetes_version.to_string(),
         endpoint: cluster.endpoint(),
         revision: cluster.revision,
-        ready_nodes: nodes.iter().filter(|node| node.phase == NodePhase::Ready).count(),
+        ready_nodes: nodes.iter().filter(is_ready).count(),
         wanted_nodes,
         problem,
+        activity: activity(cluster),
+        paused: cluster.rollout.paused,
+        ca_expires: cluster.control_planes().find_map(|(name, _)| expiry(observed.nodes.get(name)?, true)),
+        last_snapshot: observed
+            .snapshots
+            .values()
+            .filter(|own| own.cluster_uid == cluster.uid)
+            .map(|own| own.taken_at)
+            .max(),
+        snapshot_error: observed.snapshot_errors.get(&cluster.uid).cloned(),
         nodes,
     }
+}
+
+fn activity(cluster: &Cluster) -> Option<String> {
+    let rotation = cluster.rotation.map(|phase| match phase {
+        Rotation::Adding => "adding the new encryption key",
+        Rotation::Switching => "switching to the new encryption key",
+        Rotation::Rewriting => "rewriting the Secrets",
+        Rotation::Retiring => "retiring the old encryption key",
+    });
+    let from = &cluster.uploaded.kubernetes_version;
+    let all = [
+        cluster.restore.as_ref().map(|restore| format!("restoring {}", restore.snapshot)),
+        (*from != cluster.spec.kubernetes_version).then(|| format!("upgrading the control plane from {from}")),
+        rotation.map(Into::into),
+        cluster.rollout.maintenance.as_ref().map(|own| format!("maintaining {} more node(s)", own.nodes.len())),
+    ];
+    all.into_iter().flatten().reduce(|all, next| format!("{all}; {next}"))
 }

@@ -5,7 +5,7 @@ use std::{fmt, net::IpAddr};
 use serde::{Deserialize, Serialize};
 use slipway_messages::{
     command::Format,
-    values::{MountPath, Name, NodeName, Size},
+    values::{MountPath, Name, NodeName, Size, Version},
 };
 
 use super::{ObservedNode, Presence};
@@ -19,6 +19,14 @@ pub struct Plan {
     /// Whether applying would change nothing.
     pub empty: bool,
     pub changed_fields: Vec<String>,
+    /// The version that the cluster has, if the manifest's is another.
+    pub upgrades_from: Option<Version>,
+    /// Whether the cluster's own copy of the settings, CoreDNS and kube-proxy are brought up to date.
+    pub uploads: bool,
+    /// Whether it lets a rollout that had stopped go on.
+    pub resumes: bool,
+    /// Whether what restarts anything waits for `rollout resume`.
+    pub paused: bool,
     /// Only those with something to do.
     pub nodes: Vec<NodePlan>,
     /// Nodes that matched a selector and were not fit.
@@ -46,8 +54,13 @@ pub struct NodePlan {
     pub marks: bool,
     /// Commands that are new or changed.
     pub steps: Vec<String>,
-    /// Units that restart, if they are running.
+    /// Units and parts of Kubernetes that restart, if they are running.
     pub restarts: Vec<String>,
+    /// Whether it waits for its turn in a rollout, and is put back if it turns unhealthy.
+    pub takes_turn: bool,
+    /// Whether its pods are evicted first.
+    pub drains: bool,
+    pub renews_certificates: bool,
     /// The step that halted, and is tried again.
     pub retries: Option<String>,
     /// What was changed on the node by hand, and is put back.
@@ -91,6 +104,9 @@ impl NodePlan {
             marks: false,
             steps: Vec::new(),
             restarts: Vec::new(),
+            takes_turn: false,
+            drains: false,
+            renews_certificates: false,
             retries: None,
             drift: Vec::new(),
             released: Vec::new(),
@@ -114,6 +130,16 @@ impl fmt::Display for Plan {
         if let count @ 1.. = self.nodes.iter().filter(|node| node.leaves).count() {
             writeln!(f, "\n{count} node(s) will be drained and reset, one of each pool at a time.")?;
         }
+        let turns = self.nodes.iter().filter(|node| node.takes_turn).count();
+        let notes = [
+            self.upgrades_from.as_ref().map(|old| format!("To upgrade from {old}, programs and images are fetched first, and a snapshot of etcd is taken.")),
+            (turns > 0).then(|| format!("{turns} node(s) will be changed in turn: one control plane at a time, and then each pool by its maxUnavailable.")),
+            self.uploads.then(|| "The cluster's copy of its settings, CoreDNS and kube-proxy will be brought up to date.".into()),
+            self.resumes.then(|| "The rollout has stopped, and will go on.".into()),
+            self.paused.then(|| "The rollout is paused: no turn begins before `slipway rollout resume`.".into()),
+        ];
+        let notes: String = notes.into_iter().flatten().map(|note| format!("{note}\n")).collect();
+        write!(f, "{}{notes}", if notes.is_empty() { "" } else { "\n" })?;
         let volumes = self.nodes.iter().flat_map(|node| &node.disks).filter(|disk| disk.will_format);
         match (volumes.count(), self.nodes.iter().flat_map(|node| &node.steps).any(|step| may_format(step))) {
             (0, false) => Ok(()),
@@ -142,6 +168,9 @@ impl fmt::Display for NodePlan {
             let etcd = if self.pool == CONTROL_PLANE { "    remove  its member of etcd\n" } else { "" };
             writeln!(f, "    DRAIN   its pods\n{etcd}    RESET   it and delete its Node, keeping its volumes")?;
         }
+        if self.drains {
+            writeln!(f, "    DRAIN   its pods")?;
+        }
         for disk in &self.disks {
             let serial = disk.serial.as_ref().map(|serial| format!(", serial {serial}")).unwrap_or_default();
             let (verb, state) = if disk.will_format { ("FORMAT ", "blank, as") } else { ("mount  ", "keeping its") };
@@ -167,7 +196,11 @@ impl fmt::Display for NodePlan {
         let (keys, steps): (Vec<&String>, Vec<&String>) = self
             .steps
             .iter()
-            .filter(|step| !is_shown_above(step) && *step != "install" && !step.ends_with("/pki/ca.crt"))
+            .filter(|step| {
+                !is_shown_above(step)
+                    && !["install", "kubernetes settings"].contains(&step.as_str())
+                    && !step.ends_with("/pki/ca.crt")
+            })
             .partition(|step| step.starts_with("file /etc/kubernetes/pki/"));
         if !keys.is_empty() {
             writeln!(f, "    give    the cluster's CA keys")?;
@@ -184,6 +217,9 @@ impl fmt::Display for NodePlan {
         }
         self.retries.iter().try_for_each(|step| writeln!(f, "    retry   {step}"))?;
         self.drift.iter().try_for_each(|drift| writeln!(f, "    mend    {drift}"))?;
+        if self.renews_certificates {
+            writeln!(f, "    renew   the control plane's certificates")?;
+        }
         self.restarts.iter().try_for_each(|unit| writeln!(f, "    restart {unit}"))?;
         self.released.iter().try_for_each(|step| writeln!(f, "    leave   {step} as it is, no longer managed"))
     }

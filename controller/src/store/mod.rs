@@ -1,10 +1,12 @@
 //! The controller's state, in one JetStream key-value bucket.
 
 mod cipher;
+pub mod export;
 pub mod records;
 mod table;
+pub mod upkeep;
 
-use std::{fmt, str::FromStr, sync::Arc, time::Duration};
+use std::{fmt, path::Path, str::FromStr, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use async_nats::jetstream::{self, kv};
@@ -15,6 +17,7 @@ use self::{
     cipher::Cipher,
     records::{Assigned, Cluster, Execution, Node, Reported, Revoked, Run, Token},
     table::Table,
+    upkeep::Snapshot,
 };
 
 use crate::bundle::Bundle;
@@ -31,6 +34,7 @@ pub struct Store {
     pub clusters: Table<Name, Cluster>,
     /// By [`Bundle::name`].
     pub bundles: Table<String, Bundle>,
+    pub snapshots: Table<Name, Snapshot>,
     pub runs: Table<CommandId, Run>,
     pub executions: Table<OnNode, Execution>,
 }
@@ -56,9 +60,10 @@ impl FromStr for OnNode {
 
 impl Store {
     /// Reads every record. One that cannot be read is an error: the controller never acts on part of its state.
-    pub async fn open(jetstream: &jetstream::Context, key: &Secret) -> Result<Self> {
+    pub async fn open(jetstream: &jetstream::Context, key: &Secret, restored: &Path) -> Result<Self> {
         let config = kv::Config { bucket: BUCKET.into(), history: 1, ..Default::default() };
         let bucket = jetstream.create_key_value(config).await.context("cannot open the store")?;
+        export::import(&bucket, restored).await.with_context(|| format!("cannot store {}", restored.display()))?;
         let (entries, cipher) = (read_all(&bucket).await?, Arc::new(Cipher::new(key)?));
         Ok(Self {
             tokens: Table::load("token", &bucket, &cipher, &entries)?,
@@ -68,6 +73,7 @@ impl Store {
             assignments: Table::load("assignment", &bucket, &cipher, &entries)?,
             clusters: Table::load("cluster", &bucket, &cipher, &entries)?,
             bundles: Table::load("bundle", &bucket, &cipher, &entries)?,
+            snapshots: Table::load("snapshot", &bucket, &cipher, &entries)?,
             runs: Table::load("run", &bucket, &cipher, &entries)?,
             executions: Table::load("execution", &bucket, &cipher, &entries)?,
         })
@@ -82,6 +88,7 @@ impl Store {
         self.assignments.settle().await?;
         self.clusters.settle().await?;
         self.bundles.settle().await?;
+        self.snapshots.settle().await?;
         self.runs.settle().await?;
         self.executions.settle().await
     }
@@ -89,7 +96,8 @@ impl Store {
 
 async fn read_all(bucket: &kv::Store) -> Result<Vec<kv::Entry>> {
     let mut entries = Vec::new();
-    if bucket.status().await?.values() == 0 {
+    // `status` would give the count as of when the bucket was opened.
+    if bucket.stream.get_info().await?.state.messages == 0 {
         return Ok(entries);
     }
     let mut watch = bucket.watch_with_history(">").await?;

@@ -1,6 +1,7 @@
 //! What the controller stores. A field that is added needs a default; any other change needs a new format.
 
 use std::{
+    borrow::Cow,
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
 };
@@ -13,10 +14,11 @@ use slipway_messages::{
     command::{Architecture, Command, DiskIdentity},
     facts::Facts,
     link::Outcome,
-    values::{CommandId, MountPath, Name, NodeName, Period, Url},
+    values::{CommandId, MountPath, Name, NodeName, Period, Url, digest},
 };
 use uuid::Uuid;
 
+use super::upkeep::{Maintenance, Restore, Roll, Rollout, Rotation, Uploaded};
 use crate::{
     bundle::Bundle,
     manifest::{API_PORT, CONTROL_PLANE, Labels, Pool, Spec},
@@ -87,8 +89,26 @@ pub struct Cluster {
     pub deleting: bool,
     /// The one node for which etcd's membership may change now. No timeout frees it.
     pub etcd_claim: Option<NodeName>,
-    /// Rises with each claim and release, so that a look at etcd from before one is not acted on.
+    /// Rises with each claim, release and control plane's turn, so that a look at etcd from before one is not acted on.
     pub etcd_epoch: u64,
+    pub uploaded: Uploaded,
+    pub rollout: Rollout,
+    pub rotation: Option<Rotation>,
+    pub restore: Option<Restore>,
+    /// How many have been begun.
+    pub restores: u64,
+    pub trust: Trust,
+}
+
+/// Nothing is done to a cluster unless its record is sound.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Trust {
+    Sound,
+    /// The nodes have yet to confirm it.
+    FromBackup,
+    /// It has the nodes' own assignments, and the manifest of the backup, until the next apply.
+    Adopted,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -99,6 +119,8 @@ pub struct Member {
     pub since: u64,
     /// The last revision that had something for it to do.
     pub revision: u64,
+    /// The last revision that was to mend drift in a way that restarts the kubelet or containerd.
+    pub mends: u64,
     /// One for each network of podCIDR, in its order, with the prefix length of its subnet.
     pub addresses: Vec<IpNet>,
     /// Of the interface that has the first address.
@@ -175,7 +197,7 @@ impl Cluster {
     }
 
     /// A member's pool, with the member's own settings laid over it.
-    pub fn settings_of(&self, name: &NodeName, member: &Member) -> std::borrow::Cow<'_, Pool> {
+    pub fn settings_of(&self, name: &NodeName, member: &Member) -> Cow<'_, Pool> {
         self.spec.pool_for(name, self.pool_of(member))
     }
 
@@ -197,6 +219,48 @@ impl Cluster {
             .entry(name.clone())
             .and_modify(|member| (member.leaving, member.revision) = (Some(how), self.revision + 1));
         cluster
+    }
+
+    /// Begins a revision that has something to do for these members.
+    pub fn revise(&mut self, is_concerned: impl Fn(&NodeName, &Member) -> bool) {
+        self.revision += 1;
+        for (_, member) in self.members.iter_mut().filter(|(name, member)| is_concerned(name, member)) {
+            member.revision = self.revision;
+        }
+    }
+
+    /// Whether the cluster holds the manifest's settings.
+    pub fn is_uploaded(&self) -> bool {
+        !self.rollout.must_upload && self.uploaded == Uploaded::of(&self.spec, self.uploaded.bundles.clone())
+    }
+
+    /// With the settings that the cluster holds, in the place of the manifest's.
+    pub fn as_uploaded(&self) -> Cow<'_, Self> {
+        if self.is_uploaded() {
+            return Cow::Borrowed(self);
+        }
+        let (mut cluster, uploaded) = (self.clone(), self.uploaded.clone());
+        if uploaded.kubernetes_version != self.spec.kubernetes_version {
+            (cluster.spec.kubernetes_version, cluster.bundles) = (uploaded.kubernetes_version, uploaded.bundles);
+        }
+        let kubeadm = &mut cluster.spec.kubeadm;
+        kubeadm.cluster_configuration = uploaded.cluster_configuration;
+        kubeadm.kubelet_configuration = uploaded.kubelet_configuration;
+        kubeadm.kube_proxy_configuration = uploaded.kube_proxy_configuration;
+        Cow::Owned(cluster)
+    }
+
+    pub fn maintenance_of(&self, name: &NodeName) -> Option<&Maintenance> {
+        self.rollout.maintenance.as_ref().filter(|maintenance| maintenance.nodes.contains(name))
+    }
+
+    pub fn spare_maintenance(&mut self, name: &NodeName) {
+        self.rollout.maintenance.take_if(|maintenance| maintenance.nodes.remove(name) && maintenance.nodes.is_empty());
+    }
+
+    /// Tells one rewrite of the Secrets from any other.
+    pub fn rewrite_mark(&self) -> String {
+        digest(&(&self.keys.encryption_keys, self.restores))
     }
 
     /// `HOST:PORT` of the API server.
@@ -233,6 +297,14 @@ pub struct Stage {
     pub has_network_settings: bool,
     /// By step, how many tries have come before the current one.
     pub tries: BTreeMap<String, u32>,
+    pub roll: Roll,
+    /// The last turn that it has given up. A turn ends only once this says so, so a controller that is behind cannot
+    /// begin a change under it.
+    pub given_up: u64,
+    /// The member's `mends` as of its last turn.
+    pub mended: u64,
+    /// When the control plane's certificates that were last found due for renewal expire.
+    pub renewed: Option<Timestamp>,
 }
 
 /// What became of one once-only command on one node. While there is no record, it is pending.

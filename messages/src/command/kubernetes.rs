@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, fmt, net::IpAddr};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::Stamps;
 use crate::{
     checked_string,
     values::{CommandId, Contents, NodeName, Version},
@@ -68,6 +69,15 @@ pub struct Kubeadm {
     pub id: CommandId,
     pub cluster: Uuid,
     pub action: KubeadmAction,
+    pub input: KubeadmInput,
+    /// Those of what it sets up.
+    pub stamps: Stamps,
+}
+
+/// What kubeadm is run with.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct KubeadmInput {
     pub config: Contents,
     pub patches: BTreeMap<PatchName, Contents>,
     /// A configuration that is only validated. kubeadm passes over unknown fields in a patch, but not in this.

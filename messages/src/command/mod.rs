@@ -13,6 +13,7 @@ mod network;
 mod runtime;
 mod shell;
 mod unit;
+mod upkeep;
 mod volume;
 mod volume_options;
 
@@ -21,12 +22,13 @@ pub use file::*;
 pub use filesystem::*;
 pub use install::{Architecture, Artifact, BundleAccess, Checksum, Component, Install, Proxy, Source};
 pub use kernel::{KernelModule, KernelModules, SwapOff, Sysctl, SysctlName};
-pub use kubernetes::{Kubeadm, KubeadmAction, KubeadmReset, KubeletCertificate, PatchName, Preflight};
+pub use kubernetes::{Kubeadm, KubeadmAction, KubeadmInput, KubeadmReset, KubeletCertificate, PatchName, Preflight};
 pub use network::{Dns, Hostname, Interface, Network, NicName, StaticAddress};
 pub use runtime::{Containerd, Login, Mirror, Registry, RegistryHost, SandboxImage, TrustedCas};
 use serde::{Deserialize, Serialize};
 pub use shell::Shell;
 pub use unit::{DropinName, Unit};
+pub use upkeep::{EtcdRestore, EtcdUnpack, Health, KubePart, KubeadmSettings, KubeadmUpload, Prefetch, Reboot, Stamps};
 pub use volume::{DiskIdentity, DiskSelector, Format, Luks, Volume, Wipe};
 pub use volume_options::MountOption;
 
@@ -101,6 +103,13 @@ commands! {
     "kubeletCertificate" => KubeletCertificate,
     "kubeadm" => Kubeadm,
     "kubeadmReset" => KubeadmReset,
+    "kubeadmSettings" => KubeadmSettings,
+    "kubeadmUpload" => KubeadmUpload,
+    "prefetch" => Prefetch,
+    "health" => Health,
+    "etcdUnpack" => EtcdUnpack,
+    "etcdRestore" => EtcdRestore,
+    "reboot" => Reboot,
     "shell" => Shell,
 }
 
@@ -110,10 +119,21 @@ impl Command {
         match self {
             Self::Kubeadm(Kubeadm { id, .. })
             | Self::KubeadmReset(KubeadmReset { id, .. })
+            | Self::EtcdRestore(EtcdRestore { id, .. })
+            | Self::Reboot(Reboot { id })
             | Self::Wipe(Wipe { id, .. })
             | Self::Shell(Shell { id, .. }) => Some(id),
             _ => None,
         }
+    }
+
+    /// Whether it describes how the node is to stay, rather than something to do or to check on the way there.
+    pub fn is_lasting(&self) -> bool {
+        self.id().is_none()
+            && !matches!(
+                self,
+                Self::Preflight(_) | Self::Prefetch(_) | Self::Health(_) | Self::KubeadmUpload(_) | Self::EtcdUnpack(_)
+            )
     }
 
     /// The paths that this command would own.

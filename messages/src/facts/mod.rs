@@ -39,6 +39,32 @@ pub struct Facts {
     pub software: Software,
     pub virtualization: Virtualization,
     pub kubernetes: KubernetesTraces,
+    pub certificates: Vec<Certificate>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Certificate {
+    pub path: String,
+    pub owner: CertificateOwner,
+    pub not_before: Timestamp,
+    pub not_after: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum CertificateOwner {
+    Authority,
+    ControlPlane,
+    Kubelet,
+}
+
+impl Certificate {
+    /// When two thirds of its life have passed.
+    pub fn renewal(&self) -> Timestamp {
+        let life = self.not_after.duration_since(self.not_before);
+        self.not_after.checked_sub(life / 3).unwrap_or(self.not_after)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

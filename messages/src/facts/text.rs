@@ -39,6 +39,8 @@ impl Display for Facts {
         row(f, "kubeadm", &self.software.kubeadm)?;
         row(f, "containerd", &self.software.containerd)?;
         row(f, "runc", &self.software.runc)?;
+        let certificates = self.certificates.iter();
+        row(f, "Certificates", certificates.map(|found| format!("until {:.0}  {}", found.not_after, found.path)))?;
         row(f, "Agent", [&self.agent_version])?;
         row(f, "Virtualization", [&self.virtualization.reason])
     }

@@ -75,6 +75,10 @@ impl Version {
         self.0[1..].split('.').flat_map(str::parse).collect()
     }
 
+    pub fn minor(&self) -> u16 {
+        self.numbers()[1]
+    }
+
     /// Whether a program that gives this version is this release, whatever its build: `v1.34.3+vendor.1`.
     pub fn matches(&self, found: &str) -> bool {
         found.split(['-', '+']).next() == Some(&self.0)

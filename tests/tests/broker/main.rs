@@ -1,5 +1,6 @@
 //! The built programs and the `nats` CLI, against a real broker on loopback.
 
+mod backups;
 mod clones;
 mod documented;
 mod enrolment;

@@ -4,11 +4,11 @@ use slipway_tests::Lab;
 
 use crate::{APPLY, await_success, count_kubeadm, fetch_kubeconfig, kubeadm_runs, write_manifest};
 
-const VIP: &str = "10.77.0.100";
-const CONTROL_PLANES: [&str; 3] = ["n1", "n2", "n3"];
+pub const VIP: &str = "10.77.0.100";
+pub const CONTROL_PLANES: [&str; 3] = ["n1", "n2", "n3"];
 const WORKERS: [&str; 2] = ["n4", "n5"];
 
-fn manifest(lab: &Lab, control_planes: u8, workers: u8) {
+pub fn manifest(lab: &Lab, control_planes: u8, workers: u8) {
     let edits = [
         ("  network:", format!("  endpoint: {{vip: {VIP}, routerId: 7}}\n  network:")),
         ("    replicas: 1\n    selector", format!("    replicas: {control_planes}\n    selector")),
@@ -17,7 +17,7 @@ fn manifest(lab: &Lab, control_planes: u8, workers: u8) {
     write_manifest(lab, &edits.each_ref().map(|(old, new)| (*old, new.as_str())));
 }
 
-fn enrol(lab: &Lab, host: &str) {
+pub fn enrol(lab: &Lab, host: &str) {
     lab.deploy(&["node", host, if WORKERS.contains(&host) { "role=worker" } else { "role=control-plane" }]);
     count_kubeadm(lab, host);
     await_success(lab, "ctl", &format!("slipway node show {host} | grep 10.77.0.1"));
@@ -30,7 +30,7 @@ fn holder(lab: &Lab) -> &'static str {
     holders[0]
 }
 
-fn etcd_members(lab: &Lab, host: &str) -> String {
+pub fn etcd_members(lab: &Lab, host: &str) -> String {
     let list = "etcdctl --cacert ca.crt --cert healthcheck-client.crt --key healthcheck-client.key member list";
     lab.sh(host, &format!("cd /etc/kubernetes/pki/etcd; {list} | cut -d, -f3 | sort | xargs"))
 }
@@ -89,12 +89,20 @@ fn the_address_moves_and_the_dead_are_replaced_with_their_volumes(lab: &Lab) {
         lab.control(&["up", host]);
         enrol(lab, host);
     }
-    assert!(!lab.sh("ctl", APPLY).contains("FORMAT"));
-    assert_eq!([dead, "n4"].map(|host| kubeadm_runs(lab, host)), ["join", "join"]);
+    // Its first join ends when etcd has taken it as a learner, which would block every later one.
+    lab.sh(dead, "nft 'add table inet t; add chain inet t in { type filter hook input priority 0; }; add rule inet t in tcp dport 2380 drop; add rule inet t in tcp sport 2380 drop'");
+    let apply = lab.spawn("ctl", APPLY);
+    await_success(lab, dead, "test -e /etc/kubernetes/manifests/etcd.yaml");
+    lab.sh(dead, "kill -KILL $(pgrep -x kubeadm)");
+    assert!(!apply.wait().fails(1, "kubeadm join failed").stdout.contains("FORMAT"));
+    await_success(lab, "ctl", "test $(slipway events --limit 1000 | grep -c 'removed the member') = 2");
+    lab.sh(dead, "nft delete table inet t");
+    lab.sh("ctl", APPLY);
+    assert_eq!([dead, "n4"].map(|host| kubeadm_runs(lab, host)), ["join reset join", "join"]);
     assert_eq!(etcd_members(lab, dead), "n1 n2 n3");
     assert_eq!(lab.sh("n4", "cat /var/lib/containerd/mine"), "kept");
     lab.sh("n4", "test -s /var/lib/slipway-agent/containerd-before-*/data/*/meta.db");
-    lab.sh(dead, "test -s /var/lib/slipway-agent/etcd-before-*/data/member/snap/db");
+    lab.sh(dead, "test -s /var/lib/slipway-agent/etcd-before-kubeadm-*/data/member/snap/db");
     for address in 11..=13 {
         lab.sh("ctl", &format!("kubectl --server https://10.77.0.{address}:6443 get secret before"));
     }

@@ -2,7 +2,7 @@
 
 use slipway_tests::Lab;
 
-use crate::{APPLY, await_success, count_kubeadm, fetch_kubeconfig, kubeadm_runs, write_manifest};
+use crate::{APPLY, VERIFY, await_success, count_kubeadm, fetch_kubeconfig, kubeadm_runs, write_manifest};
 
 const NODES: [(&str, &str); 3] = [("n1", "role=control-plane"), ("n2", "role=worker"), ("n3", "role=worker")];
 
@@ -56,6 +56,7 @@ fn builds_a_cluster_through_outages_runs_it_and_deletes_it() {
     a_second_apply_changes_nothing(&lab);
     pods_reach_each_other_through_a_service(&lab);
     secrets_are_ciphertext_and_there_is_no_bootstrap_token(&lab);
+    it_is_verified_snapshotted_and_described_without_its_secrets(&lab);
     edits_reach_running_nodes_and_drift_is_mended_on_request(&lab);
     a_worker_comes_back_from_a_reboot_without_slipway(&lab);
     a_budget_holds_up_a_scale_down_and_the_node_can_join_again(&lab);
@@ -162,24 +163,46 @@ fn secrets_are_ciphertext_and_there_is_no_bootstrap_token(lab: &Lab) {
     assert_eq!(lab.sh("ctl", "kubectl get secrets -A --field-selector type=bootstrap.kubernetes.io/token -o name"), "");
 }
 
+fn it_is_verified_snapshotted_and_described_without_its_secrets(lab: &Lab) {
+    let checks = lab.sh("ctl", &format!("{VERIFY} | grep ok$ | cut -d' ' -f1 | sort | uniq -c | xargs"));
+    assert_eq!(checks, "3 dns 3 endpoint 3 pod 3 service");
+    lab.sh(
+        "ctl",
+        "slipway etcd snapshot; etcdutl snapshot restore /var/lib/slipway/snapshots/* --data-dir /root/restored",
+    );
+    lab.sh(
+        "ctl",
+        "slipway etcd remove $(slipway etcd list | awk 'NR == 2 {print $1}'); test -z $(ls /var/lib/slipway/snapshots)",
+    );
+
+    let key = lab.sh("n1", r#"grep -o '"secret":"[^"]*' /etc/kubernetes/encryption/config.yaml | cut -d'"' -f4"#);
+    lab.write("n1", "/root/leak", &format!("found {key} here\n"));
+    lab.sh("n1", "systemd-run --quiet --wait --unit slipway-vip sh -c 'cat /root/leak; sleep 1'");
+    let all = lab.sh("ctl", "cd /root; slipway support-bundle >/dev/null; tar -xOf slipway-support.tar");
+    assert!(["found [removed] here", "kubeadm init", "productUuid"].iter().all(|text| all.contains(text)));
+    assert!(!all.contains(&key) && !all.contains("echo post"));
+}
+
 fn edits_reach_running_nodes_and_drift_is_mended_on_request(lab: &Lab) {
     lab.sh("n2", "echo edited >/etc/hello/message; systemctl restart slipway-agent");
     await_success(lab, "ctl", "slipway status | grep '  n2: file /etc/hello/message: rewrite /etc/hello/message'");
     assert!(!lab.sh("ctl", "slipway status").contains("  n3: "));
     assert_eq!(lab.sh("n2", "cat /etc/hello/message"), "edited");
 
-    let workers = WORKERS.1.replace("example.org/lab", "example.org/other").replace("two words", "changed");
+    let workers =
+        WORKERS.1.replace("example.org/lab", "example.org/other").replace("two words", "changed").replace("42", "43");
     write_manifest(lab, &[CONTROL_PLANE, CLUSTER, KUBELET, (WORKERS.0, &workers)]);
     assert!(lab.sh("ctl", APPLY).contains("mend    file /etc/hello/message"));
     assert_eq!(
         lab.sh("n2", "cat /etc/hello/message; xargs </root/scripts"),
         "Hello from Ignition\nboot n2 10.77.0.12 pre post"
     );
+    lab.sh("n3", "grep 'maxPods: 43' /var/lib/kubelet/config.yaml");
     let fields = r"{.metadata.annotations.example\.org/owner} {.spec.taints[*].key}";
     assert_eq!(lab.sh("ctl", &format!("kubectl get node n3 -o 'jsonpath={fields}'")), "changed example.org/other");
 
-    write_manifest(lab, &[CONTROL_PLANE, CLUSTER, KUBELET, (WORKERS.0, &workers), ("v1.34.3", "v1.35.0")]);
-    lab.run("ctl", APPLY).fails(2, "cluster.yaml:7:3: spec.kubernetesVersion: upgrades are not supported");
+    write_manifest(lab, &[CONTROL_PLANE, CLUSTER, KUBELET, (WORKERS.0, &workers), ("v1.34.3", "v1.36.0")]);
+    lab.run("ctl", APPLY).fails(2, "cluster.yaml:7:3: spec.kubernetesVersion: the cluster has v1.34.3");
     lab.run("ctl", "slipway node remove n2").fails(2, "n2 is in cluster demo");
     lab.run("ctl", "slipway node remove n2 --dead --yes").fails(1, "n2 does not look dead");
     lab.run("ctl", "slipway node remove n1 --yes").fails(1, "n1 is the only control plane");

@@ -7,6 +7,8 @@ mod disk_host;
 mod disks;
 mod failures;
 mod network;
+mod recovery;
+mod rolling;
 mod service;
 mod userdata;
 mod vm;
@@ -15,6 +17,7 @@ mod volumes;
 use slipway_tests::{Lab, eventually, repository};
 
 const APPLY: &str = "slipway apply -f /root/cluster.yaml --timeout 5m";
+const VERIFY: &str = "slipway verify --image registry.k8s.io/busybox:lab";
 
 /// Puts examples/lab.yaml on `ctl`, with each text replaced.
 fn write_manifest(lab: &Lab, edits: &[(&str, &str)]) {
@@ -29,7 +32,7 @@ fn write_manifest(lab: &Lab, edits: &[(&str, &str)]) {
 
 /// Has each kubeadm init, join and reset of the real program noted in /root/kubeadm-runs.
 fn count_kubeadm(lab: &Lab, host: &str) {
-    let shim = "#!/bin/sh\ncase $1 in init|join|reset) echo $1 >>/root/kubeadm-runs; esac\nexec /usr/local/bin/kubeadm \"$@\"\n";
+    let shim = "#!/bin/sh\ncase $1$2 in init--*|join--*|reset--*) echo $1 >>/root/kubeadm-runs; esac\nexec /usr/local/bin/kubeadm \"$@\"\n";
     lab.write(host, "/usr/local/sbin/kubeadm", shim);
     lab.sh(host, "chmod +x /usr/local/sbin/kubeadm");
 }

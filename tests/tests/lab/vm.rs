@@ -113,11 +113,9 @@ fn comes_back_with_its_disks_in_another_order_and_then_grows(lab: &Lab) {
         systemctl is-active slipway-agent || systemctl start slipway-agent; {AWAIT_RELEASE}; systemctl stop slipway-agent"
     );
     let vm = lab.boot_vm(&[DISKS[3], DISKS[2], "secret:1G", DISKS[0]], &job);
-    // An emulated machine can be too slow to tell its drift in time for one plan.
-    await_slowly(
-        lab,
-        &format!("slipway status | grep 'vm .*online *Ready' && {APPLY} | grep 'let /srv/secret fill its disk of 1Gi'"),
-    );
+    await_slowly(lab, "slipway logs vm && slipway status | grep 'vm .*online .* Ready'");
+    let said = lab.sh("ctl", APPLY);
+    assert!(said.contains("let /srv/secret fill its disk of 1Gi"), "{said}");
     assert_eq!(on_vm(lab, "test $(df --output=size /srv/secret | tail -1) -gt 900000 && cat /srv/secret/mark"), "kept");
     on_vm(lab, "systemd-run --quiet --on-active=5 touch /run/released");
     assert_eq!(vm.finish(), format!("{MOUNTED}\ninactive"));

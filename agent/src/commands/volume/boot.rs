@@ -15,10 +15,10 @@ use crate::{
 
 /// The services that keep files at this mount point, in the order to stop them.
 pub fn writers(path: &MountPath) -> Vec<&'static str> {
-    match [paths::KUBELET_DIR, paths::CONTAINERD_DIR].map(|directory| path.overlaps(directory)) {
-        [_, true] => vec!["kubelet.service", "containerd.service"],
-        [true, false] => vec!["kubelet.service"],
-        [false, false] => vec![],
+    match [paths::KUBELET_DIR, paths::ETCD_DIR, paths::CONTAINERD_DIR].map(|directory| path.overlaps(directory)) {
+        [.., true] => vec!["kubelet.service", "containerd.service"],
+        [false, false, false] => vec![],
+        _ => vec!["kubelet.service"],
     }
 }
 

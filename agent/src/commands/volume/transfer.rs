@@ -126,5 +126,11 @@ fn stop_writers(bound: &mut Bound) -> Result<()> {
     if !writers.is_empty() {
         boot::add_gates(bound.host, &bound.volume.mount_path)?;
     }
-    bound.record.stopped.iter().try_for_each(|service| bound.host.systemctl("stop", service))
+    for service in &bound.record.stopped {
+        bound.host.systemctl("stop", service)?;
+        if service == "kubelet.service" && bound.record.phase != Phase::Mounted {
+            bound.host.stop_pods()?;
+        }
+    }
+    Ok(())
 }

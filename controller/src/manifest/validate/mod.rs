@@ -49,6 +49,12 @@ fn pool_names(spec: &Spec, findings: &mut Findings) {
     if spec.control_plane.name.is_some() {
         findings.fault("controlPlane.name", "the control plane takes no name");
     }
+    if spec.control_plane.max_unavailable != Default::default() {
+        findings.fault("controlPlane.maxUnavailable", "control planes are changed one at a time");
+    }
+    if spec.etcd_snapshots.as_ref().is_some_and(|schedule| schedule.every.duration().as_secs() < 60) {
+        findings.fault("etcdSnapshots.every", "the least is 1m");
+    }
     match spec.control_plane.replicas {
         1 | 3 | 5 => {}
         count @ (2 | 4) => {

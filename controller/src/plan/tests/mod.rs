@@ -5,6 +5,7 @@ mod choosing;
 mod machines;
 mod preparing;
 mod progressing;
+mod rolling;
 mod simulation;
 
 use std::sync::Arc;
@@ -20,7 +21,7 @@ use uuid::Uuid;
 use super::*;
 use crate::{
     manifest::tests::manifest,
-    pki::ClusterKeys,
+    pki::{ClusterKeys, EncryptionKey},
     store::records::{Cluster, Node, Reported},
 };
 
@@ -131,10 +132,17 @@ impl World {
     }
 
     fn store_plan(&mut self, spec: &str) -> Result<Plan, String> {
-        let mut keys = ClusterKeys::default();
+        self.store_plan_of("v1.34.3", spec)
+    }
+
+    fn store_plan_of(&mut self, version: &str, spec: &str) -> Result<Plan, String> {
+        let mut manifest = manifest(spec);
+        manifest.spec.kubernetes_version = version.parse().unwrap();
+        let encryption_keys = vec![EncryptionKey { number: 1, secret: Default::default() }];
+        let mut keys = ClusterKeys { encryption_keys, ..ClusterKeys::default() };
         keys.ca.key = "THE CA KEY".to_owned().into();
         let (cluster, plan) =
-            propose(&manifest(spec), &self.0, Origin { uid: Uuid::max(), keys }).map_err(|refused| match refused {
+            propose(&manifest, &self.0, Origin { uid: Uuid::max(), keys }).map_err(|refused| match refused {
                 Refused::State(why) => why,
                 Refused::Edit(faults) => faults.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"),
             })?;
@@ -145,7 +153,7 @@ impl World {
     }
 
     fn settle(&mut self) {
-        for _ in 0..10 {
+        for _ in 0..20 {
             let Some(cluster) = self.0.clusters.values().next().cloned() else { return };
             let actions = advance(&cluster, &self.0);
             if !actions.iter().any(|action| matches!(action, Action::Assign(..) | Action::Record(_) | Action::Forget)) {

@@ -24,7 +24,9 @@ fn a_worker_is_prepared_at_once_and_joins_only_when_the_cluster_is_live() {
     assert!(!world.cluster().live && world.generation("w1") == 1);
     world.finish("cp1");
     assert!(world.cluster().live);
-    assert!(world.steps("w1").ends_with(&["kubeadm join".into(), "postKubeadmCommands[0]".into()]));
+    assert!(
+        world.steps("w1").ends_with(&["kubeadm join", "kubernetes settings", "postKubeadmCommands[0]"].map(Into::into))
+    );
     assert_eq!(ids(&world, "w1")[0], before[0]);
 }
 

@@ -1,32 +1,52 @@
-//! Seeded histories for the real planner, with crashes, late and lost messages, failed joins, dead machines and edits
-//! at any moment. No rule is ever broken, and each history converges once its faults stop.
+//! Seeded histories for the real planner, with crashes, a second controller that is behind, late, lost and repeated
+//! messages, failed joins, dead machines, and edits and orders at any moment. No rule is ever broken, and each history
+//! converges once its faults stop.
 
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IteratorRandom};
+use slipway_messages::values::Period;
 
 use super::{
-    machines::{Machine, Truth},
+    machines::{BAD_FLAG, Machine, Truth},
     *,
 };
-use crate::store::records::Leaving;
+use crate::store::{
+    records::{Leaving, Member},
+    upkeep::{Maintenance, Reason, Roll, Snapshot},
+};
 
 const NODES: [&str; 8] = ["cp1", "cp2", "cp3", "cp4", "cp5", "w1", "w2", "w3"];
+
+/// What the operator's manifest says.
+#[derive(Clone, Copy, Debug)]
+struct Wish {
+    control_planes: usize,
+    workers: usize,
+    minor: u8,
+    /// The value of a flag of etcd's and of the workers' kubelets.
+    flag: u8,
+    is_bad: bool,
+}
 
 struct History {
     world: World,
     truth: Truth,
     random: StdRng,
     has_faults: bool,
-    replicas: (usize, usize),
+    wish: Wish,
     /// A look at etcd that has been taken, and has yet to reach the planner.
     look: Option<EtcdView>,
+    /// What a second controller has seen, and has yet to act on.
+    rival: Option<Observed>,
     machines_made: u8,
 }
 
 impl History {
     fn new(seed: u64) -> Self {
-        let (world, truth, random) = (World::new(&[]), Truth::default(), StdRng::seed_from_u64(seed));
+        let (world, mut truth, mut random) = (World::new(&[]), Truth::default(), StdRng::seed_from_u64(seed));
+        truth.max_unavailable = random.random_range(1..3);
+        let wish = Wish { control_planes: 3, workers: 3, minor: 34, flag: 0, is_bad: false };
         let mut history =
-            Self { world, truth, random, has_faults: true, replicas: (3, 2), look: None, machines_made: 0 };
+            Self { world, truth, random, has_faults: true, wish, look: None, rival: None, machines_made: 0 };
         NODES.iter().for_each(|node| history.enrol(&name(node)));
         history.apply();
         history
@@ -41,111 +61,223 @@ impl History {
         let address: ipnet::IpNet = format!("192.0.2.{}/24", self.machines_made).parse().unwrap();
         self.world.enrol(node.as_str(), node.as_str().trim_end_matches(char::is_numeric));
         self.world.reported(node.as_str()).facts.nics[0].addresses = vec![address];
-        self.truth.machines.insert(node.clone(), Machine::new(address.addr()));
+        self.truth.machines.insert(node.clone(), Machine { address: Some(address.addr()), ..Machine::default() });
     }
 
     fn apply(&mut self) {
-        let (control_planes, workers) = self.replicas;
+        let Wish { control_planes, workers, minor, flag, is_bad } = self.wish;
+        let flags = format!("{{{}: {flag}}}", if is_bad { BAD_FLAG } else { "v" });
         let spec = format!(
             "endpoint: {{host: api.example}}\ncontrolPlane: {{replicas: {control_planes}, selector: {{role: cp}}}}
-pools: [{{name: w, replicas: {workers}, selector: {{role: w}}}}]"
+kubeadm: {{clusterConfiguration: {{etcd: {{local: {{extraArgs: {flags}}}}}}}}}
+pools: [{{name: w, replicas: {workers}, selector: {{role: w}}, maxUnavailable: {}, kubeletExtraArgs: {{v: {flag}}}}}]",
+            self.truth.max_unavailable
         );
-        // It is refused while too few nodes are free.
-        self.world.store_plan(&spec).ok();
+        // It is refused while too few nodes are free, or an upgrade is unfinished.
+        self.world.store_plan_of(&format!("v1.{minor}.3"), &spec).ok();
     }
 
     fn look_at_etcd(&self) -> EtcdView {
-        let healthy = self.truth.machines.iter().filter(|(_, machine)| self.truth.is_healthy(machine));
-        EtcdView {
-            epoch: self.world.cluster().etcd_epoch,
-            members: self.truth.etcd.clone(),
-            healthy: healthy.map(|(name, machine)| (machine.address, name.clone())).collect(),
-            ..EtcdView::default()
+        let mut view = EtcdView { epoch: self.world.cluster().etcd_epoch, ..EtcdView::default() };
+        if self.truth.has_quorum_without(None) {
+            let healthy = self.truth.machines.iter().filter(|(_, machine)| self.truth.is_healthy(machine));
+            view.healthy = healthy.map(|(name, machine)| (machine.address.unwrap(), name.clone())).collect();
+            view.members = self.truth.etcd.clone();
         }
+        view
     }
 
     fn observe(&mut self) {
         let look = Some(self.look_at_etcd());
         let late = std::mem::replace(&mut self.look, look);
         self.world.0.etcds.extend(late.map(|view| (Uuid::max(), Arc::new(view))));
-        let nodes = self.truth.kube_nodes.iter().map(|name| {
-            let ready = self.truth.machines.get(name).is_some_and(|machine| machine.is_node && !machine.is_dead);
-            (name.to_string(), Arc::new(KubeNode { ready, ..KubeNode::default() }))
+        let nodes = self.truth.kube_nodes.iter().map(|(name, uid)| {
+            let ready = self.truth.machines.get(name).is_some_and(|machine| machine.is_node && machine.is_up());
+            let (uid, cordoned) = (Some(uid.to_string()), self.truth.cordoned.contains(name));
+            (name.to_string(), Arc::new(KubeNode { uid, ready, cordoned, ..KubeNode::default() }))
         });
         let view = Arc::new(ApiView { nodes: nodes.collect(), ..ApiView::default() });
         self.world.0.apis.extend(self.world.cluster().live.then_some((Uuid::max(), view)));
     }
 
-    fn reconcile(&mut self) {
-        let cluster = self.world.cluster();
-        for action in advance(&cluster, &self.world.0) {
-            if self.fault(40) {
-                // The controller crashes, and keeps only what it has stored.
-                (self.world.0.etcds, self.world.0.apis, self.world.0.drains, self.look) = Default::default();
-                return;
-            }
-            match action {
-                Action::RemoveEtcdMember { id, .. } => self.truth.etcd.retain(|member| member.id != id),
-                Action::DeleteNode(node) => drop(self.truth.kube_nodes.remove(&node)),
-                Action::Drain(node) => {
-                    let is_draining = |(other, member): (&NodeName, &crate::store::records::Member)| {
-                        let is_alive = member.leaving.is_some_and(|how| how != Leaving::Dead);
-                        *other != node
-                            && is_alive
-                            && member.pool == cluster.members[&node].pool
-                            && self.world.0.drains.get(other).is_some_and(|drain| drain.waiting_for.is_some())
-                    };
-                    assert!(!cluster.members.iter().any(is_draining), "two nodes of a pool are drained at once");
-                    let waiting_for = self.fault(2).then(String::new);
-                    self.world.0.drains.insert(node, Drain { since: self.world.0.now, waiting_for });
-                }
-                Action::Record(Change::Drop(node)) => {
-                    self.world.carry_out(Action::Record(Change::Drop(node.clone())));
-                    self.world.0.drains.remove(&node);
-                    if cluster.members[&node].leaving != Some(Leaving::ScaledDown) {
-                        self.enrol(&node);
+    /// The writes of the second controller fail unless the record is still the one that it saw.
+    fn reconcile_as_rival(&mut self) {
+        let Some(seen) = self.rival.replace(self.world.0.clone()) else { return };
+        let mut cluster = seen.clusters.values().next().unwrap().clone();
+        for action in advance(&cluster.clone(), &seen) {
+            match &action {
+                Action::Assign(node, _) => {
+                    let (then, now) = (&seen.nodes[node], &self.world.0.nodes[node]);
+                    if then.assigned != now.assigned || !Arc::ptr_eq(&then.record, &now.record) {
+                        return;
                     }
                 }
-                action => self.world.carry_out(action),
+                Action::Record(change) if cluster == self.world.cluster() => cluster = change.apply(&cluster).into(),
+                Action::Record(_) => return,
+                Action::RemoveEtcdMember { .. } if *seen.etcds[&Uuid::max()] == self.look_at_etcd() => {}
+                Action::DeleteNode(_) => {}
+                _ => continue,
             }
+            self.carry_out(action, &seen);
         }
     }
 
-    /// An agent takes its assignment, does a step of it, and reports. Either message may be lost.
+    fn reconcile(&mut self) {
+        let (cluster, seen) = (self.world.cluster(), self.world.0.clone());
+        let is_wanted = |name: &NodeName| {
+            cluster.rollout.turns.contains_key(name)
+                || cluster.members.get(name).is_some_and(|own| own.leaving.is_some())
+        };
+        self.world.0.drains.retain(|name, _| is_wanted(name));
+        for action in advance(&cluster, &seen) {
+            if self.fault(60) {
+                // The controller crashes, and keeps only what it has stored.
+                let observed = &mut self.world.0;
+                (observed.etcds, observed.apis, observed.drains, observed.rewrites, self.look) = Default::default();
+                return;
+            }
+            self.carry_out(action, &seen);
+        }
+    }
+
+    fn carry_out(&mut self, action: Action, seen: &Observed) {
+        let cluster = self.world.cluster();
+        match action {
+            Action::RemoveEtcdMember { id, .. } => self.truth.etcd.retain(|member| member.id != id),
+            Action::DeleteNode(node) => {
+                let uid = &seen.kube_node(&cluster, &node).unwrap().uid;
+                if self.truth.kube_nodes.get(&node).map(u64::to_string) == *uid {
+                    self.truth.kube_nodes.remove(&node);
+                    self.truth.cordoned.remove(&node);
+                }
+            }
+            Action::Drain(node) => {
+                let is_draining = |(other, member): (&NodeName, &Member)| {
+                    *other != node
+                        && member.leaving.is_some_and(|how| how != Leaving::Dead)
+                        && member.pool == cluster.members[&node].pool
+                        && self.world.0.drains.get(other).is_some_and(|drain| drain.waiting_for.is_some())
+                };
+                let leaves = cluster.members[&node].leaving.is_some();
+                assert!(!leaves || !cluster.members.iter().any(is_draining), "two nodes of a pool leave at once");
+                let waiting_for = self.fault(2).then(String::new);
+                self.truth.cordoned.extend(self.truth.kube_nodes.contains_key(&node).then(|| node.clone()));
+                self.world.0.drains.insert(node, Drain { since: self.world.0.now, waiting_for });
+                // The watch shows the cordon before the drain has ended.
+                self.observe_cordons();
+            }
+            Action::Uncordon(node) => {
+                self.truth.cordoned.remove(&node);
+                self.world.0.drains.remove(&node);
+            }
+            Action::Snapshot(reason) => {
+                self.truth.has_snapshot = true;
+                self.world.0.snapshots.insert("s".parse().unwrap(), Arc::new(snapshot_of(&cluster, reason)));
+            }
+            Action::RewriteSecrets => {
+                self.truth.keys_in_use.clear();
+                self.world.0.rewrites.insert(Uuid::max(), Ok(cluster.rewrite_mark()));
+            }
+            Action::Record(Change::Drop(node)) => {
+                self.world.carry_out(Action::Record(Change::Drop(node.clone())));
+                self.world.0.drains.remove(&node);
+                if cluster.members[&node].leaving != Some(Leaving::ScaledDown) {
+                    self.enrol(&node);
+                }
+            }
+            action => self.world.carry_out(action),
+        }
+    }
+
+    fn observe_cordons(&mut self) {
+        for (name, found) in self.world.0.apis.values_mut().flat_map(|view| &mut Arc::make_mut(view).nodes) {
+            Arc::make_mut(found).cordoned = self.truth.cordoned.iter().any(|other| other.as_str() == name);
+        }
+    }
+
+    /// An agent takes its assignment, does what takes no time and one step of what does, and reports. Either message
+    /// may be lost, and each is sent again and again.
     fn work(&mut self, node: &NodeName) {
         let (is_delivered, is_reported) = (!self.fault(4), !self.fault(4));
-        let fault = [StepState::Failed, StepState::Interrupted].into_iter().find(|_| self.fault(12));
-        let (cluster, observed) = (self.world.cluster(), self.world.node(node.as_str()));
-        let machine = self.truth.machines.get_mut(node).unwrap();
+        let (stored, machine) = (&self.world.0.nodes[node].assigned, self.truth.machines.get_mut(node).unwrap());
         if machine.is_dead {
             return;
-        } else if is_delivered && machine.running.is_none() {
-            machine.assignment = observed.assigned.as_ref().map(|assigned| assigned.assignment.clone());
         }
-        let generation = machine.assignment.as_ref().map_or(0, |assignment| assignment.generation);
-        let is_granted = observed.holds_newest(&cluster, node, generation);
-        match machine.next_command().filter(|_| is_granted && machine.running.is_none()).cloned() {
-            Some(Command::Kubeadm(kubeadm)) => {
-                assert!(!machine.is_node && !machine.runs_etcd, "kubeadm runs on {node}, which was not reset");
-                machine.journal.insert(kubeadm.id.clone(), StepState::Running);
-                (machine.running, observed.kubeadm_granted) = (Some((kubeadm.id, kubeadm.action)), true);
+        let held = machine.assignment.as_ref().map_or(0, |assignment| assignment.generation);
+        if let Some(new) = stored.as_ref().filter(|new| is_delivered && new.assignment.generation > held)
+            && machine.state != Some(StepState::Running)
+        {
+            (machine.assignment, machine.done, machine.state) = (Some(new.assignment.clone()), 0, None);
+        }
+        loop {
+            let machine = &self.truth.machines[node];
+            let next = machine.assignment.as_ref().and_then(|assignment| assignment.commands.get(machine.done));
+            let Some(command) = next.filter(|_| !machine.state.is_some_and(StepState::halts)).cloned() else { break };
+            let state = self.run(node, &command);
+            let machine = self.truth.machines.get_mut(node).unwrap();
+            machine.journal.extend(command.id().cloned().zip(state));
+            machine.state = state.filter(|state| !state.succeeded());
+            if !state.is_some_and(StepState::succeeded) {
+                break;
             }
-            Some(Command::KubeadmReset(reset)) => {
-                assert!(
-                    !machine.is_node || cluster.members[node].leaving.is_some(),
-                    "{node} is reset with no tombstone"
-                );
-                let is_member = self.truth.etcd.iter().any(|member| member.address == Some(machine.address));
-                assert!(!is_member, "{node} is reset while it is a member of etcd");
-                machine.journal.insert(reset.id, StepState::Done);
-                (machine.is_node, machine.runs_etcd) = (false, false);
-            }
-            Some(other) => panic!("{other} is not simulated"),
-            None => self.truth.run_kubeadm(node, fault),
+            machine.done += 1;
         }
         if is_reported {
             self.world.reported(node.as_str()).progress = self.truth.machines[node].progress();
         }
+    }
+
+    /// None if its grant is withheld.
+    fn run(&mut self, node: &NodeName, command: &Command) -> Option<StepState> {
+        let (cluster, machine) = (self.world.cluster(), &self.truth.machines[node]);
+        let known = command.id().and_then(|id| machine.journal.get(id)).copied();
+        let generation = machine.assignment.as_ref()?.generation;
+        if known.is_some_and(|state| state != StepState::Running) {
+            return known;
+        } else if command.id().is_some()
+            && known.is_none()
+            && !self.world.0.nodes[node].holds_newest(&cluster, node, generation)
+        {
+            return None;
+        }
+        let fault =
+            [StepState::Failed, StepState::Interrupted].into_iter().find(|_| command.id().is_some() && self.fault(16));
+        let (is_cordoned, machine) = (self.truth.cordoned.contains(node), self.truth.machines.get_mut(node).unwrap());
+        Some(match command {
+            Command::Kubeadm(kubeadm) if known.is_none() => {
+                assert!(!machine.is_node && !machine.runs_etcd, "kubeadm runs on {node}, which was not reset");
+                (machine.stamps, machine.version) = (kubeadm.stamps.clone(), None);
+                self.world.node(node.as_str()).kubeadm_granted = true;
+                StepState::Running
+            }
+            Command::Kubeadm(kubeadm) => fault.unwrap_or_else(|| match self.truth.run_kubeadm(node, &kubeadm.action) {
+                true => StepState::Done,
+                false => StepState::Running,
+            }),
+            Command::KubeadmReset(_) => {
+                assert!(
+                    !machine.is_node || cluster.members[node].leaving.is_some(),
+                    "{node} is reset with no tombstone"
+                );
+                let is_member = self.truth.etcd.iter().any(|member| member.address == machine.address);
+                assert!(!is_member, "{node} is reset while it is a member of etcd");
+                (machine.is_node, machine.runs_etcd, machine.is_broken) = (false, false, false);
+                StepState::Done
+            }
+            Command::KubeadmSettings(settings) => self.truth.apply_settings(node, settings, is_cordoned),
+            Command::Reboot(_) => {
+                assert!(is_cordoned || machine.is_broken, "{node} reboots with its pods on it");
+                machine.is_restarting = known.is_none();
+                if machine.is_restarting { StepState::Running } else { StepState::Done }
+            }
+            Command::Shell(_) => fault.unwrap_or(StepState::Done),
+            Command::File(file) => {
+                let keys = rotation::keys_in(file).map(|keys| keys.iter().map(|key| key.number).collect());
+                machine.key_file = keys.unwrap_or(std::mem::take(&mut machine.key_file));
+                StepState::Done
+            }
+            _ => StepState::Done,
+        })
     }
 
     /// As the `node-remove` verb does.
@@ -166,45 +298,94 @@ pools: [{{name: w, replicas: {workers}, selector: {{role: w}}}}]"
         }
     }
 
-    /// No planner could survive a death that itself costs the quorum, or one in the midst of a change of members.
+    /// No planner could survive a death that itself costs the quorum, or one just as another member comes, goes or
+    /// restarts.
     fn kill(&mut self, node: &NodeName) {
         let cluster = self.world.cluster();
-        if cluster.live && cluster.etcd_claim.is_none() && self.truth.has_quorum_without(Some(node)) {
+        let is_calm = cluster.etcd_claim.is_none()
+            && cluster.rollout.turns.keys().all(|other| other == node || !cluster.members[other].is_control_plane());
+        if cluster.live && is_calm && self.truth.has_quorum_without(Some(node)) {
             self.truth.machines.get_mut(node).unwrap().is_dead = true;
             self.world.node(node.as_str()).presence = Presence::Offline;
         }
     }
 
+    fn order(&mut self) {
+        let (cluster, observed) = (self.world.cluster(), &self.world.0);
+        let joined =
+            cluster.members.keys().filter(|name| observed.nodes[*name].has_joined(&cluster)).cloned().collect();
+        let (id, script) = (Uuid::from_u128(self.random.random()), Some(String::from("true").into()));
+        let next = may_order(&cluster, observed).and_then(|()| match self.random.random_range(0..7) {
+            0 => Ok(paused(&cluster, true)),
+            1..3 => Ok(paused(&cluster, false)),
+            3 => Ok(retry(&cluster, observed)),
+            4 => rotate(&cluster, id.to_string().into()),
+            5 => cancel_maintenance(&cluster),
+            _ => maintain(
+                &cluster,
+                Maintenance { id, script, timeout: Period::seconds(1), reboots: true, nodes: joined },
+                observed,
+            ),
+        });
+        next.into_iter().for_each(|cluster| self.world.store(cluster));
+    }
+
+    fn edit(&mut self) {
+        let wish = &mut self.wish;
+        match self.random.random_range(0..6) {
+            0 => wish.control_planes = self.random.random_range(0..3) * 2 + 1,
+            1 => wish.workers = self.random.random_range(0..4),
+            2 => wish.minor = self.world.cluster().spec.kubernetes_version.minor() as u8 + 1,
+            // Before that, kubeadm itself would fail.
+            3 => wish.is_bad = self.truth.is_initialized && !wish.is_bad,
+            _ => (wish.flag, wish.is_bad) = (wish.flag + 1, false),
+        }
+        self.apply();
+    }
+
     fn step(&mut self) {
         let node = name(NODES.iter().choose(&mut self.random).unwrap());
-        match self.random.random_range(0..200) {
+        match self.random.random_range(0..500) {
             0 => self.kill(&node),
             1 => self.remove(&node),
-            2..5 if self.truth.machines[&node].is_dead => self.remove(&node),
-            5..7 => self.replicas = (self.random.random_range(0..3) * 2 + 1, self.random.random_range(0..4)),
-            7..11 => self.apply(),
-            11..35 => self.observe(),
-            35..70 => self.reconcile(),
+            2..8 if self.truth.machines[&node].is_dead => self.remove(&node),
+            8..11 => self.edit(),
+            11..14 => self.apply(),
+            14..18 => self.order(),
+            18..90 => self.observe(),
+            90..120 => self.reconcile_as_rival(),
+            120..240 => self.reconcile(),
             _ => self.work(&node),
         }
         self.truth.check();
     }
 
     fn has_converged(&self) -> bool {
-        let (cluster, truth) = (self.world.cluster(), &self.truth);
-        let live = truth.machines.iter().filter(|(_, machine)| machine.is_node && !machine.is_dead);
+        let (cluster, truth, wish) = (self.world.cluster(), &self.truth, self.wish);
+        let live = || truth.machines.iter().filter(|(_, machine)| machine.is_node && machine.is_up());
         let healthy = truth.machines.values().filter(|machine| truth.is_healthy(machine)).count();
-        cluster.members.len() == self.replicas.0 + self.replicas.1
+        let has_the_manifest = |(name, machine): (&NodeName, &Machine)| {
+            let stage = &self.world.0.nodes[name].assigned.as_ref().unwrap().stage;
+            let subject = commands::Subject { cluster: &cluster, name, member: &cluster.members[name], stage };
+            stage.roll == Roll::Settled && machine.stamps == stamps::stamps(subject, &[])
+        };
+        cluster.members.len() == wish.control_planes + wish.workers
             && cluster.members.values().all(|member| member.leaving.is_none())
-            && cluster.members.keys().eq(live.map(|(name, _)| name))
-            && cluster.members.keys().eq(&truth.kube_nodes)
-            && (truth.etcd.len(), healthy, &cluster.etcd_claim) == (self.replicas.0, self.replicas.0, &None)
+            && cluster.members.keys().eq(live().map(|(name, _)| name))
+            && cluster.members.keys().eq(truth.kube_nodes.keys())
+            && (truth.etcd.len(), healthy, &cluster.etcd_claim) == (wish.control_planes, wish.control_planes, &None)
+            && (cluster.rollout.turns.len(), truth.cordoned.len(), cluster.keys.encryption_keys.len()) == (0, 0, 1)
+            && (cluster.rollout.maintenance.is_none() && cluster.rotation.is_none() && cluster.is_uploaded())
+            && cluster.spec.kubernetes_version.minor() == u16::from(wish.minor)
+            && live().all(has_the_manifest)
     }
 
-    /// The operator declares the dead and applies the manifest, and does nothing else.
+    /// The operator takes the bad flag out, resumes, declares the dead and applies, and does nothing else.
     fn converge(&mut self) {
-        self.has_faults = false;
-        for round in 0..200 {
+        (self.has_faults, self.wish.is_bad) = (false, false);
+        self.wish.minor = self.world.cluster().spec.kubernetes_version.minor() as u8;
+        self.world.store(paused(&self.world.cluster(), false));
+        for round in 0..600 {
             self.observe();
             for node in NODES.map(name) {
                 if self.truth.machines[&node].is_dead {
@@ -213,7 +394,7 @@ pools: [{{name: w, replicas: {workers}, selector: {{role: w}}}}]"
                 self.work(&node);
                 self.truth.check();
             }
-            if round % 10 == 0 {
+            if round % 20 == 0 {
                 self.apply();
             }
             self.reconcile();
@@ -227,27 +408,45 @@ pools: [{{name: w, replicas: {workers}, selector: {{role: w}}}}]"
             let (leaving, is_dead) = (cluster.members[&node.name].leaving, self.truth.machines[&node.name].is_dead);
             println!("{} {} leaving: {leaving:?}, dead: {is_dead}, {:?}", node.name, node.address, node.message);
         }
-        panic!("no convergence on {:?}: {:?}, claimed by {:?}", self.replicas, self.truth.etcd, cluster.etcd_claim);
+        println!("{:?}\n{:?}, cordoned: {:?}", cluster.rollout, cluster.rotation, self.truth.cordoned);
+        panic!("no convergence on {:?}: {:?}, claimed by {:?}", self.wish, self.truth.etcd, cluster.etcd_claim);
     }
 }
 
-fn simulate(seeds: std::ops::Range<u64>) {
+pub fn snapshot_of(cluster: &Cluster, reason: Reason) -> Snapshot {
+    Snapshot {
+        cluster: cluster.name.clone(),
+        cluster_uid: cluster.uid,
+        revision: cluster.revision,
+        restores: cluster.restores,
+        taken_at: Default::default(),
+        reason,
+        kubernetes_version: cluster.spec.kubernetes_version.clone(),
+        sha256: slipway_messages::values::Sha256::of(std::io::empty()).unwrap(),
+        size_bytes: 0,
+        encryption_keys: cluster.keys.encryption_keys.clone(),
+    }
+}
+
+fn simulate(seeds: impl Iterator<Item = u64>) {
     let live = |seed| {
         let mut history = History::new(seed);
-        (0..history.random.random_range(100..1500)).for_each(|_| history.step());
+        (0..history.random.random_range(100..3000)).for_each(|_| history.step());
         history.converge();
     };
-    let failed: Vec<_> = seeds.filter(|&seed| std::panic::catch_unwind(|| live(seed)).is_err()).take(5).collect();
+    let failed: Vec<_> = seeds.filter(|&seed| std::panic::catch_unwind(|| live(seed)).is_err()).take(3).collect();
     assert!(failed.is_empty(), "in the histories of the seeds {failed:?}");
 }
 
 #[test]
 fn histories_keep_the_rules_and_converge() {
-    simulate(0..50);
+    simulate(0..40);
 }
 
 #[test]
 #[ignore = "long"]
 fn thousands_of_histories_keep_the_rules_and_converge() {
-    simulate(50..2000);
+    std::thread::scope(|scope| {
+        [0, 1].into_iter().for_each(|half| drop(scope.spawn(move || simulate((40 + half..3000).step_by(2)))));
+    });
 }

@@ -1,0 +1,101 @@
+//! Puts a snapshot in the place of etcd's data, which is moved aside.
+
+use std::{io::Write, net::SocketAddr, path::Path};
+
+use anyhow::{Context as _, Result, ensure};
+use slipway_messages::{
+    command::{EtcdRestore, EtcdUnpack, KubePart},
+    etcd::SNAPSHOT_PART,
+    paths,
+    values::{Mode, Sha256},
+};
+use uuid::Uuid;
+
+use super::{Context, Controller, Pass, health::manifest_of, reset::set_etcd_aside};
+use crate::{
+    host::{Host, Program, StaticPod},
+    journal::Journal,
+};
+
+/// The token of the restore whose data is in place. That member may have voted since, and must not start afresh.
+const PLACED: &str = "restored";
+/// etcd's manifest, for as long as its data is not whole. On an empty directory it would found an empty cluster.
+const WITHHELD: &str = "/etc/slipway/kubeadm/etcd-withheld.yaml";
+
+fn scratch(journal: &Journal) -> Result<String> {
+    Ok(journal.directory().join("restore").to_str().context("the agent's directory is not UTF-8")?.into())
+}
+
+fn manifest(host: &Host) -> Result<String> {
+    host.text(manifest_of(KubePart::Etcd)).or(host.text(WITHHELD)).context("this machine has no manifest for etcd")
+}
+
+/// All that can be wrong with the snapshot shows here, before any etcd is stopped.
+pub fn converge(pass: &mut Pass, unpack: &EtcdUnpack) -> Result<()> {
+    let (host, journal) = (pass.host, pass.journal);
+    let controller = pass.controller.context("a snapshot comes from a controller, and there is none")?;
+    if journal.get::<Uuid>(PLACED)? == Some(unpack.token) {
+        return Ok(());
+    }
+    pass.mend("fetch and unpack the snapshot", || fetch_and_unpack(host, &scratch(journal)?, controller, unpack))
+}
+
+fn fetch_and_unpack(host: &Host, scratch: &str, controller: &dyn Controller, restore: &EtcdUnpack) -> Result<()> {
+    let (snapshot, data) = (format!("{scratch}/snapshot.db"), format!("{scratch}/data"));
+    host.make_directory(scratch, Mode::from_bits(0o700))?;
+    host.empty_directory(Path::new(scratch))?;
+    host.write_with(&snapshot, Mode::PRIVATE, |file| {
+        for offset in (0..).step_by(SNAPSHOT_PART as usize) {
+            let part = controller.snapshot_part(offset)?;
+            file.write_all(&part)?;
+            if (part.len() as u64) < SNAPSHOT_PART {
+                break;
+            }
+        }
+        Ok(())
+    })?;
+    let found = Sha256::of(host.reader(&snapshot)?.context("the snapshot is gone")?)?;
+    ensure!(found == restore.sha256, "the snapshot has SHA-256 {found}, not {}", restore.sha256);
+
+    let peer = |address| format!("https://{}", SocketAddr::new(address, 2380));
+    let own = restore.members.get(&restore.name).context("this node is not among the members")?;
+    let members: Vec<_> = restore.members.iter().map(|(name, address)| format!("{name}={}", peer(*address))).collect();
+    let flags = [
+        format!("--data-dir={data}"),
+        format!("--name={}", restore.name),
+        format!("--initial-advertise-peer-urls={}", peer(*own)),
+        format!("--initial-cluster={}", members.join(",")),
+        format!("--initial-cluster-token={}", restore.token),
+        format!("--bump-revision={}", restore.revision_bump),
+        "--mark-compacted".into(),
+    ];
+    let arguments: Vec<&str> =
+        ["snapshot", "restore", &snapshot].into_iter().chain(flags.iter().map(|f| &**f)).collect();
+    // Images of etcd 3.5 may have only etcdctl, and that of 3.6 no longer restores.
+    let image = StaticPod::parse(&manifest(host)?)?.image;
+    let in_image = |tool| host.run_in_image(&image, scratch, &[&[tool], &arguments[..]].concat());
+    let here = || Program::new("etcdutl", &arguments).timeout(super::kubeadm::DEADLINE).run().map(drop);
+    in_image("etcdutl")
+        .or_else(|first| in_image("etcdctl").or_else(|_| here()).map_err(|_| first))
+        .map_err(|error| anyhow::anyhow!("{error:#}\nhelp: if {image} has no etcdutl, install one on this node"))
+}
+
+pub fn execute(context: &Context, restore: &EtcdRestore) -> Result<()> {
+    let (host, journal, scratch) = (&context.host, &context.journal, scratch(&context.journal)?);
+    let (_alone, manifest, place) = (context.lock_changes()?, manifest(host)?, manifest_of(KubePart::Etcd));
+    if journal.get::<Uuid>(PLACED)? != Some(restore.token) {
+        ensure!(host.exists(format!("{scratch}/data/member")), "the unpacked snapshot is gone from {scratch}");
+        host.systemctl("stop", "kubelet.service")?;
+        host.write(WITHHELD, manifest.as_bytes(), Mode::PRIVATE)?;
+        host.remove(&place)?;
+        host.stop_pods()?;
+        set_etcd_aside(context, &restore.id)?;
+        host.copy_tree(&Path::new(&scratch).join("data"), Path::new(paths::ETCD_DIR))?;
+        nix::unistd::syncfs(std::fs::File::open(paths::ETCD_DIR)?)?;
+        journal.put(PLACED, &restore.token)?;
+    }
+    host.write(place, manifest.as_bytes(), Mode::PRIVATE)?;
+    host.remove(WITHHELD)?;
+    host.empty_directory(Path::new(&scratch))?;
+    host.systemctl("start", "kubelet.service")
+}

@@ -1,0 +1,145 @@
+//! Changes and upgrades what kubeadm has set up, one part at a time.
+//!
+//! kubeadm's init phases write each part into a scratch directory, and it is put in place from there. Unlike
+//! `kubeadm upgrade`, that needs no API server, so a node can be put back while its API server is down, and it can be
+//! repeated after a crash at any point.
+
+use std::{path::Path, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::json;
+use slipway_messages::{
+    command::{KubePart, KubeadmSettings, KubeadmUpload, Stamps},
+    paths,
+    values::Mode,
+};
+
+use super::{
+    Pass,
+    health::{self, Successor},
+    kubeadm,
+};
+use crate::host::{Host, Program, StaticPod};
+
+/// The stamps of the parts that are in place. A part that is being changed has none.
+pub const STAMPS: &str = "stamps";
+const SCRATCH: &str = "/etc/slipway/kubeadm/rendered";
+const RESTART_VARIABLE: &str = "SLIPWAY_RESTART";
+
+pub fn converge(pass: &mut Pass, settings: &KubeadmSettings) -> Result<()> {
+    let (host, journal) = (pass.host, pass.journal);
+    let Some(mut stamps) = journal.get::<Stamps>(STAMPS)? else {
+        ensure!(!pass.applying, "the journal does not show that Slipway put Kubernetes on this machine");
+        return Ok(());
+    };
+    let stale: Vec<_> = settings.stamps.iter().filter(|(part, stamp)| stamps.get(part) != Some(stamp)).collect();
+    if pass.applying && !stale.is_empty() {
+        kubeadm::write_input(host, &settings.input)?;
+        kubeadm::validate_input(host, &settings.input)?;
+    }
+    for (&part, stamp) in stale {
+        let verb = if part == KubePart::Certificates { "renew" } else { "restart" };
+        pass.mend(format!("{verb} {}", part.as_str()), || {
+            stamps.remove(&part);
+            journal.put(STAMPS, &stamps)?;
+            match part {
+                KubePart::Certificates => renew_certificates(host),
+                KubePart::Kubelet => replace_kubelet(host),
+                _ => replace_pod(host, part, settings.puts_back),
+            }?;
+            stamps.insert(part, stamp.clone());
+            journal.put(STAMPS, &stamps)
+        })?;
+    }
+    Ok(())
+}
+
+pub fn upload(pass: &mut Pass, upload: &KubeadmUpload) -> Result<()> {
+    let host = pass.host;
+    pass.mend("upload the settings, and update CoreDNS and kube-proxy", || {
+        kubeadm::write_input(host, &upload.input)?;
+        kubeadm::validate_input(host, &upload.input)?;
+        let phases: [&[&str]; 3] =
+            [&["upload-config", "all"], &["bootstrap-token", "--skip-token-print"], &["addon", "all"]];
+        phases.iter().try_for_each(|words| phase(words).run().map(drop))
+    })
+}
+
+fn kubeadm(words: &[&str]) -> Program {
+    Program::new("kubeadm", words.iter().chain(&["--config", paths::KUBEADM_CONFIG])).timeout(Duration::from_secs(300))
+}
+
+fn phase(words: &[&str]) -> Program {
+    kubeadm(&[&["init", "phase"], words].concat())
+}
+
+/// The name and text of each file that the phase would write.
+fn render(host: &Host, words: &[&str]) -> Result<Vec<(String, String)>> {
+    host.make_directory(SCRATCH, Mode::from_bits(0o700))?;
+    host.empty_directory(Path::new(SCRATCH))?;
+    phase(&[words, &["--dry-run"]].concat()).env("KUBEADM_INIT_DRYRUN_DIR", SCRATCH).run()?;
+    let read = |name: String| Some((name.clone(), host.text(format!("{SCRATCH}/{name}"))? + "\n"));
+    Ok(host.list(SCRATCH)?.into_iter().filter_map(read).collect())
+}
+
+fn renew_certificates(host: &Host) -> Result<()> {
+    // A renewal keeps a certificate's names, and the API server's may have changed.
+    ["crt", "key"].iter().try_for_each(|kind| host.remove(format!("{}/apiserver.{kind}", paths::PKI_DIR)))?;
+    phase(&["certs", "apiserver"]).run()?;
+    kubeadm(&["certs", "renew", "all"]).run()?;
+    // kubeadm does not sync what it writes.
+    Ok(nix::unistd::syncfs(std::fs::File::open(paths::PKI_DIR)?)?)
+}
+
+fn replace_pod(host: &Host, part: KubePart, puts_back: bool) -> Result<()> {
+    // With a new value the kubelet makes a new pod, also when only a file that it reads has changed.
+    let (name, value) = (part.as_str(), uuid::Uuid::new_v4().to_string());
+    let patch = json!({"spec": {"containers": [{"name": name, "env": [{"name": RESTART_VARIABLE, "value": value}]}]}});
+    kubeadm::write_patch(host, &format!("{name}z+strategic.json"), patch.to_string().as_bytes())?;
+    let words = name.strip_prefix("kube-").map_or(["etcd", "local"], |short| ["control-plane", short]);
+    let (_, manifest) = render(host, &words)?.pop().with_context(|| format!("kubeadm wrote nothing for {name}"))?;
+
+    let image = StaticPod::parse(&manifest)?.image;
+    if part == KubePart::Etcd
+        && let Some(agreed) = host.etcd_cluster_version().ok().filter(|agreed| is_older(&image, agreed))
+    {
+        let help = "set kubeadm.clusterConfiguration.etcd.local.imageTag to a release of that series";
+        ensure!(puts_back, "etcd is at {agreed}, and {image} would not start on its data\nhelp: {help}");
+        return Ok(());
+    }
+    let successor =
+        Successor { variable: format!("{RESTART_VARIABLE}={value}"), earlier_logs: host.log_directories(name) };
+    host.write(health::manifest_of(part), manifest.as_bytes(), Mode::PRIVATE)?;
+    health::await_pod(host, part, Some(&successor))
+}
+
+/// Whether the image's tag is of an earlier series than this version.
+fn is_older(image: &str, version: &str) -> bool {
+    let series = |text: &str| {
+        let mut numbers = text.trim_start_matches('v').split('.').map(|number| number.parse::<u32>().ok());
+        numbers.next()?.zip(numbers.next()?)
+    };
+    let tag = image.split('@').next().and_then(|name| series(name.rsplit_once(':')?.1));
+    tag.zip(series(version)).is_some_and(|(tag, version)| tag < version)
+}
+
+fn replace_kubelet(host: &Host) -> Result<()> {
+    for (name, text) in render(host, &["kubelet-start"])? {
+        let path = format!("{}/{name}", paths::KUBELET_DIR);
+        // An operator may have tightened it, as hardening guides ask.
+        host.write(&path, text.as_bytes(), host.entry(&path)?.map_or(Mode::PUBLIC, |old| old.mode))?;
+    }
+    host.systemctl("restart", "kubelet.service")?;
+    health::await_kubelet(host)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_earlier_series_of_etcd_is_older() {
+        let images = ["r:5000/etcd:3.5.24-0", "etcd:v3.5.1@sha256:00", "etcd:3.6.0-0", "etcd:3.10.1", "etcd:latest"];
+        assert_eq!(images.map(|image| is_older(image, "3.6.5")), [true, true, false, false, false]);
+    }
+}

@@ -1,0 +1,132 @@
+//! The pods on this machine, seen with no API server: through their manifests, processes and logs, and containerd.
+
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, anyhow};
+use serde_json::Value;
+use slipway_messages::{document::Node, paths, values::last_lines};
+
+use super::{Host, Program};
+
+const LOGS: &str = "/var/log/pods";
+/// How long a container has to end by itself.
+const GRACE: Duration = Duration::from_secs(20);
+
+/// What matters of a manifest that kubeadm wrote.
+pub struct StaticPod {
+    pub image: String,
+    /// The URL that the kubelet asks whether it is ready, if a patch has left it one.
+    pub probe: Option<String>,
+}
+
+impl StaticPod {
+    pub fn parse(manifest: &str) -> Result<Self> {
+        let pod: Value = Node::parse(manifest).and_then(|tree| tree.read()).map_err(|fault| anyhow!("{fault}"))?;
+        let container = &pod["spec"]["containers"][0];
+        let probe = ["readinessProbe", "livenessProbe"].into_iter().find_map(|kind| {
+            let get = container[kind].get("httpGet")?;
+            let mut ports = container["ports"].as_array().into_iter().flatten();
+            let port =
+                ports.find(|port| port["name"] == get["port"]).map_or(&get["port"], |port| &port["containerPort"]);
+            let host = get["host"].as_str().filter(|host| !["0.0.0.0", "::"].contains(host)).unwrap_or("localhost");
+            let host = if host.contains(':') { format!("[{host}]") } else { host.into() };
+            let scheme = get["scheme"].as_str().unwrap_or("http").to_lowercase();
+            Some(format!("{scheme}://{host}:{}{}", port.as_u64()?, get["path"].as_str()?))
+        });
+        Ok(Self { image: container["image"].as_str().context("the manifest names no image")?.into(), probe })
+    }
+}
+
+fn ctr<'a>(arguments: impl IntoIterator<Item = &'a str>) -> Program {
+    Program::new("ctr", ["--namespace", "k8s.io"].into_iter().chain(arguments))
+}
+
+impl Host {
+    /// Asks a health endpoint on this machine. It sends nothing, so it need not know who answers.
+    pub fn ask_health(&self, url: &str) -> Result<()> {
+        let client = reqwest::blocking::Client::builder().no_proxy().tls_danger_accept_invalid_certs(true);
+        let answer = client.timeout(Duration::from_secs(5)).build()?.get(url).send();
+        let answer = answer.map_err(|error| anyhow!("{url}: {}", anyhow::Error::from(error).root_cause()))?;
+        match answer.status() {
+            status if status.is_success() => Ok(()),
+            status => {
+                let text = answer.text().unwrap_or_default();
+                let failed: String = text.lines().filter(|line| line.starts_with("[-]")).take(3).collect();
+                Err(anyhow!("{url}: {status} {failed}"))
+            }
+        }
+    }
+
+    /// Whether any process has `NAME=VALUE` in its environment.
+    pub fn has_process_with(&self, variable: &str) -> bool {
+        let ids = self.list("/proc").unwrap_or_default().into_iter().filter(|name| name.parse::<u32>().is_ok());
+        ids.filter_map(|id| std::fs::read(format!("/proc/{id}/environ")).ok())
+            .any(|all| all.split(|byte| *byte == 0).any(|one| one == variable.as_bytes()))
+    }
+
+    /// A directory for each pod that this part of the control plane has had.
+    pub fn log_directories(&self, component: &str) -> BTreeSet<PathBuf> {
+        let pods = self.list(LOGS).unwrap_or_default().into_iter();
+        let own = pods.filter(|pod| pod.starts_with(&format!("kube-system_{component}-")));
+        own.map(|pod| Path::new(LOGS).join(pod).join(component)).collect()
+    }
+
+    /// How often the container of this directory has been restarted, and what it said last.
+    pub fn container_log(&self, directory: &Path) -> Option<(u32, Vec<String>)> {
+        let names = self.list(directory).ok()?;
+        let runs: BTreeSet<u32> = names.iter().filter_map(|name| name.strip_suffix(".log")?.parse().ok()).collect();
+        let mut texts = runs.iter().rev().filter_map(|run| self.text(directory.join(format!("{run}.log"))));
+        let lines = last_lines(&texts.find(|text| !text.is_empty()).unwrap_or_default(), 5);
+        // Each line begins with a time, a stream and a flag.
+        Some((*runs.last()?, lines.iter().filter_map(|line| line.splitn(4, ' ').nth(3)).map(Into::into).collect()))
+    }
+
+    /// Leaves the pods as a reboot would: with no container and no mount. The kubelet must be stopped.
+    pub fn stop_pods(&self) -> Result<()> {
+        if self.is_running("containerd.service")? {
+            let tasks = || anyhow::Ok(ctr(["tasks", "list", "--quiet"]).run()?.lines().map(String::from).collect());
+            let (began, mut left): (_, Vec<String>) = (Instant::now(), tasks()?);
+            // Any of these may fail because its task has just ended.
+            left.iter().for_each(|task| drop(ctr(["tasks", "kill", task]).run()));
+            while !left.is_empty() {
+                anyhow::ensure!(began.elapsed() < GRACE * 3, "the container {} does not end", left[0]);
+                if began.elapsed() > GRACE {
+                    left.iter().for_each(|task| drop(ctr(["tasks", "kill", "--all", "--signal=KILL", task]).run()));
+                }
+                std::thread::sleep(Duration::from_millis(300));
+                left = tasks()?;
+            }
+        }
+        let of_pods = ["pods", "plugins"].map(|name| Path::new(paths::KUBELET_DIR).join(name));
+        let is_a_pods = |path: &Path| of_pods.iter().any(|tree| path.starts_with(tree) && path != tree);
+        let mounts = self.mounts()?.into_iter().rev().filter(|mount| is_a_pods(&mount.path));
+        mounts.into_iter().try_for_each(|mount| Program::new("umount", [mount.path]).run().map(drop))
+    }
+
+    /// Runs a program of an image that containerd has, with one directory of this machine at the same path.
+    pub fn run_in_image(&self, image: &str, directory: &str, command: &[&str]) -> Result<()> {
+        let (mount, id) = (format!("type=bind,src={directory},dst={directory},options=rbind:rw"), uuid::Uuid::new_v4());
+        let id = format!("slipway-{id}");
+        let arguments = ["run", "--rm", "--mount", &mount, image, &id];
+        ctr(arguments.into_iter().chain(command.iter().copied())).timeout(Duration::from_secs(1800)).run().map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn finds_the_probe_by_a_ports_number_or_name() {
+        let probe = |port: &str| {
+            let probe = format!("{{httpGet: {{host: 'fd00::1', path: /readyz, port: {port}, scheme: HTTPS}}}}");
+            let container = format!("{{image: i, ports: [{{name: p, containerPort: 6443}}], readinessProbe: {probe}}}");
+            StaticPod::parse(&format!("spec: {{containers: [{container}]}}")).unwrap().probe.unwrap()
+        };
+        assert_eq!([probe("p"), probe("7")], ["https://[fd00::1]:6443/readyz", "https://[fd00::1]:7/readyz"]);
+    }
+}

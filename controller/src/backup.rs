@@ -1,0 +1,162 @@
+//! One file from which an installation is rebuilt: a tar, encrypted by age with a passphrase.
+
+use std::{
+    fs::{self, DirBuilder, File},
+    io::{BufReader, BufWriter, Read},
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use age::secrecy::SecretString;
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use slipway_messages::values::Secret;
+
+use crate::{
+    broker::{self, Role},
+    installation::{self, Directory, Keys},
+    store::export::{self, Records},
+};
+
+const FORMAT: u32 = 1;
+const INDEX: &str = "backup.json";
+const MAX_INDEX: u64 = 4 << 30;
+/// The directories of the installation that are taken as they are.
+const SHELVES: [&str; 3] = ["files", "snapshots", "agents"];
+/// scrypt then needs 256 MiB. Left to itself, age would choose by the speed of this machine.
+const WORK_FACTOR: u8 = 18;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Index {
+    format: u32,
+    taken_at: Timestamp,
+    keys: Keys,
+    records: Records,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Contents {
+    pub taken_at: Timestamp,
+    pub clusters: Vec<String>,
+    pub nodes: usize,
+    pub snapshots: usize,
+}
+
+impl Index {
+    fn contents(&self) -> Contents {
+        let of = |kind: &'static str| self.records.keys().filter_map(move |key| key.strip_prefix(kind));
+        let (clusters, taken_at) = (of("cluster.").map(Into::into).collect(), self.taken_at);
+        Contents { taken_at, clusters, nodes: of("node.").count(), snapshots: of("snapshot.").count() }
+    }
+}
+
+/// It needs the broker, and works with or without the controller.
+pub async fn create(directory: &Directory, to: &Path, passphrase: &Secret) -> Result<Contents> {
+    let (keys, connected) = (directory.keys()?, Arc::new(tokio::sync::Notify::new()));
+    let client = broker::connect(directory, &keys, Role::Store, connected.clone()).await?;
+    let absent = format!("cannot reach the broker at {}\nhelp: start slipway-broker.service", keys.local_broker());
+    tokio::time::timeout(Duration::from_secs(5), connected.notified()).await.ok().context(absent)?;
+    ensure!(!directory.restored_records().exists(), "a backup has been restored here\nhelp: start the controller once");
+    let records = export::read(&async_nats::jetstream::new(client)).await?;
+    let index = Index { format: FORMAT, taken_at: Timestamp::now(), keys, records };
+
+    let parent = to.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let write = || {
+        let file = tempfile::NamedTempFile::new_in(parent)?;
+        let mut recipient = age::scrypt::Recipient::new(SecretString::from(passphrase.expose()));
+        recipient.set_work_factor(WORK_FACTOR);
+        let encryptor = age::Encryptor::with_recipients([&recipient as &dyn age::Recipient].into_iter())?;
+        let mut tar = tar::Builder::new(encryptor.wrap_output(BufWriter::new(file.as_file()))?);
+        let (json, mut header) = (serde_json::to_vec(&index)?, tar::Header::new_gnu());
+        header.set_size(json.len() as u64);
+        header.set_mode(0o600);
+        tar.append_data(&mut header, INDEX, &json[..])?;
+        for shelf in SHELVES.map(Path::new).into_iter().filter(|shelf| directory.path().join(shelf).exists()) {
+            for entry in fs::read_dir(directory.path().join(shelf))? {
+                let (entry, is_unfinished) = (entry?, |name: &Path| name.to_string_lossy().starts_with('.'));
+                if entry.path().is_file() && !is_unfinished(entry.file_name().as_ref()) {
+                    tar.append_path_with_name(entry.path(), shelf.join(entry.file_name()))?;
+                }
+            }
+        }
+        tar.into_inner()?.finish()?.into_inner().map_err(|error| error.into_error())?.sync_all()?;
+        file.persist(to)?;
+        anyhow::Ok(File::open(parent)?.sync_all()?)
+    };
+    write().with_context(|| format!("cannot write {}", to.display()))?;
+    Ok(index.contents())
+}
+
+/// Nothing is put in place before the whole file has been read and found sound.
+pub fn restore(directory: &Directory, from: &Path, passphrase: &Secret) -> Result<Contents> {
+    directory.ensure_unused()?;
+    let root = directory.path();
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(&root)
+        .with_context(|| format!("cannot make {}", root.display()))?;
+    let scratch = tempfile::tempdir_in(&root)?;
+    let (index, files) =
+        unpack(from, passphrase, scratch.path()).with_context(|| format!("cannot read {}", from.display()))?;
+    let records = export::for_restore(index.records.clone(), &index.keys.store_key)?;
+    for name in files {
+        let shelf = root.join(name.parent().context("a file has a directory")?);
+        DirBuilder::new().recursive(true).mode(0o700).create(&shelf)?;
+        fs::rename(scratch.path().join(&name), root.join(&name))?;
+        File::open(shelf)?.sync_all()?;
+    }
+    installation::write(&directory.restored_records(), &serde_json::to_string(&records)?)?;
+    directory.install(&index.keys)?;
+    Ok(index.contents())
+}
+
+fn unpack(from: &Path, passphrase: &Secret, scratch: &Path) -> Result<(Index, Vec<PathBuf>)> {
+    let decryptor = age::Decryptor::new_buffered(BufReader::new(File::open(from)?));
+    let mut identity = age::scrypt::Identity::new(SecretString::from(passphrase.expose()));
+    identity.set_max_work_factor(WORK_FACTOR + 2);
+    let plain =
+        decryptor.map_err(|_| anyhow!("it is not a backup"))?.decrypt([&identity as &dyn age::Identity].into_iter());
+    let mut tar = tar::Archive::new(plain.map_err(|_| anyhow!("the passphrase is wrong, or the file is damaged"))?);
+    let (mut index, mut files, damaged) = (None, Vec::new(), "it is damaged or cut short");
+    for entry in tar.entries()? {
+        let mut entry = entry.context(damaged)?;
+        let name = entry.path()?.into_owned();
+        if name == Path::new(INDEX) {
+            let mut json = Vec::new();
+            entry.take(MAX_INDEX).read_to_end(&mut json).context(damaged)?;
+            index = Some(read_index(&json)?);
+            continue;
+        }
+        let is_shelved =
+            name.file_name().is_some() && SHELVES.iter().any(|shelf| name.parent() == Some(Path::new(shelf)));
+        ensure!(
+            is_shelved && entry.header().entry_type().is_file(),
+            "it holds {}, which no backup does",
+            name.display()
+        );
+        entry.unpack_in(scratch).context(damaged)?;
+        File::open(scratch.join(&name))?.sync_all()?;
+        files.push(name);
+    }
+    std::io::copy(&mut tar.into_inner(), &mut std::io::sink()).context(damaged)?;
+    Ok((index.context("it is not a backup")?, files))
+}
+
+fn read_index(json: &[u8]) -> Result<Index> {
+    #[derive(Deserialize)]
+    struct Format {
+        format: u32,
+    }
+    // serde's message can quote the contents.
+    let damaged = |error: serde_json::Error| anyhow!("{INDEX} is damaged at byte {}", error.column());
+    match serde_json::from_slice::<Format>(json).map_err(damaged)?.format {
+        FORMAT => serde_json::from_slice(json).map_err(damaged),
+        other => bail!("it has format {other}, which needs a newer Slipway"),
+    }
+}

@@ -1,0 +1,60 @@
+//! `slipway backup` and `restore`.
+
+use std::{io::Read, path::PathBuf};
+
+use anyhow::Result;
+use clap::Args;
+use slipway_messages::values::Secret;
+
+use super::{Session, bad_input};
+use crate::backup::{self, Contents};
+
+const VARIABLE: &str = "SLIPWAY_PASSPHRASE";
+const MIN_PASSPHRASE: usize = 12;
+
+#[derive(Args)]
+pub struct Backup {
+    file: PathBuf,
+    /// A file whose first line is the passphrase [default: the variable SLIPWAY_PASSPHRASE]
+    #[arg(long, value_name = "FILE")]
+    passphrase_file: Option<PathBuf>,
+}
+
+fn describe(Contents { clusters, nodes, snapshots, .. }: &Contents) -> String {
+    format!("{} cluster(s), {nodes} node(s) and {snapshots} snapshot(s)", clusters.len())
+}
+
+impl Backup {
+    fn passphrase(&self) -> Result<Secret> {
+        let text = match &self.passphrase_file {
+            Some(path) => std::fs::File::open(path)
+                .and_then(|file| std::io::read_to_string(file.take(4096)))
+                .map_err(|error| bad_input(format!("cannot read {}: {error}", path.display())))?,
+            None => std::env::var(VARIABLE).map_err(|_| {
+                bad_input(format!("there is no passphrase\nhelp: give --passphrase-file, or set {VARIABLE}"))
+            })?,
+        };
+        match text.trim_start_matches('\u{feff}').lines().next().filter(|line| line.chars().count() >= MIN_PASSPHRASE) {
+            Some(line) => Ok(line.to_owned().into()),
+            None => Err(bad_input(format!("the passphrase must have at least {MIN_PASSPHRASE} characters"))),
+        }
+    }
+
+    pub async fn create(self, session: &Session) -> Result<()> {
+        let contents = backup::create(&session.directory, &self.file, &self.passphrase()?).await?;
+        session.output.print(&contents, || format!("Wrote {}, with {}.", self.file.display(), describe(&contents)))
+    }
+
+    pub fn restore(self, session: &Session) -> Result<()> {
+        let contents = backup::restore(&session.directory, &self.file, &self.passphrase()?)?;
+        session.output.print(&contents, || {
+            format!(
+                "Restored {} as of {:.0}, with {}.\n\
+                 Start the broker and the controller at the address that the nodes know, and see `slipway status`.",
+                session.directory.path().display(),
+                contents.taken_at,
+                describe(&contents)
+            )
+        })
+    }
+}

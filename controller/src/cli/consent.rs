@@ -1,0 +1,61 @@
+//! Asking a person before something is done.
+
+use std::io::IsTerminal;
+
+use anyhow::{Result, bail};
+use clap::Args;
+use serde::Serialize;
+use slipway_messages::values::{Name, printable};
+
+use super::{
+    bad_input,
+    output::{Output, say},
+};
+
+#[derive(Args)]
+pub struct Consent {
+    /// Show what would be done, and do nothing
+    #[arg(long)]
+    pub plan: bool,
+    /// Do not ask first
+    #[arg(short, long)]
+    pub yes: bool,
+}
+
+impl Consent {
+    /// Shows the plan, and says whether to go on. With no terminal to ask on, the answer is yes.
+    pub fn to(&self, output: Output, plan: &impl Serialize, text: &str) -> Result<bool> {
+        let asks = !self.yes && std::io::stdin().is_terminal();
+        match output {
+            _ if self.plan => return output.print(plan, || text.into()).map(|()| false),
+            Output::Text => say(text),
+            Output::Json if asks => eprintln!("{}", printable(text)),
+            Output::Json => {}
+        }
+        if asks && !prompt("Go on? [y/N]").is_some_and(|answer| ["y", "yes"].contains(&answer.to_lowercase().as_str()))
+        {
+            bail!("nothing was done");
+        }
+        Ok(true)
+    }
+}
+
+/// For what cannot be undone.
+pub fn confirm_by_name(yes: bool, warning: &str, cluster: &Name) -> Result<()> {
+    if yes {
+        return Ok(());
+    }
+    match prompt(&format!("{warning}\nType the cluster's name to go on:")) {
+        Some(answer) if answer == cluster.as_str() => Ok(()),
+        Some(_) => bail!("that is not its name, so nothing was done"),
+        None => Err(bad_input("there is no terminal to confirm on\nhelp: pass --yes")),
+    }
+}
+
+/// Asks a person, on the terminal. None if there is no terminal to ask on.
+pub fn prompt(question: &str) -> Option<String> {
+    std::io::stdin().is_terminal().then(|| {
+        eprint!("{question} ");
+        std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_default().trim().to_owned()
+    })
+}

@@ -1,0 +1,136 @@
+//! A store that comes from a backup. Nothing is done on its word until the nodes agree with it, or an operator has
+//! it take them as they are.
+
+use std::collections::BTreeMap;
+
+use slipway_messages::{assignment::Assignment, command::Command, values::NodeName};
+
+use super::{Change, Observed, ObservedNode, Presence, disruption::settings_in, rotation};
+use crate::store::{
+    records::{Assigned, Cluster, Leaving, Stage, Trust},
+    upkeep::{Roll, Rollout, Rotation},
+};
+
+/// How many nodes a list of doubts names.
+const MAX_NAMED: usize = 20;
+
+/// What an operator must decide. With none of these, the backup was as new as the cluster.
+pub fn doubts(cluster: &Cluster, observed: &Observed) -> Vec<String> {
+    let of_members = cluster.members.iter().filter_map(|(name, member)| {
+        let why = match observed.nodes.get(name)? {
+            node if node.is_ahead() => "has been given commands since the backup",
+            node if node.reported.is_none() => "has not reported yet",
+            _ if member.leaving.is_some() => "was being taken out, and would be drained and reset",
+            node if !node.has_joined(cluster) => "had not joined, and kubeadm would be run on it",
+            _ => return None,
+        };
+        Some(format!("{name} {why}"))
+    });
+    let mut doubts: Vec<String> = of_members.chain(strangers(cluster, observed)).take(MAX_NAMED).collect();
+    let unfinished = [
+        (cluster.deleting, "the cluster was being deleted, and every node would be reset"),
+        (cluster.restore.is_some(), "a snapshot of etcd was being restored"),
+        (cluster.rollout.maintenance.is_some(), "nodes were to be maintained"),
+        (cluster.live && !cluster.deleting && observed.api(cluster).is_none(), "the API server has not answered yet"),
+    ];
+    doubts.extend(unfinished.into_iter().filter(|(is_so, _)| *is_so).map(|(_, why)| why.to_owned()));
+    doubts
+}
+
+/// Their pod ranges would be given out again, and the routes to them removed.
+fn strangers<'a>(cluster: &'a Cluster, observed: &'a Observed) -> impl Iterator<Item = String> + 'a {
+    let nodes = observed.api(cluster).into_iter().flat_map(|api| &api.nodes);
+    let ours = nodes.filter(|(_, found)| found.labels.contains_key(super::marks::POOL_LABEL)).map(|(name, _)| name);
+    ours.filter(|name| name.parse().is_ok_and(|name| !cluster.members.contains_key(&name))).map(|name| {
+        format!("{name} has joined since the backup: drain it, power it off and delete its Node with kubectl")
+    })
+}
+
+pub struct Adoption {
+    pub cluster: Cluster,
+    pub assignments: BTreeMap<NodeName, Assigned>,
+    /// The members that have left the cluster since the backup.
+    pub dropped: Vec<NodeName>,
+}
+
+/// Makes the record agree with the nodes, and changes none of them. `held` has the assignment of each that is ahead.
+pub fn adopt(old: &Cluster, held: BTreeMap<NodeName, Assignment>, observed: &Observed) -> Result<Adoption, String> {
+    if let Some(why) = strangers(old, observed).next() {
+        return Err(why);
+    }
+    let rollout = Rollout { must_upload: true, snapshot_from: old.revision + 1, ..Rollout::default() };
+    // An order that the backup holds may have been carried out or overtaken since. It can be given again.
+    let mut cluster = Cluster { trust: Trust::Adopted, deleting: false, restore: None, rollout, ..old.clone() };
+    (cluster.etcd_claim, cluster.revision) = (None, old.revision + 1);
+    cluster.retry.clear();
+
+    let (mut assignments, mut dropped) = (BTreeMap::new(), Vec::new());
+    for (name, member) in &old.members {
+        let Some(node) = observed.nodes.get(name) else { continue };
+        let assignment = match (held.get(name), &node.assigned) {
+            (Some(held), _) => held.clone(),
+            (None, _) if node.is_ahead() || (node.reported.is_none() && node.presence != Presence::Offline) => {
+                return Err(format!("{name} has not said what it holds\nhelp: try again in a minute"));
+            }
+            (None, Some(assigned)) => assigned.assignment.clone(),
+            (None, None) => continue,
+        };
+        let is_in_cluster = assignment.cluster.as_ref().is_some_and(|own| own.uid == old.uid)
+            && !matches!(assignment.commands[..], [Command::KubeadmReset(_)]);
+        let stage = adopted_stage(node, &assignment);
+        if is_in_cluster {
+            cluster.live |= stage.joined;
+            let is_dead = member.leaving == Some(Leaving::Dead);
+            cluster
+                .members
+                .entry(name.clone())
+                .and_modify(|member| member.leaving = member.leaving.filter(|_| is_dead));
+        } else {
+            cluster = Change::Drop(name.clone()).apply(&cluster);
+            dropped.push(name.clone());
+        }
+        assignments.insert(name.clone(), Assigned { assignment, revision: member.revision, stage });
+    }
+    take_keys_and_version(&mut cluster, &assignments);
+    Ok(Adoption { cluster, assignments, dropped })
+}
+
+fn adopted_stage(node: &ObservedNode, assignment: &Assignment) -> Stage {
+    let mut stage = node.assigned.as_ref().map(|assigned| assigned.stage.clone()).unwrap_or_default();
+    let steps =
+        node.reported.iter().filter(|reported| reported.progress.is_of(assignment)).flat_map(|r| &r.progress.steps);
+    for (command, step) in assignment.commands.iter().zip(steps) {
+        match command {
+            Command::Volume(volume) if volume.bound || step.state.succeeded() => {
+                stage.mounted.insert(volume.mount_path.clone());
+            }
+            Command::KubeadmSettings(_) if step.state.succeeded() => (stage.joined, stage.may_start) = (true, true),
+            _ => {}
+        }
+    }
+    Stage { roll: if stage.joined { Roll::Settled } else { Roll::Unjudged }, ..stage }
+}
+
+/// The Secrets may be under a key that was made after the backup. Only control planes are believed.
+fn take_keys_and_version(cluster: &mut Cluster, assignments: &BTreeMap<NodeName, Assigned>) {
+    let lists = cluster.control_planes().filter_map(|(name, _)| assignments.get(name)).filter(|own| own.stage.joined);
+    let lists: Vec<&[Command]> = lists.map(|assigned| &assigned.assignment.commands[..]).collect();
+    let files = lists.iter().flat_map(|list| list.iter());
+    let held: Vec<_> =
+        files.filter_map(|c| if let Command::File(file) = c { rotation::keys_in(file) } else { None }).collect();
+    // First come those that every API server can read, and among them the newest that one writes with.
+    let mut keys: Vec<_> = held.iter().flatten().cloned().collect();
+    keys.sort_by_key(|key| {
+        let (is_known, writes) =
+            (held.iter().all(|list| list.contains(key)), held.iter().any(|list| list.first() == Some(key)));
+        std::cmp::Reverse((is_known, writes, key.number))
+    });
+    keys.dedup();
+    if !keys.is_empty() {
+        (cluster.rotation, cluster.keys.encryption_keys) = ((keys.len() > 1).then_some(Rotation::Adding), keys);
+    }
+    let versions = lists.iter().filter_map(|list| Some(&settings_in(list)?.kubernetes_version));
+    if let Some(oldest) = versions.min_by_key(|version| version.numbers()) {
+        cluster.uploaded.kubernetes_version = oldest.clone();
+    }
+}

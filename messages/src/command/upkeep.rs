@@ -1,0 +1,120 @@
+//! The commands that change a node after it has joined.
+
+use std::{collections::BTreeMap, fmt, net::IpAddr};
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::{Install, KubeadmInput};
+use crate::values::{CommandId, Contents, NodeName, Sha256, Version};
+
+/// What kubeadm sets up on a node, in the order in which it is changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum KubePart {
+    Certificates,
+    Etcd,
+    KubeApiserver,
+    KubeControllerManager,
+    KubeScheduler,
+    Kubelet,
+}
+
+impl KubePart {
+    pub const STATIC_PODS: [Self; 4] =
+        [Self::Etcd, Self::KubeApiserver, Self::KubeControllerManager, Self::KubeScheduler];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Certificates => "certificates",
+            Self::Etcd => "etcd",
+            Self::KubeApiserver => "kube-apiserver",
+            Self::KubeControllerManager => "kube-controller-manager",
+            Self::KubeScheduler => "kube-scheduler",
+            Self::Kubelet => "kubelet",
+        }
+    }
+}
+
+/// For each part, a digest of all that it depends on.
+pub type Stamps = BTreeMap<KubePart, String>;
+
+/// Has kubeadm write each part whose stamp has changed, restarts it, and waits until it is healthy.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct KubeadmSettings {
+    pub kubernetes_version: Version,
+    pub input: KubeadmInput,
+    pub stamps: Stamps,
+    /// Whether it undoes a change that failed.
+    pub puts_back: bool,
+}
+
+/// Stores the cluster's settings where a node that joins reads them, and brings CoreDNS and kube-proxy up to date.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct KubeadmUpload {
+    pub input: KubeadmInput,
+}
+
+/// Fetches what an upgrade needs, and changes nothing that runs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Prefetch {
+    pub install: Install,
+    /// A configuration of kubeadm's, whose images are pulled.
+    pub images: Option<Contents>,
+}
+
+/// Waits until the kubelet, and each part of the control plane that is here, is healthy.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Health {}
+
+/// It has succeeded once the machine has another boot id.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Reboot {
+    pub id: CommandId,
+}
+
+/// Fetches a snapshot, and makes it the data of a member of a new etcd. That is not put in place yet.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct EtcdUnpack {
+    /// The same on each member and in each try. It tells the new etcd from every earlier one.
+    pub token: Uuid,
+    pub sha256: Sha256,
+    /// Takes etcd's revision past any that a watcher has seen, so that each lists anew.
+    pub revision_bump: u64,
+    pub name: NodeName,
+    pub members: BTreeMap<NodeName, IpAddr>,
+}
+
+/// Starts etcd on what was unpacked. The old data is moved aside.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct EtcdRestore {
+    pub id: CommandId,
+    pub token: Uuid,
+}
+
+macro_rules! called {
+    ($($command:ident: $name:literal,)*) => {$(
+        impl fmt::Display for $command {
+            fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str($name)
+            }
+        }
+    )*};
+}
+
+called! {
+    KubeadmSettings: "kubernetes settings",
+    KubeadmUpload: "cluster settings and add-ons",
+    Prefetch: "prefetch",
+    Health: "health check",
+    Reboot: "reboot",
+    EtcdUnpack: "etcd unpack",
+    EtcdRestore: "etcd restore",
+}
