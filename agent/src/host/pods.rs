@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow};
 use serde_json::Value;
 use slipway_messages::{document::Node, paths, values::last_lines};
 
-use super::{Host, Program};
+use super::{Host, MountInfo, Program};
 
 const LOGS: &str = "/var/log/pods";
 /// How long a container has to end by itself.
@@ -38,6 +38,13 @@ impl StaticPod {
             Some(format!("{scheme}://{host}:{}{}", port.as_u64()?, get["path"].as_str()?))
         });
         Ok(Self { image: container["image"].as_str().context("the manifest names no image")?.into(), probe })
+    }
+}
+
+impl MountInfo {
+    pub fn is_a_pods(&self) -> bool {
+        let trees = ["pods", "plugins"].map(|name| Path::new(paths::KUBELET_DIR).join(name));
+        trees.iter().any(|tree| self.path.starts_with(tree) && self.path != *tree)
     }
 }
 
@@ -101,9 +108,7 @@ impl Host {
                 left = tasks()?;
             }
         }
-        let of_pods = ["pods", "plugins"].map(|name| Path::new(paths::KUBELET_DIR).join(name));
-        let is_a_pods = |path: &Path| of_pods.iter().any(|tree| path.starts_with(tree) && path != tree);
-        let mounts = self.mounts()?.into_iter().rev().filter(|mount| is_a_pods(&mount.path));
+        let mounts = self.mounts()?.into_iter().rev().filter(MountInfo::is_a_pods);
         mounts.into_iter().try_for_each(|mount| Program::new("umount", [mount.path]).run().map(drop))
     }
 

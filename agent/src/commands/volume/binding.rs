@@ -10,7 +10,7 @@ use slipway_messages::{
 };
 
 use super::{Phase, Record};
-use crate::host::{Fstab, Host, Kind};
+use crate::host::{Fstab, Host, Kind, MountInfo};
 
 pub fn choose<'a>(
     volume: &Volume,
@@ -68,16 +68,16 @@ pub fn inspect_mount_point(host: &Host, path: &Path, disk: &Disk, device: &str) 
         }
         None => {}
     }
-    if let Some(mount) = mounts.iter().find(|mount| mount.path.starts_with(path)) {
-        bail!(
-            "a volume at {} would hide the mount at {}\nhelp: unmount that first",
-            path.display(),
-            mount.path.display()
-        );
-    }
+    // Those of pods go when the pods are stopped for the move.
+    refuse_to_hide(path, mounts.iter().filter(|mount| !mount.is_a_pods()))?;
     let is_own = |source: &str| source == device || disk.is_called(source);
     if let Some(line) = Fstab::read(host)?.at(path).iter().find(|line| disk.is_blank() || !is_own(&line.source)) {
         bail!("/etc/fstab mounts {} at {}\nhelp: remove that line, or name that disk", line.source, path.display());
     }
     Ok(false)
+}
+
+pub fn refuse_to_hide<'a>(path: &Path, mut mounts: impl Iterator<Item = &'a MountInfo>) -> Result<()> {
+    let Some(mount) = mounts.find(|mount| mount.path.starts_with(path)) else { return Ok(()) };
+    bail!("a volume at {} would hide the mount at {}\nhelp: unmount that first", path.display(), mount.path.display())
 }

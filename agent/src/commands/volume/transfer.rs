@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow, bail};
 use slipway_messages::{paths, values::Mode};
 
-use super::{Bound, Phase, boot};
+use super::{Bound, Phase, binding, boot};
 use crate::facts;
 
 /// Holds what an unfinished copy has and the original has lost since. It must neither come back nor be thrown away.
@@ -62,6 +62,7 @@ fn move_in(bound: &mut Bound, stage: &Path) -> Result<()> {
         }
     }
     stop_writers(bound)?;
+    binding::refuse_to_hide(path, host.mounts()?.iter())?;
     if bound.record.phase == Phase::Mounted {
         return Ok(());
     }
