@@ -102,7 +102,10 @@ impl Host {
             while !left.is_empty() {
                 anyhow::ensure!(began.elapsed() < GRACE * 3, "the container {} does not end", left[0]);
                 if began.elapsed() > GRACE {
-                    left.iter().for_each(|task| drop(ctr(["tasks", "kill", "--all", "--signal=KILL", task]).run()));
+                    // `--all` goes by a cgroup, which on cgroup v1 systemd may have moved the first process out of.
+                    for (task, all) in left.iter().flat_map(|task| [(task, "--all=false"), (task, "--all")]) {
+                        ctr(["tasks", "kill", all, "--signal=KILL", task]).run().ok();
+                    }
                 }
                 std::thread::sleep(Duration::from_millis(300));
                 left = tasks()?;
