@@ -16,8 +16,24 @@ use x509_parser::{extensions::GeneralName, pem::parse_x509_pem};
 use super::Pass;
 use crate::{facts, host::Host};
 
+/// In the journal from before the certificate is replaced until the kubelet has restarted.
+const UNREAD: &str = "kubelet-certificate";
+
 pub fn converge(pass: &mut Pass, wanted: &KubeletCertificate) -> Result<()> {
-    let (host, controller) = (pass.host, pass.controller);
+    let (host, journal) = (pass.host, pass.journal);
+    issue_if_needed(pass, wanted)?;
+    if journal.get::<bool>(UNREAD)?.is_none() {
+        return Ok(());
+    }
+    // A kubelet does read a new file, but shows it only to clients that ask by name. The API server asks by address.
+    pass.mend("restart the kubelet", || {
+        host.systemctl("try-restart", "kubelet.service")?;
+        journal.remove(UNREAD)
+    })
+}
+
+fn issue_if_needed(pass: &mut Pass, wanted: &KubeletCertificate) -> Result<()> {
+    let (host, journal, controller) = (pass.host, pass.journal, pass.controller);
     let key = host.text(paths::KUBELET_KEY).and_then(|pem| KeyPair::from_pem(&pem).ok());
     let Err(why) = judge(host, wanted, key.as_ref()) else { return Ok(()) };
     let controller = controller.context("a kubelet certificate comes from a controller, and there is none")?;
@@ -26,8 +42,11 @@ pub fn converge(pass: &mut Pass, wanted: &KubeletCertificate) -> Result<()> {
         host.write(paths::KUBELET_KEY, key.serialize_pem().as_bytes(), Mode::PRIVATE)?;
         let request =
             SignRequest { cluster: wanted.cluster, purpose: CertificateUse::Serving, public_key: key.public_key_pem() };
-        // A running kubelet watches the file, and needs no restart.
-        host.write(paths::KUBELET_CERTIFICATE, controller.sign(request)?.as_bytes(), Mode::PUBLIC)
+        let certificate = controller.sign(request)?;
+        if host.runs_systemd() && facts::traces(host).configured {
+            journal.put(UNREAD, &true)?;
+        }
+        host.write(paths::KUBELET_CERTIFICATE, certificate.as_bytes(), Mode::PUBLIC)
     })
 }
 

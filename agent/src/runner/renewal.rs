@@ -1,4 +1,5 @@
-//! Renews the kubelet's serving certificate. That restarts nothing, so it needs no turn in a rollout.
+//! Renews the kubelet's serving certificate. That restarts the kubelet for a moment and no pod, so it takes no turn
+//! in a rollout, where one that is paused could let the certificate expire.
 
 use std::{sync::Arc, time::Duration};
 
@@ -9,7 +10,8 @@ use tracing::{info, warn};
 use super::{assigned_commands, off_thread};
 use crate::service::Agent;
 
-const INTERVAL: Duration = Duration::from_secs(3600);
+/// Each wait is a random part of this, so that nodes which joined together do not renew together.
+const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
 
 pub async fn follow(agent: &Arc<Agent>) -> Result<()> {
     loop {
@@ -28,6 +30,6 @@ pub async fn follow(agent: &Arc<Agent>) -> Result<()> {
                 Err(error) => warn!("cannot renew the kubelet's certificate: {error:#}"),
             }
         }
-        tokio::time::sleep(INTERVAL).await;
+        tokio::time::sleep(LONGEST_WAIT.mul_f64(rand::random_range(0.1..1.0))).await;
     }
 }

@@ -216,16 +216,17 @@ fn certificates_are_renewed_before_they_expire(lab: &Lab) {
             openssl x509 -in {file} -CA ca.crt -CAkey ca.key -not_before $(day -300) -not_after $(day 9) -out aged; mv aged {file}"
         )
     };
-    let is_fresh =
-        |port: u16| format!("openssl s_client -connect localhost:{port} </dev/null | openssl x509 -checkend 25000000");
+    let is_fresh = |port: u16| {
+        format!("openssl s_client -noservername -connect localhost:{port} </dev/null | openssl x509 -checkend 25000000")
+    };
     let soon = lab.sh("ctl", "slipway rollout pause >/dev/null; date -d '9 days' +%F");
     lab.sh("n3", &age("apiserver.crt"));
     await_success(lab, "ctl", &format!("slipway node show n3 >/dev/null; slipway status | grep 'n3 .* {soon}'"));
     lab.sh("ctl", "slipway rollout resume --timeout 10m");
     lab.sh("n3", &is_fresh(6443));
 
-    lab.sh("n2", &age("kubelet.crt"));
-    await_success(lab, "n2", &format!("! {}", is_fresh(10250)));
+    lab.sh("n2", &format!("{}; systemctl restart kubelet", age("kubelet.crt")));
+    await_success(lab, "n2", &format!("({} || true) | grep 'will expire'", is_fresh(10250)));
     lab.sh("n2", "systemctl restart slipway-agent");
     await_success(lab, "n2", &is_fresh(10250));
     await_success(lab, "ctl", &format!("! slipway status | grep {soon}"));
