@@ -184,7 +184,7 @@ impl Judge<'_> {
         let api = self.observed.apis.get(&self.cluster.uid)?;
         let what = format!("the controller cannot reach the API server: {}", api.error.as_ref()?);
         let help = format!("check that it runs, and that {} is open to the controller", self.cluster.endpoint());
-        Some(self.waiting(api.failing_since, SHORT_PATIENCE, what, &help))
+        Some(self.waiting(api.failing_since.max(self.turns.stirred_at), SHORT_PATIENCE, what, &help))
     }
 
     fn needs_agent(&self, doing: &str) -> (NodePhase, String) {

@@ -43,6 +43,8 @@ pub struct Turns<'a> {
     is_claimed: bool,
     are_control_planes_idle: bool,
     is_uploaded: bool,
+    /// When a control plane last got on with its list. Its API server may have come back only then.
+    pub stirred_at: Timestamp,
 }
 
 impl<'a> Turns<'a> {
@@ -55,6 +57,11 @@ impl<'a> Turns<'a> {
             is_claimed: claims_etcd || cluster.etcd_claim.is_some(),
             are_control_planes_idle: cluster.control_planes().all(|(name, _)| is_idle(cluster, name, observed)),
             is_uploaded: cluster.is_uploaded(),
+            stirred_at: cluster
+                .control_planes()
+                .filter_map(|(name, _)| Some(observed.nodes.get(name)?.reported.as_ref()?.progressed_at))
+                .max()
+                .unwrap_or(Timestamp::MIN),
         };
         for (name, member) in &cluster.members {
             match member.leaving {
@@ -199,7 +206,7 @@ impl<'a> Turns<'a> {
             Some(api) => match &api.error {
                 Some(error) => Hold::Unhealthy {
                     why: format!("the controller cannot reach the API server: {error}"),
-                    since: api.failing_since,
+                    since: api.failing_since.max(self.stirred_at),
                 },
                 None => Hold::Unhealthy {
                     why: format!("{other} is not Ready, and no more of its pool may be unavailable"),
