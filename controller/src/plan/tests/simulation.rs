@@ -2,6 +2,8 @@
 //! messages, failed joins, dead machines, and edits and orders at any moment. No rule is ever broken, and each history
 //! converges once its faults stop.
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IteratorRandom};
 use slipway_messages::values::Period;
 
@@ -428,14 +430,14 @@ pub fn snapshot_of(cluster: &Cluster, reason: Reason) -> Snapshot {
     }
 }
 
-fn simulate(seeds: impl Iterator<Item = u64>) {
+fn simulate(mut seeds: impl Iterator<Item = u64>) {
     let live = |seed| {
         let mut history = History::new(seed);
         (0..history.random.random_range(100..3000)).for_each(|_| history.step());
         history.converge();
     };
-    let failed: Vec<_> = seeds.filter(|&seed| std::panic::catch_unwind(|| live(seed)).is_err()).take(3).collect();
-    assert!(failed.is_empty(), "in the histories of the seeds {failed:?}");
+    let failed = seeds.find(|&seed| std::panic::catch_unwind(|| live(seed)).is_err());
+    assert_eq!(failed, None, "the history of this seed has failed");
 }
 
 #[test]
@@ -446,7 +448,13 @@ fn histories_keep_the_rules_and_converge() {
 #[test]
 #[ignore = "long"]
 fn thousands_of_histories_keep_the_rules_and_converge() {
-    std::thread::scope(|scope| {
-        [0, 1].into_iter().for_each(|half| drop(scope.spawn(move || simulate((40 + half..3000).step_by(2)))));
-    });
+    let (next, end) = (AtomicU64::new(40), 3000);
+    let work = || {
+        let seeds = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|seed| *seed < end);
+        let result = std::panic::catch_unwind(|| simulate(seeds));
+        next.store(end, Ordering::Relaxed);
+        result.is_ok()
+    };
+    let halves = std::thread::scope(|scope| [scope.spawn(work), scope.spawn(work)].map(|half| half.join().unwrap()));
+    assert_eq!(halves, [true; 2]);
 }
