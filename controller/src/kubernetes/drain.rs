@@ -15,7 +15,7 @@ pub const CORDONED: &str = "slipway.dev/cordoned";
 /// A pod that has yet to go, and why. None if none is left.
 pub async fn round(client: &Client, name: &NodeName) -> Result<Option<String>> {
     let nodes = Api::<Node>::all(client.clone());
-    let node = nodes.get(name.as_str()).await?;
+    let Some(node) = nodes.get_opt(name.as_str()).await? else { return Ok(None) };
     if node.spec.and_then(|spec| spec.unschedulable) != Some(true) {
         set_cordon(&nodes, name, true).await?;
     }

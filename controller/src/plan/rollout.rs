@@ -109,9 +109,9 @@ impl Rolling<'_> {
         }
     }
 
+    /// Also asked of one that seems to have no Node, since the watch may be behind.
     fn is_drained(&self) -> bool {
-        let (cluster, observed) = (self.turns.cluster, self.turns.observed);
-        observed.is_drained(cluster, self.name) || self.is_unregistered()
+        self.turns.observed.is_drained(self.turns.cluster, self.name)
     }
 
     fn is_unregistered(&self) -> bool {

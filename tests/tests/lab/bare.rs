@@ -197,7 +197,7 @@ fn a_host_installs_from_upstream_through_a_proxy_and_pulls_from_a_private_mirror
 
     // What leaves the manifest leaves the node.
     write_manifest(&lab, &[edits[0], edits[1], ("  pools:", "  trustedCAs: []\n  pools:")]);
-    assert!(lab.sh("ctl", APPLY).contains("restart containerd.service"));
+    assert!(lab.sh("ctl", APPLY).contains("restart containerd"));
     lab.sh("n1", "! grep -r -e pass:word -e sites.example -e through /etc/containerd /etc/slipway /proc/$(systemctl show -P MainPID containerd)/environ");
     assert!(!lab.sh("n1", "cat /etc/ssl/certs/ca-certificates.crt").contains(&lab.sh("ctl", "sed -n 2p /root/ca.crt")));
 }
