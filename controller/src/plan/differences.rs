@@ -82,7 +82,15 @@ fn refused_version(old: &Cluster, new: &Spec, observed: &Observed) -> Option<Str
     });
     let (begun, wanted): (Vec<_>, _) = (begun.collect(), &new.kubernetes_version);
     let (name, _, newest) = begun.iter().max_by_key(|(.., version)| version.numbers())?;
-    let oldest = begun.iter().map(|(.., version)| *version).chain([&old.uploaded.kubernetes_version]);
+    // One that is being upgraded may yet be put back.
+    let proven = begun.iter().filter_map(|(name, ..)| {
+        Some(
+            super::disruption::settings_in(&observed.nodes[*name].assigned_in(old)?.proven())?
+                .kubernetes_version
+                .clone(),
+        )
+    });
+    let oldest = proven.chain([old.uploaded.kubernetes_version.clone()]);
     let oldest = oldest.min_by_key(|version| version.numbers())?;
     let cannot_install = |member: &Member| {
         [new, &old.spec].iter().any(|spec| spec.install.from == InstallFrom::Preinstalled)

@@ -13,11 +13,11 @@ use slipway_messages::{
 };
 use uuid::Uuid;
 
-use super::EtcdView;
+use super::{EtcdView, commands::KUBEADM_STEP};
 use crate::{
     bundle::Bundle,
     store::{
-        records::{Assigned, Cluster, Member, Node, Origin, Reported, Trust},
+        records::{Assigned, Cluster, Member, Node, Origin, Reported, Stage, Trust},
         upkeep::{Roll, Snapshot},
     },
 };
@@ -191,8 +191,13 @@ impl ObservedNode {
     /// Whether it can simply be dropped from its cluster: the cluster has nothing of it to clear away, or it is a
     /// worker that keeps the cluster frozen or whose key has got out.
     pub fn can_be_dropped(&self, cluster: &Cluster, member: &Member) -> bool {
-        let is_untouched =
-            !self.assigned_in(cluster).is_some_and(|assigned| assigned.stage.joined || self.kubeadm_granted);
+        // A join that was undone may have left a Node.
+        let has_tried = |stage: &Stage| {
+            cluster.live && (stage.tries.contains_key(KUBEADM_STEP) || (stage.may_start && self.is_resetting()))
+        };
+        let is_untouched = !self
+            .assigned_in(cluster)
+            .is_some_and(|assigned| assigned.stage.joined || self.kubeadm_granted || has_tried(&assigned.stage));
         // They are taken back if they can be.
         let is_reachable = self.presence != Presence::Offline && !self.is_ahead() && !self.twinned;
         let holds_keys = is_reachable && self.assigned_in(cluster).is_some();

@@ -140,7 +140,7 @@ impl<'a> Turns<'a> {
             Some(Hold::Queued)
         } else if member.is_control_plane() {
             (!others.is_empty()).then_some(Hold::Queued).or_else(|| self.hold_control_plane(name, member, wait))
-        } else if !(has_turn || (self.are_control_planes_idle && self.is_uploaded)) {
+        } else if !((has_turn && !wait.upgrades) || (self.are_control_planes_idle && self.is_uploaded)) {
             Some(Hold::Queued)
         } else {
             self.hold_worker(name, member, &others)

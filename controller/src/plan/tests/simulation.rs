@@ -396,6 +396,10 @@ pools: [{{name: w, replicas: {workers}, selector: {{role: w}}, maxUnavailable: {
                 self.work(&node);
                 self.truth.check();
             }
+            // The last control plane leaves only when another has joined, and there is no sixth machine.
+            if self.world.cluster().control_planes().all(|(_, member)| member.leaving.is_some()) {
+                self.wish.control_planes = self.wish.control_planes.min(3);
+            }
             if round % 20 == 0 {
                 self.apply();
             }
@@ -442,7 +446,8 @@ fn simulate(mut seeds: impl Iterator<Item = u64>) {
 
 #[test]
 fn histories_keep_the_rules_and_converge() {
-    simulate(0..40);
+    // The later ones hold what is rare: an edit amid an upgrade, and deaths amid a join or a leave.
+    simulate((0..40).chain([399, 506, 647, 764, 1236, 1490]));
 }
 
 #[test]
