@@ -264,6 +264,10 @@ pools: [{{name: w, replicas: {workers}, selector: {{role: w}}, maxUnavailable: {
                 let is_member = self.truth.etcd.iter().any(|member| member.address == machine.address);
                 assert!(!is_member, "{node} is reset while it is a member of etcd");
                 (machine.is_node, machine.runs_etcd, machine.is_broken) = (false, false, false);
+                // The planner relies on its watch to show a new Node before a whole reset is over.
+                if self.truth.kube_nodes.contains_key(node) && self.world.0.kube_node(&cluster, node).is_none() {
+                    self.observe();
+                }
                 StepState::Done
             }
             Command::KubeadmSettings(settings) => self.truth.apply_settings(node, settings, is_cordoned),
