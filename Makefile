@@ -3,10 +3,10 @@
 TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/slipway/bin
 BIN := $(abspath $(or $(CARGO_TARGET_DIR),target))/debug
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
-SCRIPTS := .ci/run scripts/* tests/lab/lab tests/lab/boot tests/lab/demo tests/lab/deploy tests/lab/upstream tests/lab/*.sh
+SCRIPTS := .ci/run scripts/* tests/lab/lab tests/lab/boot tests/lab/demo tests/lab/deploy tests/lab/upstream tests/lab/*.sh tests/bench/by-hand
 export PATH := $(TOOLS):$(PATH)
 
-.PHONY: build demo demo-down test test-long lint
+.PHONY: build demo demo-down test test-long lint bench packages
 
 build:
 	cargo build --locked --workspace
@@ -23,14 +23,22 @@ test:
 	@scripts/test
 
 test-long:
-	scripts/install-tools vm
+	scripts/install-tools vm promtool
 	@scripts/test --ignored
 	scripts/break-rules
+
+bench:
+	scripts/install-tools nats lab peers
+	cargo build --locked --release --workspace --bins --examples
+	$(SUDO) python3 tests/bench/run.py $(dir $(BIN))release $(TOOLS) $(ONLY)
+
+packages:
+	scripts/packages
 
 lint:
 	scripts/install-tools lint
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	shellcheck -x $(SCRIPTS)
-	ruff check tests/lab
-	mypy --strict tests/lab
+	ruff check tests
+	mypy --strict tests/lab tests/bench

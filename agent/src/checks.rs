@@ -22,17 +22,17 @@ pub fn run(name: CheckName, context: &Context, commands: &[Command]) -> Check {
             let tools = vec!["ip".into(), "nft".into()];
             preflight::faults(&Preflight { pod_network: true, tools, ..Preflight::default() }, &facts, skew)
         }
-        CheckName::Drift => drift(context, commands),
+        CheckName::Drift => differences(context, commands, "`slipway apply` does that"),
     };
     Check::new(name, faults)
 }
 
-fn drift(context: &Context, commands: &[Command]) -> Vec<Finding> {
+pub fn differences(context: &Context, commands: &[Command], remedy: &str) -> Vec<Finding> {
     let mut pass = context.checking();
     let findings = commands.iter().filter(|command| command.is_lasting()).filter_map(|command| {
         let (message, remedy) = match pass.over(command) {
             Ok(differences) if differences.is_empty() => return None,
-            Ok(differences) => (differences.join("; "), "`slipway apply` does that".into()),
+            Ok(differences) => (differences.join("; "), remedy.into()),
             Err(error) => (format!("{error:#}"), "mend that by hand".into()),
         };
         Some(Finding { name: command.to_string(), message, remedy })

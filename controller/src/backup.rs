@@ -17,7 +17,7 @@ use slipway_messages::values::Secret;
 
 use crate::{
     broker::{self, Role},
-    installation::{self, Directory, Keys},
+    installation::{self, Directory, Keys, Site},
     store::export::{self, Records},
 };
 
@@ -59,7 +59,10 @@ impl Index {
 pub async fn create(directory: &Directory, to: &Path, passphrase: &Secret) -> Result<Contents> {
     let (keys, connected) = (directory.keys()?, Arc::new(tokio::sync::Notify::new()));
     let client = broker::connect(directory, &keys, Role::Store, connected.clone()).await?;
-    let absent = format!("cannot reach the broker at {}\nhelp: start slipway-broker.service", keys.local_broker());
+    let absent = format!(
+        "cannot reach the broker at {}\nhelp: start slipway-broker.service",
+        keys.site.own_brokers().join(" or ")
+    );
     tokio::time::timeout(Duration::from_secs(5), connected.notified()).await.ok().context(absent)?;
     ensure!(!directory.restored_records().exists(), "a backup has been restored here\nhelp: start the controller once");
     let records = export::read(&async_nats::jetstream::new(client)).await?;
@@ -93,7 +96,7 @@ pub async fn create(directory: &Directory, to: &Path, passphrase: &Secret) -> Re
 }
 
 /// Nothing is put in place before the whole file has been read and found sound.
-pub fn restore(directory: &Directory, from: &Path, passphrase: &Secret) -> Result<Contents> {
+pub fn restore(directory: &Directory, from: &Path, passphrase: &Secret, site: Option<Site>) -> Result<Contents> {
     directory.ensure_unused()?;
     let root = directory.path();
     DirBuilder::new()
@@ -102,7 +105,7 @@ pub fn restore(directory: &Directory, from: &Path, passphrase: &Secret) -> Resul
         .create(&root)
         .with_context(|| format!("cannot make {}", root.display()))?;
     let scratch = tempfile::tempdir_in(&root)?;
-    let (index, files) =
+    let (mut index, files) =
         unpack(from, passphrase, scratch.path()).with_context(|| format!("cannot read {}", from.display()))?;
     let records = export::for_restore(index.records.clone(), &index.keys.store_key)?;
     for name in files {
@@ -112,6 +115,10 @@ pub fn restore(directory: &Directory, from: &Path, passphrase: &Secret) -> Resul
         File::open(shelf)?.sync_all()?;
     }
     installation::write(&directory.restored_records(), &serde_json::to_string(&records)?)?;
+    if let Some(site) = site {
+        index.keys.site = site;
+    }
+    index.keys.restore_mark = Some(uuid::Uuid::new_v4());
     directory.install(&index.keys)?;
     Ok(index.contents())
 }

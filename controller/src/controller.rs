@@ -1,26 +1,35 @@
 //! What the controller's tasks share.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use anyhow::Result;
 use async_nats::Client;
 use jiff::Timestamp;
-use slipway_messages::values::NodeName;
+use slipway_messages::values::{Name, NodeName};
 use tokio::sync::{Mutex, MutexGuard, Notify};
 
 use crate::{
+    audit::Audit,
+    broker::UserRole,
     bundle::Shelf,
     events::Events,
-    fleet::{Revoker, Roster, Twins, etcd::Etcds, snapshots::Snapshots},
+    fleet::{Revoker, Roster, Throttle, Twins, etcd::Etcds, snapshots::Snapshots},
     https::Agents,
-    installation::Keys,
+    installation::{FIRST_USER, Keys},
     kubernetes::Watches,
+    monitoring::Metrics,
     plan::{Observed, ObservedNode},
-    store::{OnNode, Store, records::Node},
+    store::{ANNOUNCED, Lease, OnNode, Store, records::Node},
 };
 
 pub struct Controller {
-    pub keys: Keys,
+    /// For work that outlives a request.
+    pub this: Weak<Self>,
+    pub keys: Arc<Keys>,
+    pub lease: Arc<Lease>,
+    pub audit: Audit,
+    pub metrics: Metrics,
+    pub throttle: Throttle,
     pub store: Store,
     /// In the account of nodes and operators.
     pub client: Client,
@@ -43,8 +52,19 @@ impl Controller {
     /// edit slips between the check that kubeadm has not started and its grant.
     pub async fn decide(&self) -> Result<MutexGuard<'_, ()>> {
         let guard = self.decisions.lock().await;
+        self.lease.ensure_held()?;
         self.store.settle().await?;
         Ok(guard)
+    }
+
+    /// Those that nodes are to use.
+    pub fn brokers(&self) -> Vec<String> {
+        self.store.brokers.get(&ANNOUNCED.into()).map_or_else(|| self.keys.site.brokers(), |list| list.to_vec())
+    }
+
+    pub fn role_of(&self, user: &Name) -> Option<UserRole> {
+        let stored = self.store.users.get(user).filter(|user| self.store.revoked.get(&user.public_key).is_none());
+        stored.map(|user| user.role).or((user.as_str() == FIRST_USER).then_some(UserRole::Admin))
     }
 
     pub fn observe(&self) -> Observed {

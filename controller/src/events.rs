@@ -13,6 +13,8 @@ use slipway_messages::{
 use tokio::sync::mpsc;
 use tracing::{info, warn};
 
+use crate::store::streams;
+
 const FORMAT: u32 = 1;
 /// How many `slipway events` can show.
 pub const RECENT: usize = 1000;
@@ -81,24 +83,18 @@ pub struct Events {
 }
 
 impl Events {
-    pub async fn open(fleet: Client, state: jetstream::Context) -> Result<Self> {
+    pub async fn open(fleet: Client, state: jetstream::Context, replicas: usize) -> Result<Self> {
         let config = jetstream::stream::Config {
             name: "events".into(),
             subjects: vec!["slipway.event.>".into()],
             max_age: Duration::from_secs(90 * 24 * 3600),
             max_bytes: 256 << 20,
+            num_replicas: replicas,
             ..Default::default()
         };
-        let stream = state.get_or_create_stream(config).await?;
-        let (first, last) =
-            (stream.cached_info().state.first_sequence.max(1), stream.cached_info().state.last_sequence);
-        let mut recent = VecDeque::new();
-        for sequence in (first..=last).rev().take(RECENT) {
-            let stored = stream.get_raw_message(sequence).await.ok();
-            if let Some(event) = stored.and_then(|stored| serde_json::from_slice(&stored.payload).ok()) {
-                recent.push_front(event);
-            }
-        }
+        let stream = streams::patiently(|| state.get_or_create_stream(config.clone())).await?;
+        let stored = streams::read_back(&stream, stream.cached_info().state.last_sequence + 1, RECENT as u64).await?;
+        let recent = stored.iter().rev().filter_map(|stored| serde_json::from_slice(&stored.payload).ok()).collect();
 
         let (outbox, mut waiting) = mpsc::channel::<Event>(BACKLOG);
         tokio::spawn(async move {

@@ -2,6 +2,7 @@
 //! controller over NATS.
 
 mod api;
+mod audit;
 mod backup;
 mod broker;
 mod bundle;
@@ -12,7 +13,9 @@ mod fleet;
 mod https;
 mod installation;
 mod kubernetes;
+mod logging;
 mod manifest;
+mod monitoring;
 mod pki;
 mod plan;
 mod reconcile;

@@ -25,10 +25,14 @@ pub async fn run(controller: &Arc<Controller>) {
     loop {
         match pass(controller).await {
             Ok(observed) => announced.update(controller, &observed),
-            Err(error) => warn!("{error:#}; trying again"),
+            Err(error) => {
+                controller.metrics.failed_passes.inc();
+                warn!("{error:#}; trying again");
+            }
         }
-        // Lets a burst of reports share one pass.
-        tokio::time::sleep(Duration::from_millis(20)).await;
+        // Lets a burst of reports share one pass. A pass looks at every node, so the pause grows with their number.
+        tokio::time::sleep(Duration::from_millis(20) + Duration::from_micros(100) * announced.presence.len() as u32)
+            .await;
         tokio::time::timeout(TICK, controller.changed.notified()).await.ok();
     }
 }
@@ -36,7 +40,10 @@ pub async fn run(controller: &Arc<Controller>) {
 /// Gives what it acted on.
 async fn pass(controller: &Arc<Controller>) -> Result<Observed> {
     let _alone = controller.decide().await?;
-    fleet::finish_removals(controller).await?;
+    // One broker that cannot store a revocation must not hold up every cluster.
+    if let Err(error) = fleet::finish_removals(controller).await {
+        warn!("{error:#}; trying again");
+    }
     let observed = controller.observe();
     controller.watches.keep(observed.clusters.values().filter(|cluster| cluster.live && !cluster.deleting));
     for cluster in observed.clusters.values() {
@@ -89,7 +96,11 @@ async fn revoke_if_removed(
     name: &NodeName,
 ) -> Result<()> {
     if let Some(node) = observed.nodes.get(name).filter(|_| cluster.members[name].leaving == Some(Leaving::Removed)) {
-        controller.store.revoked.put(&node.record.public_key, Revoked { node: name.clone(), at: observed.now }).await?;
+        controller
+            .store
+            .revoked
+            .put(&node.record.public_key, Revoked { name: name.to_string(), at: observed.now })
+            .await?;
     }
     Ok(())
 }

@@ -24,7 +24,7 @@ fn stderr(output: &Output) -> &str {
 fn init_keeps_its_secrets_private_and_never_replaces_them() {
     let scratch = tempfile::tempdir().unwrap();
     assert!(slipway(scratch.path(), &["init"]).status.success());
-    for secret in ["controller/keys.json", "admin.creds", "broker/server.key"] {
+    for secret in ["controller/keys.json", "admin.creds", "broker/nats-server.conf"] {
         assert_eq!(fs::metadata(scratch.path().join("dir").join(secret)).unwrap().permissions().mode() & 0o777, 0o600);
     }
     let keys = || fs::read(scratch.path().join("dir/controller/keys.json")).unwrap();

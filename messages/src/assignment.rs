@@ -7,7 +7,7 @@ use uuid::Uuid;
 use crate::{
     command::Command,
     facts::Facts,
-    values::{CommandId, Name, digest},
+    values::{CommandId, Name, Sha256, digest},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -121,6 +121,17 @@ pub struct RoutesState {
     pub error: Option<String>,
 }
 
+/// Which agent runs, and how it reaches the controller.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AgentState {
+    pub program: Option<Sha256>,
+    pub brokers: Vec<String>,
+    /// Why it has not taken the list that it was last sent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub brokers_error: Option<String>,
+}
+
 /// All that a node says of itself. Sent at start, on reconnect and on change, until it is acknowledged.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Report {
@@ -129,6 +140,7 @@ pub struct Report {
     pub number: u64,
     pub progress: Progress,
     pub routes: RoutesState,
+    pub agent: AgentState,
     pub facts: Facts,
 }
 

@@ -23,6 +23,8 @@ pub mod verb {
     pub const ASSIGNMENT: &str = "assignment";
     pub const ROUTES: &str = "routes";
     pub const JOB: &str = "job";
+    /// The list of brokers that the node is to use.
+    pub const BROKERS: &str = "brokers";
     pub const ETCD: &str = "etcd";
     /// Asks for the assignment that the node holds, which a store from a backup may not know.
     pub const RECALL: &str = "recall";
@@ -35,7 +37,7 @@ pub mod verb {
 /// controller look for a clone.
 pub const CONNECTION_HEADER: &str = "Slipway-Connection";
 
-/// The longest time between two heartbeats. The body of a heartbeat is empty.
+/// The longest time between two heartbeats. The body of a heartbeat is empty, and so is that of its answer.
 pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(10);
 
 /// How long to wait before try number `attempt`, counted from 1. `random` is in 0..1: without it, a fleet that

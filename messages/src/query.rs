@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     assignment::{Progress, RoutesState},
+    command::Command,
     values::{NodeName, UnitName},
 };
 
@@ -62,6 +63,30 @@ impl Check {
     pub fn new(name: CheckName, faults: Vec<Finding>) -> Self {
         Self { name, passed: faults.is_empty(), faults }
     }
+}
+
+/// Asks what differs from these files, directories and links.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CompareRequest {
+    pub commands: Vec<Command>,
+}
+
+impl CompareRequest {
+    /// The first command that cannot be compared by reading files alone.
+    pub fn refusal(&self) -> Option<String> {
+        let is_local = |command: &&Command| match command {
+            Command::File(file) => file.source.is_none() && file.append_parts.is_empty(),
+            other => matches!(other, Command::Directory(_) | Command::Link(_)),
+        };
+        let command = self.commands.iter().find(|command| !is_local(command))?;
+        Some(format!("{command}: only directories, links, and files that are given whole can be compared"))
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Compared {
+    pub differences: Vec<Finding>,
 }
 
 /// Something wrong with a node.

@@ -1,5 +1,9 @@
 //! Messages boxed between the controller's curve key and a node's, which hides and authenticates them.
 
+use crypto_box::{
+    Nonce, PublicKey, SalsaBox, SecretKey,
+    aead::{Aead, AeadCore, OsRng},
+};
 use nkeys::XKey;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -14,26 +18,37 @@ struct Envelope<T> {
     body: T,
 }
 
-/// One side's secret key and the other side's public key.
-pub struct Channel {
-    own: XKey,
-    peer: XKey,
+/// What a box of NATS's curve keys begins with. A nonce and the sealed text follow.
+const VERSION: &[u8] = b"xkv1";
+
+/// The key that two sides share. `XKey` would work it out anew for each message, which costs more than all else.
+pub struct Channel(SalsaBox);
+
+/// The 32 bytes before the checksum.
+fn raw(encoded: &str) -> Result<[u8; 32], String> {
+    let bytes = data_encoding::BASE32_NOPAD.decode(encoded.as_bytes()).unwrap_or_default();
+    bytes.split_last_chunk::<2>().and_then(|(rest, _)| rest.last_chunk().copied()).ok_or("bad curve key".into())
 }
 
 impl Channel {
-    pub fn new(own: XKey, peer_public_key: &str) -> Result<Self, String> {
-        let peer = XKey::from_public_key(peer_public_key).map_err(|error| format!("bad curve key: {error}"))?;
-        Ok(Self { own, peer })
+    pub fn new(own: &XKey, peer_public_key: &str) -> Result<Self, String> {
+        let bad = |error| format!("bad curve key: {error}");
+        XKey::from_public_key(peer_public_key).map_err(bad)?;
+        let secret = SecretKey::from_bytes(raw(&own.seed().map_err(bad)?)?);
+        Ok(Self(SalsaBox::new(&PublicKey::from_bytes(raw(peer_public_key)?), &secret)))
     }
 
     pub fn seal(&self, subject: &str, body: &impl Serialize) -> Vec<u8> {
         let json =
             serde_json::to_vec(&Envelope { subject: subject.into(), body }).expect("messages have only text keys");
-        self.own.seal(&json, &self.peer).expect("a channel holds its own secret key")
+        let nonce = SalsaBox::generate_nonce(OsRng);
+        [VERSION, &nonce, &self.0.encrypt(&nonce, &json[..]).expect("any text can be sealed")].concat()
     }
 
     pub fn open<T: DeserializeOwned>(&self, subject: &str, sealed: &[u8]) -> Result<T, String> {
-        let json = self.own.open(sealed, &self.peer).map_err(|_| "not sealed with the expected key")?;
+        let parts = sealed.strip_prefix(VERSION).and_then(<[u8]>::split_first_chunk::<24>);
+        let json = parts.and_then(|(nonce, text)| self.0.decrypt(&Nonce::from(*nonce), text).ok());
+        let json = json.ok_or("not sealed with the expected key")?;
         // serde's message can quote the contents, which may be secret.
         let envelope: Envelope<T> =
             serde_json::from_slice(&json).map_err(|error| format!("malformed at byte {}", error.column()))?;
@@ -51,11 +66,12 @@ mod tests {
     #[test]
     fn opens_only_from_the_peer_and_on_the_same_subject() {
         let (node, controller) = (XKey::new(), XKey::new());
-        let sender = Channel::new(node.clone(), &controller.public_key()).unwrap();
-        let stranger = Channel::new(XKey::new(), &controller.public_key()).unwrap();
-        let receiver = Channel::new(controller, &node.public_key()).unwrap();
+        let sender = Channel::new(&node, &controller.public_key()).unwrap();
+        let stranger = Channel::new(&XKey::new(), &controller.public_key()).unwrap();
+        let receiver = Channel::new(&controller, &node.public_key()).unwrap();
 
         assert_eq!(receiver.open("a", &sender.seal("a", &7)), Ok(7));
+        assert_eq!(controller.open(&sender.seal("a", &7), &node).unwrap(), br#"{"subject":"a","body":7}"#);
         assert!(receiver.open::<u8>("b", &sender.seal("a", &7)).is_err());
         assert!(receiver.open::<u8>("a", &stranger.seal("a", &7)).is_err());
     }

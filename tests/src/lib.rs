@@ -18,8 +18,14 @@ pub fn repository() -> &'static Path {
 }
 
 /// Where Cargo put the programs: beside the directory of the running test.
-fn built() -> PathBuf {
+pub fn built() -> PathBuf {
     std::env::current_exe().unwrap().ancestors().nth(2).unwrap().into()
+}
+
+/// One that `scripts/install-tools` has put on the PATH.
+pub fn tool(name: &str) -> PathBuf {
+    let path = std::env::var_os("PATH").unwrap();
+    std::env::split_paths(&path).map(|directory| directory.join(name)).find(|program| program.is_file()).expect(name)
 }
 
 /// Waits for `condition`. The deadline is there to end a test that has failed, not to measure anything.

@@ -17,21 +17,31 @@ pub struct Site {
     scratch: tempfile::TempDir,
 }
 
-/// Below the ephemeral range, so that no connection takes it while a test has the broker down. The one
-/// after it is free too, for HTTPS.
+/// Below the ephemeral range, so that no connection takes it while a test has the broker down. The three
+/// after it are free too: for HTTPS, routes and metrics.
 fn free_port() -> u16 {
     static NEXT: AtomicU16 = AtomicU16::new(0);
-    let base = 20000 + (std::process::id() % 100) as u16 * 100;
-    let mut ports = std::iter::repeat_with(|| base + NEXT.fetch_add(2, Ordering::Relaxed));
-    ports.find(|port| [*port, port + 1].iter().all(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())).unwrap()
+    let base = 20000 + (std::process::id() % 50) as u16 * 240;
+    let mut ports = std::iter::repeat_with(|| base + NEXT.fetch_add(4, Ordering::Relaxed));
+    ports.find(|port| (*port..port + 4).all(|port| TcpListener::bind(("127.0.0.1", port)).is_ok())).unwrap()
 }
 
 impl Site {
     /// With nothing started.
     pub fn initialize() -> Self {
-        let site = Self { controller: None, broker: None, port: free_port(), scratch: tempfile::tempdir().unwrap() };
+        let site = Self::empty();
         site.slipway(&["init", "--port", &site.port.to_string()]).ok();
         site
+    }
+
+    /// With not even a directory.
+    pub fn empty() -> Self {
+        Self { controller: None, broker: None, port: free_port(), scratch: tempfile::tempdir().unwrap() }
+    }
+
+    /// For `--metrics-listen`.
+    pub fn metrics_address(&self) -> String {
+        format!("127.0.0.1:{}", self.port + 3)
     }
 
     pub fn start() -> Self {
@@ -67,8 +77,11 @@ impl Site {
     }
 
     pub fn start_controller(&mut self, arguments: &[&str]) {
-        let controller = Background::start(self.command(built().join("slipway-controller")).args(arguments), "");
-        self.controller.insert(controller).await_output("is ready, with");
+        self.spawn_controller(arguments).await_output("is ready, with");
+    }
+
+    pub fn spawn_controller(&mut self, arguments: &[&str]) -> &mut Background {
+        self.controller.insert(Background::start(self.command(built().join("slipway-controller")).args(arguments), ""))
     }
 
     pub fn slipway(&self, arguments: &[&str]) -> Ran {

@@ -14,7 +14,7 @@ use slipway_messages::{
     values::{CommandId, printable},
 };
 
-use crate::{commands::Context, host::Host, journal::Journal, runner, service};
+use crate::{commands::Context, host::Host, journal::Journal, logging::Logging, runner, service};
 
 /// Slipway's node agent.
 ///
@@ -36,6 +36,8 @@ enum Verb {
         dir: Dir,
         #[command(flatten)]
         root: Root,
+        #[command(flatten)]
+        logging: Logging,
     },
     /// Show what the agent would report of this machine
     Facts {
@@ -58,6 +60,9 @@ enum Verb {
     Seal(seal::Seal),
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
+    /// Write the man pages
+    #[command(hide = true)]
+    Manual { directory: PathBuf },
     #[command(hide = true)]
     Supervise {
         id: CommandId,
@@ -141,7 +146,11 @@ pub fn main() -> ExitCode {
 fn dispatch(verb: Verb) -> Result<bool> {
     match verb {
         Verb::Join(join) => block_on(join.run())?,
-        Verb::Run { dir, root } => block_on(service::run(&dir.dir, root.root.as_deref()))?,
+        Verb::Run { dir, root, logging } => {
+            logging.start();
+            block_on(service::run(&dir.dir, root.root.as_deref()))?
+        }
+        Verb::Manual { directory } => clap_mangen::generate_to(Cli::command(), directory)?,
         Verb::Facts { root, output } => show::facts(&root.context()?, output)?,
         Verb::Check { check, root, output } => return show::check(check, &root.context()?, output),
         Verb::Apply(apply) => apply.run()?,

@@ -19,6 +19,7 @@ mod shell;
 mod swap;
 mod trust;
 mod unit;
+mod upgrade;
 mod volume;
 
 use std::sync::Arc;
@@ -31,6 +32,7 @@ use slipway_messages::{
     link::{Outcome, SignRequest},
 };
 
+pub use self::upgrade::{hold_off_upgrades, pass_trial};
 use crate::{
     host::{Host, Output},
     journal::Journal,
@@ -136,6 +138,7 @@ impl Context {
         match command {
             _ if !self.host.is_live() => bail!("nothing is started under --root"),
             Command::Kubeadm(kubeadm) => kubeadm::prepare(self, kubeadm),
+            Command::AgentUpgrade(_) => upgrade::prepare(self),
             Command::Shell(_) => shell::prepare(self),
             _ => Ok(()),
         }
@@ -150,6 +153,7 @@ impl Context {
             Command::KubeadmReset(reset) => reset::execute(self, reset).map(done),
             Command::EtcdRestore(restore) => restore::execute(self, restore).map(done),
             Command::Reboot(_) => self.host.reboot().map(done),
+            Command::AgentUpgrade(upgrade) => upgrade::execute(self, upgrade).map(done),
             Command::Wipe(wipe) => volume::wipe(self, wipe).map(done),
             _ => Err(anyhow::anyhow!("{command} is not a once-only command")),
         };
@@ -196,6 +200,7 @@ impl Pass<'_> {
             | Command::KubeadmReset(_)
             | Command::EtcdRestore(_)
             | Command::Reboot(_)
+            | Command::AgentUpgrade(_)
             | Command::Shell(_)
             | Command::Wipe(_) => bail!("{command} needs a grant"),
         }?;

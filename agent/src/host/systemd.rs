@@ -13,6 +13,11 @@ impl Host {
         self.is_live() && self.exists("/run/systemd/system")
     }
 
+    /// Whether this process is the agent's service.
+    pub fn is_system_service(&self) -> bool {
+        self.runs_systemd() && std::env::var_os("NOTIFY_SOCKET").is_some() && nix::unistd::geteuid().is_root()
+    }
+
     pub fn reload_systemd(&self) -> Result<()> {
         if self.runs_systemd() {
             Program::new("systemctl", ["daemon-reload"]).run()?;
@@ -62,10 +67,13 @@ impl Host {
     /// Starts a program that outlives this one. A child of the agent's service would be killed with it, so there
     /// it becomes a transient unit.
     pub fn start_apart(&self, unit: &str, program: &Path, arguments: &[&str]) -> Result<()> {
-        let is_system_service = std::env::var_os("NOTIFY_SOCKET").is_some() && nix::unistd::geteuid().is_root();
-        if !(self.runs_systemd() && is_system_service) {
+        if !self.is_system_service() {
             return Program::new(program, arguments).detach();
         }
+        self.start_unit(unit, program, arguments)
+    }
+
+    pub fn start_unit(&self, unit: &str, program: &Path, arguments: &[&str]) -> Result<()> {
         let options =
             ["--quiet", "--collect", "--service-type=exec", "--description=Slipway command", "--unit", unit, "--"];
         let mut all: Vec<OsString> = options.map(Into::into).into();

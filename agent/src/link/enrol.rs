@@ -71,13 +71,14 @@ async fn ask(client: &Client, token: &JoinToken, identity: &Identity) -> Result<
         (KeyPair::from_seed(identity.seed.expose())?, XKey::from_seed(identity.curve_seed.expose())?);
     let request = serde_json::to_vec(&Enrol::new(&token.id, identity.name.clone(), &key, curve_key.public_key())?)?;
     // The controller may be just starting, or restarting.
-    for _ in 0..10 {
+    for attempt in 0..10 {
         match client.request(subject::enrol(&token.id), request.clone().into()).await {
             Ok(reply) => {
                 let opened = identity.channel()?.open(&reply.subject, &reply.payload);
                 return opened.map_err(|error| anyhow!("the answer is not the controller's: {error}"));
             }
             Err(error) if error.kind() == RequestErrorKind::NoResponders => {}
+            Err(error) if error.kind() == RequestErrorKind::TimedOut && attempt < 5 => {}
             Err(error) => bail!("the controller did not answer ({error})\nhelp: run this again"),
         }
         tokio::time::sleep(std::time::Duration::from_millis(500)).await;

@@ -46,7 +46,7 @@ impl Identity {
     }
 
     pub fn channel(&self) -> Result<Channel> {
-        Channel::new(XKey::from_seed(self.curve_seed.expose())?, &self.installation.controller_key)
+        Channel::new(&XKey::from_seed(self.curve_seed.expose())?, &self.installation.controller_key)
             .map_err(anyhow::Error::msg)
     }
 

@@ -24,6 +24,8 @@ fn options(ca: std::path::PathBuf, jwt: &str, seed: &str, inbox: String) -> anyh
     };
     Ok(ConnectOptions::with_jwt(jwt.into(), sign)
         .require_tls(true)
+        .ignore_discovered_servers()
+        .retain_servers_order()
         .add_root_certificates(ca)
         .custom_inbox_prefix(inbox)
         .connection_timeout(Duration::from_secs(15))

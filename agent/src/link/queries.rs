@@ -7,12 +7,15 @@ use async_nats::Message;
 use futures::{StreamExt, stream};
 use serde::Serialize;
 use slipway_messages::{
-    query::{Answer, CheckName, CheckRequest, Checked, Error, Logs, LogsRequest, Pong, Refusal, Status, read_request},
+    query::{
+        Answer, CheckName, CheckRequest, Checked, CompareRequest, Compared, Error, Logs, LogsRequest, Pong, Refusal,
+        Status, read_request,
+    },
     subject,
 };
 use tokio::sync::Semaphore;
 
-use crate::{checks, facts, runner, service::Agent};
+use crate::{checks, runner, service::Agent};
 
 /// Questions that run programs are refused while this many are being answered.
 const MAX_SLOW: usize = 4;
@@ -56,15 +59,16 @@ pub async fn answer_queries(agent: &Arc<Agent>) -> Result<()> {
 fn answer_slowly(agent: &Agent, question: &Message) -> Vec<u8> {
     match subject::verb_of(&question.subject) {
         "facts" => {
-            let facts = facts::gather(&agent.context.host);
+            let facts = agent.facts();
             agent.reporter.update(|report| report.facts = facts.clone());
             encode(agent, Ok(facts))
         }
         "check" => encode(agent, check(agent, &question.payload)),
+        "compare" => encode(agent, compare(agent, &question.payload)),
         "logs" => encode(agent, logs(agent, &question.payload)),
         other => encode::<()>(
             agent,
-            Err(Error::new(404, format!("{other:?} is not one of ping, facts, check, status, logs"))),
+            Err(Error::new(404, format!("{other:?} is not one of ping, facts, check, compare, status, logs"))),
         ),
     }
 }
@@ -90,6 +94,14 @@ fn check(agent: &Agent, body: &[u8]) -> Result<Checked, Error> {
     let commands = runner::assigned_commands(&agent.context.journal).map_err(failed)?;
     let checks: Vec<_> = names.into_iter().map(|name| checks::run(name, &agent.context, &commands)).collect();
     Ok(Checked { passed: checks.iter().all(|check| check.passed), checks })
+}
+
+fn compare(agent: &Agent, body: &[u8]) -> Result<Compared, Error> {
+    let request: CompareRequest = read_request(body)?;
+    match request.refusal() {
+        Some(why) => Err(Error::new(400, why)),
+        None => Ok(Compared { differences: checks::differences(&agent.context, &request.commands, "") }),
+    }
 }
 
 fn logs(agent: &Agent, body: &[u8]) -> Result<Logs, Error> {

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use anyhow::Result;
 use futures::StreamExt;
 use slipway_messages::{
-    assignment::{Progress, Report, ReportStored, RoutesState},
+    assignment::{AgentState, Progress, Report, ReportStored, RoutesState},
     facts::Facts,
     link::{HEARTBEAT_INTERVAL, backoff, verb},
     subject,
@@ -17,10 +17,12 @@ use tokio::{
 use uuid::Uuid;
 
 use super::Uplink;
-use crate::{facts, host::Host};
+use crate::{commands, service::Agent};
 
 /// Gathering runs several programs, so an idle agent does it seldom. A plan asks for fresh facts itself.
 const FACTS_INTERVAL: Duration = Duration::from_secs(15 * 60);
+
+const MAX_UNANSWERED: u32 = 3;
 
 pub struct Reporter {
     report: watch::Sender<Report>,
@@ -28,8 +30,9 @@ pub struct Reporter {
 }
 
 impl Reporter {
-    pub fn new(progress: Progress, facts: Facts) -> Self {
-        let report = Report { session: Uuid::new_v4(), number: 0, progress, routes: RoutesState::default(), facts };
+    pub fn new(progress: Progress, agent: AgentState, facts: Facts) -> Self {
+        let report =
+            Report { session: Uuid::new_v4(), number: 0, progress, routes: RoutesState::default(), agent, facts };
         Self { report: watch::Sender::new(report), facts_are_stale: Notify::new() }
     }
 
@@ -48,22 +51,23 @@ impl Reporter {
         self.facts_are_stale.notify_one();
     }
 
-    pub async fn run(&self, uplink: &Arc<Uplink>, host: &Host) -> Result<()> {
+    pub async fn run(&self, agent: &Arc<Agent>) -> Result<()> {
         tokio::select! {
-            result = self.send_reports(uplink) => result,
-            result = self.send_heartbeats(uplink) => result,
-            result = self.gather_facts(host) => result,
+            result = self.send_reports(agent) => result,
+            result = self.send_heartbeats(&agent.uplink) => result,
+            result = self.gather_facts(agent) => result,
         }
     }
 
     /// Only the latest state matters, so changes that come faster than they can be sent are merged.
-    async fn send_reports(&self, uplink: &Uplink) -> Result<()> {
-        let mut changes = self.report.subscribe();
+    async fn send_reports(&self, agent: &Agent) -> Result<()> {
+        let (uplink, mut changes, mut program) = (&agent.uplink, self.report.subscribe(), agent.machine.program());
         let mut attempt = 1;
         loop {
             let report = changes.borrow_and_update().clone();
             if let Ok(ReportStored { now }) = uplink.ask_once(verb::REPORT, &report).await {
                 uplink.set_clock_skew(jiff::Timestamp::now().duration_since(now));
+                program.take().map_or(Ok(()), |program| commands::pass_trial(&agent.context.journal, &program))?;
                 attempt = 1;
                 changes.changed().await?;
             } else {
@@ -75,10 +79,17 @@ impl Reporter {
     }
 
     async fn send_heartbeats(&self, uplink: &Uplink) -> Result<()> {
-        let mut roll_calls = uplink.client.subscribe(subject::ROLL_CALL).await?;
+        let (mut roll_calls, mut unanswered) = (uplink.client.subscribe(subject::ROLL_CALL).await?, 0);
         loop {
             tokio::select! {
-                () = sleep(HEARTBEAT_INTERVAL.mul_f64(rand::random_range(0.7..1.0))) => uplink.heartbeat().await,
+                () = sleep(HEARTBEAT_INTERVAL.mul_f64(rand::random_range(0.7..1.0))) => {
+                    unanswered = if uplink.heartbeat().await { 0 } else { unanswered + 1 };
+                    // Its broker may be cut off from the others.
+                    if unanswered == MAX_UNANSWERED {
+                        unanswered = 0;
+                        uplink.try_another_broker().await?;
+                    }
+                }
                 () = uplink.connected.notified() => self.update(|_| {}),
                 Some(_) = roll_calls.next() => {
                     // The whole fleet hears this at once.
@@ -89,11 +100,11 @@ impl Reporter {
         }
     }
 
-    async fn gather_facts(&self, host: &Host) -> Result<()> {
+    async fn gather_facts(&self, agent: &Arc<Agent>) -> Result<()> {
         loop {
             tokio::time::timeout(FACTS_INTERVAL, self.facts_are_stale.notified()).await.ok();
-            let host = host.clone();
-            let facts = tokio::task::spawn_blocking(move || facts::gather(&host)).await?;
+            let agent = agent.clone();
+            let facts = tokio::task::spawn_blocking(move || agent.facts()).await?;
             self.update(|report| report.facts = facts);
         }
     }

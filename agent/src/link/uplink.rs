@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail};
-use async_nats::{Client, Event, HeaderMap, Message, connection::State};
+use async_nats::{Client, Event, HeaderMap, Message, Request, connection::State};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::SignedDuration;
 use serde::{Serialize, de::DeserializeOwned};
@@ -32,11 +32,18 @@ pub struct Uplink {
     pub connected: Arc<Notify>,
     channel: Channel,
     settled: Settled,
+    brokers: Mutex<Vec<String>>,
     ca: PathBuf,
     /// New with each connection, so that even a clone of this very process comes to differ from it.
     connection: Arc<Mutex<Uuid>>,
     clock_skew: Mutex<Option<SignedDuration>>,
     runtime: Handle,
+}
+
+/// Spreads a fleet over the brokers. The library would, too, but then always goes back to the one that last worked.
+fn shuffled(mut brokers: Vec<String>) -> Vec<String> {
+    rand::seq::SliceRandom::shuffle(&mut brokers[..], &mut rand::rng());
+    brokers
 }
 
 impl Uplink {
@@ -60,16 +67,28 @@ impl Uplink {
             }
             std::future::ready(())
         };
+        let brokers = shuffled(identity.installation.brokers.clone());
         let client = settled
             .options(ca.clone())?
             .event_callback(on_event)
             .retry_on_initial_connect()
             .subscription_capacity(256)
-            .connect(&identity.installation.brokers)
+            .connect(&brokers)
             .await?;
         let (channel, runtime) = (identity.channel()?, Handle::current());
-        let name = identity.name.clone();
-        Ok(Self { name, client, connected, channel, settled, ca, connection, clock_skew: Mutex::new(None), runtime })
+        let (name, brokers) = (identity.name.clone(), Mutex::new(brokers));
+        Ok(Self {
+            name,
+            client,
+            connected,
+            channel,
+            settled,
+            brokers,
+            ca,
+            connection,
+            clock_skew: Mutex::new(None),
+            runtime,
+        })
     }
 
     fn headers(&self) -> HeaderMap {
@@ -83,13 +102,54 @@ impl Uplink {
         self.client.connection_state() == State::Connected
     }
 
-    pub async fn heartbeat(&self) {
-        if self.is_connected() {
-            self.client
-                .publish_with_headers(subject::agent(&self.name, verb::HEARTBEAT), self.headers(), Default::default())
-                .await
-                .ok();
+    /// False if another broker might have done better.
+    pub async fn heartbeat(&self) -> bool {
+        if !self.is_connected() {
+            return true;
         }
+        let subject = subject::agent(&self.name, verb::HEARTBEAT);
+        if self.brokers().len() > 1 {
+            let request = Request::new().headers(self.headers()).timeout(Some(Duration::from_secs(3)));
+            return self.client.send_request(subject, request).await.is_ok();
+        }
+        self.client.publish_with_headers(subject, self.headers(), Default::default()).await.ok();
+        true
+    }
+
+    fn brokers(&self) -> Vec<String> {
+        self.brokers.lock().expect("nothing panics with this lock").clone()
+    }
+
+    async fn reach(&self, brokers: &[String]) -> Result<()> {
+        let options = self.settled.options(self.ca.clone())?.connection_timeout(Duration::from_secs(5));
+        options
+            .connect(brokers)
+            .await
+            .map(drop)
+            .map_err(|error| anyhow!("cannot reach {}: {error}", brokers.join(" or ")))
+    }
+
+    /// Takes the list only if one of them lets this node in, so that a slip cannot cut it off.
+    pub async fn move_to(&self, journal: &Journal, brokers: Vec<String>) -> Result<()> {
+        self.reach(&brokers).await?;
+        let mut identity = Settled::load(journal)?.identity;
+        identity.installation.brokers = brokers.clone();
+        identity.store(journal)?;
+        info!("the brokers are now {}", brokers.join(", "));
+        self.prefer(shuffled(brokers)).await
+    }
+
+    pub async fn try_another_broker(&self) -> Result<()> {
+        let mut brokers = self.brokers();
+        brokers.rotate_left(1);
+        self.prefer(brokers).await?;
+        Ok(self.client.force_reconnect().await?)
+    }
+
+    async fn prefer(&self, brokers: Vec<String>) -> Result<()> {
+        self.client.set_server_pool(&brokers[..]).await?;
+        *self.brokers.lock().expect("nothing panics with this lock") = brokers;
+        Ok(())
     }
 
     pub async fn ask_once<T: DeserializeOwned>(&self, verb: &str, body: &impl Serialize) -> Result<T> {
@@ -145,12 +205,7 @@ impl Controller for Uplink {
     }
 
     fn reach_anew(&self) -> Result<()> {
-        let options = self.settled.options(self.ca.clone())?.connection_timeout(Duration::from_secs(5));
-        let brokers = &self.settled.identity.installation.brokers;
-        self.runtime
-            .block_on(options.connect(brokers))
-            .map(drop)
-            .map_err(|error| anyhow!("cannot reach {}: {error}", brokers.join(" or ")))
+        self.runtime.block_on(self.reach(&self.brokers()))
     }
 
     fn clock_skew(&self) -> Option<SignedDuration> {

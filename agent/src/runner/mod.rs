@@ -2,6 +2,7 @@
 
 mod answers;
 mod assignment;
+mod brokers;
 mod jobs;
 mod once;
 mod renewal;
@@ -14,7 +15,7 @@ use anyhow::Result;
 pub use assignment::{assigned_commands, forget_assignment, stored_progress};
 use futures::StreamExt;
 use slipway_messages::{command::Command, link::verb, subject};
-pub use supervisor::supervise;
+pub use supervisor::{supervise, supervise_with};
 use tokio::sync::watch;
 use tracing::warn;
 
@@ -24,6 +25,7 @@ use crate::service::Agent;
 pub async fn run(agent: &Arc<Agent>) -> Result<()> {
     let (assignments, next_assignment) = watch::channel(None);
     let (routes, next_routes) = watch::channel(None);
+    let (brokers, next_brokers) = watch::channel(Vec::new());
     let jobs = jobs::Jobs::resume(agent.clone())?;
     let uplink = &agent.uplink;
     let mut deliveries = uplink.client.subscribe(subject::deliver(&uplink.name, "*")).await?;
@@ -39,6 +41,7 @@ pub async fn run(agent: &Arc<Agent>) -> Result<()> {
                     uplink.open_message(&message).map(|next| assignment::offer(&assignments, agent, next))
                 }
                 verb::ROUTES => uplink.open_message(&message).map(|next| drop(routes.send_replace(Some(next)))),
+                verb::BROKERS => uplink.open_message(&message).map(|next| drop(brokers.send_replace(next))),
                 verb::JOB => uplink.open_message(&message).map(|job| jobs.start(job)),
                 _ => Ok(()),
             };
@@ -56,6 +59,7 @@ pub async fn run(agent: &Arc<Agent>) -> Result<()> {
         result = receive => result,
         result = assignment::follow(agent, next_assignment) => result,
         result = routes::follow(agent, next_routes) => result,
+        result = brokers::follow(agent, next_brokers) => result,
         result = renewal::follow(agent) => result,
     }
 }

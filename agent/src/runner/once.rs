@@ -66,10 +66,11 @@ async fn run_supervised(
         return outcome(agent, id).await.map(Ended::Ran);
     }
 
-    let prepared = command.clone();
-    if let Err(error) = off_thread(agent, move |context| context.prepare(&prepared)).await {
-        return Ok(Ended::NotReady(format!("{error:#}")));
-    }
+    let (machine, prepared) = (agent.machine.clone(), command.clone());
+    let held = match off_thread(agent, move |context| machine.prepare(context, &prepared)).await {
+        Ok(held) => held,
+        Err(error) => return Ok(Ended::NotReady(format!("{error:#}"))),
+    };
     match agent.uplink.ask(verb::GRANT, &GrantRequest { id: id.clone(), generation, nonce: Uuid::new_v4() }).await {
         Grant::Granted => {}
         Grant::Withheld => return Ok(Ended::Withheld),
@@ -79,18 +80,17 @@ async fn run_supervised(
         }
     }
 
-    let (program, launched) = (agent.program.clone(), id.clone());
+    let (machine, launched) = (agent.machine.clone(), id.clone());
     off_thread(agent, move |context| {
         Record::granted(command, generation.is_none(), context.host.boot_id()).store(&context.journal, &launched)?;
-        let directory = context.journal.directory().to_str().context("the agent's directory is not UTF-8")?;
-        let arguments = ["supervise", launched.as_str(), "--dir", directory];
-        match context.host.start_apart(&format!("slipway-command-{launched}"), &program, &arguments) {
+        match machine.start_supervisor(context, &launched) {
             // Waiting for its lock before the supervisor has taken it would call the command interrupted.
             Ok(()) => supervisor::await_start(&context.journal, &launched, Duration::from_secs(60)),
             Err(error) => supervisor::fail_unstarted(&context.journal, &launched, format!("{error:#}")),
         }
     })
     .await?;
+    drop(held);
     on_start();
     outcome(agent, id).await.map(Ended::Ran)
 }

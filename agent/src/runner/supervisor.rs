@@ -13,7 +13,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use slipway_messages::{assignment::StepState, command::Command, link::Outcome, values::CommandId};
 
-use crate::{commands::Context, host::Host, journal::Journal};
+use crate::{
+    commands::{self, Context},
+    host::Host,
+    journal::Journal,
+};
 
 pub const SECTION: &str = "once";
 
@@ -68,14 +72,23 @@ pub fn interrupted(why: &str) -> Outcome {
 
 /// The whole of `slipway-agent supervise`.
 pub fn supervise(directory: &Path, id: &CommandId) -> Result<()> {
-    let journal = Journal::on_this_machine(directory)?;
+    let context = Context { host: Host::new(None)?, journal: Journal::on_this_machine(directory)?, controller: None };
+    let held = commands::hold_off_upgrades(&context.journal)?;
+    supervise_with(&context.journal, id, |command| {
+        if matches!(command, Command::AgentUpgrade(_)) {
+            drop(held);
+        }
+        context.execute(command)
+    })
+}
+
+pub fn supervise_with(journal: &Journal, id: &CommandId, execute: impl FnOnce(&Command) -> Outcome) -> Result<()> {
     let _alive = journal.lock(&key(id))?;
-    let mut record = Record::expect(&journal, id)?;
+    let mut record = Record::expect(journal, id)?;
     let Stage::Granted(command) = std::mem::replace(&mut record.stage, Stage::Started) else { return Ok(()) };
-    record.store(&journal, id)?;
-    record.stage =
-        Stage::Ended(Context { host: Host::new(None)?, journal: journal.clone(), controller: None }.execute(&command));
-    record.store(&journal, id)
+    record.store(journal, id)?;
+    record.stage = Stage::Ended(execute(&command));
+    record.store(journal, id)
 }
 
 pub fn await_start(journal: &Journal, id: &CommandId, patience: Duration) -> Result<()> {

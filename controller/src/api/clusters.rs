@@ -12,6 +12,7 @@ use uuid::Uuid;
 
 use super::{Failure, Verb, bad_request, not_found, not_now, page};
 use crate::{
+    broker::UserRole,
     controller::Controller,
     fleet, kubernetes,
     manifest::{self, Manifest},
@@ -186,6 +187,8 @@ impl Verb for Status {
 pub struct Kubeconfig {
     pub cluster: Option<Name>,
     pub ttl: Option<Period>,
+    /// The asker's own, if unset.
+    pub role: Option<UserRole>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -196,14 +199,29 @@ pub struct Issued {
 
 impl Verb for Kubeconfig {
     const NAME: &str = "kubeconfig";
-    const ABOUT: &str = "Issue an administrator's kubeconfig: {cluster?, ttl?}";
+    const ABOUT: &str = "Issue a kubeconfig: {cluster?, role?, ttl?}";
     type Reply = Issued;
 
     fn audit(&self) -> Option<String> {
-        Some(format!("issue a kubeconfig for {}", self.cluster.as_ref().map_or("the only cluster", Name::as_str)))
+        let (cluster, ttl) = (
+            self.cluster.as_ref().map_or("the only cluster", Name::as_str),
+            self.ttl.unwrap_or(DEFAULT_KUBECONFIG_TTL),
+        );
+        Some(format!(
+            "issue a kubeconfig for {cluster}, in {} role, for {ttl}",
+            self.role.map_or("their own".into(), |role| format!("the {}", role.as_str()))
+        ))
     }
 
     async fn handle(self, controller: &Controller, user: &Name) -> Result<Issued, Failure> {
+        let own = controller.role_of(user).unwrap_or(UserRole::Viewer);
+        let role = self.role.unwrap_or(own);
+        if role > own {
+            return Err(Failure(Error::new(
+                403,
+                format!("{user} has the role {}, and can get no higher one", own.as_str()),
+            )));
+        }
         let cluster = find(controller, self.cluster.as_ref())?;
         if !cluster.live || cluster.deleting {
             return Err(not_now(format!(
@@ -211,8 +229,13 @@ impl Verb for Kubeconfig {
                 cluster.name
             )));
         }
-        let kubeconfig =
-            kubernetes::kubeconfig(&cluster, user.as_str(), self.ttl.unwrap_or(DEFAULT_KUBECONFIG_TTL).duration())?;
+        kubernetes::bind_role(controller.watches.client(cluster.uid), role).await?;
+        let kubeconfig = kubernetes::kubeconfig(
+            &cluster,
+            user.as_str(),
+            role,
+            self.ttl.unwrap_or(DEFAULT_KUBECONFIG_TTL).duration(),
+        )?;
         Ok(Issued { cluster: cluster.name.clone(), kubeconfig })
     }
 }

@@ -5,7 +5,7 @@ use slipway_messages::{
     command::{self, DiskIdentity, DiskSelector},
     disk_choice,
     facts::Disk,
-    values::{MountPath, Name, NodeName, Period},
+    values::{CommandId, MountPath, Name, NodeName, Period},
 };
 
 use super::{
@@ -115,6 +115,10 @@ impl Verb for Wipe {
     const NAME: &str = "disk-wipe";
     const ABOUT: &str = "Make a disk blank, if it still has the fingerprint that was seen: {node, disk, seen}";
     type Reply = Results;
+
+    fn run_of(reply: &Results) -> Option<CommandId> {
+        Some(reply.id.clone())
+    }
 
     fn audit(&self) -> Option<String> {
         Some(format!("wipe the disk with {} of {}", self.disk, self.node))

@@ -88,7 +88,7 @@ async fn take_out(controller: &Controller, name: &NodeName, how: Leaving) -> Res
         controller
             .store
             .revoked
-            .put(&node.record.public_key, Revoked { node: name.clone(), at: Timestamp::now() })
+            .put(&node.record.public_key, Revoked { name: name.to_string(), at: Timestamp::now() })
             .await?;
         fleet::finish_removals(controller).await?;
     }

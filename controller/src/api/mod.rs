@@ -2,6 +2,8 @@
 //!
 //! Handlers know nothing of NATS. Each request type is its own verb, and names its reply.
 
+pub mod agents;
+pub mod brokers;
 pub mod bundles;
 pub mod clusters;
 pub mod diagnosis;
@@ -14,12 +16,13 @@ pub mod runs;
 mod service;
 pub mod snapshots;
 pub mod tokens;
+pub mod users;
 
 use serde::{Serialize, de::DeserializeOwned};
 pub use service::listen;
 use slipway_messages::{
     query::Error,
-    values::{Name, NodeName},
+    values::{CommandId, Name, NodeName},
 };
 
 use crate::controller::Controller;
@@ -35,6 +38,11 @@ pub trait Verb: Serialize + DeserializeOwned + Send + 'static {
 
     /// What the audit trail says of this request. It is none only if the request changes and hands out nothing.
     fn audit(&self) -> Option<String> {
+        None
+    }
+
+    /// The run that a reply is of, so that the audit trail can say how that ended.
+    fn run_of(_: &Self::Reply) -> Option<CommandId> {
         None
     }
 

@@ -132,6 +132,33 @@ impl Verb for List {
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
+pub struct Names {
+    #[serde(default)]
+    pub selector: Labels,
+    pub after: Option<NodeName>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Named {
+    pub nodes: Vec<NodeName>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next: Option<NodeName>,
+}
+
+impl Verb for Names {
+    const NAME: &str = "node-names";
+    const ABOUT: &str = "Name enrolled nodes, which is quicker than to list them: {selector?, after?}";
+    type Reply = Named;
+
+    async fn handle(self, controller: &Controller, _: &Name) -> Result<Named, Failure> {
+        let selected = controller.store.nodes.matching(|_, node| manifest::matches(&self.selector, &node.labels));
+        let (nodes, next) = page(selected.into_keys(), self.after.as_ref(), |name| name);
+        Ok(Named { nodes, next })
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Show {
     pub node: NodeName,
 }

@@ -1,7 +1,8 @@
 //! Ad-hoc scripts: stored, sent, and run at most once on each node.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -54,7 +55,7 @@ pub struct Start {
     pub wait: Option<bool>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum State {
     Pending,
@@ -131,6 +132,10 @@ impl Verb for Start {
     const ABOUT: &str = "Run a script once on nodes: {command, nodes | selector | all, timeout?, queue?, wait?}";
     type Reply = Results;
 
+    fn run_of(reply: &Results) -> Option<CommandId> {
+        Some(reply.id.clone())
+    }
+
     fn audit(&self) -> Option<String> {
         Some(format!("run a script on {}", spell_targets(&self.nodes, &self.selector, self.all)))
     }
@@ -165,22 +170,32 @@ pub(super) async fn launch(
     let (Launch { nodes, timeout, queue, wait }, now) = (launch, Timestamp::now());
     let until = Instant::now() + if wait { REPLY_WITHIN } else { Duration::ZERO };
     // A large fleet needs longer for all its grants to be stored.
-    let window = queue.map_or(START_WITHIN + Duration::from_millis(5) * nodes.len() as u32, Period::duration);
+    let window = queue.map_or(START_WITHIN + Duration::from_millis(10) * nodes.len() as u32, Period::duration);
     let id: CommandId = format!("run-{:016x}", rand::random::<u64>()).parse().map_err(anyhow::Error::msg)?;
     let (command, queued) = (make(id.clone()), queue.is_some());
     let run = Run { command, timeout, nodes, user: user.clone(), created_at: now, expires: now + window, queued };
     controller.store.runs.put(&id, run.clone()).await?;
 
-    // Whatever is not offered here is offered at the node's next heartbeat.
-    let offers = stream::iter(&run.nodes).for_each_concurrent(256, |name| {
-        let (id, run) = (&id, &run);
-        async move { drop(fleet::offer_job(controller, name, id, run).await) }
-    });
-    tokio::select! {
-        () = offers => {}
-        () = tokio::time::sleep(REPLY_WITHIN) => {}
-    }
+    // Whatever is lost here is offered again at the node's next heartbeat.
+    let offers = tokio::spawn(offer(controller.this.upgrade().expect("it is in use"), id.clone(), run.clone()));
+    tokio::time::timeout(REPLY_WITHIN, offers).await.ok();
     Ok(await_results(controller, id, &run, None, until).await)
+}
+
+async fn offer(controller: Arc<Controller>, id: CommandId, run: Run) {
+    let offers = run.nodes.iter().map(|name| fleet::offer_job(&controller, name, &id, &run));
+    stream::iter(offers).for_each_concurrent(256, |offer| async { drop(offer.await) }).await;
+}
+
+/// How many nodes are in each state: `3 succeeded, 1 failed`.
+pub(super) fn tally(controller: &Controller, id: &CommandId) -> Option<String> {
+    let (run, mut counts) = (controller.store.runs.get(id)?, BTreeMap::<_, usize>::new());
+    for name in &run.nodes {
+        let execution = controller.store.executions.get(&OnNode(id.clone(), name.clone()));
+        *counts.entry(state(&run, execution.as_deref(), controller.roster.presence(name))).or_default() += 1;
+    }
+    let counts: Vec<_> = counts.iter().map(|(state, count)| format!("{count} {state:?}").to_lowercase()).collect();
+    Some(counts.join(", "))
 }
 
 #[derive(Serialize, Deserialize)]
@@ -211,12 +226,14 @@ async fn await_results(
 ) -> Results {
     let execution = |name: &NodeName| controller.store.executions.get(&OnNode(id.clone(), name.clone()));
     let state = |name: &NodeName| state(run, execution(name).as_deref(), controller.roster.presence(name));
-    let is_settled = || !run.nodes.iter().any(|name| matches!(state(name), State::Pending | State::Running));
-    while !is_settled() && after.is_none() && Instant::now() < until {
-        tokio::time::sleep(Duration::from_millis(10)).await;
-    }
-
-    let settled = is_settled();
+    let mut open = run.nodes.iter().peekable();
+    let settled = loop {
+        while open.next_if(|name| !matches!(state(name), State::Pending | State::Running)).is_some() {}
+        if open.peek().is_none() || after.is_some() || Instant::now() >= until {
+            break open.peek().is_none();
+        }
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    };
     let results = run.nodes.iter().filter(|name| Some(*name) > after).map(|name| {
         let (state, execution) = (state(name), execution(name));
         let Outcome { exit_code, stdout, stderr, truncated, error, .. } = match execution.as_deref() {

@@ -8,6 +8,7 @@ use async_nats::{
     service::{NATS_SERVICE_ERROR, NATS_SERVICE_ERROR_CODE, Request, Service, ServiceExt},
 };
 use futures::{FutureExt, StreamExt, future::BoxFuture};
+use serde_json::Value;
 use slipway_messages::{
     query::{Error, Refusal, read_request},
     sealed::MAX_MESSAGE,
@@ -16,13 +17,27 @@ use slipway_messages::{
 };
 use tracing::warn;
 
-use super::{Verb, bundles, clusters, diagnosis, disks, events, leaving, nodes, rollouts, runs, snapshots, tokens};
-use crate::{controller::Controller, events::Event};
+use super::{
+    Verb, agents, brokers, bundles, clusters, diagnosis, disks, events, leaving, nodes, rollouts, runs, snapshots,
+    tokens, users,
+};
+use crate::{audit, broker::UserRole, controller::Controller, events::Event};
 
 pub async fn listen(controller: &Arc<Controller>) -> Result<impl Future<Output = ()> + use<>> {
     let builder = controller.client.service_builder().description("Builds Kubernetes clusters on enrolled machines");
+    // In a shared group, a controller that hangs would be given half of the requests.
+    let builder = builder.queue_group(uuid::Uuid::new_v4());
     let service = builder.start("slipway", env!("CARGO_PKG_VERSION")).await.map_err(|error| anyhow!(error))?;
     let endpoints = [
+        endpoint::<users::Create>(&service, controller).await?,
+        endpoint::<users::List>(&service, controller).await?,
+        endpoint::<users::Revoke>(&service, controller).await?,
+        endpoint::<users::Audit>(&service, controller).await?,
+        endpoint::<brokers::List>(&service, controller).await?,
+        endpoint::<brokers::Announce>(&service, controller).await?,
+        endpoint::<agents::List>(&service, controller).await?,
+        endpoint::<agents::Upgrade>(&service, controller).await?,
+        endpoint::<nodes::Names>(&service, controller).await?,
         endpoint::<tokens::Create>(&service, controller).await?,
         endpoint::<tokens::List>(&service, controller).await?,
         endpoint::<tokens::Revoke>(&service, controller).await?,
@@ -87,8 +102,13 @@ async fn answer<V: Verb>(controller: Arc<Controller>, request: Request) {
     }) else {
         return warn!("{}: dropped, since its reply subject is not in the user's inbox", message.subject);
     };
-    let mut headers = HeaderMap::new();
-    let body = handle::<V>(&controller, &user, &message.payload).await.unwrap_or_else(|error| {
+    if controller.lease.confirm().await.is_err() {
+        return;
+    }
+    let (mut headers, result) = (HeaderMap::new(), handle::<V>(&controller, &user, &message.payload).await);
+    let code = result.as_ref().map_or_else(|error| error.code, |_| 200);
+    controller.metrics.requests.with_label_values(&[V::NAME, &code.to_string()]).inc();
+    let body = result.unwrap_or_else(|error| {
         headers.insert(NATS_SERVICE_ERROR_CODE, error.code.to_string());
         headers.insert(
             NATS_SERVICE_ERROR,
@@ -102,16 +122,48 @@ async fn answer<V: Verb>(controller: Arc<Controller>, request: Request) {
 }
 
 async fn handle<V: Verb>(controller: &Controller, user: &Name, body: &[u8]) -> Result<Vec<u8>, Error> {
+    // The broker sees to this too, but one that was down may not have heard of a revocation yet.
+    let role = controller.role_of(user).filter(|role| *role >= UserRole::needed_for(V::NAME));
+    let role = role.ok_or_else(|| Error::new(403, format!("{user} may not use {}", V::NAME)))?;
     let request: V = read_request(body)?;
-    let audit = request.audit();
-    let result = request.handle(controller, user).await.map_err(|failure| failure.0);
-    if let Some(what) = audit {
-        let end = result.as_ref().map_or_else(|error| format!("refused ({})", error.code), |_| "accepted".into());
-        controller.events.emit(Event::new(V::NAME, format!("{what}: {end}")).by(user));
-        controller.changed.notify_one();
+    let entry = request.audit().map(|what| audit::Entry::new(user, V::NAME, what));
+    if let Some(entry) = &entry {
+        controller.audit.store(entry).await.map_err(|error| Error::new(500, format!("nothing was done: {error:#}")))?;
     }
-    match serde_json::to_vec(&result?) {
+    let result = request.handle(controller, user).await.map_err(|failure| failure.0);
+    if let Some(entry) = entry {
+        let end = match &result {
+            Ok(_) => "accepted".into(),
+            Err(error) => format!("{} ({})", if error.code < 500 { "refused" } else { "failed" }, error.code),
+        };
+        controller.events.emit(Event::new(V::NAME, format!("{}: {end}", entry.request)).by(user));
+        controller.changed.notify_one();
+        let why = result.as_ref().err().map(|error| format!(": {}", first_line(&error.message))).unwrap_or_default();
+        let ended = audit::Entry { outcome: Some(end + &why), run: result.as_ref().ok().and_then(V::run_of), ..entry };
+        if let Err(error) = controller.audit.store(&ended).await {
+            warn!("{error:#}");
+        }
+    }
+    let reply = match role {
+        UserRole::Viewer => serde_json::to_value(&result?).and_then(|reply| serde_json::to_vec(&without_output(reply))),
+        _ => serde_json::to_vec(&result?),
+    };
+    match reply {
         Ok(reply) if reply.len() <= MAX_MESSAGE => Ok(reply),
         _ => Err(Error::new(500, "the reply is larger than a message may be")),
+    }
+}
+
+fn first_line(text: &str) -> String {
+    text.lines().next().unwrap_or_default().chars().take(300).collect()
+}
+
+/// What a program printed or logged always stands below the first line of a message.
+fn without_output(value: Value) -> Value {
+    match value {
+        Value::String(text) => text.lines().next().unwrap_or_default().into(),
+        Value::Array(items) => items.into_iter().map(without_output).collect(),
+        Value::Object(fields) => fields.into_iter().map(|(name, value)| (name, without_output(value))).collect(),
+        other => other,
     }
 }

@@ -174,7 +174,7 @@ impl Verb for Restore {
                 controller
                     .store
                     .revoked
-                    .put(&node.record.public_key, Revoked { node: name.clone(), at: observed.now })
+                    .put(&node.record.public_key, Revoked { name: name.to_string(), at: observed.now })
                     .await?;
             }
             controller.store.clusters.put(&old.name, cluster).await?;

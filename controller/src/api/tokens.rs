@@ -117,7 +117,7 @@ async fn mint(controller: &Controller, record: Token, format: Format) -> anyhow:
     let token = JoinToken {
         id: id.clone(),
         expires,
-        installation: controller.keys.installation()?,
+        installation: controller.keys.installation(controller.brokers())?,
         jwt,
         seed: key.seed()?.into(),
     };

@@ -14,7 +14,10 @@ use slipway_messages::{
     values::{Name, NodeName, Secret},
 };
 
-use super::jwt::{AccountLimits, Allowed, Claims, Jwt, Replies, UNLIMITED};
+use super::{
+    UserRole,
+    jwt::{AccountLimits, Claims, Jwt, Replies, Rights, Scope, UNLIMITED},
+};
 
 /// Seeds.
 #[derive(Serialize, Deserialize)]
@@ -23,6 +26,9 @@ pub struct Accounts {
     system: Secret,
     fleet: Secret,
     state: Secret,
+    /// These sign the users of a role. Its rights are in the account's JWT, so a new verb needs no new credentials.
+    viewers: Secret,
+    operators: Secret,
 }
 
 #[derive(Clone, Copy)]
@@ -37,7 +43,7 @@ pub enum Role<'a> {
     /// The controller, in the account that holds its records.
     Store,
     /// The controller, in the system account.
-    Revoker,
+    System,
 }
 
 fn key(seed: &Secret) -> Result<KeyPair> {
@@ -52,6 +58,8 @@ impl Accounts {
             system: account()?,
             fleet: account()?,
             state: account()?,
+            viewers: account()?,
+            operators: account()?,
         })
     }
 
@@ -101,8 +109,29 @@ impl Accounts {
             exports: UNLIMITED,
             wildcards: true,
         };
-        let claims = Claims::Account { limits, revocations };
+        let scope = |(role, seed): (UserRole, _)| {
+            Ok(Scope {
+                key: key(seed)?.public_key(),
+                role: role.as_str(),
+                template: Rights::on(role.permissions("{{name()}}")),
+            })
+        };
+        let signing_keys = self.scopes().into_iter().filter(|_| name == "fleet").map(scope).collect::<Result<_>>()?;
+        let claims = Claims::Account { limits, revocations, signing_keys };
         Jwt { name, subject: &key(seed)?.public_key(), issued, expires: None, claims }.sign(&key(&self.operator)?)
+    }
+
+    fn scopes(&self) -> [(UserRole, &Secret); 2] {
+        [(UserRole::Viewer, &self.viewers), (UserRole::Operator, &self.operators)]
+    }
+
+    pub fn person_jwt(&self, user: &Name, role: UserRole, public_key: &str) -> Result<String> {
+        let Some((_, seed)) = self.scopes().into_iter().find(|(scoped, _)| *scoped == role) else {
+            return self.user_jwt(Role::Admin(user), public_key);
+        };
+        let claims = Claims::ScopedUser { issuer_account: key(&self.fleet)?.public_key() };
+        Jwt { name: user.as_str(), subject: public_key, issued: Timestamp::now(), expires: None, claims }
+            .sign(&key(seed)?)
     }
 
     pub fn user_jwt(&self, role: Role, public_key: &str) -> Result<String> {
@@ -112,14 +141,12 @@ impl Accounts {
             Role::Admin(user) => (format!("user {user}"), &self.fleet, None),
             Role::Controller => ("controller".into(), &self.fleet, None),
             Role::Store => ("controller".into(), &self.state, None),
-            Role::Revoker => ("controller".into(), &self.system, None),
+            Role::System => ("controller".into(), &self.system, None),
         };
-        let (publish, subscribe) = permissions(role);
         // A node may answer a question that it was asked, once, and may publish in no inbox otherwise.
         let replies = matches!(role, Role::Node(_)).then_some(Replies { max: 1, ttl: 300_000_000_000 });
         let subs = if matches!(role, Role::Node(_) | Role::Token { .. }) { 32 } else { UNLIMITED };
-        let (publish, subscribe) = (Allowed { allow: publish }, Allowed { allow: subscribe });
-        let claims = Claims::User { publish, subscribe, replies, subs, data: UNLIMITED, payload: UNLIMITED };
+        let claims = Claims::User(Rights { replies, subs, ..Rights::on(permissions(role)) });
         Jwt { name: &name, subject: public_key, issued: Timestamp::now(), expires, claims }.sign(&key(account)?)
     }
 }
@@ -140,15 +167,12 @@ fn permissions(role: Role) -> (Vec<String>, Vec<String>) {
             ]),
         ),
         Role::Token { id, .. } => (vec![subject::enrol(id)], vec![format!("{}.>", subject::token_inbox(id))]),
-        Role::Admin(user) => (
-            all(&[&subject::api(user, "*"), "slipway.node.*.*", &subject::all("*"), "$SRV.>"]),
-            all(&["slipway.event.>", &format!("{}.>", subject::user_inbox(user))]),
-        ),
+        Role::Admin(user) => UserRole::Admin.permissions(user.as_str()),
         Role::Controller => (
             all(&["slipway.deliver.*.*", "slipway.node.*.*", "slipway.event.>", subject::ROLL_CALL, "_INBOX.>"]),
             all(&["slipway.agent.*.*", "slipway.enrol.*", "slipway.api.*.*", "$SRV.>", &own_inbox]),
         ),
         Role::Store => (all(&[">"]), all(&[">"])),
-        Role::Revoker => (all(&["$SYS.REQ.CLAIMS.UPDATE"]), vec![own_inbox]),
+        Role::System => (all(&["$SYS.REQ.CLAIMS.UPDATE", "$SYS.REQ.SERVER.*.RELOAD"]), vec![own_inbox]),
     }
 }

@@ -21,18 +21,42 @@ pub enum Claims {
         limits: AccountLimits,
         /// By public key: JWTs issued up to that time, in Unix seconds, are refused.
         revocations: BTreeMap<String, i64>,
+        signing_keys: Vec<Scope>,
     },
-    User {
-        #[serde(rename = "pub")]
-        publish: Allowed,
-        #[serde(rename = "sub")]
-        subscribe: Allowed,
-        #[serde(rename = "resp", skip_serializing_if = "Option::is_none")]
-        replies: Option<Replies>,
-        subs: i64,
-        data: i64,
-        payload: i64,
+    User(Rights),
+    /// Its rights are those of the scope whose key signed it.
+    #[serde(rename = "user")]
+    ScopedUser {
+        issuer_account: String,
     },
+}
+
+#[derive(Serialize)]
+#[serde(tag = "kind", rename = "user_scope")]
+pub struct Scope {
+    pub key: String,
+    pub role: &'static str,
+    pub template: Rights,
+}
+
+#[derive(Serialize)]
+pub struct Rights {
+    #[serde(rename = "pub")]
+    pub publish: Allowed,
+    #[serde(rename = "sub")]
+    pub subscribe: Allowed,
+    #[serde(rename = "resp", skip_serializing_if = "Option::is_none")]
+    pub replies: Option<Replies>,
+    pub subs: i64,
+    pub data: i64,
+    pub payload: i64,
+}
+
+impl Rights {
+    pub fn on((publish, subscribe): (Vec<String>, Vec<String>)) -> Self {
+        let (publish, subscribe) = (Allowed { allow: publish }, Allowed { allow: subscribe });
+        Self { publish, subscribe, replies: None, subs: UNLIMITED, data: UNLIMITED, payload: UNLIMITED }
+    }
 }
 
 #[derive(Serialize)]

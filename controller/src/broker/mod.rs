@@ -2,13 +2,15 @@
 
 mod accounts;
 mod jwt;
+mod people;
 mod server;
 
 use std::{sync::Arc, time::Duration};
 
 pub use accounts::{Accounts, Role};
-use anyhow::Result;
+use anyhow::{Result, bail};
 use async_nats::{AuthError, Client, ConnectOptions, Event};
+pub use people::UserRole;
 pub use server::{ensure_recent, exec_server, find_server};
 use slipway_messages::{link::backoff, subject};
 use tokio::sync::Notify;
@@ -18,6 +20,10 @@ use crate::installation::{Directory, Keys};
 
 /// One of the controller's own connections. It waits for an absent broker, and notifies `connected` each time.
 pub async fn connect(directory: &Directory, keys: &Keys, role: Role<'_>, connected: Arc<Notify>) -> Result<Client> {
+    Ok(options(directory, keys, role, connected)?.retry_on_initial_connect().connect(keys.site.own_brokers()).await?)
+}
+
+pub fn options(directory: &Directory, keys: &Keys, role: Role<'_>, connected: Arc<Notify>) -> Result<ConnectOptions> {
     let key = Arc::new(nkeys::KeyPair::new_user());
     let jwt = keys.accounts.user_jwt(role, &key.public_key())?;
     let sign =
@@ -30,13 +36,23 @@ pub async fn connect(directory: &Directory, keys: &Keys, role: Role<'_>, connect
         }
         std::future::ready(())
     };
-    let options = ConnectOptions::with_jwt(jwt, sign)
+    Ok(ConnectOptions::with_jwt(jwt, sign)
         .name("slipway-controller")
         .require_tls(true)
         .add_root_certificates(directory.ca())
         .custom_inbox_prefix(subject::CONTROLLER_INBOX)
         .event_callback(on_event)
-        .retry_on_initial_connect()
-        .reconnect_delay_callback(|attempt| backoff(attempt, Duration::from_secs(1), rand::random()));
-    Ok(options.connect(keys.local_broker()).await?)
+        .retain_servers_order()
+        .ignore_discovered_servers()
+        .ping_interval(Duration::from_secs(10))
+        .reconnect_delay_callback(|attempt| backoff(attempt, Duration::from_secs(1), rand::random())))
+}
+
+/// A request to the broker itself, in the system account.
+pub async fn order(client: &Client, subject: String, body: String) -> Result<()> {
+    let reply = client.request(subject, body.into()).await?;
+    if let Some(error) = serde_json::from_slice::<serde_json::Value>(&reply.payload)?.get("error") {
+        bail!("the broker refused: {}", error["description"]);
+    }
+    Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::{
     fs::{DirBuilder, File},
-    os::unix::fs::DirBuilderExt,
+    os::unix::fs::{DirBuilderExt, MetadataExt, fchown},
     path::PathBuf,
 };
 
@@ -30,6 +30,11 @@ impl Shelf {
         let sum = Sha256::of(file.reopen()?)?;
         if let Some(expected) = expected.filter(|expected| **expected != sum) {
             bail!("its SHA-256 is {sum}, not {expected}");
+        }
+        if nix::unistd::geteuid().is_root() {
+            // So that a controller that has a user of its own can read it.
+            let shelf = self.0.metadata()?;
+            fchown(file.as_file(), Some(shelf.uid()), Some(shelf.gid())).with_context(cannot)?;
         }
         file.as_file().sync_all().with_context(cannot)?;
         file.persist(self.path(&sum))?;

@@ -7,7 +7,10 @@ use clap::Args;
 use slipway_messages::values::Secret;
 
 use super::{Session, bad_input};
-use crate::backup::{self, Contents};
+use crate::{
+    backup::{self, Contents},
+    installation::SiteFlags,
+};
 
 const VARIABLE: &str = "SLIPWAY_PASSPHRASE";
 const MIN_PASSPHRASE: usize = 12;
@@ -18,6 +21,14 @@ pub struct Backup {
     /// A file whose first line is the passphrase [default: the variable SLIPWAY_PASSPHRASE]
     #[arg(long, value_name = "FILE")]
     passphrase_file: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Restore {
+    #[command(flatten)]
+    backup: Backup,
+    #[command(flatten, next_help_heading = "To move it; with none of these, it keeps its addresses")]
+    site: SiteFlags,
 }
 
 fn describe(Contents { clusters, nodes, snapshots, .. }: &Contents) -> String {
@@ -44,9 +55,16 @@ impl Backup {
         let contents = backup::create(&session.directory, &self.file, &self.passphrase()?).await?;
         session.output.print(&contents, || format!("Wrote {}, with {}.", self.file.display(), describe(&contents)))
     }
+}
 
-    pub fn restore(self, session: &Session) -> Result<()> {
-        let contents = backup::restore(&session.directory, &self.file, &self.passphrase()?)?;
+impl Restore {
+    pub fn run(self, session: &Session) -> Result<()> {
+        let site = Some(self.site)
+            .filter(|flags| *flags != SiteFlags::default())
+            .map(SiteFlags::site)
+            .transpose()
+            .map_err(bad_input)?;
+        let contents = backup::restore(&session.directory, &self.backup.file, &self.backup.passphrase()?, site)?;
         session.output.print(&contents, || {
             format!(
                 "Restored {} as of {:.0}, with {}.\n\

@@ -3,14 +3,16 @@
 use std::{fmt, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
-use async_nats::{ConnectOptions, Request, RequestErrorKind};
+use async_nats::{ConnectErrorKind, ConnectOptions, Event, Request, RequestErrorKind};
 use serde::{Serialize, de::DeserializeOwned};
 use slipway_messages::{
-    query::Refusal,
+    query::{Error, Refusal},
     sealed::MAX_MESSAGE,
     subject,
     values::{Name, NodeName},
 };
+
+use tokio::sync::watch;
 
 use super::{Session, bad_input};
 use crate::{
@@ -26,6 +28,8 @@ const SHORT_PATIENCE: Duration = Duration::from_secs(8);
 pub struct Client {
     pub nats: async_nats::Client,
     user: Name,
+    /// Whether the broker has refused a subject.
+    is_denied: watch::Receiver<bool>,
 }
 
 /// No answer came, so what was asked may or may not have been done.
@@ -47,15 +51,26 @@ impl Session {
         let options = ConnectOptions::with_credentials_file(&context.creds)
             .await
             .with_context(|| format!("cannot read {}", context.creds.display()))?;
+        let (denied, is_denied) = watch::channel(false);
+        let on_event = move |event| {
+            if matches!(event, Event::ServerError(error) if error.to_string().to_lowercase().contains("permissions violation"))
+            {
+                denied.send_replace(true);
+            }
+            std::future::ready(())
+        };
         let options = options
             .name("slipway")
             .require_tls(true)
             .add_root_certificates(context.ca)
+            .retain_servers_order()
+            .event_callback(on_event)
             .custom_inbox_prefix(context.inbox_prefix);
-        let nats = options.connect(&context.url).await.map_err(|error| {
-            anyhow!("cannot reach the broker at {}: {error}\nhelp: start slipway-broker.service, or `slipway-controller --with-broker`", context.url)
+        let nats = options.connect(context.url.split(',').collect::<Vec<_>>()).await.map_err(|error| match error.kind() {
+            ConnectErrorKind::AuthorizationViolation => anyhow!("the broker refuses the user {user}, who may have been revoked"),
+            _ => anyhow!("cannot reach the broker at {}: {error}\nhelp: start slipway-broker.service, or `slipway-controller --with-broker`", context.url),
         })?;
-        Ok(Client { nats, user })
+        Ok(Client { nats, user, is_denied })
     }
 }
 
@@ -91,13 +106,37 @@ impl Client {
             return Err(bad_input("with the files that it names, this passes the limit of 1000 KiB"));
         }
         let request = Request::new().payload(body.into()).timeout(Some(patience));
-        let reply = self.nats.send_request(subject, request).await.map_err(|error| match error.kind() {
-            RequestErrorKind::NoResponders => Silence(absent.into()),
-            _ => Silence(format!("no answer came: {error}")),
-        })?;
+        let reply =
+            self.unless_denied(&subject, self.nats.send_request(subject.clone(), request)).await?.map_err(|error| {
+                match error.kind() {
+                    RequestErrorKind::NoResponders => Silence(absent.into()),
+                    _ => Silence(format!("no answer came: {error}")),
+                }
+            })?;
         match serde_json::from_slice::<Refusal>(&reply.payload) {
             Ok(refusal) => Err(refusal.error.into()),
             Err(_) => serde_json::from_slice(&reply.payload).context("cannot read the answer"),
+        }
+    }
+
+    /// The broker drops what a role does not allow, and says so apart from the request.
+    pub async fn unless_denied<T>(&self, subject: &str, work: impl Future<Output = T>) -> Result<T> {
+        let mut is_denied = self.is_denied.clone();
+        tokio::select! {
+            done = work => Ok(done),
+            Ok(_) = is_denied.wait_for(|is_denied| *is_denied) => {
+                Err(Error::new(403, format!("the role of {} does not allow {}", self.user, subject::verb_of(subject))).into())
+            }
+        }
+    }
+
+    pub async fn names(&self, selector: &Labels) -> Result<Vec<NodeName>> {
+        let (mut names, mut after) = (Vec::new(), None);
+        loop {
+            let page = self.call(&nodes::Names { selector: selector.clone(), after }).await?;
+            names.extend(page.nodes);
+            let Some(next) = page.next else { return Ok(names) };
+            after = Some(next);
         }
     }
 

@@ -13,6 +13,7 @@ use super::{
 };
 use crate::{
     api::clusters,
+    broker::UserRole,
     plan::{ClusterPhase, ClusterStatus, NodeStatus},
 };
 
@@ -93,12 +94,18 @@ pub struct Kubeconfig {
     /// How long it is good for; it cannot be revoked
     #[arg(long, default_value_t = clusters::DEFAULT_KUBECONFIG_TTL)]
     ttl: Period,
+    /// Its rights are those of the ClusterRole view, edit or cluster-admin [default: your own role]
+    #[arg(long, hide_possible_values = true, value_name = "viewer|operator|admin")]
+    role: Option<UserRole>,
 }
 
 impl Kubeconfig {
     pub async fn run(self, session: &Session) -> Result<()> {
-        let issued =
-            session.connect().await?.call(&clusters::Kubeconfig { cluster: self.cluster, ttl: Some(self.ttl) }).await?;
+        let issued = session
+            .connect()
+            .await?
+            .call(&clusters::Kubeconfig { cluster: self.cluster, ttl: Some(self.ttl), role: self.role })
+            .await?;
         session.output.print(&issued, || issued.kubeconfig.expose().into())
     }
 }

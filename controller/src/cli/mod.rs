@@ -1,7 +1,9 @@
 //! The `slipway` command.
 
+mod agents;
 mod apply;
 mod backups;
+mod brokers;
 mod bundles;
 mod client;
 mod clusters;
@@ -13,10 +15,12 @@ mod leaving;
 mod nodes;
 mod output;
 mod progress;
+mod questions;
 mod rollouts;
 mod run;
 mod setup;
 mod snapshots;
+mod users;
 
 use std::process::ExitCode;
 
@@ -77,7 +81,7 @@ enum Verb {
     Apply(apply::Apply),
     /// Show how far clusters have come, and what is stuck
     Status(clusters::Status),
-    /// Print an administrator's kubeconfig
+    /// Print a kubeconfig
     Kubeconfig(clusters::Kubeconfig),
     /// Reset a cluster's nodes, keeping their volumes, and forget the cluster
     Delete(clusters::Delete),
@@ -93,13 +97,28 @@ enum Verb {
     /// Write one encrypted file from which this installation can be rebuilt
     Backup(backups::Backup),
     /// Rebuild an installation from a backup, in a directory that has none
-    Restore(backups::Backup),
+    Restore(backups::Restore),
     /// Make a frozen cluster's record agree with its nodes, and change none of them
     Adopt(rollouts::Adopt),
     /// Try pod traffic across nodes, a Service, DNS and the endpoint
     Verify(diagnosis::Verify),
     /// Gather facts, journals and logs, with secrets removed
     SupportBundle(diagnosis::SupportBundle),
+    /// See which agents answer
+    Ping(questions::Ping),
+    /// Say which files on nodes differ from a file of commands, Ignition or cloud-config
+    Compare(questions::Compare),
+    /// The agent that each node runs
+    #[command(subcommand)]
+    Agent(agents::Agent),
+    /// The addresses at which nodes look for a broker
+    #[command(subcommand)]
+    Broker(brokers::Broker),
+    /// People and programs that may use Slipway
+    #[command(subcommand)]
+    User(users::User),
+    /// List who asked for what, and how it ended
+    Audit(users::Audit),
     /// Run a command once on nodes, and gather the results
     Run(run::Run),
     /// Show the end of a unit's log on a node; works with the controller down
@@ -110,6 +129,9 @@ enum Verb {
     Schema,
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
+    /// Write the man pages
+    #[command(hide = true)]
+    Manual { directory: std::path::PathBuf },
 }
 
 pub fn main() -> ExitCode {
@@ -141,7 +163,7 @@ async fn dispatch(verb: Verb, session: &Session) -> Result<()> {
         Verb::Rotate(rotate) => rotate.run(session).await,
         Verb::Etcd(etcd) => etcd.run(session).await,
         Verb::Backup(backup) => backup.create(session).await,
-        Verb::Restore(backup) => backup.restore(session),
+        Verb::Restore(backup) => backup.run(session),
         Verb::Adopt(adopt) => adopt.run(session).await,
         Verb::Verify(verify) => verify.run(session).await,
         Verb::SupportBundle(bundle) => bundle.run(session).await,
@@ -149,13 +171,22 @@ async fn dispatch(verb: Verb, session: &Session) -> Result<()> {
         Verb::Logs(logs) => logs.run(session).await,
         Verb::Events(events) => events.run(session).await,
         Verb::Schema => Output::Json.print(&manifest::schema(), String::new),
-        Verb::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "slipway", &mut script);
-            say(&String::from_utf8_lossy(&script));
-            Ok(())
-        }
+        Verb::Ping(ping) => ping.run(session).await,
+        Verb::Compare(compare) => compare.run(session).await,
+        Verb::Agent(agent) => agent.run(session).await,
+        Verb::Broker(broker) => broker.run(session).await,
+        Verb::User(user) => user.run(session).await,
+        Verb::Audit(audit) => audit.run(session).await,
+        Verb::Completions { shell } => print_completions(shell, Cli::command()),
+        Verb::Manual { directory } => Ok(clap_mangen::generate_to(Cli::command(), directory)?),
     }
+}
+
+pub fn print_completions(shell: clap_complete::Shell, mut command: clap::Command) -> Result<()> {
+    let (name, mut script) = (command.get_name().to_owned(), Vec::new());
+    clap_complete::generate(shell, &mut command, name, &mut script);
+    say(&String::from_utf8(script)?);
+    Ok(())
 }
 
 /// For exit status 2.

@@ -100,7 +100,7 @@ pub async fn gather(client: &Client, mut results: Results) -> Result<Results> {
     Ok(results)
 }
 
-fn describe(Results { id, expires, results, .. }: &Results) -> String {
+pub fn describe(Results { id, expires, results, .. }: &Results) -> String {
     let mut text = String::new();
     for NodeResult { node, state, stdout, stderr, truncated, error, .. } in results {
         let verdict = match (state, error) {

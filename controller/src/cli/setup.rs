@@ -1,5 +1,7 @@
 //! `slipway init` and `slipway token`.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use serde_json::json;
@@ -9,34 +11,41 @@ use super::{Session, bad_input, label, output::table};
 use crate::{
     api::tokens,
     broker,
+    installation::{Keys, SiteFlags},
     manifest::{self, Key, LabelValue},
 };
 
 #[derive(Args)]
 pub struct Init {
-    /// A name or address at which nodes reach this machine; may be repeated [default: this machine only]
-    #[arg(long, value_name = "HOST")]
-    advertise: Vec<HostName>,
-    /// The broker's port
-    #[arg(long, default_value_t = 4222, value_parser = clap::value_parser!(u16).range(1..))]
-    port: u16,
-    /// The port on which the controller serves the agent and bundles [default: the one after --port]
-    #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
-    https_port: Option<u16>,
+    #[command(flatten)]
+    site: SiteFlags,
+    /// Join an installation of several servers, with a copy of controller/keys.json from one of them
+    #[arg(long, value_name = "FILE", requires = "server", conflicts_with = "SiteFlags")]
+    from: Option<PathBuf>,
+    /// Which of its servers this machine is
+    #[arg(long = "as", value_name = "HOST", requires = "from")]
+    server: Option<HostName>,
 }
 
 impl Init {
     pub fn run(self, session: &Session) -> Result<()> {
         let directory = &session.directory;
-        let https_port = self.https_port.or(self.port.checked_add(1)).filter(|port| *port != self.port);
-        let https_port = https_port.ok_or_else(|| bad_input("give an --https-port that differs from --port"))?;
-        let keys = directory.initialize(self.advertise, self.port, https_port)?;
+        let keys = match self.from.zip(self.server) {
+            None => Keys::generate(self.site.site().map_err(bad_input)?)?,
+            Some((file, own)) => {
+                let mut keys = Keys::read(&file).map_err(|error| bad_input(format!("{error:#}")))?;
+                keys.site.become_server(&own).map_err(bad_input)?;
+                keys
+            }
+        };
+        directory.initialize(&keys)?;
         if let Err(error) = broker::find_server() {
             eprintln!("warning: {error:#}");
         }
-        let (path, context, brokers) = (directory.path(), directory.context_file(), keys.installation()?.brokers);
+        let (path, context, brokers) = (directory.path(), directory.context_file(), keys.site.brokers());
         session.output.print(&json!({"dir": path, "natsContext": context, "brokers": brokers}), || {
-            let reach = if keys.is_local_only() { ", from this machine only (see --advertise)" } else { "" };
+            let reach =
+                if keys.site.loopback_only().is_some() { ", from this machine only (see --advertise)" } else { "" };
             format!(
                 "Initialized {path}. Keep it secret: its keys control every node.\n\
                  Nodes connect to {}{reach}.\n\n\

@@ -41,6 +41,11 @@ pub async fn deliver(controller: &Controller, name: &NodeName) -> Result<()> {
         }
     }
 
+    let brokers = controller.brokers();
+    if store.reports.get(name).is_some_and(|own| own.agent.brokers != brokers || own.agent.brokers_error.is_some()) {
+        publish(controller, name, verb::BROKERS, &brokers).await?;
+    }
+
     for (id, run) in store.runs.matching(|_, run| run.nodes.contains(name)) {
         let is_open = match store.executions.get(&OnNode(id.clone(), name.clone())).as_deref() {
             None => now < run.expires,
@@ -89,7 +94,7 @@ fn job(id: &CommandId, run: &Run) -> Job {
 fn seal(controller: &Controller, name: &NodeName, verb: &str, body: &impl Serialize) -> Result<(String, Vec<u8>)> {
     let (node, subject) =
         (controller.store.nodes.get(name).context("no such node is enrolled")?, subject::deliver(name, verb));
-    let sealed = channel(controller, &node)?.seal(&subject, body);
+    let sealed = channel(controller, name, &node)?.seal(&subject, body);
     Ok((subject, sealed))
 }
 

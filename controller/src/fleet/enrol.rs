@@ -1,7 +1,10 @@
 //! Gives a machine that holds a join token a name and credentials.
 
+use std::{collections::HashMap, sync::Arc, time::Instant};
+
 use anyhow::{Context, Result, ensure};
-use async_nats::Message;
+use async_nats::{Message, Subscriber};
+use futures::StreamExt;
 use jiff::Timestamp;
 use slipway_messages::{
     enrolment::{Enrol, EnrolReply},
@@ -9,6 +12,8 @@ use slipway_messages::{
     subject,
     values::Name,
 };
+use tokio::sync::mpsc;
+use tracing::warn;
 
 use super::Boxed;
 use crate::{
@@ -18,12 +23,46 @@ use crate::{
     store::records::{Node, Token},
 };
 
-pub async fn handle(controller: &Controller, message: &Message) -> Result<()> {
+/// More from one token are dropped, and their senders ask again.
+const MAX_IN_HAND: usize = 256;
+
+pub async fn serve(controller: &Arc<Controller>, mut messages: Subscriber) {
+    // Each task holds a clone of its token's counter.
+    let mut in_hand: HashMap<String, Arc<()>> = HashMap::new();
+    let mut warned: Option<Instant> = None;
+    let (failed, mut failures) = mpsc::channel(1);
+    loop {
+        let message = tokio::select! {
+            message = messages.next() => message,
+            Some(failure) = failures.recv() => {
+                if warned.is_none_or(|at| at.elapsed().as_secs() > 0) {
+                    warn!("{failure}");
+                    warned = Some(Instant::now());
+                }
+                continue;
+            }
+        };
+        let Some(message) = message else { return };
+        in_hand.retain(|_, counter| Arc::strong_count(counter) > 1);
+        let counter = in_hand.entry(message.subject.to_string()).or_default().clone();
+        if Arc::strong_count(&counter) <= MAX_IN_HAND && controller.lease.is_held() {
+            let (controller, failed) = (controller.clone(), failed.clone());
+            tokio::spawn(async move {
+                if let Err(error) = handle(&controller, &message).await {
+                    failed.try_send(format!("{}: {error:#}", message.subject)).ok();
+                }
+                drop(counter);
+            });
+        }
+    }
+}
+
+async fn handle(controller: &Controller, message: &Message) -> Result<()> {
     let token: Name = subject::verb_of(&message.subject).parse().map_err(anyhow::Error::msg)?;
     let request: Enrol = serde_json::from_slice(&message.payload).ok().context("not a request to enrol")?;
     ensure!(request.is_signed(&token), "not signed by the key that it names");
-    let channel = Channel::new(controller.keys.curve_key()?, &request.curve_key).map_err(anyhow::Error::msg)?;
-    let asker = Boxed::new(controller, message, channel, &subject::token_inbox(&token))?;
+    let channel = Channel::new(&controller.keys.curve_key()?, &request.curve_key).map_err(anyhow::Error::msg)?;
+    let asker = Boxed::new(controller, message, channel.into(), &subject::token_inbox(&token))?;
     asker.answer(&decide(controller, &token, &request).await?).await
 }
 
@@ -53,7 +92,9 @@ async fn decide(controller: &Controller, id: &Name, request: &Enrol) -> Result<E
         }
         None => {}
     }
-    if let Some(other) = store.nodes.matching(|_, node| node.public_key == *public_key).keys().next() {
+    if controller.roster.has_seen_key(public_key)
+        && let Some(other) = store.nodes.matching(|_, node| node.public_key == *public_key).keys().next()
+    {
         return refuse(format!(
             "this machine's key is enrolled as {other}\nhelp: to rename it, `slipway node remove {other}`; on a clone, remove the agent's directory; before cloning, run `slipway-agent seal`"
         ));
@@ -81,6 +122,7 @@ async fn decide(controller: &Controller, id: &Name, request: &Enrol) -> Result<E
         enrolled_at: Timestamp::now(),
         approved: !token.requires_approval,
     };
+    controller.roster.note_key(public_key);
     store.nodes.put(name, node).await?;
     controller.events.emit(Event::new("enrolled", format!("enrolled with token {id}")).node(name));
     enrolled(!token.requires_approval)

@@ -35,7 +35,10 @@ pub fn report(mut report: Report) -> Result<Report> {
     if !fits(&report.progress, MAX_PROGRESS) {
         report.progress.steps.iter_mut().filter(|step| !step.state.halts()).for_each(|step| step.detail.clear());
     }
-    ensure!(fits(&(&report.progress, &report.routes), MAX_PROGRESS), "the report passes the limit of 256 KiB");
+    ensure!(
+        fits(&(&report.progress, &report.routes, &report.agent), MAX_PROGRESS),
+        "the report passes the limit of 256 KiB"
+    );
     Ok(Report { facts: facts(report.facts), ..report })
 }
 

@@ -1,47 +1,51 @@
-//! Carries out a node's tombstone: shuts its key out of the broker, and drops its records.
+//! Carries out the tombstone of a node or a user: shuts its key out of the broker, and drops its records.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use async_nats::Client;
+use tokio::sync::Mutex;
 
-use crate::{controller::Controller, events::Event, plan::Change, store::records::Leaving};
+use crate::{broker, controller::Controller, events::Event, plan::Change, store::records::Leaving};
 
 pub struct Revoker {
     /// In the system account.
     client: Client,
-    /// How many tombstones the broker knows of. They are never dropped, so the count says which.
-    sent: AtomicUsize,
+    /// The keys that the broker is known to shut out.
+    sent: Mutex<Option<BTreeSet<String>>>,
 }
 
 impl Revoker {
     pub fn new(client: Client) -> Self {
-        Self { client, sent: AtomicUsize::new(0) }
+        Self { client, sent: Mutex::default() }
     }
 
     /// A broker that comes back may have lost what it was told.
-    pub fn send_again(&self) {
-        self.sent.store(0, Ordering::Relaxed);
+    pub async fn send_again(&self) {
+        *self.sent.lock().await = None;
     }
 }
 
 /// Each step can be repeated, so a removal that a crash cut short is finished. The caller holds `decide`.
 pub async fn finish_removals(controller: &Controller) -> Result<()> {
-    let (store, revoker) = (&controller.store, &controller.revoker);
-    let revoked = store.revoked.all();
-    if revoker.sent.load(Ordering::Relaxed) != revoked.len() {
-        let jwt = controller.keys.accounts.fleet_jwt(revoked.keys().cloned())?;
-        let reply = revoker
-            .client
-            .request("$SYS.REQ.CLAIMS.UPDATE", jwt.into())
-            .await
-            .context("cannot send revocations to the broker")?;
-        if let Some(error) = serde_json::from_slice::<serde_json::Value>(&reply.payload)?.get("error") {
-            bail!("the broker refused the revocations: {}", error["description"]);
-        }
-        revoker.sent.store(revoked.len(), Ordering::Relaxed);
+    let (store, revoked) = (&controller.store, controller.store.revoked.all());
+    let suspended = controller.throttle.suspended().into_iter().filter_map(|name| store.nodes.get(&name));
+    let shut_out: BTreeSet<_> = revoked.keys().cloned().chain(suspended.map(|node| node.public_key.clone())).collect();
+    let mut sent = controller.revoker.sent.lock().await;
+    if sent.as_ref() != Some(&shut_out) {
+        *sent = None;
+        let jwt = controller.keys.accounts.fleet_jwt(shut_out.iter().cloned())?;
+        let order = broker::order(&controller.revoker.client, "$SYS.REQ.CLAIMS.UPDATE".into(), jwt);
+        order.await.context("cannot send revocations to the broker")?;
+        *sent = Some(shut_out);
+    }
+    if revoked.is_empty() {
+        return Ok(());
     }
 
+    for name in store.users.matching(|_, user| revoked.contains_key(&user.public_key)).keys() {
+        store.users.remove(name).await?;
+    }
     for (name, record) in &store.nodes.matching(|_, node| revoked.contains_key(&node.public_key)) {
         if let Some(cluster) = store.clusters.matching(|_, cluster| cluster.members.contains_key(name)).values().next()
         {

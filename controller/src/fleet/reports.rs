@@ -12,11 +12,11 @@ use crate::{controller::Controller, events::Event, store::records::Reported};
 pub async fn store(controller: &Controller, name: &NodeName, report: Report) -> Result<ReportStored> {
     controller.roster.heard(name, controller);
     if controller.roster.is_newest(name, report.session, report.number) {
-        let Report { progress, routes, facts, .. } = report;
+        let Report { progress, routes, agent, facts, .. } = report;
         let old = controller.store.reports.get(name);
         let progressed_at =
             old.as_ref().filter(|old| old.progress == progress).map_or(Timestamp::now(), |old| old.progressed_at);
-        let mut new = Reported { progress, routes, facts, progressed_at };
+        let mut new = Reported { progress, routes, agent, facts, progressed_at };
 
         // The time on the node's clock is no reason for a write.
         let clock = old.as_ref().map_or(Timestamp::MIN, |old| old.facts.clock.now);

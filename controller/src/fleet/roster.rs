@@ -1,13 +1,15 @@
 //! Who is there. This is kept in memory only: a heartbeat is never a write.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::{Arc, Mutex, MutexGuard},
     time::Instant,
 };
 
+use nkeys::XKey;
 use slipway_messages::{
     link::{HEARTBEAT_INTERVAL, Routes},
+    sealed::Channel,
     values::NodeName,
 };
 use uuid::Uuid;
@@ -18,12 +20,19 @@ use crate::{
     store::records::Cluster,
 };
 
-pub struct Roster(Mutex<State>);
+pub struct Roster {
+    curve_key: XKey,
+    state: Mutex<State>,
+}
 
 type DigestedRoutes = Option<Arc<(String, Routes)>>;
 
 struct State {
     listening_since: Instant,
+    /// Of every node, and of some that are gone. It spares each enrolment a search of all nodes.
+    public_keys: HashSet<String>,
+    /// With the curve key that each was made for.
+    channels: HashMap<NodeName, (String, Arc<Channel>)>,
     /// No time means that the broker has said that the node is not connected.
     heard: HashMap<NodeName, Option<Instant>>,
     /// The session and number of each node's newest report.
@@ -33,17 +42,20 @@ struct State {
 }
 
 impl Roster {
-    pub fn new() -> Self {
-        Self(Mutex::new(State {
+    pub fn new(curve_key: XKey, public_keys: HashSet<String>) -> Self {
+        let state = Mutex::new(State {
+            public_keys,
+            channels: HashMap::new(),
             listening_since: Instant::now(),
             heard: HashMap::new(),
             reports: HashMap::new(),
             routes: HashMap::new(),
-        }))
+        });
+        Self { curve_key, state }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().expect("nothing panics with this lock")
+        self.state.lock().expect("nothing panics with this lock")
     }
 
     /// Silence while the controller was itself cut off says nothing of the nodes.
@@ -68,12 +80,30 @@ impl Roster {
         self.state().heard.insert(node.clone(), Some(Instant::now()));
     }
 
+    pub fn channel(&self, node: &NodeName, curve_key: &str) -> Result<Arc<Channel>, String> {
+        if let Some((_, channel)) = self.state().channels.get(node).filter(|(known, _)| known == curve_key) {
+            return Ok(channel.clone());
+        }
+        let channel = Arc::new(Channel::new(&self.curve_key, curve_key)?);
+        self.state().channels.insert(node.clone(), (curve_key.into(), channel.clone()));
+        Ok(channel)
+    }
+
+    pub fn note_key(&self, public_key: &str) {
+        self.state().public_keys.insert(public_key.into());
+    }
+
+    pub fn has_seen_key(&self, public_key: &str) -> bool {
+        self.state().public_keys.contains(public_key)
+    }
+
     pub fn found_absent(&self, node: &NodeName) {
         self.state().heard.insert(node.clone(), None);
     }
 
     pub fn forget(&self, node: &NodeName) {
         let mut state = self.state();
+        state.channels.remove(node);
         state.heard.remove(node);
         state.reports.remove(node);
     }

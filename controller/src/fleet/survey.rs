@@ -104,6 +104,7 @@ impl Survey {
                 let never = || Reported {
                     progress: Default::default(),
                     routes: Default::default(),
+                    agent: Default::default(),
                     facts: Facts::default(),
                     progressed_at: observed.now,
                 };

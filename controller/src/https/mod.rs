@@ -1,6 +1,7 @@
 //! What is too large for a message comes over HTTPS: the agent itself, and the files and images of bundles.
 
 mod agents;
+pub mod mirror;
 mod registry;
 
 use std::{
@@ -16,16 +17,16 @@ use axum::{
     Router,
     body::Body,
     extract::{Path, Request, State},
-    http::{StatusCode, header},
+    http::{HeaderMap, StatusCode, header},
     middleware::{self, Next},
     response::{IntoResponse, Response},
     routing::get,
 };
 use axum_server::tls_rustls::RustlsConfig;
-use slipway_messages::values::Sha256;
+use slipway_messages::values::{Secret, Sha256};
 use tracing::warn;
 
-use crate::controller::Controller;
+use crate::{controller::Controller, store::records::Cluster};
 
 type Answer = Result<Response, StatusCode>;
 
@@ -40,38 +41,51 @@ pub async fn serve(controller: &Arc<Controller>) {
 }
 
 async fn try_serve(controller: &Arc<Controller>) -> Result<()> {
-    let (keys, port) = (&controller.keys, controller.keys.https_port);
-    let addresses: &[SocketAddr] = match keys.is_local_only() {
-        true => &[(Ipv4Addr::LOCALHOST, port).into()],
-        false => &[(Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into()],
+    let (keys, port) = (&controller.keys, controller.keys.site.https_port);
+    let addresses: &[SocketAddr] = match keys.site.loopback_only() {
+        Some(address) => &[(address, port).into()],
+        None => &[(Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into()],
     };
     let listener = TcpListener::bind(addresses).with_context(|| format!("cannot listen on the HTTPS port {port}"))?;
     listener.set_nonblocking(true)?;
-    let credential = keys.server_credential("Slipway controller")?;
-    let tls = RustlsConfig::from_pem(credential.certificate.into(), credential.key.expose().into()).await?;
+    let issue =
+        || keys.server_credential("Slipway controller").map(|own| (own.certificate.into(), own.key.expose().into()));
+    let (certificate, key) = issue()?;
+    let tls = RustlsConfig::from_pem(certificate, key).await?;
+    let renew = async {
+        loop {
+            tokio::time::sleep(Duration::from_secs(24 * 3600)).await;
+            let (certificate, key) = issue()?;
+            tls.reload_from_pem(certificate, key).await?;
+        }
+    };
     let routes = Router::new()
         .route("/files/{sum}", get(file))
         .route("/v2/", get(StatusCode::OK))
         .route("/v2/{*path}", get(registry::get))
         .route_layer(middleware::from_fn_with_state(controller.clone(), admit))
         .route("/agent/{sum}", get(agent))
+        .route("/mirror", get(mirror::list))
+        .route("/mirror/{shelf}/{sum}", get(mirror::file))
         .with_state(controller.clone());
-    Ok(axum_server::from_tcp_rustls(listener, tls)?.serve(routes.into_make_service()).await?)
+    tokio::select! {
+        result = axum_server::from_tcp_rustls(listener, tls.clone())?.serve(routes.into_make_service()) => Ok(result?),
+        result = renew => result,
+    }
 }
 
 /// A bundle may hold private images, so it is only for the nodes of a cluster.
 async fn admit(State(controller): State<Arc<Controller>>, request: Request, next: Next) -> Answer {
-    let given = request.headers().get(header::AUTHORIZATION).map(|value| value.as_bytes()).unwrap_or_default();
-    let is_its = |wanted: &str| aws_lc_rs::constant_time::verify_slices_are_equal(given, wanted.as_bytes()).is_ok();
-    match controller
-        .store
-        .clusters
-        .matching(|_, cluster| is_its(cluster.keys.bundle_authorization().expose()))
-        .is_empty()
-    {
+    let is_its = |_: &_, cluster: &Cluster| carries(request.headers(), &cluster.keys.bundle_authorization());
+    match controller.store.clusters.matching(is_its).is_empty() {
         true => Err(StatusCode::FORBIDDEN),
         false => Ok(next.run(request).await),
     }
+}
+
+fn carries(headers: &HeaderMap, authorization: &Secret) -> bool {
+    let given = headers.get(header::AUTHORIZATION).map(|value| value.as_bytes()).unwrap_or_default();
+    aws_lc_rs::constant_time::verify_slices_are_equal(given, authorization.expose().as_bytes()).is_ok()
 }
 
 async fn file(State(controller): State<Arc<Controller>>, Path(sum): Path<Sha256>) -> Answer {

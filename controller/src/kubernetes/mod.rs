@@ -7,22 +7,53 @@ mod watches;
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use base64::{Engine, prelude::BASE64_STANDARD};
+use k8s_openapi::api::rbac::v1::ClusterRoleBinding;
+use kube::{
+    Api, Client,
+    api::{Patch, PatchParams},
+};
 use serde_json::json;
 use slipway_messages::values::Secret;
 pub use verify::{Trial, verify};
 pub use watches::Watches;
 
-use crate::{pki::Subject, store::records::Cluster};
+use crate::{broker::UserRole, pki::Subject, store::records::Cluster};
 
-/// Unlike `system:masters`, this group has its rights through RBAC, where they can be taken away.
-const ADMIN_GROUP: &str = "kubeadm:cluster-admins";
+/// The group of a role, and the ClusterRole that Slipway must bind it to.
+fn rights(role: UserRole) -> (&'static str, Option<&'static str>) {
+    match role {
+        UserRole::Viewer => ("slipway:viewers", Some("view")),
+        UserRole::Operator => ("slipway:operators", Some("edit")),
+        // Unlike `system:masters`, this group has its rights through RBAC, where they can be taken away.
+        UserRole::Admin => ("kubeadm:cluster-admins", None),
+    }
+}
 
-/// An administrator's kubeconfig, in YAML, with a new key.
-pub fn kubeconfig(cluster: &Cluster, user: &str, life: Duration) -> Result<Secret> {
+pub async fn bind_role(client: Option<Client>, role: UserRole) -> Result<()> {
+    let (group, Some(cluster_role)) = rights(role) else { return Ok(()) };
+    let rbac = "rbac.authorization.k8s.io";
+    let binding = json!({
+        "apiVersion": format!("{rbac}/v1"),
+        "kind": "ClusterRoleBinding",
+        "metadata": {"name": group},
+        "roleRef": {"apiGroup": rbac, "kind": "ClusterRole", "name": cluster_role},
+        "subjects": [{"apiGroup": rbac, "kind": "Group", "name": group}],
+    });
+    let bindings: Api<ClusterRoleBinding> = Api::all(client.context("the controller has not reached the cluster yet")?);
+    let (how, patch) = (PatchParams::apply("slipway").force(), Patch::Apply(binding));
+    let bound = tokio::time::timeout(Duration::from_secs(20), bindings.patch(group, &how, &patch)).await;
+    bound
+        .context("the API server does not answer")?
+        .with_context(|| format!("cannot bind {group} to {cluster_role}"))?;
+    Ok(())
+}
+
+/// In YAML, with a new key.
+pub fn kubeconfig(cluster: &Cluster, user: &str, role: UserRole, life: Duration) -> Result<Secret> {
     let user = format!("slipway:{user}");
-    let credential = cluster.keys.ca.issue(Subject::Client { name: &user, group: ADMIN_GROUP }, life)?;
+    let credential = cluster.keys.ca.issue(Subject::Client { name: &user, group: rights(role).0 }, life)?;
     let encode = |pem: &str| BASE64_STANDARD.encode(pem);
     let (name, context) = (&cluster.name, format!("{user}@{}", cluster.name));
     let server = json!({"server": format!("https://{}", cluster.endpoint()), "certificate-authority-data": encode(&cluster.keys.ca.certificate)});

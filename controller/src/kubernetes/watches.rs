@@ -22,6 +22,7 @@ use tokio::{sync::Notify, task::JoinHandle};
 use uuid::Uuid;
 
 use crate::{
+    broker::UserRole,
     plan::{ApiView, Drain, KubeNode, MarkError, Marks},
     store::records::Cluster,
 };
@@ -95,7 +96,9 @@ impl Watches {
     }
 
     async fn watch(&self, cluster: &Cluster) -> Result<()> {
-        let kubeconfig = Kubeconfig::from_yaml(super::kubeconfig(cluster, "controller", CERTIFICATE_LIFE)?.expose())?;
+        let kubeconfig = Kubeconfig::from_yaml(
+            super::kubeconfig(cluster, "controller", UserRole::Admin, CERTIFICATE_LIFE)?.expose(),
+        )?;
         let mut config = Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await?;
         // The nodes' network is reached directly, whatever proxy the environment names for the internet.
         (config.proxy_url, config.connect_timeout) = (None, Some(PATIENCE));

@@ -33,6 +33,11 @@ pub enum Subject<'a> {
         name: &'a str,
         hosts: Vec<String>,
     },
+    /// A server that is also the client of others like it.
+    Peer {
+        name: &'a str,
+        hosts: Vec<String>,
+    },
     Client {
         name: &'a str,
         group: &'a str,
@@ -60,15 +65,17 @@ impl Authority {
 
     /// `public_key` is a SubjectPublicKeyInfo in PEM.
     pub fn sign(&self, public_key: &str, subject: Subject, life: Duration) -> Result<String> {
-        let (mut params, purpose) = match subject {
-            Subject::Server { name, hosts } => (params(name, hosts, life)?, ExtendedKeyUsagePurpose::ServerAuth),
+        use ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
+        let (mut params, purposes) = match subject {
+            Subject::Server { name, hosts } => (params(name, hosts, life)?, vec![ServerAuth]),
+            Subject::Peer { name, hosts } => (params(name, hosts, life)?, vec![ServerAuth, ClientAuth]),
             Subject::Client { name, group } => {
                 let mut params = params(name, Vec::new(), life)?;
                 params.distinguished_name.push(DnType::OrganizationName, group);
-                (params, ExtendedKeyUsagePurpose::ClientAuth)
+                (params, vec![ClientAuth])
             }
         };
-        params.extended_key_usages = vec![purpose];
+        params.extended_key_usages = purposes;
         params.is_ca = IsCa::ExplicitNoCa;
         params.use_authority_key_identifier_extension = true;
         let issuer = Issuer::from_ca_cert_pem(&self.certificate, KeyPair::from_pem(self.key.expose())?)?;

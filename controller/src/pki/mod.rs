@@ -58,6 +58,12 @@ pub fn random_key() -> Secret {
     BASE64_STANDARD.encode(rand::random::<[u8; 32]>()).into()
 }
 
+/// Of the first certificate.
+pub fn expiry(pem: &str) -> Option<jiff::Timestamp> {
+    let (_, pem) = x509_parser::pem::parse_x509_pem(pem.as_bytes()).ok()?;
+    jiff::Timestamp::from_second(pem.parse_x509().ok()?.validity().not_after.timestamp()).ok()
+}
+
 /// Each certificate of a PEM file, in PEM of its own. A key among them is refused, since CA files are public.
 pub fn certificates_in(text: &str) -> Result<Vec<String>, &'static str> {
     let blocks = x509_parser::pem::Pem::iter_from_buffer(text.as_bytes()).map(|block| match block {

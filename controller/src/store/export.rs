@@ -5,13 +5,19 @@ use std::{collections::BTreeMap, io::ErrorKind, path::Path};
 use anyhow::{Context, Result};
 use async_nats::jetstream::{self, kv};
 use base64::{Engine, prelude::BASE64_STANDARD};
+use futures::{StreamExt, TryStreamExt};
 use slipway_messages::values::Secret;
 
 use super::{
     BUCKET,
     cipher::Cipher,
     records::{Cluster, Trust},
+    streams,
 };
+use crate::installation::Keys;
+
+/// The key of [`Keys::restore_mark`].
+const MARK: &str = "restore-mark";
 
 /// By key, in base64.
 pub type Records = BTreeMap<String, String>;
@@ -21,21 +27,22 @@ pub async fn read(jetstream: &jetstream::Context) -> Result<Records> {
     let bucket =
         jetstream.get_key_value(BUCKET).await.context("there is no store yet\nhelp: start the controller once")?;
     let mut records = Records::new();
-    for entry in super::read_all(&bucket).await? {
-        match entry.operation {
-            kv::Operation::Put => records.insert(entry.key, BASE64_STANDARD.encode(entry.value)),
-            _ => records.remove(&entry.key),
+    for entry in streams::read_all(&bucket).await? {
+        match entry.value.is_empty() {
+            false => records.insert(entry.key, BASE64_STANDARD.encode(entry.value)),
+            true => records.remove(&entry.key),
         };
     }
     Ok(records)
 }
 
 /// Leaves out what must not come back: scripts and wipes that may have run since, tokens that may have been revoked,
-/// and what the nodes said then, so that each must speak anew.
+/// addresses that were announced for a move, and what the nodes said then,
+/// so that each must speak anew.
 pub fn for_restore(mut records: Records, key: &Secret) -> Result<Records> {
     let runs: Vec<String> =
         records.keys().filter_map(|key| Some(format!("execution.{}.", key.strip_prefix("run.")?))).collect();
-    let stale = || ["run.", "token.", "report."].into_iter().chain(runs.iter().map(String::as_str));
+    let stale = || ["run.", "token.", "report.", "brokers.", MARK].into_iter().chain(runs.iter().map(String::as_str));
     records.retain(|key, _| !stale().any(|prefix| key.starts_with(prefix)));
     let cipher = Cipher::new(key)?;
     for (key, value) in records.iter_mut().filter(|(key, _)| key.starts_with("cluster.")) {
@@ -46,14 +53,38 @@ pub fn for_restore(mut records: Records, key: &Secret) -> Result<Records> {
 }
 
 /// Stores what `slipway restore` has left in this file, if anything. It can be repeated until the file is gone.
-pub(super) async fn import(bucket: &kv::Store, file: &Path) -> Result<()> {
+pub(super) async fn import(bucket: &kv::Store, keys: &Keys, file: &Path) -> Result<()> {
     let json = match std::fs::read(file) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
         other => other?,
     };
-    for (key, value) in serde_json::from_slice::<Records>(&json)? {
-        bucket.put(key, BASE64_STANDARD.decode(value)?.into()).await?;
+    if !is_imported(bucket, keys).await? {
+        let put = async |(key, value): (String, String)| {
+            anyhow::Ok(bucket.put(key, BASE64_STANDARD.decode(value)?.into()).await?)
+        };
+        let records = futures::stream::iter(serde_json::from_slice::<Records>(&json)?);
+        records.map(put).buffer_unordered(64).map_ok(drop).try_collect::<()>().await?;
+        bucket.put(MARK, keys.restore_mark.unwrap_or_default().to_string().into()).await?;
     }
     std::fs::remove_file(file)?;
     Ok(std::fs::File::open(file.parent().context("a file has a directory")?)?.sync_all()?)
+}
+
+async fn is_imported(bucket: &kv::Store, keys: &Keys) -> Result<bool> {
+    let Some(mark) = keys.restore_mark else { return Ok(true) };
+    let entry = streams::patiently(|| streams::read_one(bucket, MARK)).await?;
+    Ok(entry.is_some_and(|entry| entry.value == mark.to_string().as_bytes()))
+}
+
+/// For a server that has the keys of a restored installation, and not its records. It must not serve an empty store.
+pub async fn await_import(jetstream: &jetstream::Context, keys: &Keys) {
+    let look = async || is_imported(&jetstream.get_key_value(BUCKET).await?, keys).await;
+    for turn in (0..).take_while(|_| keys.restore_mark.is_some()) {
+        if look().await.unwrap_or(false) {
+            return;
+        } else if turn % 30 == 0 {
+            tracing::warn!("waiting for the controller on which the backup was restored");
+        }
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    }
 }

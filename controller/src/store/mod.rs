@@ -2,29 +2,36 @@
 
 mod cipher;
 pub mod export;
+mod lease;
 pub mod records;
+pub mod streams;
 mod table;
 pub mod upkeep;
 
-use std::{fmt, path::Path, str::FromStr, sync::Arc, time::Duration};
+use std::{fmt, path::Path, str::FromStr, sync::Arc};
 
 use anyhow::{Context, Result};
-use async_nats::jetstream::{self, kv};
-use futures::StreamExt;
-use slipway_messages::values::{CommandId, Name, NodeName, Secret};
+use async_nats::jetstream;
+pub use lease::Lease;
+use slipway_messages::values::{CommandId, Name, NodeName};
 
 use self::{
     cipher::Cipher,
-    records::{Assigned, Cluster, Execution, Node, Reported, Revoked, Run, Token},
-    table::Table,
+    records::{Assigned, Cluster, Execution, Node, Reported, Revoked, Run, Token, User},
+    table::{Backing, Table},
     upkeep::Snapshot,
 };
 
-use crate::bundle::Bundle;
+use crate::{bundle::Bundle, installation::Keys};
 
 const BUCKET: &str = "slipway";
+/// The one key of [`Store::brokers`].
+pub const ANNOUNCED: &str = "announced";
 
 pub struct Store {
+    pub users: Table<Name, User>,
+    /// The addresses that an operator has announced, in the place of the site's own.
+    pub brokers: Table<String, Vec<String>>,
     pub tokens: Table<Name, Token>,
     pub nodes: Table<NodeName, Node>,
     /// By public key.
@@ -60,27 +67,33 @@ impl FromStr for OnNode {
 
 impl Store {
     /// Reads every record. One that cannot be read is an error: the controller never acts on part of its state.
-    pub async fn open(jetstream: &jetstream::Context, key: &Secret, restored: &Path) -> Result<Self> {
-        let config = kv::Config { bucket: BUCKET.into(), history: 1, ..Default::default() };
-        let bucket = jetstream.create_key_value(config).await.context("cannot open the store")?;
-        export::import(&bucket, restored).await.with_context(|| format!("cannot store {}", restored.display()))?;
-        let (entries, cipher) = (read_all(&bucket).await?, Arc::new(Cipher::new(key)?));
+    pub async fn open(jetstream: &jetstream::Context, keys: &Keys, lease: Arc<Lease>, restored: &Path) -> Result<Self> {
+        let bucket = streams::bucket(jetstream, BUCKET, keys.site.replicas()).await.context("cannot open the store")?;
+        export::import(&bucket, keys, restored)
+            .await
+            .with_context(|| format!("cannot store {}", restored.display()))?;
+        let entries = streams::read_all(&bucket).await.context("cannot read the store")?;
+        let backing = Arc::new(Backing { bucket, cipher: Cipher::new(&keys.store_key)?, lease });
         Ok(Self {
-            tokens: Table::load("token", &bucket, &cipher, &entries)?,
-            nodes: Table::load("node", &bucket, &cipher, &entries)?,
-            revoked: Table::load("revoked", &bucket, &cipher, &entries)?,
-            reports: Table::load("report", &bucket, &cipher, &entries)?,
-            assignments: Table::load("assignment", &bucket, &cipher, &entries)?,
-            clusters: Table::load("cluster", &bucket, &cipher, &entries)?,
-            bundles: Table::load("bundle", &bucket, &cipher, &entries)?,
-            snapshots: Table::load("snapshot", &bucket, &cipher, &entries)?,
-            runs: Table::load("run", &bucket, &cipher, &entries)?,
-            executions: Table::load("execution", &bucket, &cipher, &entries)?,
+            users: Table::load("user", &backing, &entries)?,
+            brokers: Table::load("brokers", &backing, &entries)?,
+            tokens: Table::load("token", &backing, &entries)?,
+            nodes: Table::load("node", &backing, &entries)?,
+            revoked: Table::load("revoked", &backing, &entries)?,
+            reports: Table::load("report", &backing, &entries)?,
+            assignments: Table::load("assignment", &backing, &entries)?,
+            clusters: Table::load("cluster", &backing, &entries)?,
+            bundles: Table::load("bundle", &backing, &entries)?,
+            snapshots: Table::load("snapshot", &backing, &entries)?,
+            runs: Table::load("run", &backing, &entries)?,
+            executions: Table::load("execution", &backing, &entries)?,
         })
     }
 
     /// Finds out what became of failed writes. Nothing is decided until this has succeeded.
     pub async fn settle(&self) -> Result<()> {
+        self.users.settle().await?;
+        self.brokers.settle().await?;
         self.tokens.settle().await?;
         self.nodes.settle().await?;
         self.revoked.settle().await?;
@@ -92,18 +105,4 @@ impl Store {
         self.runs.settle().await?;
         self.executions.settle().await
     }
-}
-
-async fn read_all(bucket: &kv::Store) -> Result<Vec<kv::Entry>> {
-    let mut entries = Vec::new();
-    // `status` would give the count as of when the bucket was opened.
-    if bucket.stream.get_info().await?.state.messages == 0 {
-        return Ok(entries);
-    }
-    let mut watch = bucket.watch_with_history(">").await?;
-    while entries.last().is_none_or(|entry: &kv::Entry| entry.delta > 0) {
-        let next = tokio::time::timeout(Duration::from_secs(30), watch.next()).await.ok().flatten();
-        entries.push(next.context("the broker stopped sending the store's records")??);
-    }
-    Ok(entries)
 }

@@ -10,7 +10,7 @@ use ipnet::IpNet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use slipway_messages::{
-    assignment::{Assignment, ClusterRef, Progress, RoutesState},
+    assignment::{AgentState, Assignment, ClusterRef, Progress, RoutesState},
     command::{Architecture, Command, DiskIdentity},
     facts::Facts,
     link::Outcome,
@@ -20,6 +20,7 @@ use uuid::Uuid;
 
 use super::upkeep::{Maintenance, Restore, Roll, Rollout, Rotation, Uploaded};
 use crate::{
+    broker::UserRole,
     bundle::Bundle,
     manifest::{API_PORT, CONTROL_PLANE, Labels, Pool, Spec},
     pki::ClusterKeys,
@@ -50,10 +51,18 @@ pub struct Node {
     pub approved: bool,
 }
 
-/// The tombstone of a node, under its public key.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct User {
+    pub role: UserRole,
+    pub public_key: String,
+    pub created_at: Timestamp,
+}
+
+/// The tombstone of a node or a user, under its public key.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Revoked {
-    pub node: NodeName,
+    pub name: String,
     pub at: Timestamp,
 }
 
@@ -63,6 +72,7 @@ pub struct Revoked {
 pub struct Reported {
     pub progress: Progress,
     pub routes: RoutesState,
+    pub agent: AgentState,
     pub facts: Facts,
     /// When `progress` last changed, by the controller's clock.
     pub progressed_at: Timestamp,

@@ -8,15 +8,25 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow};
-use async_nats::jetstream::kv::{self, Entry, Operation};
+use async_nats::jetstream::kv;
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::cipher::Cipher;
+use super::{
+    Lease,
+    cipher::Cipher,
+    streams::{self, Entry},
+};
+
+/// What all tables share.
+pub(super) struct Backing {
+    pub bucket: kv::Store,
+    pub cipher: Cipher,
+    pub lease: Arc<Lease>,
+}
 
 pub struct Table<K, T> {
     kind: &'static str,
-    bucket: kv::Store,
-    cipher: Arc<Cipher>,
+    backing: Arc<Backing>,
     memory: Mutex<Memory<K, T>>,
 }
 
@@ -29,14 +39,9 @@ struct Memory<K, T> {
 
 impl<K: Clone + Ord + Display + FromStr, T: Serialize + DeserializeOwned + PartialEq> Table<K, T> {
     /// Takes the entries of its kind from those of the whole bucket.
-    pub(super) fn load(
-        kind: &'static str,
-        bucket: &kv::Store,
-        cipher: &Arc<Cipher>,
-        entries: &[Entry],
-    ) -> Result<Self> {
+    pub(super) fn load(kind: &'static str, backing: &Arc<Backing>, entries: &[Entry]) -> Result<Self> {
         let memory = Mutex::new(Memory { rows: BTreeMap::new(), in_doubt: BTreeSet::new() });
-        let table = Self { kind, bucket: bucket.clone(), cipher: cipher.clone(), memory };
+        let table = Self { kind, backing: backing.clone(), memory };
         for entry in entries {
             if let Some((_, key)) = entry.key.split_once('.').filter(|(prefix, _)| *prefix == kind) {
                 table
@@ -56,7 +61,7 @@ impl<K: Clone + Ord + Display + FromStr, T: Serialize + DeserializeOwned + Parti
 
     fn learn(&self, key: K, entry: &Entry) -> Result<()> {
         let record =
-            (entry.operation == Operation::Put).then(|| self.cipher.open(&entry.key, &entry.value)).transpose()?;
+            (!entry.value.is_empty()).then(|| self.backing.cipher.open(&entry.key, &entry.value)).transpose()?;
         self.remember(key, entry.revision, record.map(Arc::new));
         Ok(())
     }
@@ -92,11 +97,13 @@ impl<K: Clone + Ord + Display + FromStr, T: Serialize + DeserializeOwned + Parti
         let (revision, old) = self.memory().rows.get(key).cloned().unwrap_or((0, None));
         let Some(new) = change(old.as_deref()).filter(|new| Some(new) != old.as_deref()) else { return Ok(old) };
         let name = self.name(key);
-        match self.bucket.update(&name, self.cipher.seal(&name, &new)?.into(), revision).await {
+        self.backing.lease.ensure_held()?;
+        match self.backing.bucket.update(&name, self.backing.cipher.seal(&name, &new)?.into(), revision).await {
             Ok(revision) => {
                 let new = Some(Arc::new(new));
                 self.remember(key.clone(), revision, new.clone());
-                Ok(new)
+                // A controller that has taken over meanwhile may not have read it, so it must not be acknowledged.
+                self.backing.lease.ensure_held().map(|()| new)
             }
             Err(error) => {
                 self.memory().in_doubt.insert(key.clone());
@@ -111,9 +118,11 @@ impl<K: Clone + Ord + Display + FromStr, T: Serialize + DeserializeOwned + Parti
 
     pub async fn remove(&self, key: &K) -> Result<()> {
         let Some((revision, Some(_))) = self.memory().rows.get(key).cloned() else { return Ok(()) };
+        self.backing.lease.ensure_held()?;
         self.memory().in_doubt.insert(key.clone());
         let name = self.name(key);
-        self.bucket
+        self.backing
+            .bucket
             .delete_expect_revision(&name, Some(revision))
             .await
             .with_context(|| format!("cannot remove {name}"))?;
@@ -122,7 +131,9 @@ impl<K: Clone + Ord + Display + FromStr, T: Serialize + DeserializeOwned + Parti
 
     async fn reread(&self, key: &K) -> Result<()> {
         let name = self.name(key);
-        if let Some(entry) = self.bucket.entry(&name).await.with_context(|| format!("cannot read {name}"))? {
+        if let Some(entry) =
+            streams::read_one(&self.backing.bucket, &name).await.with_context(|| format!("cannot read {name}"))?
+        {
             self.learn(key.clone(), &entry)?;
         }
         self.memory().in_doubt.remove(key);

@@ -28,7 +28,9 @@ pub use runtime::{Containerd, Login, Mirror, Registry, RegistryHost, SandboxImag
 use serde::{Deserialize, Serialize};
 pub use shell::Shell;
 pub use unit::{DropinName, Unit};
-pub use upkeep::{EtcdRestore, EtcdUnpack, Health, KubePart, KubeadmSettings, KubeadmUpload, Prefetch, Reboot, Stamps};
+pub use upkeep::{
+    AgentUpgrade, EtcdRestore, EtcdUnpack, Health, KubePart, KubeadmSettings, KubeadmUpload, Prefetch, Reboot, Stamps,
+};
 pub use volume::{DiskIdentity, DiskSelector, Format, Luks, Volume, Wipe};
 pub use volume_options::MountOption;
 
@@ -110,6 +112,7 @@ commands! {
     "etcdUnpack" => EtcdUnpack,
     "etcdRestore" => EtcdRestore,
     "reboot" => Reboot,
+    "agentUpgrade" => AgentUpgrade,
     "shell" => Shell,
 }
 
@@ -121,6 +124,7 @@ impl Command {
             | Self::KubeadmReset(KubeadmReset { id, .. })
             | Self::EtcdRestore(EtcdRestore { id, .. })
             | Self::Reboot(Reboot { id })
+            | Self::AgentUpgrade(AgentUpgrade { id, .. })
             | Self::Wipe(Wipe { id, .. })
             | Self::Shell(Shell { id, .. }) => Some(id),
             _ => None,

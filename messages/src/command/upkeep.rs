@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, fmt, net::IpAddr};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Install, KubeadmInput};
-use crate::values::{CommandId, Contents, NodeName, Sha256, Version};
+use super::{Architecture, Install, KubeadmInput};
+use crate::values::{CommandId, Contents, NodeName, Period, Sha256, Url, Version};
 
 /// What kubeadm sets up on a node, in the order in which it is changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -99,6 +99,20 @@ pub struct EtcdRestore {
     pub token: Uuid,
 }
 
+/// Tries another agent, and keeps it only if it reaches the controller.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct AgentUpgrade {
+    pub id: CommandId,
+    /// The controller's HTTPS server.
+    pub server: Url,
+    /// The new program's SHA-256.
+    pub programs: BTreeMap<Architecture, Sha256>,
+    /// How long to wait for the commands that are running.
+    pub wait: Period,
+    pub reconnect_timeout: Period,
+}
+
 macro_rules! called {
     ($($command:ident: $name:literal,)*) => {$(
         impl fmt::Display for $command {
@@ -115,6 +129,7 @@ called! {
     Prefetch: "prefetch",
     Health: "health check",
     Reboot: "reboot",
+    AgentUpgrade: "agent upgrade",
     EtcdUnpack: "etcd unpack",
     EtcdRestore: "etcd restore",
 }

@@ -102,7 +102,7 @@ fn identity(site: &Site, name: &str) -> Value {
 fn channel(site: &Site, name: &str) -> Channel {
     let identity = identity(site, name);
     let own = XKey::from_seed(identity["curveSeed"].as_str().unwrap()).unwrap();
-    Channel::new(own, identity["installation"]["controllerKey"].as_str().unwrap()).unwrap()
+    Channel::new(&own, identity["installation"]["controllerKey"].as_str().unwrap()).unwrap()
 }
 
 async fn ask(peer: &Peer, channel: &Channel, subject: &'static str, body: Value) -> Value {
@@ -244,4 +244,27 @@ async fn the_broker_admits_nobody_without_credentials() {
     let error = options.connect(format!("tls://127.0.0.1:{}", site.port)).await.unwrap_err();
     assert_eq!(error.kind(), async_nats::ConnectErrorKind::AuthorizationViolation);
     assert!(Peer::admin(&site).await.client.server_info().tls_required);
+}
+
+#[tokio::test]
+async fn a_node_that_floods_or_sends_garbage_is_shut_out_and_named_and_others_are_served() {
+    let site = Site::start();
+    let _agent = site.node("good", "role=x");
+    for (name, verb, count) in [("flood", "heartbeat", 50_000), ("garbage", "report", 100)] {
+        site.enrol(name, "role=y");
+        let mut peer = Peer::node(&site, name).await;
+        for _ in 0..count {
+            let (subject, reply) = (format!("slipway.agent.{name}.{verb}"), format!("_INBOX.node.{name}.x"));
+            let sending = peer.client.publish_with_reply(subject, reply, "garbage".into());
+            if timeout(Duration::from_secs(1), sending).await.is_err() {
+                break;
+            }
+        }
+        let run = site.spawn_slipway(&["run", "-n", "good", "true"]);
+        assert!(timeout(Duration::from_secs(60), peer.errors.recv()).await.unwrap().unwrap().contains("revoked"));
+        run.wait().ok();
+        assert!(site.slipway(&["events", "--node", name]).ok().contains("floods or sends garbage"));
+    }
+    assert!(!site.slipway(&["events", "--node", "good"]).ok().contains("floods"));
+    assert!(site.controller.as_ref().unwrap().output().lines().count() < 100);
 }

@@ -57,6 +57,7 @@ fn builds_a_cluster_through_outages_runs_it_and_deletes_it() {
     pods_reach_each_other_through_a_service(&lab);
     secrets_are_ciphertext_and_there_is_no_bootstrap_token(&lab);
     it_is_verified_snapshotted_and_described_without_its_secrets(&lab);
+    a_kubeconfig_has_the_rights_of_its_role(&lab);
     edits_reach_running_nodes_and_drift_is_mended_on_request(&lab);
     a_worker_comes_back_from_a_reboot_without_slipway(&lab);
     a_budget_holds_up_a_scale_down_and_the_node_can_join_again(&lab);
@@ -161,6 +162,26 @@ fn secrets_are_ciphertext_and_there_is_no_bootstrap_token(lab: &Lab) {
     assert!(stored("configmaps").contains("plain-as-day"));
     assert!(stored("secrets").starts_with("k8s:enc:secretbox:v1:") && !stored("secrets").contains("plain-as-day"));
     assert_eq!(lab.sh("ctl", "kubectl get secrets -A --field-selector type=bootstrap.kubernetes.io/token -o name"), "");
+}
+
+fn a_kubeconfig_has_the_rights_of_its_role(lab: &Lab) {
+    for (role, expected) in [("viewer", "yes no no"), ("operator", "yes yes no"), ("admin", "yes yes yes")] {
+        let questions = "for what in 'get pods' 'get secrets' 'delete nodes'; do kubectl --kubeconfig /root/k auth can-i $what || true; done";
+        assert_eq!(
+            lab.sh("ctl", &format!("slipway kubeconfig --role {role} --ttl 1h >/root/k; {questions} | xargs")),
+            expected
+        );
+    }
+    let certificate =
+        "kubectl --kubeconfig /root/k config view --raw -o 'jsonpath={..client-certificate-data}' | base64 -d";
+    assert_eq!(
+        lab.run("ctl", &format!("{certificate} | openssl x509 -checkend 3700")).stdout,
+        "Certificate will expire\n"
+    );
+    lab.sh(
+        "ctl",
+        r#"curl --silent localhost:4225/metrics | grep -F 'slipway_cluster_nodes{cluster="demo",phase="Ready"} 3'"#,
+    );
 }
 
 fn it_is_verified_snapshotted_and_described_without_its_secrets(lab: &Lab) {

@@ -39,7 +39,10 @@ fn says_what_is_stuck_and_goes_on_when_the_manifest_is_mended() {
         .fails(1, "error: n2: postKubeadmCommands[0] failed: exited with status 7\n  not fine\nhelp: ");
     lab.sh("n2", "touch /root/fine; systemctl restart slipway-agent");
     await_success(&lab, "n2", "test $(journalctl -u slipway-agent | grep -c 'connected to the broker') = 2");
-    assert!(lab.sh("ctl", "slipway status").contains("Stuck"));
+    assert!(lab.sh("ctl", "slipway status").contains("not fine"));
+    let viewer = "slipway user create v --role viewer --out /root/v; export SLIPWAY_DIR=/root/v";
+    let seen = lab.sh("ctl", &format!("{viewer}; slipway status -o json; slipway node show n2 -o json"));
+    assert!(seen.contains("exited with status 7") && !seen.contains("not fine"), "{seen}");
 
     assert!(lab.sh("ctl", APPLY).contains("retry   postKubeadmCommands[0]"));
     assert_eq!(

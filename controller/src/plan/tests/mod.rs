@@ -97,6 +97,7 @@ impl World {
             reported: Some(Arc::new(Reported {
                 progress: Progress::default(),
                 routes: Default::default(),
+                agent: Default::default(),
                 facts,
                 progressed_at: self.0.now,
             })),

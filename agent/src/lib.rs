@@ -1,0 +1,19 @@
+//! `slipway-agent`: carries out a controller's commands on one machine, and reports its facts.
+
+mod checks;
+mod cli;
+mod commands;
+mod facts;
+mod host;
+mod journal;
+mod link;
+mod logging;
+mod machine;
+mod runner;
+mod service;
+mod settings;
+mod simulation;
+
+// For this package's own programs. Neither is an interface.
+#[doc(hidden)]
+pub use {cli::main, simulation::main as simulate};

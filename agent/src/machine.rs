@@ -1,0 +1,55 @@
+//! What the link and the runner ask of the machine beneath them. The benchmarks put a simulated one there.
+
+use std::{fs::File, path::PathBuf};
+
+use anyhow::{Context as _, Result};
+use slipway_messages::{
+    command::Command,
+    facts::Facts,
+    values::{CommandId, Sha256},
+};
+
+use crate::{commands::Context, facts, host::Host};
+
+pub trait Machine: Send + Sync {
+    /// Of the agent that runs.
+    fn program(&self) -> Option<Sha256>;
+    fn facts(&self, host: &Host) -> Facts;
+    /// Readies a once-only command. Gives a lock to hold until its supervisor has started.
+    fn prepare(&self, context: &Context, command: &Command) -> Result<Option<File>>;
+    fn start_supervisor(&self, context: &Context, id: &CommandId) -> Result<()>;
+}
+
+pub struct ThisMachine {
+    /// This program also supervises once-only commands.
+    path: PathBuf,
+    sum: Sha256,
+}
+
+impl ThisMachine {
+    pub fn new() -> Result<Self> {
+        let path = std::env::current_exe()?;
+        Ok(Self { sum: Sha256::of(File::open(&path)?)?, path })
+    }
+}
+
+impl Machine for ThisMachine {
+    fn program(&self) -> Option<Sha256> {
+        Some(self.sum.clone())
+    }
+
+    fn facts(&self, host: &Host) -> Facts {
+        facts::gather(host)
+    }
+
+    fn prepare(&self, context: &Context, command: &Command) -> Result<Option<File>> {
+        context.prepare(command)?;
+        crate::commands::hold_off_upgrades(&context.journal).map(Some)
+    }
+
+    fn start_supervisor(&self, context: &Context, id: &CommandId) -> Result<()> {
+        let directory = context.journal.directory().to_str().context("the agent's directory is not UTF-8")?;
+        let arguments = ["supervise", id.as_str(), "--dir", directory];
+        context.host.start_apart(&format!("slipway-command-{id}"), &self.path, &arguments)
+    }
+}

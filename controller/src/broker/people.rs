@@ -1,0 +1,85 @@
+//! What each role of a user allows. A verb that is not listed here is for administrators.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "camelCase")]
+pub enum UserRole {
+    /// Sees states and facts; no logs, output, secrets or kubeconfig
+    Viewer,
+    /// Runs clusters and commands, and so is root on every node
+    Operator,
+    /// Also manages users and the installation, and may erase data
+    Admin,
+}
+
+const VIEWERS: &[&str] = &[
+    "node-list",
+    "node-names",
+    "node-show",
+    "disk-list",
+    "bundle-list",
+    "cluster-list",
+    "status",
+    "etcd-list",
+    "events",
+    "broker-list",
+    "agent-list",
+];
+const OPERATORS: &[&str] = &[
+    "token-create",
+    "token-list",
+    "token-revoke",
+    "node-label",
+    "node-approve",
+    "node-remove",
+    "node-retain",
+    "plan",
+    "apply",
+    "kubeconfig",
+    "rollout-pause",
+    "rollout-resume",
+    "rollout-retry",
+    "node-maintain",
+    "node-maintain-cancel",
+    "rotate-encryption-key",
+    "etcd-snapshot",
+    "verify",
+    "support",
+    "run",
+    "run-show",
+];
+
+impl UserRole {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Viewer => "viewer",
+            Self::Operator => "operator",
+            Self::Admin => "admin",
+        }
+    }
+
+    /// The least that may use this verb of the controller.
+    pub fn needed_for(verb: &str) -> Self {
+        match verb {
+            _ if VIEWERS.contains(&verb) => Self::Viewer,
+            _ if OPERATORS.contains(&verb) => Self::Operator,
+            _ => Self::Admin,
+        }
+    }
+
+    /// The subjects that it may publish on, and those that it may subscribe to.
+    pub(super) fn permissions(self, user: &str) -> (Vec<String>, Vec<String>) {
+        let (verbs, questions): (_, &[&str]) = match self {
+            // An agent's `status` and `check` hold what programs printed, and `compare` can test a guess at a file.
+            Self::Viewer => (VIEWERS.to_vec(), &["ping", "facts"]),
+            Self::Operator => ([VIEWERS, OPERATORS].concat(), &["*"]),
+            Self::Admin => (vec!["*"], &["*"]),
+        };
+        let verbs = verbs.into_iter().map(|verb| format!("slipway.api.{user}.{verb}"));
+        let questions =
+            questions.iter().flat_map(|verb| [format!("slipway.node.*.{verb}"), format!("slipway.all.{verb}")]);
+        let publish = verbs.chain(questions).chain(["$SRV.>".into()]).collect();
+        (publish, vec!["slipway.event.>".into(), format!("_INBOX.user.{user}.>")])
+    }
+}

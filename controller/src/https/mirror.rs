@@ -1,0 +1,100 @@
+//! Keeps a standby's bundles and snapshots the same as the active controller's. They are files, and so are not
+//! replicated with the records.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use anyhow::Result;
+use axum::{
+    extract::{Path, State},
+    http::{HeaderMap, StatusCode},
+};
+use serde::{Deserialize, Serialize};
+use slipway_download::{Download, Proxy, Trust};
+use slipway_messages::values::{Sha256, Url};
+use tracing::{info, warn};
+
+use super::{Answer, carries, send};
+use crate::{
+    controller::Controller,
+    installation::{Directory, Keys},
+};
+
+const INTERVAL: Duration = Duration::from_secs(5);
+const MAX_BYTES: u64 = 16 << 30;
+
+/// What the records name.
+#[derive(Serialize, Deserialize)]
+struct Wanted {
+    files: BTreeSet<Sha256>,
+    snapshots: BTreeSet<Sha256>,
+}
+
+fn admit(controller: &Controller, headers: &HeaderMap) -> Result<(), StatusCode> {
+    let is_peer = carries(headers, &controller.keys.peer_authorization());
+    (is_peer && controller.lease.is_held()).then_some(()).ok_or(StatusCode::FORBIDDEN)
+}
+
+pub(super) async fn list(State(controller): State<Arc<Controller>>, headers: HeaderMap) -> Result<String, StatusCode> {
+    admit(&controller, &headers)?;
+    let files = controller.store.bundles.all().values().flat_map(|bundle| bundle.files()).cloned().collect();
+    let snapshots = controller.store.snapshots.all().values().map(|snapshot| snapshot.sha256.clone()).collect();
+    Ok(serde_json::json!(Wanted { files, snapshots }).to_string())
+}
+
+pub(super) async fn file(
+    State(controller): State<Arc<Controller>>,
+    Path((shelf, sum)): Path<(String, Sha256)>,
+    headers: HeaderMap,
+) -> Answer {
+    admit(&controller, &headers)?;
+    send(&if shelf == "snapshots" { &controller.snapshots.shelf } else { &controller.shelf }.path(&sum)).await
+}
+
+/// For a standby. Only the active controller listens, so the others refuse at once.
+pub async fn follow(directory: &Directory, keys: &Keys) -> ! {
+    let mut last_error = None;
+    loop {
+        for server in keys.site.servers.iter().skip(1) {
+            let url = keys.site.https_of(server).join("mirror");
+            let listing = download(keys, &url);
+            let Ok(Ok(listing)) = tokio::task::spawn_blocking(move || listing.to_vec()).await else { continue };
+            let error = copy(directory, keys, &url, &listing).await.err().map(|error| format!("{error:#}"));
+            error.iter().filter(|_| error != last_error).for_each(|error| warn!("cannot mirror {server}: {error}"));
+            last_error = error;
+        }
+        tokio::time::sleep(INTERVAL).await;
+    }
+}
+
+fn download(keys: &Keys, url: &Url) -> Download {
+    let headers = vec![("Authorization".into(), keys.peer_authorization().expose().into())];
+    Download {
+        headers,
+        trust: Trust::Only(vec![keys.ca().into()]),
+        proxy: Proxy::None,
+        retries: 0,
+        ..Download::new(url.as_str())
+    }
+}
+
+/// One file that cannot be had does not hold up the others.
+async fn copy(directory: &Directory, keys: &Keys, url: &Url, listing: &[u8]) -> Result<()> {
+    let (Wanted { files, snapshots }, mut result) = (serde_json::from_slice(listing)?, Ok(()));
+    for entry in std::fs::read_dir(directory.snapshots().0)? {
+        let sum = entry?.file_name().to_string_lossy().parse::<Sha256>();
+        if let Some(sum) = sum.ok().filter(|sum| !snapshots.contains(sum)) {
+            std::fs::remove_file(directory.snapshots().path(&sum))?;
+        }
+    }
+    for (name, shelf, sums) in [("snapshots", directory.snapshots(), snapshots), ("files", directory.shelf(), files)] {
+        for sum in sums.iter().filter(|sum| !shelf.path(sum).exists()) {
+            let download = Download { max_bytes: MAX_BYTES, ..download(keys, &url.join(&format!("{name}/{sum}"))) };
+            let added = shelf.add(Some(sum), async |file| {
+                let mut file = file.try_clone()?;
+                tokio::task::spawn_blocking(move || download.to_file(&mut file)).await?
+            });
+            result = added.await.map(|_| info!("copied {name}/{sum} from the active controller")).and(result);
+        }
+    }
+    result
+}

@@ -1,0 +1,58 @@
+//! The broker's configuration, rendered from broker-config/, and its certificate.
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    path::PathBuf,
+};
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+use super::{Directory, Keys, write, write_as};
+
+const SINGLE: &str = include_str!("../../../broker-config/nats-server.conf");
+const CLUSTER: &str = include_str!("../../../broker-config/cluster.conf");
+
+impl Directory {
+    /// With its key, so that the two are replaced in one step.
+    pub fn broker_certificate(&self) -> PathBuf {
+        self.path().join("broker/tls/server.pem")
+    }
+
+    pub(super) fn write_broker_certificate(&self, keys: &Keys) -> Result<()> {
+        let server = keys.server_credential("Slipway broker")?;
+        // The group is the broker's, where that has a user of its own.
+        write_as(&self.broker_certificate(), (server.certificate + server.key.expose()).as_bytes(), 0o640)
+    }
+
+    pub(super) fn write_broker(&self, keys: &Keys) -> Result<()> {
+        let (broker, site) = (self.path().join("broker"), &keys.site);
+        self.write_broker_certificate(keys)?;
+        write(&broker.join("tls/ca.crt"), keys.ca())?;
+
+        let listen = |port| SocketAddr::new(site.loopback_only().unwrap_or(Ipv4Addr::UNSPECIFIED.into()), port);
+        let path = |name| broker.join(name).to_str().map(Value::from).context("the directory's name is not UTF-8");
+        let route_port = site.route_port.unwrap_or_default();
+        let routes = site.servers.iter().skip(1).map(|host| format!("nats-route://{}", host.with_port(route_port)));
+        let mut values = json!({
+            "name": site.servers.first().map_or("slipway".into(), |own| own.as_str().replace(['.', ':'], "_")),
+            "listen": listen(site.port),
+            "route_listen": listen(route_port),
+            "routes": routes.collect::<Vec<_>>(),
+            "certificate": path("tls/server.pem")?,
+            "ca": path("tls/ca.crt")?,
+            "store": path("data")?,
+            "accounts": path("data/accounts")?,
+        });
+        keys.accounts.for_config()?.into_iter().for_each(|(name, value)| values[name] = value.into());
+        let template = if site.servers.is_empty() { SINGLE.into() } else { format!("{SINGLE}\n{CLUSTER}") };
+        // In one sweep, so that a value which itself holds braces stays as it is.
+        let parts = template.split("{{").map(|part| match part.split_once("}}") {
+            None => Ok(part.to_owned()),
+            Some((name, rest)) => {
+                Ok(format!("{}{rest}", values.get(name).with_context(|| format!("no value for {name}"))?))
+            }
+        });
+        write(&self.broker_config(), &parts.collect::<Result<String>>()?)
+    }
+}

@@ -1,0 +1,56 @@
+//! The files with which a user reaches the broker.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use nkeys::KeyPair;
+use serde::{Deserialize, Serialize};
+use slipway_messages::{subject, values::Name};
+
+use super::write;
+
+/// A context file of the `nats` CLI, which the `slipway` command reads too.
+#[derive(Serialize, Deserialize)]
+pub struct NatsContext {
+    #[serde(default)]
+    pub description: String,
+    /// Several are joined by commas.
+    pub url: String,
+    pub creds: PathBuf,
+    pub ca: PathBuf,
+    pub inbox_prefix: String,
+}
+
+impl NatsContext {
+    /// The `nats` CLI needs whole paths. These are made right for a directory that has been moved.
+    pub(super) fn beside(mut self, directory: &Path) -> Self {
+        for path in [&mut self.creds, &mut self.ca] {
+            if let Some(moved) = path.file_name().map(|name| directory.join(name)).filter(|moved| moved.exists()) {
+                *path = moved;
+            }
+        }
+        self
+    }
+}
+
+/// All that a user needs but their own key.
+#[derive(Serialize, Deserialize)]
+pub struct Access {
+    pub user: Name,
+    pub jwt: String,
+    pub brokers: Vec<String>,
+    /// In PEM.
+    pub ca: String,
+}
+
+impl Access {
+    pub fn write(&self, key: &KeyPair, directory: &Path) -> Result<()> {
+        let (creds, ca) = (directory.join(format!("{}.creds", self.user)), directory.join("ca.crt"));
+        let block = |what: &str, text: &str| format!("-----BEGIN {what}-----\n{text}\n------END {what}------\n");
+        write(&creds, &format!("{}\n{}", block("NATS USER JWT", &self.jwt), block("USER NKEY SEED", &key.seed()?)))?;
+        write(&ca, &self.ca)?;
+        let (description, inbox_prefix) = (format!("Slipway, as {}", self.user), subject::user_inbox(&self.user));
+        let context = NatsContext { description, url: self.brokers.join(","), creds, ca, inbox_prefix };
+        write(&directory.join("nats-context.json"), &serde_json::to_string_pretty(&context)?)
+    }
+}

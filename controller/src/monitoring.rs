@@ -1,0 +1,123 @@
+//! Metrics for Prometheus, and health routes, over plain HTTP. A standby serves them too.
+
+use std::sync::{Arc, OnceLock};
+
+use anyhow::Result;
+use async_nats::connection::State as Connection;
+use axum::{Router, extract::State, http::StatusCode, routing::get};
+use prometheus::{IntCounter, IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder};
+
+use crate::{
+    controller::Controller,
+    installation::{Directory, Keys},
+    pki,
+    plan::{self, Presence},
+};
+
+/// What is counted as it happens. The rest is read off at each scrape.
+pub struct Metrics {
+    pub agent_messages: IntCounter,
+    pub failed_passes: IntCounter,
+    pub requests: IntCounterVec,
+}
+
+impl Metrics {
+    pub fn new() -> Result<Self> {
+        Ok(Self {
+            agent_messages: IntCounter::new("agent_messages_total", "Messages from agents.")?,
+            failed_passes: IntCounter::new("reconcile_failures_total", "Passes of the reconciler that failed.")?,
+            requests: IntCounterVec::new(Opts::new("api_requests_total", "Requests from users."), &["verb", "code"])?,
+        })
+    }
+}
+
+pub struct Watched {
+    pub directory: Directory,
+    pub keys: Arc<Keys>,
+    /// Set once this is the active controller.
+    pub controller: OnceLock<Arc<Controller>>,
+}
+
+impl Watched {
+    fn active(&self) -> Option<&Controller> {
+        let is_serving =
+            |own: &&Controller| own.lease.is_held() && own.client.connection_state() == Connection::Connected;
+        self.controller.get().map(Arc::as_ref).filter(is_serving)
+    }
+}
+
+pub async fn serve(listener: Option<std::net::TcpListener>, watched: Arc<Watched>) -> Result<()> {
+    let Some(listener) = listener else { return std::future::pending().await };
+    listener.set_nonblocking(true)?;
+    let routes =
+        Router::new().route("/healthz", get("ok\n")).route("/readyz", get(ready)).route("/metrics", get(metrics));
+    Ok(axum::serve(tokio::net::TcpListener::from_std(listener)?, routes.with_state(watched)).await?)
+}
+
+async fn ready(State(watched): State<Arc<Watched>>) -> (StatusCode, &'static str) {
+    match watched.active() {
+        Some(_) => (StatusCode::OK, "active\n"),
+        None => (StatusCode::SERVICE_UNAVAILABLE, "a standby, or without a broker\n"),
+    }
+}
+
+async fn metrics(State(watched): State<Arc<Watched>>) -> Result<String, (StatusCode, String)> {
+    scrape(&watched).map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}\n")))
+}
+
+fn scrape(watched: &Watched) -> Result<String> {
+    let registry = Registry::new_custom(Some("slipway".into()), None)?;
+    let gauge = |name: &str, help: &str, labels: &[&str]| {
+        let gauge = IntGaugeVec::new(Opts::new(name, help), labels)?;
+        registry.register(Box::new(gauge.clone()))?;
+        anyhow::Ok(move |values: &[&str], amount: i64| gauge.with_label_values(values).add(amount))
+    };
+    gauge("build_info", "The controller's version.", &["version"])?(&[env!("CARGO_PKG_VERSION")], 1);
+    gauge("controller_active", "Whether this is the active controller, and has a broker.", &[])?(
+        &[],
+        watched.active().is_some().into(),
+    );
+    let expiry = gauge(
+        "certificate_expiry_timestamp_seconds",
+        "When the installation's certificates expire.",
+        &["certificate"],
+    )?;
+    for (name, time) in [("broker", watched.directory.broker_expiry().ok()), ("ca", pki::expiry(watched.keys.ca()))] {
+        time.into_iter().for_each(|time| expiry(&[name], time.as_second()));
+    }
+
+    if let Some(controller) = watched.active() {
+        let (Metrics { agent_messages, failed_passes, requests }, observed) =
+            (&controller.metrics, controller.observe());
+        registry.register(Box::new(agent_messages.clone()))?;
+        registry.register(Box::new(failed_passes.clone()))?;
+        registry.register(Box::new(requests.clone()))?;
+        let nodes = gauge("nodes", "Enrolled nodes.", &["agent"])?;
+        for (name, presence) in
+            [("online", Presence::Online), ("offline", Presence::Offline), ("unknown", Presence::Unknown)]
+        {
+            nodes(&[name], observed.nodes.values().filter(|node| node.presence == presence).count() as i64);
+        }
+        let limited = gauge("node_limited", "Nodes that are shut out for flooding.", &["node"])?;
+        controller.throttle.suspended().iter().for_each(|name| limited(&[name.as_str()], 1));
+
+        let phase = gauge("cluster_phase", "The phase that a cluster is in.", &["cluster", "phase"])?;
+        let members = gauge("cluster_nodes", "A cluster's nodes in each phase.", &["cluster", "phase"])?;
+        let snapshot =
+            gauge("cluster_snapshot_timestamp_seconds", "When etcd's last snapshot was taken.", &["cluster"])?;
+        let first = gauge(
+            "cluster_certificate_expiry_timestamp_seconds",
+            "When the first of its nodes' certificates expires.",
+            &["cluster"],
+        )?;
+        for cluster in observed.clusters.values() {
+            let (status, name) = (plan::status(cluster, &observed), cluster.name.as_str());
+            phase(&[name, &format!("{:?}", status.phase)], 1);
+            status.nodes.iter().for_each(|node| members(&[name, &format!("{:?}", node.phase)], 1));
+            status.last_snapshot.into_iter().for_each(|time| snapshot(&[name], time.as_second()));
+            let soonest = status.nodes.iter().filter_map(|node| node.certificates_expire).min();
+            soonest.into_iter().for_each(|time| first(&[name], time.as_second()));
+        }
+    }
+    Ok(TextEncoder::new().encode_to_string(&registry.gather())?)
+}
