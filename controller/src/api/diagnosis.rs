@@ -7,7 +7,7 @@ use serde_json::json;
 use slipway_messages::{
     paths,
     query::{Logs, LogsRequest},
-    values::{Name, NodeName},
+    values::{Name, NodeName, first_line},
 };
 
 use super::{Failure, Verb, clusters::find, nodes, not_now, rollouts::spell};
@@ -90,18 +90,17 @@ impl Verb for Support {
     }
 }
 
-/// What a user's script printed stands below the first line of a message, and may be anything.
-fn first_line(text: &str) -> String {
-    text.lines().next().unwrap_or_default().into()
-}
-
 fn of_controller(controller: &Controller) -> Vec<(String, String)> {
     let observed = controller.observe();
     let events = controller.events.last(RECENT, |_| true);
     let events = events.iter().map(|event| format!("{}\n", json!(event))).collect();
     let clusters = observed.clusters.values().map(|cluster| {
         let status = plan::status(cluster, &observed);
-        let status = ClusterStatus { nodes: Vec::new(), problem: status.problem.as_deref().map(first_line), ..status };
+        let status = ClusterStatus {
+            nodes: Vec::new(),
+            problem: status.problem.as_deref().map(|text| first_line(text).into()),
+            ..status
+        };
         let etcd =
             observed.etcds.get(&cluster.uid).map(|view| json!({"members": view.members, "failures": view.failures}));
         let (network, turns, claim) = (&cluster.spec.network, &cluster.rollout.turns, &cluster.etcd_claim);
@@ -117,7 +116,7 @@ async fn of_node(controller: &Controller, name: &NodeName) -> Result<Vec<(String
     let mut progress = node.reported.as_ref().map(|reported| reported.progress.clone()).unwrap_or_default();
     let scripts =
         progress.steps.iter_mut().filter(|step| step.id.as_ref().is_some_and(|id| id.as_str().starts_with("shell-")));
-    scripts.for_each(|step| step.detail = first_line(&step.detail));
+    scripts.for_each(|step| step.detail = first_line(&step.detail).into());
     let journal = json!({"node": nodes::summary(&observed, name, node), "progress": progress, "drift": node.drift});
     let mut files = vec![
         (format!("nodes/{name}/facts.json"), format!("{:#}\n", json!(node.facts()))),

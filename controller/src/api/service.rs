@@ -13,7 +13,7 @@ use slipway_messages::{
     query::{Error, Refusal, read_request},
     sealed::MAX_MESSAGE,
     subject,
-    values::Name,
+    values::{Name, first_line},
 };
 use tracing::warn;
 
@@ -138,7 +138,8 @@ async fn handle<V: Verb>(controller: &Controller, user: &Name, body: &[u8]) -> R
         };
         controller.events.emit(Event::new(V::NAME, format!("{}: {end}", entry.request)).by(user));
         controller.changed.notify_one();
-        let why = result.as_ref().err().map(|error| format!(": {}", first_line(&error.message))).unwrap_or_default();
+        let why =
+            result.as_ref().err().map(|error| format!(": {:.300}", first_line(&error.message))).unwrap_or_default();
         let ended = audit::Entry { outcome: Some(end + &why), run: result.as_ref().ok().and_then(V::run_of), ..entry };
         if let Err(error) = controller.audit.store(&ended).await {
             warn!("{error:#}");
@@ -154,14 +155,9 @@ async fn handle<V: Verb>(controller: &Controller, user: &Name, body: &[u8]) -> R
     }
 }
 
-fn first_line(text: &str) -> String {
-    text.lines().next().unwrap_or_default().chars().take(300).collect()
-}
-
-/// What a program printed or logged always stands below the first line of a message.
 fn without_output(value: Value) -> Value {
     match value {
-        Value::String(text) => text.lines().next().unwrap_or_default().into(),
+        Value::String(text) => first_line(&text).into(),
         Value::Array(items) => items.into_iter().map(without_output).collect(),
         Value::Object(fields) => fields.into_iter().map(|(name, value)| (name, without_output(value))).collect(),
         other => other,

@@ -8,7 +8,7 @@ use slipway_messages::values::{Name, Period};
 use super::{
     Session,
     consent::confirm_by_name,
-    output::{first_line, table},
+    output::{gist, table},
     progress,
 };
 use crate::{
@@ -57,7 +57,7 @@ fn describe(status: &ClusterStatus) -> String {
             node.kubernetes_version.iter().map(ToString::to_string).collect(),
             node.certificates_expire.map(day).unwrap_or_default(),
             format!("{:?}", node.phase),
-            first_line(&node.message),
+            gist(&node.message),
         ]
     };
     let nodes = table(

@@ -9,7 +9,7 @@ use slipway_messages::values::NodeName;
 use super::{
     bad_input,
     client::{Client, Silence},
-    output::{Output, first_line, say},
+    output::{Output, gist, say},
     prompt,
 };
 use crate::{
@@ -87,7 +87,7 @@ async fn follow(client: &Client, output: Output, node: &nodes::Summary) -> Resul
                 status.nodes.iter().find(|other| other.pool == own.pool && other.phase == NodePhase::Stuck)
         {
             bail!("{} is {}, and {} is stuck: {}", own.name, own.message, stuck.name, stuck.message);
-        } else if output == Output::Text && std::mem::replace(&mut said, first_line(&own.message)) != said {
+        } else if output == Output::Text && std::mem::replace(&mut said, gist(&own.message)) != said {
             say(&format!("{}: {said}", own.name));
         }
         tokio::time::sleep(Duration::from_millis(200)).await;

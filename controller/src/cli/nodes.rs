@@ -11,7 +11,7 @@ use slipway_messages::{
 use super::{
     Session, bad_input, label,
     leaving::Leave,
-    output::{first_line, indented, table},
+    output::{gist, indented, table},
     rollouts::Maintain,
 };
 use crate::{
@@ -128,7 +128,7 @@ fn describe(Shown { summary, facts, steps, drift }: &Shown) -> String {
     let mut text = format!("{:<16}{name} ({agent})\n{:<16}{place}\n{:<16}{labels}\n", "Node", "Cluster", "Labels");
     text.extend(facts.as_ref().map(ToString::to_string));
     if !steps.is_empty() {
-        let rows = steps.iter().map(|step| [step.name.clone(), step.state.as_str().into(), first_line(&step.detail)]);
+        let rows = steps.iter().map(|step| [step.name.clone(), step.state.as_str().into(), gist(&step.detail)]);
         text += &format!("\n{}\n", table(["STEP", "STATE", "DETAIL"], rows));
     }
     text.extend(

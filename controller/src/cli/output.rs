@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::Result;
 use comfy_table::{Table, presets::NOTHING};
 use serde::Serialize;
-use slipway_messages::values::printable;
+use slipway_messages::values::{first_line, printable};
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
 pub enum Output {
@@ -43,6 +43,7 @@ pub fn indented(text: &str) -> String {
     text.lines().map(|line| format!("  {line}\n")).collect()
 }
 
-pub fn first_line(text: &str) -> String {
-    text.lines().next().unwrap_or_default().chars().take(100).collect()
+/// As much of a message as fits in a table.
+pub fn gist(text: &str) -> String {
+    format!("{:.100}", first_line(text))
 }

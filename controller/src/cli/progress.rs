@@ -17,7 +17,7 @@ use slipway_messages::{
 
 use super::{
     client::{Client, Silence},
-    output::{Output, first_line, say},
+    output::{Output, gist, say},
 };
 use crate::plan::{ClusterPhase, ClusterStatus, NodePhase, NodeStatus};
 
@@ -92,8 +92,7 @@ pub async fn follow(client: &Client, cluster: &Name, output: Output, timeout: Op
                 }
                 if let Some(timeout) = timeout.filter(|timeout| began.elapsed() > timeout.duration()) {
                     let busy = status.nodes.iter().filter(|node| node.phase != NodePhase::Ready);
-                    let busy: String =
-                        busy.map(|node| format!("\n  {}: {}", node.name, first_line(&node.message))).collect();
+                    let busy: String = busy.map(|node| format!("\n  {}: {}", node.name, gist(&node.message))).collect();
                     bail!("cluster {cluster} is not done after {timeout}; the controller goes on with it{busy}");
                 }
             }
@@ -163,9 +162,9 @@ impl View {
     fn show(&mut self, status: &ClusterStatus, elapsed: Duration) {
         for node in &status.nodes {
             let summary = match node.phase {
-                NodePhase::Working | NodePhase::Waiting => first_line(&node.message),
+                NodePhase::Working | NodePhase::Waiting => gist(&node.message),
                 phase if node.message.is_empty() => format!("{phase:?}"),
-                phase => format!("{phase:?}: {}", first_line(&node.message)),
+                phase => format!("{phase:?}: {}", gist(&node.message)),
             };
             match self {
                 Self::Live { lines } => {

@@ -16,7 +16,7 @@ pub use path::{AbsolutePath, MountPath};
 pub use period::Period;
 pub use remote::{HostName, Sha256, Url, Version};
 pub use size::Size;
-pub use text::{last_lines, printable};
+pub use text::{first_line, last_lines, printable};
 
 /// Defines a string type that exists only if `$check` accepts it. `$check` returns the spelling to keep.
 #[macro_export]

@@ -8,6 +8,11 @@ pub fn printable(text: &str) -> String {
     text.replace("\r\n", "\n").chars().map(|c| if obeyed(c) { char::REPLACEMENT_CHARACTER } else { c }).collect()
 }
 
+/// What a program printed, which may be anything, stands below the first line of a message.
+pub fn first_line(text: &str) -> &str {
+    text.lines().next().unwrap_or_default()
+}
+
 /// The last `count` lines that are not blank, each cut to 400 characters.
 pub fn last_lines(text: &str, count: usize) -> Vec<String> {
     let lines: Vec<&str> = text.lines().filter(|line| !line.trim().is_empty()).collect();
