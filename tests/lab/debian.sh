@@ -8,7 +8,7 @@ DEBIAN_PACKAGES=(
   nftables iptables iproute2 conntrack
   xfsprogs e2fsprogs util-linux mount fdisk
   etcd-server etcd-client nats-server docker-registry busybox-static
-  cryptsetup-bin keepalived lvm2 strace tinyproxy-bin
+  cryptsetup-bin haproxy keepalived lvm2 strace tinyproxy-bin
 )
 # Kept in /opt/packages, for tests to install.
 DEBIAN_SPARE_PACKAGES=(xfsprogs)
@@ -32,7 +32,7 @@ build_debian() {
     trixie "$root" "deb [signed-by=$out/keyring.gpg] $DEBIAN_MIRROR trixie main"
   echo "deb $DEBIAN_MIRROR trixie main" >"$root/etc/apt/sources.list"
 
-  SYSTEMD_LOG_LEVEL=err chroot "$root" systemctl --root=/ disable containerd docker-registry etcd keepalived nats-server
+  SYSTEMD_LOG_LEVEL=err chroot "$root" systemctl --root=/ disable containerd docker-registry etcd haproxy keepalived nats-server
   # These would act on the real machine's kernel and disks, or wait for a terminal or the internet.
   SYSTEMD_LOG_LEVEL=err chroot "$root" systemctl --root=/ mask \
     systemd-{binfmt,modules-load,pstore,random-seed}.service systemd-journald-audit.socket \

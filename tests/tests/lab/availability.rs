@@ -1,4 +1,4 @@
-//! Three control planes behind a virtual address, through deaths, replacements and scaling.
+//! Control planes behind a virtual address or a load balancer, through deaths, replacements and scaling.
 
 use slipway_tests::Lab;
 
@@ -144,4 +144,38 @@ fn the_control_plane_shrinks_to_one(lab: &Lab) {
         lab.sh(host, "! pgrep keepalived && ! grep -r 'PRIVATE KEY' /etc/kubernetes");
         assert!(kubeadm_runs(lab, host).ends_with(" reset"));
     }
+}
+
+#[test]
+#[ignore = "long"]
+fn five_control_planes_behind_a_load_balancer_outlive_two() {
+    let hosts = ["n1", "n2", "n3", "n4", "n5"];
+    let Some(lab) = Lab::with_nodes(&hosts.map(|host| (host, "role=control-plane"))) else { return };
+    let servers = hosts.map(|host| format!("  server {host} {host}:6443 check check-ssl verify none inter 500\n"));
+    let balancer = "listen api\n  bind :7443\n  timeout connect 1s\n  timeout client 1h\n  timeout server 1h\n  \
+                    retries 3\n  option redispatch 1\n  option httpchk GET /readyz\n";
+    lab.write("ctl", "/etc/haproxy/haproxy.cfg", &(balancer.to_owned() + &servers.concat()));
+    lab.sh("ctl", "systemctl start haproxy");
+    let resize = |count: u8| {
+        let replicas = format!("    replicas: {count}\n    selector");
+        let endpoint = ("  network:", "  endpoint: {host: ctl, port: 7443}\n  network:");
+        write_manifest(&lab, &[endpoint, ("    replicas: 1\n    selector", &replicas), ("replicas: 2", "replicas: 0")]);
+        lab.run("ctl", "slipway apply -f /root/cluster.yaml --timeout 10m")
+    };
+    resize(4).fails(2, "4 survive no more failures than 3");
+    assert!(resize(5).ok().contains("Cluster demo is Ready: 5 node"));
+    fetch_kubeconfig(&lab);
+    assert_eq!(etcd_members(&lab, "n5"), "n1 n2 n3 n4 n5");
+    lab.sh("ctl", "grep https://ctl:7443 /root/.kube/config; kubectl create secret generic before");
+
+    ["n1", "n2"].iter().for_each(|host| lab.control(&["destroy", host]));
+    await_success(
+        &lab,
+        "ctl",
+        "kubectl --request-timeout 3s apply -f - <<<$'kind: Secret\napiVersion: v1\nmetadata: {name: after}'",
+    );
+    ["n1", "n2"].iter().for_each(|host| declare_dead(&lab, host));
+    assert!(resize(3).ok().contains("Cluster demo is Ready: 3 node"));
+    assert_eq!((etcd_members(&lab, "n5").as_str(), nodes(&lab).as_str()), ("n3 n4 n5", "n3 n4 n5"));
+    lab.sh("ctl", "kubectl get secret before after");
 }
