@@ -7,14 +7,14 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use slipway_messages::{
-    command::{Kubeadm, KubeadmAction, KubeadmInput},
+    command::{Kubeadm, KubeadmAction, KubeadmInput, PullImages},
     link::{CertificateUse, SignRequest},
     paths,
     values::Mode,
 };
 use uuid::Uuid;
 
-use super::{Context, OUTPUT_LIMIT};
+use super::{Context, OUTPUT_LIMIT, Pass};
 use crate::{
     facts::{self, Containerd},
     host::{Host, Output, Program},
@@ -43,6 +43,18 @@ pub fn prepare(context: &Context, kubeadm: &Kubeadm) -> Result<()> {
         context.host.write(paths::KUBEADM_DISCOVERY, discovery.as_bytes(), Mode::PRIVATE)?;
     }
     validate_input(&context.host, &kubeadm.input)
+}
+
+/// Unlike `kubeadm config images pull`, preflight heeds imagePullPolicy, and pulls side by side.
+pub fn pull_images(pass: &mut Pass, PullImages { config }: &PullImages) -> Result<()> {
+    let (host, path) = (pass.host, format!("{}/images.yaml", paths::KUBEADM_DIR));
+    pass.mend("pull the control plane's images", || {
+        host.make_directory(paths::KUBEADM_DIR, Mode::from_bits(0o700))?;
+        host.write(&path, config.bytes(), Mode::PRIVATE)?;
+        // This only saves time. The join pulls what is still missing, and says why if it cannot.
+        Program::new("kubeadm", ["init", "phase", "preflight", "--config", &path]).timeout(DEADLINE).run().ok();
+        host.remove(&path)
+    })
 }
 
 pub fn write_input(host: &Host, input: &KubeadmInput) -> Result<()> {

@@ -118,6 +118,7 @@ impl Context {
             Command::KubeadmSettings(_)
             | Command::KubeadmUpload(_)
             | Command::Prefetch(_)
+            | Command::PullImages(_)
             | Command::Health(_)
             | Command::EtcdUnpack(_)
                 if !self.host.is_live() =>
@@ -194,6 +195,7 @@ impl Pass<'_> {
             Command::KubeadmSettings(settings) => settings::converge(self, settings),
             Command::KubeadmUpload(upload) => settings::upload(self, upload),
             Command::Prefetch(prefetch) => install::prefetch(self, prefetch),
+            Command::PullImages(pull) => kubeadm::pull_images(self, pull),
             Command::EtcdUnpack(unpack) => restore::converge(self, unpack),
             Command::Health(_) => health::converge(self),
             Command::Kubeadm(_)

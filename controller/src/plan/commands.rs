@@ -129,6 +129,8 @@ impl Subject<'_> {
         if !stage.joined && stage.may_start {
             let id = self.mint(&mut list, "kubeadm", KUBEADM_STEP.into());
             list.commands.push(kubeadm::command(self, id, stamps.clone()).into());
+        } else if !stage.joined && pool.is_control_plane() {
+            list.commands.push(kubeadm::pull_images(self).into());
         }
         if stage.may_start {
             list.commands.push(kubeadm::settings(self, stamps).into());

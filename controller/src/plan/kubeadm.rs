@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 use slipway_messages::{
-    command::{Kubeadm, KubeadmAction, KubeadmInput, KubeadmSettings, KubeadmUpload, PatchName, Prefetch, Stamps},
+    command::{
+        Kubeadm, KubeadmAction, KubeadmInput, KubeadmSettings, KubeadmUpload, PatchName, Prefetch, PullImages, Stamps,
+    },
     paths,
     values::{AbsolutePath, CommandId, Contents},
 };
@@ -50,6 +52,10 @@ pub fn upload(subject: Subject) -> KubeadmUpload {
 pub fn prefetch(subject: Subject) -> Option<Prefetch> {
     let images = subject.member.is_control_plane().then(|| join(init_documents(subject)));
     Some(Prefetch { install: software::install(subject.cluster, subject.member, &subject.pool())?, images })
+}
+
+pub fn pull_images(subject: Subject) -> PullImages {
+    PullImages { config: join(init_documents(subject)) }
 }
 
 fn input(subject: Subject, documents: Vec<Value>) -> KubeadmInput {

@@ -29,7 +29,8 @@ use serde::{Deserialize, Serialize};
 pub use shell::Shell;
 pub use unit::{DropinName, Unit};
 pub use upkeep::{
-    AgentUpgrade, EtcdRestore, EtcdUnpack, Health, KubePart, KubeadmSettings, KubeadmUpload, Prefetch, Reboot, Stamps,
+    AgentUpgrade, EtcdRestore, EtcdUnpack, Health, KubePart, KubeadmSettings, KubeadmUpload, Prefetch, PullImages,
+    Reboot, Stamps,
 };
 pub use volume::{DiskIdentity, DiskSelector, Format, Luks, Volume, Wipe};
 pub use volume_options::MountOption;
@@ -108,6 +109,7 @@ commands! {
     "kubeadmSettings" => KubeadmSettings,
     "kubeadmUpload" => KubeadmUpload,
     "prefetch" => Prefetch,
+    "pullImages" => PullImages,
     "health" => Health,
     "etcdUnpack" => EtcdUnpack,
     "etcdRestore" => EtcdRestore,
@@ -136,7 +138,12 @@ impl Command {
         self.id().is_none()
             && !matches!(
                 self,
-                Self::Preflight(_) | Self::Prefetch(_) | Self::Health(_) | Self::KubeadmUpload(_) | Self::EtcdUnpack(_)
+                Self::Preflight(_)
+                    | Self::Prefetch(_)
+                    | Self::PullImages(_)
+                    | Self::Health(_)
+                    | Self::KubeadmUpload(_)
+                    | Self::EtcdUnpack(_)
             )
     }
 

@@ -66,6 +66,14 @@ pub struct Prefetch {
     pub images: Option<Contents>,
 }
 
+/// Has kubeadm pull a control plane's images while the node waits for its turn to join.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PullImages {
+    /// As for `kubeadm init`.
+    pub config: Contents,
+}
+
 /// Waits until the kubelet, and each part of the control plane that is here, is healthy.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -127,6 +135,7 @@ called! {
     KubeadmSettings: "kubernetes settings",
     KubeadmUpload: "cluster settings and add-ons",
     Prefetch: "prefetch",
+    PullImages: "pull images",
     Health: "health check",
     Reboot: "reboot",
     AgentUpgrade: "agent upgrade",
