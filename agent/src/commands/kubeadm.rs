@@ -23,6 +23,8 @@ use crate::{
 /// Long enough to pull the images over a slow link; kubeadm's own waits are shorter.
 pub const DEADLINE: Duration = Duration::from_secs(30 * 60);
 
+const HOLDER: &str = "slipway-pod-cgroups.service";
+
 /// Says that kubeadm was started on a machine with no Kubernetes and no etcd data, so that all such things on it
 /// now are this cluster's. A reset is allowed by nothing else.
 #[derive(Serialize, Deserialize)]
@@ -128,7 +130,20 @@ pub fn execute(context: &Context, kubeadm: &Kubeadm) -> Result<Output> {
 
     let verb: &[&str] = if kubeadm.action == KubeadmAction::Init { &["init", "--skip-token-print"] } else { &["join"] };
     let arguments = verb.iter().chain(&["--config", paths::KUBEADM_CONFIG]);
+    let is_held = runs_etcd && hold_pod_cgroups(&context.host);
     let output = Program::new("kubeadm", arguments).timeout(DEADLINE).keep_last(OUTPUT_LIMIT).output();
+    if is_held {
+        context.host.systemctl("stop", HOLDER).ok();
+    }
     context.host.remove(paths::KUBEADM_DISCOVERY)?;
     output
+}
+
+/// On cgroup v1, systemd deletes the `devices` cgroups that the kubelet has just made, until a delegated unit lives in
+/// their slice. A pod whose start falls in between is tried again only after 10 to 15 s.
+fn hold_pod_cgroups(host: &Host) -> bool {
+    let unit = ["--unit", HOLDER, "--collect", "--slice=kubepods-burstable.slice", "--property=Delegate=yes"];
+    let seconds = DEADLINE.as_secs().to_string();
+    host.exists("/sys/fs/cgroup/devices")
+        && Program::new("systemd-run", unit.into_iter().chain(["sleep", &seconds])).run().is_ok()
 }
