@@ -75,3 +75,8 @@ spec:
       interfaces: [{nic: eth1, addresses: [198.51.100.11/24], mtu: 9000}]
       volumes:
         - {mountPath: /srv/images, format: xfs, disk: {serial: 7f3a}, mkfsOptions: [-L, images], mountOptions: [noatime]}
+
+  addons:
+    - name: metrics-server
+    - name: prometheus
+      values: {retention: 30d, size: 100Gi}

@@ -5,6 +5,7 @@ use std::{collections::HashSet, time::Duration};
 use anyhow::{Context, Result};
 use async_nats::jetstream::{self, stream::Stream};
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slipway_messages::values::{CommandId, Name};
 use uuid::Uuid;
@@ -18,7 +19,7 @@ const MAX_SEARCHED: u64 = 100_000;
 const BATCH: u64 = 256;
 
 /// Stored before the request is acted on, and again with its outcome.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Entry {
     pub format: u32,
     pub id: Uuid,

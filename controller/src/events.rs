@@ -5,6 +5,7 @@ use std::{collections::VecDeque, sync::Mutex, time::Duration};
 use anyhow::Result;
 use async_nats::{Client, jetstream};
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slipway_messages::{
     subject,
@@ -21,7 +22,7 @@ pub const RECENT: usize = 1000;
 /// Past this many waiting to be stored, more are only logged.
 const BACKLOG: usize = 20_000;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Event {
     pub format: u32,
     pub time: Timestamp,

@@ -79,6 +79,7 @@ async fn carry_out(controller: &Arc<Controller>, cluster: &Cluster, observed: &O
             for name in cluster.members.keys() {
                 revoke_if_removed(controller, cluster, observed, name).await?;
             }
+            store.addons.remove(&cluster.uid).await?;
             store.clusters.remove(&cluster.name).await?;
             controller.events.emit(Event::new("deleted", "deleted").cluster(&cluster.name));
         }
@@ -135,6 +136,9 @@ async fn drop_expired(controller: &Controller) -> Result<()> {
     let (store, cutoff) = (&controller.store, Timestamp::now() - KEEP_EXPIRED);
     for id in store.tokens.matching(|_, token| token.expires < cutoff).keys() {
         store.tokens.remove(id).await?;
+    }
+    for id in store.bearers.matching(|_, bearer| bearer.expires < Timestamp::now()).keys() {
+        store.bearers.remove(id).await?;
     }
     for id in store.runs.matching(|_, run| run.expires < cutoff).keys() {
         for key in store.executions.matching(|key, _| key.0 == *id).keys() {

@@ -2,8 +2,10 @@
 
 use std::sync::LazyLock;
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use regex_lite::Regex;
 use serde_json::{Value, json};
+use slipway_messages::values::Secret;
 
 use crate::store::records::Cluster;
 
@@ -50,6 +52,11 @@ impl Scrubber {
         Self::of_json(
             &clusters.map(|cluster| json!([cluster.spec, cluster.keys, cluster.rollout.maintenance])).collect(),
         )
+    }
+
+    pub fn of_secrets<'a>(secrets: impl Iterator<Item = &'a Secret>) -> Self {
+        let spellings = secrets.flat_map(|secret| [secret.expose().into(), BASE64_STANDARD.encode(secret.expose())]);
+        Self::of_json(&json!({"secret": spellings.collect::<Vec<_>>()}))
     }
 
     fn of_json(json: &Value) -> Self {

@@ -24,7 +24,7 @@ use tokio::{
 use tracing::{info, warn};
 
 use crate::{
-    api,
+    addons, api,
     audit::Audit,
     broker::{self, Role},
     controller::Controller,
@@ -220,6 +220,7 @@ async fn serve(watched: &Watched, state: async_nats::Client, lease: Arc<Lease>) 
         () = https::serve(&controller) => {}
         () = fleet::etcd::watch(&controller) => {}
         () = reconcile::run(&controller) => {}
+        () = addons::run(&controller) => {}
         () = stay_together(&controller.client, state.client()) => {}
         () = call_the_roll(&controller, &connected) => {}
     }

@@ -68,3 +68,35 @@ fn prints_a_schema_and_completions() {
         String::from_utf8(slipway(Path::new("/"), &["completions", "bash"]).stdout).unwrap().contains("kubeconfig")
     );
 }
+
+#[test]
+fn the_catalogue_is_listed_with_no_installation() {
+    let listed = slipway(tempfile::tempdir().unwrap().path(), &["addon", "list"]);
+    assert!(listed.status.success() && stderr(&listed).is_empty());
+    assert_eq!(
+        str::from_utf8(&listed.stdout).unwrap().lines().filter(|line| line.contains(" storage-class ")).count(),
+        3
+    );
+}
+
+#[test]
+fn a_kubeconfig_that_runs_a_program_or_trusts_anyone_is_not_registered() {
+    let scratch = tempfile::tempdir().unwrap();
+    for (cluster, user, cause) in [
+        ("", "exec: {command: sh}", "its user has `exec`"),
+        ("insecure-skip-tls-verify: true", "token: hunter2", "verifies the server"),
+        ("", "client-key-data: hunter2", "client-key-data is not PEM"),
+    ] {
+        let config = format!(
+            "current-context: a\ncontexts: [{{name: a, context: {{cluster: a, user: a}}}}]\n\
+             clusters: [{{name: a, cluster: {{server: 'https://127.0.0.1:1', {cluster}}}}}]\nusers: [{{name: a, user: {{{user}}}}}]"
+        );
+        fs::write(scratch.path().join("k"), config).unwrap();
+        let ran = slipway(scratch.path(), &["cluster", "register", "a", "--kubeconfig", "k"]);
+        assert!(
+            ran.status.code() == Some(2) && stderr(&ran).contains(cause) && !stderr(&ran).contains("hunter2"),
+            "{}",
+            stderr(&ran)
+        );
+    }
+}

@@ -1,5 +1,6 @@
 //! The read-only questions that an agent answers, in plain JSON, with or without a controller.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -90,7 +91,7 @@ pub struct Compared {
 }
 
 /// Something wrong with a node.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
     pub name: String,
     pub message: String,
@@ -117,12 +118,12 @@ pub struct Logs {
 }
 
 /// The body of every refusal, from an agent or from the controller.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Refusal {
     pub error: Error,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Error {
     /// As in HTTP: 400 bad input, 404 no such thing, 409 not possible now, 500 failed.
     pub code: u16,

@@ -10,6 +10,7 @@ build() {
   for version in "${KUBERNETES_VERSIONS[@]}"; do
     cache_fill "$(kubernetes_entry "$version")" build_kubernetes "$version"
   done
+  [[ -z ${SLIPWAY_LAB_ADDONS:-} ]] || cache_fill "$(addons_entry)" build_addons
   cache_fill "$(images_entry)" build_images
 }
 
@@ -19,6 +20,7 @@ root_layers() {
   for version in "${KUBERNETES_VERSIONS[@]}"; do
     printf '%s/root:' "$(kubernetes_entry "$version")"
   done
+  [[ -z ${SLIPWAY_LAB_ADDONS:-} ]] || printf '%s/root:' "$(addons_entry)"
   echo "$(debian_entry)/root"
 }
 

@@ -22,6 +22,7 @@ REGISTRY = "registry.k8s.io"
 OCI = "application/vnd.oci.image"
 BIN = "/usr/local/bin"
 BUSYBOX = "/usr/bin/busybox"
+ADDONS = "/opt/addons/bin"
 
 # conda-forge's CoreDNS is older than the `disable` option in kubeadm's Corefile.
 START_COREDNS = (
@@ -103,9 +104,27 @@ class Storage:
 def images(root: Root, versions: list[str]) -> Iterator[Image]:
     etcd_version = root.run("etcd", "--version").split()[2]
     yield Image(f"etcd:{etcd_version}-0", ["/usr/bin/etcd", "/usr/bin/etcdutl"])
-    yield Image("busybox:lab", [BUSYBOX], command=["sh"])
+    for tag in ["lab", "addon"]:
+        yield Image(f"busybox:{tag}", [BUSYBOX], command=["sh"])
     for version in versions:
         yield from kubeadm_images(root, version)
+    if Path(root.path + ADDONS).is_dir():
+        yield from addon_images()
+
+
+def addon_images() -> Iterator[Image]:
+    """Under the tags that the catalogue asks for, whatever the programs' own versions."""
+    for name in ["library/busybox:latest", "e2e-test-images/busybox:1.37.0-1"]:
+        yield Image(name, [BUSYBOX], command=["sh"])
+    yield Image("library/haproxy:3.0.11", ["/usr/sbin/haproxy"])
+    for name, program in [
+        ("metrics-server/metrics-server:v0.8.1", "metrics-server"),
+        ("rancher/local-path-provisioner:v0.0.37", "local-path-provisioner"),
+        ("library/registry:3.1.1", "registry"),
+        ("prometheus/prometheus:v3.13.2", "prometheus"),
+        ("chrislusf/seaweedfs:4.44", "weed"),
+    ]:
+        yield Image(name, [f"{ADDONS}/{program}"], entrypoint=[program])
 
 
 def kubeadm_images(root: Root, version: str) -> Iterator[Image]:

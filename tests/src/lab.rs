@@ -14,7 +14,8 @@ static ALONE: Mutex<()> = Mutex::new(());
 /// Removed when dropped.
 pub struct Lab {
     _alone: MutexGuard<'static, ()>,
-    versions: &'static str,
+    /// A variable for the lab's script.
+    setting: String,
 }
 
 pub struct Vm {
@@ -31,15 +32,15 @@ impl Vm {
 }
 
 fn script(name: &str, arguments: &[&str]) -> Command {
-    script_with("", name, arguments)
+    script_with("SLIPWAY_LAB_KUBERNETES=", name, arguments)
 }
 
-fn script_with(versions: &str, name: &str, arguments: &[&str]) -> Command {
+fn script_with(setting: &str, name: &str, arguments: &[&str]) -> Command {
     let is_root = nix::unistd::geteuid().is_root();
     let mut command = Command::new(if is_root { "env" } else { "sudo" });
     command.args(if is_root { &[][..] } else { &["--non-interactive", "env"] });
     let lab = std::env::var("SLIPWAY_TEST_LAB").unwrap_or("test".into());
-    command.args([format!("SLIPWAY_LAB={lab}"), format!("SLIPWAY_LAB_KUBERNETES={versions}")]);
+    command.args([format!("SLIPWAY_LAB={lab}"), setting.into()]);
     command.arg(repository().join("tests/lab").join(name)).args(arguments);
     command
 }
@@ -51,7 +52,16 @@ impl Lab {
     }
 
     /// With these versions of Kubernetes, rather than the lab's default.
-    pub fn with_versions(versions: &'static str, hosts: &[&str]) -> Option<Self> {
+    pub fn with_versions(versions: &str, hosts: &[&str]) -> Option<Self> {
+        Self::with(format!("SLIPWAY_LAB_KUBERNETES={versions}"), hosts)
+    }
+
+    /// With the images and manifests of the catalogue's add-ons.
+    pub fn with_addons(hosts: &[&str]) -> Option<Self> {
+        Self::with("SLIPWAY_LAB_ADDONS=1".into(), hosts)
+    }
+
+    fn with(setting: String, hosts: &[&str]) -> Option<Self> {
         let alone = ALONE.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
         if !script("lab", &["check"]).output().is_ok_and(|output| output.status.success()) {
             assert!(std::env::var_os("CI").is_none(), "this machine cannot host the lab; see `tests/lab/lab check`");
@@ -60,7 +70,7 @@ impl Lab {
             writeln!(std::io::stderr(), "SKIPPED: {test}, since `tests/lab/lab check` does not pass as root").ok();
             return None;
         }
-        let lab = Self { _alone: alone, versions };
+        let lab = Self { _alone: alone, setting };
         lab.control(&["down"]);
         lab.control(&[&["up"], hosts].concat());
         Some(lab)
@@ -85,7 +95,12 @@ impl Lab {
     /// `up`, `stop`, `offline` and so on.
     #[track_caller]
     pub fn control(&self, arguments: &[&str]) {
-        Ran::of(&mut script_with(self.versions, "lab", arguments), "").ok();
+        Ran::of(&mut script_with(&self.setting, "lab", arguments), "").ok();
+    }
+
+    /// A program of this machine, on the lab's network.
+    pub(crate) fn beside(&self, words: &[&str]) -> Command {
+        script("lab", &[&["beside"], words].concat())
     }
 
     pub fn install_agent(&self, host: &str) {

@@ -1,5 +1,6 @@
 //! What the end-to-end tests stand on: the built programs, a real broker, and the lab.
 
+mod browser;
 mod lab;
 mod process;
 mod site;
@@ -9,6 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub use browser::Browser;
 pub use lab::{Lab, Vm};
 pub use process::{Background, Ran};
 pub use site::Site;

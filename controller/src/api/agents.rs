@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slipway_messages::{
     command::{AgentUpgrade, Architecture},
@@ -28,7 +29,7 @@ async fn programs(controller: &Controller) -> Programs {
     controller.agents.list().await.into_iter().map(|agent| (agent.architecture, agent.sum)).collect()
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct List {
     #[serde(default)]
@@ -36,7 +37,7 @@ pub struct List {
     pub after: Option<NodeName>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Summary {
     pub node: NodeName,
@@ -47,7 +48,7 @@ pub struct Summary {
     pub current: bool,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Listed {
     /// Those that the controller hands out.
     pub programs: Programs,
@@ -80,7 +81,7 @@ impl Verb for List {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Upgrade {
     /// All of them are upgraded at once.

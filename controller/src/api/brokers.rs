@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slipway_messages::values::{HostName, Name, NodeName};
 
@@ -11,11 +12,11 @@ use crate::{controller::Controller, store::ANNOUNCED};
 const MAX_BROKERS: usize = 16;
 const MAX_NAMED: usize = 100;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct List {}
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Listed {
     pub brokers: Vec<String>,
@@ -47,7 +48,7 @@ impl Verb for List {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Announce {
     /// Each is `HOST` or `HOST:PORT`. With none, nodes use the installation's own.

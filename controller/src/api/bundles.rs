@@ -1,5 +1,6 @@
 //! Bundles that have been imported.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slipway_messages::{
     command::Architecture,
@@ -9,7 +10,7 @@ use slipway_messages::{
 use super::{Failure, Verb, bad_request, not_now};
 use crate::{bundle::Bundle, controller::Controller};
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Summary {
     pub kubernetes_version: Version,
@@ -30,7 +31,7 @@ impl Summary {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Import {
     pub bundle: Bundle,
@@ -64,11 +65,11 @@ impl Verb for Import {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct List {}
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Listed {
     pub bundles: Vec<Summary>,
 }

@@ -1,29 +1,33 @@
 //! Clusters.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
+use anyhow::Context;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slipway_messages::{
     document::{Fault, Node},
     query::Error,
-    values::{Name, NodeName, Period, Secret},
+    values::{Name, NodeName, Period, Secret, digest},
 };
 use uuid::Uuid;
 
-use super::{Failure, Verb, bad_request, not_found, not_now, page};
+use super::{Failure, Verb, addons, bad_request, not_found, not_now, page, registered};
 use crate::{
+    addons::Facts,
     broker::UserRole,
     controller::Controller,
+    events::Event,
     fleet, kubernetes,
     manifest::{self, Manifest},
     pki::ClusterKeys,
     plan::{self, ClusterStatus, Observed, Origin, Plan, Refused},
-    store::records::Cluster,
+    store::{addons::Addons, records::Cluster},
 };
 
 pub const DEFAULT_KUBECONFIG_TTL: Period = Period::seconds(30 * 24 * 3600);
 
-fn wrong_manifest(faults: Vec<Fault>) -> Failure {
+pub(super) fn wrong_manifest(faults: Vec<Fault>) -> Failure {
     let faults: Vec<Fault> = faults.into_iter().map(|fault| Fault { position: None, ..fault }).collect();
     let message = faults.iter().map(Fault::to_string).collect::<Vec<_>>().join("\n");
     Failure(Error { faults, ..Error::new(400, message) })
@@ -61,20 +65,67 @@ fn concerned(observed: &Observed, Manifest { metadata, spec, .. }: &Manifest) ->
 }
 
 /// The cluster of that name, or the only one there is.
-pub(super) fn find(controller: &Controller, name: Option<&Name>) -> Result<Arc<Cluster>, Failure> {
-    let clusters = controller.store.clusters.all();
-    match (name, clusters.values().collect::<Vec<_>>().as_slice()) {
-        (Some(name), _) => clusters.get(name).cloned().ok_or_else(|| not_found(format!("there is no cluster {name}"))),
-        (None, [only]) => Ok(Arc::clone(only)),
-        (None, []) => Err(not_found("there is no cluster\nhelp: make one with `slipway apply -f FILE`")),
-        (None, _) => Err(bad_request(format!(
+pub(super) fn pick<T>(mut clusters: BTreeMap<Name, T>, name: Option<&Name>) -> Result<T, Failure> {
+    match name {
+        Some(name) => clusters.remove(name).ok_or_else(|| not_found(format!("there is no cluster {name}"))),
+        None if clusters.len() > 1 => Err(bad_request(format!(
             "name a cluster: {}",
             clusters.keys().map(Name::as_str).collect::<Vec<_>>().join(", ")
         ))),
+        None => clusters
+            .into_values()
+            .next()
+            .ok_or_else(|| not_found("there is no cluster\nhelp: make one with `slipway apply -f FILE`")),
     }
 }
 
-#[derive(Serialize, Deserialize)]
+/// Of those that Slipway built.
+pub(super) fn find(controller: &Controller, name: Option<&Name>) -> Result<Arc<Cluster>, Failure> {
+    match name.filter(|name| controller.store.registered.get(name).is_some()) {
+        Some(name) => Err(not_now(format!("{name} is only registered, and Slipway manages nothing of it but add-ons"))),
+        None => pick(controller.store.clusters.all(), name),
+    }
+}
+
+/// The records that a manifest changes, and its plan.
+struct Proposal {
+    cluster: Option<Cluster>,
+    addons: Option<(Uuid, Addons)>,
+    plan: Plan,
+}
+
+fn propose(
+    controller: &Controller,
+    mut manifest: Manifest,
+    observed: &Observed,
+    origin: Origin,
+) -> Result<Proposal, Failure> {
+    if controller.store.registered.get(&manifest.metadata.name).is_some() {
+        return Err(not_now(format!("a registered cluster has the name {}", manifest.metadata.name)));
+    }
+    let selections = manifest.spec.take_addons();
+    let known = observed.clusters.get(&manifest.metadata.name);
+    let old = known.and_then(|cluster| controller.store.addons.get(&cluster.uid)).unwrap_or_default();
+    // One that has left the manifest is still installed, and still needs its flags.
+    for own in old.all.values().filter(|own| own.is_wanted() && own.inventory.is_installed()) {
+        manifest.spec.give_kubelets(&own.wish.recipe.kubelet_extra_args);
+    }
+    let (cluster, plan) = plan::propose(&manifest, observed, origin)?;
+    let (addons, ordered) =
+        addons::for_manifest(&old, &selections, &Facts::of_own(&cluster, observed)).map_err(wrong_manifest)?;
+    Ok(Proposal {
+        addons: (!ordered.is_empty()).then_some((cluster.uid, addons)),
+        cluster: (!plan.empty).then_some(cluster),
+        plan: Plan {
+            empty: plan.empty && ordered.is_empty(),
+            digest: digest(&(&plan.digest, &ordered)),
+            addons: ordered,
+            ..plan
+        },
+    })
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Propose {
     pub manifest: serde_json::Value,
@@ -88,11 +139,11 @@ impl Verb for Propose {
     async fn handle(self, controller: &Controller, _: &Name) -> Result<Plan, Failure> {
         let manifest = read(&self.manifest)?;
         let survey = fleet::survey(controller, concerned(&controller.observe(), &manifest)).await;
-        Ok(plan::propose(&manifest, &survey.lay_over(controller.observe()), Origin::default())?.1)
+        Ok(propose(controller, manifest, &survey.lay_over(controller.observe()), Origin::default())?.plan)
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Apply {
     pub manifest: serde_json::Value,
@@ -117,26 +168,33 @@ impl Verb for Apply {
         let origin = Origin { uid: Uuid::new_v4(), keys: keys.await.map_err(anyhow::Error::from)?? };
 
         let _alone = controller.decide().await?;
-        let (cluster, plan) = plan::propose(&manifest, &survey.lay_over(controller.observe()), origin)?;
-        if !plan.empty {
-            if self.digest.is_some_and(|digest| digest != plan.digest) {
-                return Err(not_now(
-                    "the nodes or the cluster changed after the plan was made, so nothing was done\nhelp: plan again",
-                ));
-            }
+        let Proposal { cluster, addons, plan } =
+            propose(controller, manifest, &survey.lay_over(controller.observe()), origin)?;
+        if !plan.empty && self.digest.is_some_and(|digest| digest != plan.digest) {
+            return Err(not_now(
+                "the nodes or the cluster changed after the plan was made, so nothing was done\nhelp: plan again",
+            ));
+        }
+        if let Some(cluster) = cluster {
             controller.store.clusters.put(&plan.cluster, cluster).await?;
+            controller.events.emit(Event::new("applied", "it has a new manifest").cluster(&plan.cluster));
+        }
+        if let Some((uid, addons)) = addons {
+            controller.store.addons.put(&uid, addons).await.context("the add-ons were not ordered; apply again")?;
         }
         Ok(plan)
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct List {}
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Listed {
+    /// Those that Slipway built.
     pub clusters: Vec<Name>,
+    pub registered: Vec<registered::Summary>,
 }
 
 impl Verb for List {
@@ -145,11 +203,13 @@ impl Verb for List {
     type Reply = Listed;
 
     async fn handle(self, controller: &Controller, _: &Name) -> Result<Listed, Failure> {
-        Ok(Listed { clusters: controller.store.clusters.all().into_keys().collect() })
+        let registered =
+            controller.store.registered.all().into_iter().map(|(name, own)| registered::Summary::of(name, &own));
+        Ok(Listed { clusters: controller.store.clusters.all().into_keys().collect(), registered: registered.collect() })
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Status {
     pub cluster: Option<Name>,
@@ -159,7 +219,7 @@ pub struct Status {
     pub drift: bool,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct StatusPage {
     #[serde(flatten)]
     pub status: ClusterStatus,
@@ -182,7 +242,7 @@ impl Verb for Status {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Kubeconfig {
     pub cluster: Option<Name>,
@@ -191,7 +251,7 @@ pub struct Kubeconfig {
     pub role: Option<UserRole>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Issued {
     pub cluster: Name,
     pub kubeconfig: Secret,
@@ -240,13 +300,13 @@ impl Verb for Kubeconfig {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Delete {
     pub cluster: Name,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Deleting {
     pub cluster: Name,
     /// Those that will be reset.

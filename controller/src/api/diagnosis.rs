@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use slipway_messages::{
@@ -25,14 +26,14 @@ use crate::{
 pub const DEFAULT_IMAGE: &str = "registry.k8s.io/e2e-test-images/busybox:1.37.0-1";
 const UNITS: [&str; 4] = ["slipway-agent.service", "kubelet.service", "containerd.service", paths::VIP_UNIT];
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Verify {
     pub cluster: Option<Name>,
     pub image: Option<ImageName>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Verified {
     pub cluster: Name,
     pub passed: bool,
@@ -63,13 +64,13 @@ impl Verb for Verify {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Support {
     pub node: Option<NodeName>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Gathered {
     /// The text of each, by its name.
     pub files: BTreeMap<String, String>,

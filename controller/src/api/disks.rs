@@ -1,5 +1,6 @@
 //! The disks of nodes, and wiping one.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slipway_messages::{
     command::{self, DiskIdentity, DiskSelector},
@@ -16,21 +17,21 @@ use super::{
 };
 use crate::{controller::Controller, fleet, plan::Observed};
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct List {
     pub node: Option<NodeName>,
     pub after: Option<NodeName>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Listed {
     pub nodes: Vec<NodeDisks>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next: Option<NodeName>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct NodeDisks {
     pub node: NodeName,
     /// False if the node did not answer, and these are as it last reported them.
@@ -40,7 +41,7 @@ pub struct NodeDisks {
     pub error: Option<String>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ListedDisk {
     #[serde(flatten)]
     pub disk: Disk,
@@ -84,7 +85,7 @@ impl Verb for List {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Wipe {
     pub node: NodeName,

@@ -1,5 +1,6 @@
 //! Recent events.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slipway_messages::values::{Name, NodeName};
 
@@ -11,7 +12,7 @@ use crate::{
 
 pub const DEFAULT_LIMIT: usize = 50;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct List {
     pub cluster: Option<Name>,
@@ -19,7 +20,7 @@ pub struct List {
     pub limit: Option<usize>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Listed {
     pub events: Vec<Event>,
 }

@@ -1,6 +1,7 @@
 //! Taking nodes out.
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slipway_messages::values::{Name, NodeName};
 
@@ -16,7 +17,7 @@ use crate::{
     store::records::{Leaving, Member, Revoked},
 };
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Remove {
     pub node: NodeName,
@@ -39,7 +40,7 @@ impl Verb for Remove {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Retain {
     pub node: NodeName,

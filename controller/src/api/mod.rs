@@ -1,7 +1,8 @@
-//! What operators can ask of the controller: the NATS service `slipway`, on `slipway.api.USER.VERB`.
+//! What operators can ask of the controller: on `slipway.api.USER.VERB`, or by `POST /api/v1/VERB`.
 //!
-//! Handlers know nothing of NATS. Each request type is its own verb, and names its reply.
+//! Handlers know nothing of NATS or HTTP. Each request type is its own verb, and names its reply.
 
+pub mod addons;
 pub mod agents;
 pub mod brokers;
 pub mod bundles;
@@ -11,30 +12,37 @@ pub mod disks;
 pub mod events;
 pub mod leaving;
 pub mod nodes;
+pub mod registered;
 pub mod rollouts;
 pub mod runs;
 mod service;
+pub mod sessions;
 pub mod snapshots;
 pub mod tokens;
 pub mod users;
+mod verbs;
 
+use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 pub use service::listen;
 use slipway_messages::{
     query::Error,
     values::{CommandId, Name, NodeName},
 };
+pub use verbs::VERBS;
 
 use crate::controller::Controller;
 
 /// Leaves room in a message for the rest of a reply.
 const PAGE_BYTES: usize = 512 << 10;
 
-pub trait Verb: Serialize + DeserializeOwned + Send + 'static {
+pub trait Verb: Serialize + DeserializeOwned + JsonSchema + Send + 'static {
     const NAME: &str;
     /// For `nats service info`.
     const ABOUT: &str;
-    type Reply: Serialize + DeserializeOwned + Send;
+    /// False for what makes bearer tokens, so that one cannot renew itself.
+    const OVER_HTTP: bool = true;
+    type Reply: Serialize + DeserializeOwned + JsonSchema + Send;
 
     /// What the audit trail says of this request. It is none only if the request changes and hands out nothing.
     fn audit(&self) -> Option<String> {

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use ipnet::IpNet;
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slipway_messages::{
     assignment::Step,
@@ -21,7 +22,7 @@ use crate::{
     store::records::Node,
 };
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Summary {
     pub name: NodeName,
@@ -98,7 +99,7 @@ pub(super) fn find<'a>(observed: &'a Observed, name: &NodeName) -> Result<&'a Ob
     observed.nodes.get(name).ok_or_else(|| unknown_node(name))
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct List {
     #[serde(default)]
@@ -106,7 +107,7 @@ pub struct List {
     pub after: Option<NodeName>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Listed {
     pub nodes: Vec<Summary>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -130,7 +131,7 @@ impl Verb for List {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Names {
     #[serde(default)]
@@ -138,7 +139,7 @@ pub struct Names {
     pub after: Option<NodeName>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Named {
     pub nodes: Vec<NodeName>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -157,13 +158,13 @@ impl Verb for Names {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Show {
     pub node: NodeName,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Shown {
     #[serde(flatten)]
     pub summary: Summary,
@@ -192,7 +193,7 @@ impl Verb for Show {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Label {
     pub node: NodeName,
@@ -223,7 +224,7 @@ impl Verb for Label {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Approve {
     pub node: NodeName,

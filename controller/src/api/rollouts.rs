@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use futures::future::join_all;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slipway_messages::{
     assignment::Assignment,
@@ -22,7 +23,7 @@ use crate::{
 
 pub const DEFAULT_MAINTENANCE_TIMEOUT: Period = Period::seconds(1800);
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Ordered {
     pub cluster: Name,
 }
@@ -47,7 +48,7 @@ pub(super) fn spell(cluster: &Option<Name>) -> &str {
 /// A verb that takes nothing but a cluster.
 macro_rules! orders {
     ($($request:ident, $name:literal, $about:literal, $order:expr;)*) => {$(
-        #[derive(Serialize, Deserialize)]
+        #[derive(Serialize, Deserialize, JsonSchema)]
         #[serde(deny_unknown_fields)]
         pub struct $request {
             pub cluster: Option<Name>,
@@ -77,7 +78,7 @@ orders! {
     RotateKey, "rotate-encryption-key", "Bring the Secrets under a new key", |old, _| plan::rotate(old, pki::random_key());
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Maintain {
     pub cluster: Option<Name>,
@@ -95,13 +96,13 @@ pub struct Maintain {
     pub dry_run: bool,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Maintaining {
     pub cluster: Name,
     pub pools: Vec<Batches>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Batches {
     pub pool: String,
@@ -152,13 +153,13 @@ impl Verb for Maintain {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Adopt {
     pub cluster: Name,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Adopted {
     pub cluster: Name,
     /// The nodes whose own assignment the store now has.

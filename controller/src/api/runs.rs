@@ -8,6 +8,7 @@ use std::{
 
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slipway_messages::{
     assignment::StepState,
@@ -31,13 +32,14 @@ use crate::{
 pub const DEFAULT_TIMEOUT: Period = Period::seconds(60);
 pub const DEFAULT_QUEUE: Period = Period::seconds(24 * 3600);
 const LONGEST: Period = Period::seconds(7 * 24 * 3600);
+const MAX_LISTED: usize = 20;
 const MAX_SCRIPT: usize = 128 << 10;
 /// How long a node has to start a job that is not queued. It covers one lost offer and the next heartbeat.
 const START_WITHIN: Duration = Duration::from_secs(15);
 /// How long a reply waits for results: less than the five seconds after which `nats request` gives up.
 const REPLY_WITHIN: Duration = Duration::from_secs(4);
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Start {
     /// A script for /bin/sh.
@@ -55,7 +57,7 @@ pub struct Start {
     pub wait: Option<bool>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum State {
     Pending,
@@ -70,7 +72,7 @@ pub enum State {
     Unanswered,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeResult {
     pub node: NodeName,
@@ -82,7 +84,7 @@ pub struct NodeResult {
     pub error: Option<String>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Results {
     pub id: CommandId,
     /// Whether every node that is there has finished.
@@ -198,7 +200,7 @@ pub(super) fn tally(controller: &Controller, id: &CommandId) -> Option<String> {
     Some(counts.join(", "))
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Show {
     pub id: CommandId,
@@ -215,6 +217,54 @@ impl Verb for Show {
             controller.store.runs.get(&self.id).ok_or_else(|| not_found(format!("there is no run {}", self.id)))?;
         Ok(await_results(controller, self.id, &run, self.after.as_ref(), Instant::now() + REPLY_WITHIN).await)
     }
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct List {
+    pub node: NodeName,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Listed {
+    pub runs: Vec<OnOneNode>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct OnOneNode {
+    pub id: CommandId,
+    pub user: Name,
+    pub created_at: Timestamp,
+    #[serde(flatten)]
+    pub result: NodeResult,
+}
+
+impl Verb for List {
+    const NAME: &str = "run-list";
+    const ABOUT: &str = "List a node's last runs with their output, newest first: {node}";
+    type Reply = Listed;
+
+    async fn handle(self, controller: &Controller, _: &Name) -> Result<Listed, Failure> {
+        controller.store.nodes.get(&self.node).ok_or_else(|| unknown_node(&self.node))?;
+        let mut runs = Vec::from_iter(controller.store.runs.matching(|_, run| run.nodes.contains(&self.node)));
+        runs.sort_by_key(|(_, run)| std::cmp::Reverse(run.created_at));
+        let last = runs.into_iter().take(MAX_LISTED).map(|(id, run)| {
+            let result = result_of(controller, &id, &run, &self.node);
+            OnOneNode { id, user: run.user.clone(), created_at: run.created_at, result }
+        });
+        Ok(Listed { runs: page(last, None, |own| &own.result.node).0 })
+    }
+}
+
+fn result_of(controller: &Controller, id: &CommandId, run: &Run, name: &NodeName) -> NodeResult {
+    let execution = controller.store.executions.get(&OnNode(id.clone(), name.clone()));
+    let state = state(run, execution.as_deref(), controller.roster.presence(name));
+    let Outcome { exit_code, stdout, stderr, truncated, error, .. } = match execution.as_deref() {
+        Some(Execution::Ended(outcome)) => outcome.clone(),
+        _ => Outcome::without_output(StepState::Pending, None),
+    };
+    NodeResult { node: name.clone(), state, exit_code, stdout, stderr, truncated, error }
 }
 
 async fn await_results(
@@ -234,14 +284,7 @@ async fn await_results(
         }
         tokio::time::sleep(Duration::from_millis(5)).await;
     };
-    let results = run.nodes.iter().filter(|name| Some(*name) > after).map(|name| {
-        let (state, execution) = (state(name), execution(name));
-        let Outcome { exit_code, stdout, stderr, truncated, error, .. } = match execution.as_deref() {
-            Some(Execution::Ended(outcome)) => outcome.clone(),
-            _ => Outcome::without_output(StepState::Pending, None),
-        };
-        NodeResult { node: name.clone(), state, exit_code, stdout, stderr, truncated, error }
-    });
+    let results = run.nodes.iter().filter(|name| Some(*name) > after).map(|name| result_of(controller, &id, run, name));
     let (results, next) = page(results, None, |result| &result.node);
     Results { settled, expires: run.expires, results, next, id }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slipway_messages::values::{Name, NodeName, Version};
 
@@ -19,7 +20,7 @@ use crate::{
 /// The newest so many are listed.
 const MAX_LISTED: usize = 2000;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Summary {
     pub id: Name,
@@ -46,7 +47,7 @@ fn known(controller: &Controller, id: &Name) -> Result<std::sync::Arc<Snapshot>,
         .ok_or_else(|| not_found(format!("there is no snapshot {id}\nhelp: see `slipway etcd list`")))
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Take {
     pub cluster: Option<Name>,
@@ -69,13 +70,13 @@ impl Verb for Take {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct List {
     pub cluster: Option<Name>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Listed {
     pub snapshots: Vec<Summary>,
 }
@@ -93,7 +94,7 @@ impl Verb for List {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Remove {
     pub snapshot: Name,
@@ -120,7 +121,7 @@ impl Verb for Remove {
     }
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Restore {
     pub snapshot: Name,
@@ -131,7 +132,7 @@ pub struct Restore {
     pub dry_run: bool,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Restoring {
     pub snapshot: Summary,
     /// The control planes that get it.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slipway_messages::{
     command::Architecture,
@@ -22,7 +23,7 @@ use crate::{
 pub const DEFAULT_USES: u32 = 10;
 pub const DEFAULT_TTL: Period = Period::seconds(3600);
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Create {
     #[serde(default)]
@@ -36,7 +37,7 @@ pub struct Create {
 }
 
 /// How a token is handed to a machine.
-#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, clap::ValueEnum, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Format {
     /// A line for a shell
@@ -48,7 +49,7 @@ pub enum Format {
     Ignition,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Summary {
     pub id: Name,
@@ -72,7 +73,7 @@ impl Summary {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Created {
     pub token: Secret,
@@ -141,11 +142,11 @@ async fn mint(controller: &Controller, record: Token, format: Format) -> anyhow:
     })
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct List {}
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Listed {
     pub tokens: Vec<Summary>,
 }
@@ -162,7 +163,7 @@ impl Verb for List {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Revoke {
     pub id: Name,

@@ -1,6 +1,7 @@
 //! Users, and the audit trail of what they have asked.
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slipway_messages::values::Name;
 
@@ -17,7 +18,7 @@ use crate::{
 pub const DEFAULT_LIMIT: usize = 50;
 const MAX_LIMIT: usize = 1000;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Create {
     pub user: Name,
@@ -56,7 +57,7 @@ impl Verb for Create {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Summary {
     pub user: Name,
@@ -69,11 +70,11 @@ fn summary(user: Name, record: &User) -> Summary {
     Summary { user, role: record.role, created_at: Some(record.created_at) }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct List {}
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Listed {
     pub users: Vec<Summary>,
 }
@@ -90,7 +91,7 @@ impl Verb for List {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Revoke {
     pub user: Name,
@@ -126,14 +127,14 @@ impl Verb for Revoke {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Audit {
     pub user: Option<Name>,
     pub limit: Option<usize>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Trail {
     pub entries: Vec<Entry>,
 }

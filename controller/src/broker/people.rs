@@ -1,8 +1,9 @@
 //! What each role of a user allows. A verb that is not listed here is for administrators.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize, clap::ValueEnum, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum UserRole {
     /// Sees states and facts; no logs, output, secrets or kubeconfig
@@ -25,6 +26,11 @@ const VIEWERS: &[&str] = &[
     "events",
     "broker-list",
     "agent-list",
+    "addon-list",
+    "api-token-create",
+    "api-token-list",
+    "api-token-revoke",
+    "dashboard",
 ];
 const OPERATORS: &[&str] = &[
     "token-create",
@@ -48,6 +54,10 @@ const OPERATORS: &[&str] = &[
     "support",
     "run",
     "run-show",
+    "run-list",
+    "addon-check",
+    "addon-install",
+    "addon-remove",
 ];
 
 impl UserRole {

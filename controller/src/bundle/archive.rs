@@ -81,6 +81,7 @@ mod tests {
             architecture: Architecture::Arm64,
             components: [(Component::Runc, sum.clone())].into(),
             packages: Default::default(),
+            downloads: Default::default(),
             images: Vec::new(),
             blobs: Default::default(),
         };

@@ -18,10 +18,13 @@ use slipway_messages::{
 };
 
 use super::{Bundle, FORMAT, Shelf, archive, images};
-use crate::manifest::{ImageName, Spec};
+use crate::{
+    addons::{self, Facts, Fetcher, orders},
+    manifest::{ImageName, Manifest, Spec},
+};
 
 pub struct Recipe<'a> {
-    pub spec: &'a Spec,
+    pub manifest: &'a Manifest,
     pub architecture: Architecture,
     /// Beside those that kubeadm needs.
     pub images: Vec<ImageName>,
@@ -31,7 +34,7 @@ pub struct Recipe<'a> {
 
 /// The file appears only when it is whole.
 pub async fn create(recipe: Recipe<'_>, path: &Path, tell: impl Fn(&str)) -> Result<Bundle> {
-    let (spec, architecture) = (recipe.spec, recipe.architecture);
+    let (spec, architecture) = (&recipe.manifest.spec, recipe.architecture);
     let directory = std::path::absolute(path)?.with_file_name("");
     let scratch =
         tempfile::tempdir_in(&directory).with_context(|| format!("cannot write in {}", directory.display()))?;
@@ -42,6 +45,7 @@ pub async fn create(recipe: Recipe<'_>, path: &Path, tell: impl Fn(&str)) -> Res
         architecture,
         components: BTreeMap::new(),
         packages: BTreeMap::new(),
+        downloads: BTreeMap::new(),
         images: Vec::new(),
         blobs: Default::default(),
     };
@@ -63,6 +67,7 @@ pub async fn create(recipe: Recipe<'_>, path: &Path, tell: impl Fn(&str)) -> Res
 
     let mut names = kubeadms_images(&shelf.path(&kubeadm), spec)?;
     names.extend(recipe.images.into_iter().chain(spec.containerd.sandbox_image.clone()));
+    names.extend(gather_addons(recipe.manifest, &shelf, &mut bundle, &tell).await?);
     for name in names.iter().collect::<std::collections::BTreeSet<_>>() {
         tell(name.as_str());
         images::pull(name, spec, &shelf, &mut bundle).await.with_context(|| format!("cannot pull {name}"))?;
@@ -73,6 +78,26 @@ pub async fn create(recipe: Recipe<'_>, path: &Path, tell: impl Fn(&str)) -> Res
     file.as_file().sync_all()?;
     file.persist(path).with_context(|| format!("cannot write {}", path.display()))?;
     Ok(bundle)
+}
+
+/// Adds their manifests and charts, and gives their images.
+async fn gather_addons(
+    Manifest { metadata, spec, .. }: &Manifest,
+    shelf: &Shelf,
+    bundle: &mut Bundle,
+    tell: impl Fn(&str),
+) -> Result<Vec<ImageName>> {
+    let trusted_cas = spec.trusted_cas.iter().flatten().map(|ca| ca.text()).collect();
+    let mut fetcher = Fetcher { shelf: shelf.clone(), trusted_cas, known: BTreeMap::new(), used: BTreeMap::new() };
+    let mut images = Vec::new();
+    for (name, own) in orders::from_scratch(&spec.addons).ok().context("the manifest's add-ons are not valid")?.all {
+        tell(&format!("the add-on {name}"));
+        let recipe = addons::render(&own.wish, &Facts::of_manifest(&metadata.name, spec))?;
+        let found = fetcher.gather(&name, &recipe, &own.wish.chart_values, &spec.kubernetes_version).await;
+        images.extend(found.with_context(|| format!("cannot fetch the add-on {name}"))?);
+    }
+    bundle.downloads = fetcher.used;
+    images.iter().map(|image| image.parse().map_err(anyhow::Error::msg)).collect()
 }
 
 async fn packages(directory: &Path, shelf: &Shelf) -> Result<BTreeMap<String, Sha256>> {

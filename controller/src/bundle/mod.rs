@@ -11,6 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use archive::unpack;
 pub use create::{Recipe, create};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use shelf::Shelf;
 use slipway_messages::{
@@ -20,7 +21,7 @@ use slipway_messages::{
 
 const FORMAT: u32 = 1;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Bundle {
     format: u32,
@@ -30,12 +31,15 @@ pub struct Bundle {
     pub components: BTreeMap<Component, Sha256>,
     /// .deb files, by name.
     pub packages: BTreeMap<String, Sha256>,
+    /// The manifests and charts of add-ons, by address.
+    #[serde(default)]
+    pub downloads: BTreeMap<String, Sha256>,
     pub images: Vec<Image>,
     /// The manifests, configurations and layers of the images.
     pub blobs: BTreeSet<Sha256>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Image {
     pub registry: RegistryHost,
     pub repository: String,
@@ -52,7 +56,12 @@ impl Bundle {
     }
 
     pub fn files(&self) -> BTreeSet<&Sha256> {
-        self.components.values().chain(self.packages.values()).chain(&self.blobs).collect()
+        self.components
+            .values()
+            .chain(self.packages.values())
+            .chain(self.downloads.values())
+            .chain(&self.blobs)
+            .collect()
     }
 
     pub fn is_readable(&self) -> bool {

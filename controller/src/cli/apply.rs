@@ -1,6 +1,6 @@
 //! `slipway validate`, `plan` and `apply`.
 
-use std::path::PathBuf;
+use std::{collections::BTreeSet, path::PathBuf};
 
 use anyhow::Result;
 use clap::Args;
@@ -13,7 +13,7 @@ use super::{
     output::{Output, say},
     progress::Follow,
 };
-use crate::{api::clusters, manifest::ManifestFile};
+use crate::{addons::Selection, api::clusters, manifest::ManifestFile};
 
 #[derive(Args)]
 pub struct File {
@@ -89,7 +89,9 @@ impl Apply {
                 .map_err(|error| with_lines(&file, error))?;
         }
         let name = &plan.cluster;
-        self.follow.to_its_end(&client, name, session.output, json!({"plan": plan})).await?;
+        let asked = file.manifest.spec.addons.iter().filter_map(Selection::name);
+        let addons: BTreeSet<_> = asked.chain(&plan.addons).cloned().collect();
+        self.follow.with_addons(&client, name, &Vec::from_iter(addons), session.output, json!({"plan": plan})).await?;
         if session.output == Output::Text && plan.creates && self.follow.waits() {
             say(&format!("Use it with: slipway kubeconfig {name} > {name}.kubeconfig"));
         }

@@ -125,7 +125,7 @@ impl Delete {
         let warning = format!("This stops every pod on {count} node(s) and resets them. Volumes are kept.");
         confirm_by_name(self.yes, &warning, &name)?;
         let deleting = client.call(&clusters::Delete { cluster: name.clone() }).await?;
-        if let Some(status) = progress::follow(&client, &name, session.output, None).await?.status {
+        if let Some(status) = progress::follow(&client, &name, session.output, None).await? {
             progress::ensure_not_stuck(&status)?;
         }
         session.output.print(&deleting, || {

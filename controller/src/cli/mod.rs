@@ -1,5 +1,6 @@
 //! The `slipway` command.
 
+mod addons;
 mod agents;
 mod apply;
 mod backups;
@@ -16,8 +17,10 @@ mod nodes;
 mod output;
 mod progress;
 mod questions;
+mod registered;
 mod rollouts;
 mod run;
+mod sessions;
 mod setup;
 mod snapshots;
 mod users;
@@ -85,6 +88,17 @@ enum Verb {
     Kubeconfig(clusters::Kubeconfig),
     /// Reset a cluster's nodes, keeping their volumes, and forget the cluster
     Delete(clusters::Delete),
+    /// Storage, metrics, pod networks and the rest of a cluster's platform
+    #[command(subcommand)]
+    Addon(addons::Addon),
+    /// Clusters, and registering those that Slipway did not build
+    #[command(subcommand)]
+    Cluster(registered::Cluster),
+    /// Print a link that signs a browser in to the dashboard
+    Dashboard,
+    /// Bearer tokens for the HTTP API
+    #[command(subcommand)]
+    ApiToken(sessions::ApiToken),
     /// Hold back, or go on with, the changes that nodes take turns at
     #[command(subcommand)]
     Rollout(rollouts::Rollout),
@@ -159,6 +173,10 @@ async fn dispatch(verb: Verb, session: &Session) -> Result<()> {
         Verb::Status(status) => status.run(session).await,
         Verb::Kubeconfig(kubeconfig) => kubeconfig.run(session).await,
         Verb::Delete(delete) => delete.run(session).await,
+        Verb::Addon(addon) => addon.run(session).await,
+        Verb::Cluster(cluster) => cluster.run(session).await,
+        Verb::Dashboard => sessions::dashboard(session).await,
+        Verb::ApiToken(token) => token.run(session).await,
         Verb::Rollout(rollout) => rollout.run(session).await,
         Verb::Rotate(rotate) => rotate.run(session).await,
         Verb::Etcd(etcd) => etcd.run(session).await,

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use serde_json::{Value, json};
 use slipway_messages::{
@@ -16,6 +16,7 @@ use slipway_messages::{
 };
 
 use super::{
+    addons,
     client::{Client, Silence},
     output::{Output, gist, say},
 };
@@ -26,12 +27,6 @@ const INTERVAL: Duration = Duration::from_millis(200);
 const MAX_SILENCE: Duration = Duration::from_secs(120);
 /// More nodes than this do not fit on a screen.
 const MAX_LIVE_LINES: usize = 40;
-
-pub struct Followed {
-    /// None if the cluster is gone.
-    pub status: Option<ClusterStatus>,
-    pub elapsed: Duration,
-}
 
 #[derive(clap::Args)]
 pub struct Follow {
@@ -45,15 +40,39 @@ pub struct Follow {
 
 impl Follow {
     /// Follows an order, and says how it ended. As JSON, that is `answer` with the cluster's status added.
-    pub async fn to_its_end(&self, client: &Client, cluster: &Name, output: Output, mut answer: Value) -> Result<()> {
+    pub async fn to_its_end(&self, client: &Client, cluster: &Name, output: Output, answer: Value) -> Result<()> {
+        self.with_addons(client, cluster, &[], output, answer).await
+    }
+
+    /// The same, and then these add-ons.
+    pub async fn with_addons(
+        &self,
+        client: &Client,
+        cluster: &Name,
+        names: &[Name],
+        output: Output,
+        mut answer: Value,
+    ) -> Result<()> {
         if self.no_wait {
             return output.print(&answer, || "Follow it with `slipway status`.".into());
         }
-        let followed = follow(client, cluster, output, self.timeout).await?;
-        let Some(status) = &followed.status else { bail!("cluster {cluster} was deleted meanwhile") };
+        let began = Instant::now();
+        let Some(mut status) = follow(client, cluster, output, self.timeout).await? else {
+            bail!("cluster {cluster} was deleted meanwhile")
+        };
+        let mut installed = Ok(());
+        if !names.is_empty() && ensure_not_stuck(&status).is_ok() {
+            let left = self.timeout.map_or(Duration::MAX, |timeout| timeout.duration().saturating_sub(began.elapsed()));
+            let listing = tokio::time::timeout(left, addons::follow(client, cluster, names, output)).await;
+            let listing = listing.ok().context("the add-ons are not done; the controller goes on with them")??;
+            (answer["addons"], installed) = (json!(listing.addons), addons::ensure_none_failed(&listing));
+            // One of them may have been the pod network.
+            status = client.status(cluster, false).await?;
+        }
+        let status = &status;
         if output == Output::Json {
             answer["status"] = json!(status);
-            return output.print(&answer, String::new).and_then(|()| ensure_not_stuck(status));
+            return output.print(&answer, String::new).and_then(|()| ensure_not_stuck(status)).and(installed);
         }
         ensure_not_stuck(status)?;
         let (ready, wanted) = (status.ready_nodes, status.wanted_nodes);
@@ -62,13 +81,13 @@ impl Follow {
                 format!("The rollout of {cluster} is paused; `slipway rollout resume` lets it go on.")
             }
             _ if ready == wanted => {
-                format!("Cluster {cluster} is Ready: {ready} node(s), after {} s.", followed.elapsed.as_secs())
+                format!("Cluster {cluster} is Ready: {ready} node(s), after {} s.", began.elapsed().as_secs())
             }
             _ => format!(
                 "All {wanted} node(s) of {cluster} have joined. They become Ready once you install a pod network."
             ),
         });
-        Ok(())
+        installed
     }
 
     pub fn waits(&self) -> bool {
@@ -76,7 +95,13 @@ impl Follow {
     }
 }
 
-pub async fn follow(client: &Client, cluster: &Name, output: Output, timeout: Option<Period>) -> Result<Followed> {
+/// None if the cluster is gone.
+pub async fn follow(
+    client: &Client,
+    cluster: &Name,
+    output: Output,
+    timeout: Option<Period>,
+) -> Result<Option<ClusterStatus>> {
     let (began, mut heard) = (Instant::now(), Instant::now());
     let (mut view, mut was_silent) = (None::<View>, false);
     loop {
@@ -88,7 +113,7 @@ pub async fn follow(client: &Client, cluster: &Name, output: Output, timeout: Op
                     view.get_or_insert_with(|| View::new(&status)).show(&status, began.elapsed());
                 }
                 if at_rest {
-                    return Ok(Followed { status: Some(status), elapsed: began.elapsed() });
+                    return Ok(Some(status));
                 }
                 if let Some(timeout) = timeout.filter(|timeout| began.elapsed() > timeout.duration()) {
                     let busy = status.nodes.iter().filter(|node| node.phase != NodePhase::Ready);
@@ -100,7 +125,7 @@ pub async fn follow(client: &Client, cluster: &Name, output: Output, timeout: Op
                 if let Some(View::Live { lines }) = &view {
                     lines.values().for_each(|line| line.finish_with_message("Released"));
                 }
-                return Ok(Followed { status: None, elapsed: began.elapsed() });
+                return Ok(None);
             }
             Err(error) if error.is::<Silence>() && heard.elapsed() < MAX_SILENCE => {
                 if !std::mem::replace(&mut was_silent, true) {

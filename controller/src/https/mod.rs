@@ -1,7 +1,10 @@
-//! What is too large for a message comes over HTTPS: the agent itself, and the files and images of bundles.
+//! The HTTPS port: the API, the dashboard, and what is too large for a message, such as the agent and bundles.
 
 mod agents;
+mod api;
+mod dashboard;
 pub mod mirror;
+mod openapi;
 mod registry;
 
 use std::{
@@ -67,6 +70,9 @@ async fn try_serve(controller: &Arc<Controller>) -> Result<()> {
         .route("/agent/{sum}", get(agent))
         .route("/mirror", get(mirror::list))
         .route("/mirror/{shelf}/{sum}", get(mirror::file))
+        .nest("/api/v1", api::routes())
+        .merge(dashboard::routes())
+        .layer(middleware::map_response(dashboard::guard))
         .with_state(controller.clone());
     tokio::select! {
         result = axum_server::from_tcp_rustls(listener, tls.clone())?.serve(routes.into_make_service()) => Ok(result?),

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use nkeys::KeyPair;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slipway_messages::{subject, values::Name};
 
@@ -34,7 +35,7 @@ impl NatsContext {
 }
 
 /// All that a user needs but their own key.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Access {
     pub user: Name,
     pub jwt: String,

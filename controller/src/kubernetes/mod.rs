@@ -1,5 +1,7 @@
-//! The API servers of the clusters that Slipway built.
+//! The API servers of clusters.
 
+mod access;
+mod client;
 mod drain;
 mod secrets;
 mod verify;
@@ -7,8 +9,10 @@ mod watches;
 
 use std::time::Duration;
 
+pub use access::Access;
 use anyhow::{Context, Result};
 use base64::{Engine, prelude::BASE64_STANDARD};
+pub use client::{Refused, connect, soon};
 use k8s_openapi::api::rbac::v1::ClusterRoleBinding;
 use kube::{
     Api, Client,
@@ -16,7 +20,7 @@ use kube::{
 };
 use serde_json::json;
 use slipway_messages::values::Secret;
-pub use verify::{Trial, verify};
+pub use verify::{Trial, restricted, verify};
 pub use watches::Watches;
 
 use crate::{broker::UserRole, pki::Subject, store::records::Cluster};

@@ -8,6 +8,7 @@ use std::{
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::{Namespace, Pod, Service};
 use kube::{Api, Client, ResourceExt, api::ListParams};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use slipway_messages::values::NodeName;
@@ -22,16 +23,16 @@ const MAX_NODES: usize = 50;
 const PATIENCE: Duration = Duration::from_secs(120);
 /// Takes a name, a program and its arguments for each check, and notes what came of them in the pod's status.
 const CLIENT: &str = r#"while [ $# -gt 0 ]; do
-  (for try in 1 2 3 4 5; do
+  (for try in 1 2 3 4 5 6 7 8; do
     if said=$(timeout 4 $2 2>&1 </dev/null); then echo "$1:"; exit; fi
-    sleep 1
+    sleep 2
   done
   echo "$1: $(echo "${said:-no answer}" | tail -n 1)") >>/dev/termination-log &
   shift 2
 done
 wait"#;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Trial {
     /// `pod`, `service`, `dns` or `endpoint`; or `start`, for a pod that did not.
     pub check: String,
@@ -59,6 +60,17 @@ pub async fn verify(client: &Client, cluster: &Cluster, nodes: Vec<NodeName>, im
         .await
         .with_context(|| format!("cannot delete the namespace {name}"))?;
     trials
+}
+
+/// A container's security context that meets the standard of this name.
+pub fn restricted() -> Value {
+    json!({
+        "runAsNonRoot": true,
+        "runAsUser": 65534,
+        "allowPrivilegeEscalation": false,
+        "capabilities": {"drop": ["ALL"]},
+        "seccompProfile": {"type": "RuntimeDefault"},
+    })
 }
 
 fn object<T: serde::de::DeserializeOwned>(json: Value) -> T {
@@ -176,15 +188,8 @@ impl Scene<'_> {
         Ok(results)
     }
 
-    /// It meets the `restricted` standard of pod security, and ends by itself.
+    /// It ends by itself.
     fn pod(&self, role: &str, index: usize, node: &NodeName, command: &Value) -> Pod {
-        let security = json!({
-            "runAsNonRoot": true,
-            "runAsUser": 65534,
-            "allowPrivilegeEscalation": false,
-            "capabilities": {"drop": ["ALL"]},
-            "seccompProfile": {"type": "RuntimeDefault"},
-        });
         let spec = json!({
             "nodeName": node,
             "restartPolicy": "Never",
@@ -192,7 +197,7 @@ impl Scene<'_> {
             "terminationGracePeriodSeconds": 1,
             "automountServiceAccountToken": false,
             "tolerations": [{"operator": "Exists"}],
-            "containers": [{"name": role, "image": self.image, "command": command, "securityContext": security}],
+            "containers": [{"name": role, "image": self.image, "command": command, "securityContext": restricted()}],
         });
         object(json!({"metadata": {"name": format!("{role}-{index}"), "labels": {LABEL: role}}, "spec": spec}))
     }

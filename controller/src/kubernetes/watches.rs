@@ -11,9 +11,8 @@ use futures::StreamExt;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use kube::{
-    Api, Client, Config, ResourceExt,
+    Api, Client, ResourceExt,
     api::{DeleteParams, Patch, PatchParams, Preconditions},
-    config::Kubeconfig,
     runtime::watcher::{self, Event},
 };
 use serde_json::json;
@@ -21,6 +20,7 @@ use slipway_messages::values::NodeName;
 use tokio::{sync::Notify, task::JoinHandle};
 use uuid::Uuid;
 
+use super::client::PATIENCE;
 use crate::{
     broker::UserRole,
     plan::{ApiView, Drain, KubeNode, MarkError, Marks},
@@ -29,7 +29,6 @@ use crate::{
 
 /// The controller's own certificate is replaced at half of this.
 const CERTIFICATE_LIFE: Duration = Duration::from_secs(24 * 3600);
-const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Watches {
@@ -96,15 +95,8 @@ impl Watches {
     }
 
     async fn watch(&self, cluster: &Cluster) -> Result<()> {
-        let kubeconfig = Kubeconfig::from_yaml(
-            super::kubeconfig(cluster, "controller", UserRole::Admin, CERTIFICATE_LIFE)?.expose(),
-        )?;
-        let mut config = Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await?;
-        // The nodes' network is reached directly, whatever proxy the environment names for the internet.
-        (config.proxy_url, config.connect_timeout) = (None, Some(PATIENCE));
-        // An eviction that a budget forbids gets a 429, which is an answer to show and not one to wait out.
-        config.default_retry = false;
-        let client = Client::try_from(config)?;
+        let client =
+            super::connect(&super::kubeconfig(cluster, "controller", UserRole::Admin, CERTIFICATE_LIFE)?).await?;
         self.state().clients.insert(cluster.uid, client.clone());
         let nodes: Api<Node> = Api::all(client);
 

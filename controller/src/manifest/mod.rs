@@ -11,13 +11,15 @@ mod values;
 
 use std::path::{Path, PathBuf};
 
-pub use kubeadm::{ClusterConfiguration, HostPathMount, PatchTarget, Settings};
+pub use kubeadm::{Arguments, ClusterConfiguration, HostPathMount, PatchTarget, Settings};
 use slipway_messages::document::{self, Fault, Node};
 pub use software::InstallFrom;
-pub use sources::Source;
-pub use spec::{API_PORT, CONTROL_PLANE, Manifest, Plugin, Pool, Requirement, Spec, Taint};
+pub use sources::{Source, read_file};
+pub use spec::{
+    API_PORT, ApiVersion, CONTROL_PLANE, Manifest, Metadata, Network, Plugin, Pool, Requirement, Spec, Taint,
+};
 pub use validate::validate;
-pub use values::{ImageName, Key, LabelValue, Labels, matches, spell};
+pub use values::{Cidrs, ImageName, Key, LabelValue, Labels, matches, spell};
 
 /// A valid manifest with its files and variables read in, and the means to point into its text.
 pub struct ManifestFile {
@@ -39,7 +41,9 @@ impl ManifestFile {
         let tree = document::decode(bytes).and_then(|text| Node::parse(&text)).map_err(one)?;
         let mut file = Self { manifest: tree.read().map_err(one)?, warnings: Vec::new(), path: path.into(), tree };
 
-        let mut unread = sources::read_in(&mut file.manifest.spec, path.parent().unwrap_or(Path::new("")));
+        let directory = path.parent().unwrap_or(Path::new(""));
+        let mut unread = sources::read_in(&mut file.manifest.spec, directory);
+        unread.extend(crate::addons::read_in(&mut file.manifest.spec.addons, directory));
         let flattened = userdata::flatten(&mut file.manifest.spec);
         unread.extend(flattened.faults);
         let mut findings = validate(&file.manifest);

@@ -79,6 +79,10 @@ fn sources(spec: &mut Spec) -> Vec<Slot<'_>> {
             volumes.iter_mut().enumerate().filter_map(|(index, volume)| Some((index, &mut volume.luks.as_mut()?.key)));
         all.extend(keys.map(|(index, key)| source!(format!("{field}.volumes[{index}].luks.key"), key)));
     }
+    for (index, addon) in spec.addons.iter_mut().enumerate() {
+        let secrets = addon.secrets.iter_mut();
+        all.extend(secrets.map(|(name, secret)| source!(format!("spec.addons[{index}].secrets.{name}"), secret)));
+    }
     let cas = spec.trusted_cas.iter_mut().flatten().enumerate();
     all.extend(cas.map(|(index, ca)| source!(format!("spec.trustedCAs[{index}]"), ca)));
     let proxy_login = spec.proxy.iter_mut().flat_map(|proxy| &mut proxy.login);

@@ -20,6 +20,7 @@ use super::{
     software::{Containerd, Install, Ntp, Proxy},
     values::{Cidr, Cidrs, Key, LabelValue, Labels, Owner, Share},
 };
+use crate::addons::Selection;
 
 /// What the control plane is called wherever a pool is named.
 pub const CONTROL_PLANE: &str = "control-plane";
@@ -36,7 +37,7 @@ pub struct Manifest {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-enum ApiVersion {
+pub enum ApiVersion {
     #[serde(rename = "slipway.dev/v1")]
     V1,
 }
@@ -77,6 +78,9 @@ pub struct Spec {
     pub pools: Vec<Pool>,
     #[serde(default)]
     pub nodes: Vec<NodeSettings>,
+    /// One that is left out stays installed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub addons: Vec<Selection>,
 }
 
 impl Spec {
@@ -88,6 +92,23 @@ impl Spec {
 
     pub fn pool(&self, name: &str) -> Option<&Pool> {
         std::iter::once(&self.control_plane).chain(&self.pools).find(|pool| pool.name() == name)
+    }
+
+    /// Add-ons have a record of their own. What they need of the kubelets stays here.
+    pub fn take_addons(&mut self) -> Vec<Selection> {
+        let selections = std::mem::take(&mut self.addons);
+        selections
+            .iter()
+            .filter_map(Selection::addon)
+            .for_each(|addon| self.give_kubelets(&addon.spec.kubelet_extra_args));
+        selections
+    }
+
+    pub fn give_kubelets(&mut self, flags: &Arguments) {
+        for pool in std::iter::once(&mut self.control_plane).chain(&mut self.pools) {
+            let own = std::mem::take(&mut pool.kubelet_extra_args);
+            pool.kubelet_extra_args = flags.0.iter().fold(own, |all, flag| all.or(flag.name.as_str(), &flag.value));
+        }
     }
 
     pub fn endpoint_name(&self) -> Option<HostName> {

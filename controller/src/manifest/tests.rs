@@ -126,7 +126,12 @@ fn the_manual_names_every_field() {
     }
     let mut all = Vec::new();
     fields(schema().as_value(), &mut all);
-    let words: Vec<&str> = include_str!("../../../docs/manifest.md").split(|c: char| !c.is_alphanumeric()).collect();
+    let pages = concat!(
+        include_str!("../../../docs/manifest.md"),
+        include_str!("../../../docs/addons.md"),
+        include_str!("../../../docs/writing-addons.md")
+    );
+    let words: Vec<&str> = pages.split(|c: char| !c.is_alphanumeric()).collect();
     assert!(all.len() > 50);
     all.retain(|field| !words.contains(&field.as_str()));
     assert_eq!(all, [""; 0]);

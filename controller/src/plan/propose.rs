@@ -125,6 +125,7 @@ pub fn propose(manifest: &Manifest, observed: &Observed, origin: Origin) -> Resu
         paused: cluster.rollout.paused,
         nodes,
         passed_over,
+        addons: Vec::new(),
         digest,
     };
     Ok((cluster, plan))

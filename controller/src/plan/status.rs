@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slipway_messages::{
     assignment::Step,
@@ -14,7 +15,7 @@ use slipway_messages::{
 use super::{Action, Observed, ObservedNode, Presence, advance, judge::Judge, pod_network, turns::Turns};
 use crate::store::{records::Cluster, upkeep::Rotation};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum ClusterPhase {
     Working,
     Ready,
@@ -26,7 +27,7 @@ pub enum ClusterPhase {
     Deleting,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum NodePhase {
     Working,
     /// Waiting for the control plane, or for another node to go first.
@@ -39,7 +40,7 @@ pub enum NodePhase {
     Released,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterStatus {
     pub name: Name,
@@ -62,7 +63,7 @@ pub struct ClusterStatus {
     pub nodes: Vec<NodeStatus>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeStatus {
     pub name: NodeName,

@@ -2,6 +2,7 @@
 
 use std::{fmt, net::IpAddr};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slipway_messages::{
     command::Format,
@@ -11,7 +12,7 @@ use slipway_messages::{
 use super::{ObservedNode, Presence};
 use crate::{manifest::CONTROL_PLANE, store::records::Member};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Plan {
     pub cluster: Name,
@@ -31,11 +32,13 @@ pub struct Plan {
     pub nodes: Vec<NodePlan>,
     /// Nodes that matched a selector and were not fit.
     pub passed_over: Vec<PassedOver>,
+    /// The add-ons that are installed or updated, once the control plane is up.
+    pub addons: Vec<Name>,
     /// Given back with `apply`, it makes sure that this very plan is carried out.
     pub digest: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct NodePlan {
     pub name: NodeName,
@@ -69,7 +72,7 @@ pub struct NodePlan {
     pub released: Vec<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PlannedDisk {
     pub mount_path: MountPath,
@@ -81,7 +84,7 @@ pub struct PlannedDisk {
     pub will_format: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct PassedOver {
     pub node: NodeName,
     pub pool: String,
@@ -122,6 +125,13 @@ impl fmt::Display for Plan {
         writeln!(f, "{} cluster {}", if self.creates { "Create" } else { "Change" }, self.cluster)?;
         self.changed_fields.iter().try_for_each(|field| writeln!(f, "  ~ {field}"))?;
         self.nodes.iter().try_for_each(|node| write!(f, "\n{node}"))?;
+        if !self.addons.is_empty() {
+            writeln!(
+                f,
+                "\nInstall the add-ons {}",
+                self.addons.iter().map(Name::as_str).collect::<Vec<_>>().join(", ")
+            )?;
+        }
         if !self.passed_over.is_empty() {
             writeln!(f, "\nPassed over:")?;
         }

@@ -1,5 +1,6 @@
 //! The controller's state, in one JetStream key-value bucket.
 
+pub mod addons;
 mod cipher;
 pub mod export;
 mod lease;
@@ -14,10 +15,12 @@ use anyhow::{Context, Result};
 use async_nats::jetstream;
 pub use lease::Lease;
 use slipway_messages::values::{CommandId, Name, NodeName};
+use uuid::Uuid;
 
 use self::{
+    addons::{Addons, Registered},
     cipher::Cipher,
-    records::{Assigned, Cluster, Execution, Node, Reported, Revoked, Run, Token, User},
+    records::{Assigned, Bearer, Cluster, Execution, Node, Reported, Revoked, Run, Token, User},
     table::{Backing, Table},
     upkeep::Snapshot,
 };
@@ -32,6 +35,7 @@ pub struct Store {
     pub users: Table<Name, User>,
     /// The addresses that an operator has announced, in the place of the site's own.
     pub brokers: Table<String, Vec<String>>,
+    pub bearers: Table<Name, Bearer>,
     pub tokens: Table<Name, Token>,
     pub nodes: Table<NodeName, Node>,
     /// By public key.
@@ -39,6 +43,9 @@ pub struct Store {
     pub reports: Table<NodeName, Reported>,
     pub assignments: Table<NodeName, Assigned>,
     pub clusters: Table<Name, Cluster>,
+    pub registered: Table<Name, Registered>,
+    /// By the UID of their cluster.
+    pub addons: Table<Uuid, Addons>,
     /// By [`Bundle::name`].
     pub bundles: Table<String, Bundle>,
     pub snapshots: Table<Name, Snapshot>,
@@ -77,12 +84,15 @@ impl Store {
         Ok(Self {
             users: Table::load("user", &backing, &entries)?,
             brokers: Table::load("brokers", &backing, &entries)?,
+            bearers: Table::load("bearer", &backing, &entries)?,
             tokens: Table::load("token", &backing, &entries)?,
             nodes: Table::load("node", &backing, &entries)?,
             revoked: Table::load("revoked", &backing, &entries)?,
             reports: Table::load("report", &backing, &entries)?,
             assignments: Table::load("assignment", &backing, &entries)?,
             clusters: Table::load("cluster", &backing, &entries)?,
+            registered: Table::load("registered", &backing, &entries)?,
+            addons: Table::load("addons", &backing, &entries)?,
             bundles: Table::load("bundle", &backing, &entries)?,
             snapshots: Table::load("snapshot", &backing, &entries)?,
             runs: Table::load("run", &backing, &entries)?,
@@ -94,12 +104,15 @@ impl Store {
     pub async fn settle(&self) -> Result<()> {
         self.users.settle().await?;
         self.brokers.settle().await?;
+        self.bearers.settle().await?;
         self.tokens.settle().await?;
         self.nodes.settle().await?;
         self.revoked.settle().await?;
         self.reports.settle().await?;
         self.assignments.settle().await?;
         self.clusters.settle().await?;
+        self.registered.settle().await?;
+        self.addons.settle().await?;
         self.bundles.settle().await?;
         self.snapshots.settle().await?;
         self.runs.settle().await?;

@@ -59,6 +59,27 @@ pub struct User {
     pub created_at: Timestamp,
 }
 
+/// A token of the HTTP API.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Bearer {
+    pub user: Name,
+    /// Unset for the first user.
+    pub user_key: Option<String>,
+    pub digest: String,
+    pub purpose: BearerUse,
+    pub expires: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum BearerUse {
+    Api,
+    /// It is good only for being exchanged, once, for a session.
+    Link,
+    Session,
+}
+
 /// The tombstone of a node or a user, under its public key.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Revoked {

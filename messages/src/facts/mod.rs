@@ -7,10 +7,11 @@ mod virtualization;
 pub use disk::{Disk, DiskContent};
 use ipnet::IpNet;
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use virtualization::{Known, KvmDevice, Verdict, Virtualization};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Facts {
     pub hostname: String,
@@ -42,7 +43,7 @@ pub struct Facts {
     pub certificates: Vec<Certificate>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Certificate {
     pub path: String,
@@ -51,7 +52,7 @@ pub struct Certificate {
     pub not_after: Timestamp,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum CertificateOwner {
     Authority,
@@ -67,7 +68,7 @@ impl Certificate {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Os {
     pub id: String,
@@ -75,7 +76,7 @@ pub struct Os {
     pub name: String,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Clock {
     /// When these facts were gathered, by the node's clock.
@@ -84,7 +85,7 @@ pub struct Clock {
     pub synchronized: Option<bool>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Nic {
     pub name: String,
@@ -98,14 +99,14 @@ pub struct Nic {
     pub addresses: Vec<IpNet>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Mount {
     pub path: String,
     pub source: String,
     pub format: String,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Software {
     pub kubelet: Option<String>,
@@ -145,7 +146,7 @@ impl Software {
 }
 
 /// Signs that Kubernetes is, or was, on this machine.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct KubernetesTraces {
     /// Whether there is a kubeconfig or a static pod that kubeadm wrote.

@@ -4,6 +4,7 @@ mod backups;
 mod clones;
 mod documented;
 mod enrolment;
+mod http;
 mod isolation;
 mod manifests;
 mod monitoring;

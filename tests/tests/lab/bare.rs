@@ -64,7 +64,16 @@ fn hosts_with_two_nics_and_no_software_join_from_a_bundle_alone() {
         "  install: {{{VERSIONS}, mirrors: {{github: '{site}', kubernetes: '{site}'}}}}
   containerd: {{registries: [{{host: registry.k8s.io, mirrors: [{{url: 'http://ctl:5000'}}]}}]}}\n  pools:"
     );
-    write_manifest(&lab, &[("  pools:", &connected)]);
+    let pod = "{apiVersion: v1, kind: Pod, metadata: {name: carried}, spec: {containers: [{name: a, image: 'registry.k8s.io/busybox:addon', command: [sleep, '999']}]}}";
+    lab.write("ctl", "/var/www/pod.yaml", pod);
+    let (source, check) =
+        (format!("{{url: '{site}/pod.yaml'}}"), "{get: {path: /api/v1/namespaces/a/pods/carried, condition: Ready}}");
+    let addon = format!(
+        "{{apiVersion: slipway.dev/v1, kind: Addon, metadata: {{name: a}}, spec: {{namespace: a, manifests: [{source}], checks: [{check}]}}}}"
+    );
+    lab.write("ctl", "/root/addon.yaml", &addon);
+    let addons = ("  controlPlane:", "  addons: [{fromFile: addon.yaml}]\n  controlPlane:");
+    write_manifest(&lab, &[("  pools:", &connected), addons]);
     lab.sh(
         "ctl",
         "mkdir /root/debs; cp /opt/packages/xfsprogs* /root/debs
@@ -73,10 +82,10 @@ fn hosts_with_two_nics_and_no_software_join_from_a_bundle_alone() {
     );
 
     let mut edits = vec![("replicas: 2", "replicas: 1"), ("  pools:", "  install: {from: bundle}\n  pools:")];
-    edits.push(ON_THE_SECOND_NETWORK);
+    edits.extend([ON_THE_SECOND_NETWORK, addons]);
     write_manifest(&lab, &edits);
     lab.run("ctl", APPLY).fails(1, "there is no bundle for v1.34.3");
-    assert!(lab.sh("ctl", "slipway bundle import /var/b.tar").contains("with 8 image(s) and 1 package(s)"));
+    assert!(lab.sh("ctl", "slipway bundle import /var/b.tar").contains("with 9 image(s) and 1 package(s)"));
     assert!(lab.sh("ctl", APPLY).contains("install containerd, runc, CNI plugins, kubelet, kubeadm, xfsprogs\n"));
     assert!(lab.sh("ctl", APPLY).starts_with("Cluster demo: nothing to change."));
 

@@ -1,5 +1,6 @@
 //! Slipway on lab hosts, with real systemd, disks, containerd and kubeadm.
 
+mod addons;
 mod availability;
 mod bare;
 mod cluster;
@@ -9,6 +10,7 @@ mod failures;
 mod faults;
 mod network;
 mod packages;
+mod platform;
 mod recovery;
 mod rolling;
 mod service;

@@ -31,6 +31,8 @@ impl Findings {
 }
 
 pub fn validate(Manifest { spec, .. }: &Manifest) -> Findings {
+    let mut lowered = spec.clone();
+    let selections = lowered.take_addons();
     let mut findings = Findings { faults: sources::missing(spec), warnings: Vec::new() };
     findings.under("spec", |findings| {
         network::check(spec, findings);
@@ -39,9 +41,12 @@ pub fn validate(Manifest { spec, .. }: &Manifest) -> Findings {
         pool_names(spec, findings);
         kubeadm(spec, findings);
     });
-    for (field, one) in spec.all_pools() {
+    for (field, one) in lowered.all_pools() {
         findings.under(&field, |findings| pool(spec, one, findings));
     }
+    findings.under("spec.addons", |findings| {
+        findings.faults = crate::addons::orders::from_scratch(&selections).err().unwrap_or_default()
+    });
     findings
 }
 

@@ -1,0 +1,30 @@
+// What has happened, newest first.
+
+import { call } from "./api.js";
+import { card, h, link, moment, set, table, view } from "./dom.js";
+
+const MAX_ROWS = 300;
+
+function row({ time, kind, message, cluster, node, user }) {
+  const source = user ? h("b", user) : node ? link("fleet", node) : cluster;
+  return [moment(time), source, h("span.dim", kind), h("span.detail", message)];
+}
+
+export function eventsPage() {
+  let events = [];
+  const search = set(h("input"), { type: "search", placeholder: "Search the last 1,000", ariaLabel: "Search" });
+  const list = view((shown) => card(null, table(["Time", "Source", "Kind", "Message"], shown.map(row), "There is no such event.")));
+  search.oninput = () => {
+    const words = search.value.toLowerCase().split(/\s+/);
+    const text = ({ kind, message, cluster, node, user }) => [kind, message, cluster, node, user].join(" ").toLowerCase();
+    list.show(events.filter((event) => words.every((word) => text(event).includes(word))).slice(0, MAX_ROWS));
+  };
+  return {
+    elements: [h("header", h("h1", "Events"), h("div.end", search)), list],
+    interval: 2000,
+    async refresh() {
+      events = (await call("events", { limit: 1000 })).events.reverse();
+      search.oninput();
+    },
+  };
+}

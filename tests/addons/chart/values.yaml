@@ -1,0 +1,1 @@
+persists: true
