@@ -99,7 +99,7 @@ impl Browser {
     #[track_caller]
     pub fn press(&mut self, text: &str) {
         let find = format!(
-            "{{ const own = [...document.querySelectorAll('a, button:enabled, summary')].find(own => own.innerText == {});
+            "{{ const own = [...document.querySelectorAll('a, button:enabled, summary')].find(own => own.checkVisibility() && own.innerText == {});
                 own.scrollIntoView({{block: 'nearest'}}); const box = own.getBoundingClientRect(); [box.x + 8, box.y + box.height / 2] }}",
             json!(text)
         );
