@@ -22,6 +22,7 @@ REGISTRY = "registry.k8s.io"
 OCI = "application/vnd.oci.image"
 BIN = "/usr/local/bin"
 BUSYBOX = "/usr/bin/busybox"
+NFT = "/usr/sbin/nft"
 ADDONS = "/opt/addons/bin"
 
 # conda-forge's CoreDNS is older than the `disable` option in kubeadm's Corefile.
@@ -143,7 +144,7 @@ def kubeadm_images(root: Root, version: str) -> Iterator[Image]:
         elif program == "coredns":
             yield Image(name, [path, BUSYBOX], entrypoint=["sh", "-c", START_COREDNS])
         elif program == "kube-proxy":
-            yield Image(name, [path, "/usr/sbin/nft"])
+            yield Image(name, [path, NFT])
         elif program != "etcd":
             yield Image(name, [path])
 
@@ -153,6 +154,10 @@ def layer(root: Root, programs: list[str]) -> bytes:
     files = {f"{BIN}/{Path(program).name}": program for program in programs}
     for program in programs:
         files |= {library: library for library in root.libraries(program)}
+    if NFT in programs:
+        # Without it nft lists protocols by number, and a kube-proxy that restarts
+        # takes the entry of every Service for a stale one.
+        files["/etc/protocols"] = "/etc/protocols"
     links = {"/bin": BIN}
     if BUSYBOX in programs:
         applets = set(root.run(BUSYBOX, "--list").split()) - {"busybox"}

@@ -23,9 +23,9 @@ const MAX_NODES: usize = 50;
 const PATIENCE: Duration = Duration::from_secs(120);
 /// Takes a name, a program and its arguments for each check, and notes what came of them in the pod's status.
 const CLIENT: &str = r#"while [ $# -gt 0 ]; do
-  (for try in 1 2 3 4 5 6 7 8; do
+  (for try in 1 2 3 4 5; do
     if said=$(timeout 4 $2 2>&1 </dev/null); then echo "$1:"; exit; fi
-    sleep 2
+    sleep 1
   done
   echo "$1: $(echo "${said:-no answer}" | tail -n 1)") >>/dev/termination-log &
   shift 2

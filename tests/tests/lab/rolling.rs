@@ -70,7 +70,6 @@ fn a_cluster_is_upgraded_reconfigured_and_maintained_in_turns() {
 }
 
 fn verify_finds_a_filter_that_readiness_does_not(lab: &Lab) {
-    lab.sh("ctl", "kubectl -n kube-system rollout status deployment/coredns --timeout 3m");
     lab.sh("ctl", VERIFY);
     let rule = "add rule inet t in iifname != slipway0 ip saddr 10.244.0.0/16 drop";
     lab.sh(
