@@ -12,16 +12,27 @@ const HOW_TO_INSTALL: &str = "help: install nats-server 2.10 or later, in one of
   go install github.com/nats-io/nats-server/v2@latest
   a download from https://github.com/nats-io/nats-server/releases";
 
+fn numbers(version: &str) -> Vec<u32> {
+    version.trim_start_matches('v').split(['.', '-']).map_while(|part| part.parse().ok()).collect()
+}
+
 /// `sync_interval`, without which acknowledged writes can be lost, came with 2.10.
 pub fn ensure_recent(version: &str) -> Result<()> {
-    let numbers: Vec<u32> = version.trim_start_matches('v').split('.').map_while(|part| part.parse().ok()).collect();
-    if numbers[..] < [2, 10][..] {
+    if numbers(version)[..] < [2, 10][..] {
         bail!("nats-server {version} is too old\n{HOW_TO_INSTALL}");
     }
     Ok(())
 }
 
-pub fn find_server() -> Result<PathBuf> {
+/// In these versions, `setSystemAccount` starts the goroutine that sends Raft's messages just before it stores the account that
+/// the goroutine reads. If another thread runs the goroutine first, that server drops all its votes and acknowledgements until it
+/// is restarted, and logs nothing.
+fn can_start_mute(version: &str) -> bool {
+    matches!(numbers(version)[..], [2, 10, (23..), ..])
+}
+
+/// The program and its version.
+pub fn find_server() -> Result<(PathBuf, String)> {
     // Debian's is in /usr/sbin, which is not on an ordinary user's PATH.
     let path = std::env::var_os("PATH").unwrap_or_default();
     let mut places =
@@ -33,17 +44,26 @@ pub fn find_server() -> Result<PathBuf> {
         .arg("--version")
         .output()
         .with_context(|| format!("cannot run {}", program.display()))?;
-    ensure_recent(String::from_utf8_lossy(&output.stdout).split_whitespace().last().unwrap_or("of no known version"))?;
-    Ok(program)
+    let output = String::from_utf8_lossy(&output.stdout);
+    let version = output.split_whitespace().last().unwrap_or("of no known version");
+    ensure_recent(version)?;
+    Ok((program, version.into()))
 }
 
 /// Becomes nats-server. Returns only with an error.
 pub fn exec_server(directory: &Directory, with_parent: bool) -> Result<()> {
-    let program = find_server()?;
+    let (program, version) = find_server()?;
+    let mut command = Command::new(&program);
+    if can_start_mute(&version) && directory.broker_is_clustered()? {
+        eprintln!(
+            "warning: nats-server {version} is held to one core, or it could start unable to vote; 2.11 or later uses them all"
+        );
+        command.env("GOMAXPROCS", "1");
+    }
     if with_parent {
         prctl::set_pdeathsig(Signal::SIGTERM)?;
     }
-    Err(Command::new(&program).arg("--config").arg(directory.broker_config()).exec())
+    Err(command.arg("--config").arg(directory.broker_config()).exec())
         .with_context(|| format!("cannot run {}", program.display()))
 }
 
@@ -59,5 +79,11 @@ mod tests {
                 && ensure_recent("v2.15.0-RC.1").is_ok()
                 && ensure_recent("v3.0.0").is_ok()
         );
+    }
+
+    #[test]
+    fn knows_the_versions_that_can_start_mute() {
+        assert!(["v2.10.23", "v2.10.27", "v2.10.29-RC.1"].into_iter().all(can_start_mute));
+        assert!(!["v2.10.7", "v2.10.22", "v2.11.0", "v2.12.27"].into_iter().any(can_start_mute));
     }
 }

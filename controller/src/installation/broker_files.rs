@@ -19,6 +19,13 @@ impl Directory {
         self.path().join("broker/tls/server.pem")
     }
 
+    /// By its configuration, since the broker's user may not read the keys.
+    pub fn broker_is_clustered(&self) -> Result<bool> {
+        let file = self.broker_config();
+        let config = std::fs::read_to_string(&file).with_context(|| format!("cannot read {}", file.display()))?;
+        Ok(config.lines().any(|line| line.starts_with("cluster {")))
+    }
+
     pub(super) fn write_broker_certificate(&self, keys: &Keys) -> Result<()> {
         let server = keys.server_credential("Slipway broker")?;
         // The group is the broker's, where that has a user of its own.

@@ -76,6 +76,8 @@ fn no_command_is_lost_or_run_twice(nats_server: Option<&str>, version: &str) {
     let Some(lab) = Lab::up(&["ctl", "n1", "n2", "n3"]) else { return };
     deploy(&lab, nats_server);
     await_success(&lab, "n1", &format!("journalctl --unit slipway-broker | grep 'Version: *{version}'"));
+    let held = "grep -z ^GOMAXPROCS=1 /proc/$(systemctl show --value --property MainPID slipway-broker)/environ";
+    assert_eq!(lab.succeeds("n1", held), version == "2.10", "only a broker that can start mute is held to one core");
     lab.write("ctl", "/root/asker", ASKER);
     lab.sh("ctl", "touch /root/acked; systemd-run --quiet --unit asker --setenv HOME=/root bash /root/asker");
     let acknowledged = || lab.sh("ctl", "wc -l </root/acked").parse::<usize>().unwrap();
