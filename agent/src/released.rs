@@ -34,6 +34,8 @@ fn the_assignment_and_the_plain_records_open_whole() {
     opens::<BTreeSet<String>>("memberships");
     opens::<Vec<String>>("trusted-cas");
     opens::<uuid::Uuid>("restored");
+    opens::<bool>("kubelet-certificate");
+    opens::<bool>("blank-disks");
 }
 
 /// The expected values are from Python's `uuid` and `hashlib`.
