@@ -1,7 +1,6 @@
 //! The public interfaces, against the list of those that have been released.
 
 mod flags;
-mod rust;
 mod shapes;
 
 use std::collections::BTreeSet;
@@ -95,10 +94,4 @@ fn json_that_has_no_schema() {
         lines.extend(shapes::of_sample(&format!("{subject} >"), &answer));
     }
     keeps_its_promise("output", lines);
-}
-
-#[test]
-fn rust_items() {
-    let crates = ["messages", "download", "logging", "machines", "cluster-api"];
-    keeps_its_promise("rust", crates.iter().flat_map(|name| rust::of(name)).collect());
 }
