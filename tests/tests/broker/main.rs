@@ -1,13 +1,17 @@
 //! The built programs and the `nats` CLI, against a real broker on loopback.
 
 mod backups;
+mod bounds;
 mod clones;
+mod consent;
+mod damage;
 mod documented;
 mod drivers;
 mod enrolment;
 mod http;
 mod interfaces;
 mod isolation;
+mod journal;
 mod manifests;
 mod monitoring;
 mod outages;

@@ -11,6 +11,8 @@ mod disk_host;
 mod disks;
 mod failures;
 mod faults;
+mod leftovers;
+mod losses;
 mod machines;
 mod network;
 mod packages;

@@ -1,0 +1,1 @@
+//! What must not grow for ever, and requests that must not harm the others.

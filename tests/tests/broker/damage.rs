@@ -1,0 +1,1 @@
+//! A store that is damaged, or whose disk is full.

@@ -1,0 +1,1 @@
+//! An agent whose own records are damaged.

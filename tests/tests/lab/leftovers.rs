@@ -1,0 +1,1 @@
+//! What a reset and a rollout must leave as they found it.
