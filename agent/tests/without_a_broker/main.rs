@@ -5,6 +5,7 @@ mod cloud_config;
 mod corpus;
 mod facts;
 mod files;
+mod modes;
 mod remote;
 #[path = "../../../download/tests/server/mod.rs"]
 mod server;

@@ -94,7 +94,7 @@ fn a_key_that_is_unknown_or_of_another_spec_is_named_and_has_no_effect() {
         warnings(&config),
         [
             "f:5:3: networkd: unknown key in spec 3.1.0, which has no effect; it belongs to 2.1.0 to 2.3.0",
-            "f:14:9: passwd.users[0].shouldExist: unknown key in spec 3.1.0, which has no effect; it belongs to 3.2.0 to 3.5.0",
+            "f:14:9: passwd.users[0].shouldExist: unknown key in spec 3.1.0, which has no effect; it belongs to 3.2.0 to 3.6.0",
             "f:15:9: passwd.users[0].udi: unknown key, which has no effect",
         ]
     );

@@ -1,9 +1,10 @@
-//! Lowers Ignition configs of specs 2.1 to 3.5. What a running system cannot do is refused by name.
+//! Lowers Ignition configs of specs 2.1 to 3.6. What a running system cannot do is refused by name.
 
 mod config;
 mod disks;
 mod includes;
 mod merge;
+mod modes;
 mod read;
 mod resource;
 mod sections;
@@ -52,8 +53,10 @@ fn resolve(text: &str, fetch: &mut dyn Fetch) -> Result<(Document, bool), Vec<Fa
     let mut includes = Includes::new(fetch);
     let mut document = includes.resolve(text, &Access::default())?;
     if includes.has_fetched {
-        // Each part has been checked by the rules of its own spec.
-        document.config.ignition.version = versions::LATEST.into();
+        // Each part has been read by the rules of its own spec. The result is stored and compared as text, so it
+        // names the earliest spec that has all of its keys and modes.
+        let spec = if modes::has_special_bits(&document.config) { modes::SPECIAL_BITS_SINCE } else { "3.5.0" };
+        document.config.ignition.version = spec.into();
     }
     Ok((document, includes.has_fetched))
 }

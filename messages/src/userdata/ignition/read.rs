@@ -2,7 +2,7 @@
 
 use serde::de::IgnoredAny;
 
-use super::{config::Config, upgrade::upgrade, versions};
+use super::{config::Config, modes, upgrade::upgrade, versions};
 use crate::{
     document::{Fault, Node, Position},
     userdata::lowering::located,
@@ -28,6 +28,7 @@ pub fn read(text: &str, values: &mut usize) -> Result<Document, Vec<Fault>> {
     let mut warnings = versions::remove_foreign_keys(&mut root, version);
     let unknown = |path: serde_ignored::Path| warnings.push(Fault::new(field(&path), versions::UNKNOWN));
     let mut config: Config = root.placed(serde_ignored::deserialize(&root, unknown)).map_err(|fault| vec![fault])?;
+    modes::drop_special_bits(&mut config, &mut warnings).map_err(|fault| vec![root.locate(fault)])?;
     if config.is_spec_2() {
         upgrade(&mut config, &mut warnings).map_err(|fault| vec![root.locate(fault)])?;
     }

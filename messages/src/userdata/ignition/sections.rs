@@ -3,10 +3,10 @@
 use std::str::FromStr;
 
 use super::{
-    config::{self, Config, Node, Owner, Written},
+    config::{self, Config, Node, Owner},
     disks,
     merge::{Keyed, Merge},
-    resource, units,
+    modes, resource, units,
 };
 use crate::{
     command::{Access, Account, Command, Directory, File, Group, Link, Part, User},
@@ -42,7 +42,7 @@ pub fn lower(config: &Config, access: &Access, lowering: &mut Lowering) {
     each(lowering, "passwd.groups", &config.passwd.groups, group);
     each(lowering, "passwd.users", &config.passwd.users, user);
 
-    let nodes = Nodes { access, version: &config.ignition.version, is_spec_2: config.is_spec_2() };
+    let nodes = Nodes { access, is_spec_2: config.is_spec_2() };
     let lists = [("directories", &storage.directories), ("files", &storage.files), ("links", &storage.links)];
     let mut all: Vec<_> =
         lists.iter().flat_map(|(section, list)| list.0.iter().map(move |item| (*section, item))).collect();
@@ -76,7 +76,6 @@ pub fn optional<T: FromStr<Err = String>>(field: &str, text: &Option<String>) ->
 
 struct Nodes<'a> {
     access: &'a Access,
-    version: &'a str,
     is_spec_2: bool,
 }
 
@@ -111,42 +110,26 @@ impl Nodes<'_> {
             (file.append, file.append_parts) = ((!bytes.is_empty()).then(|| bytes.into()), Vec::new());
         }
         // A file that Ignition writes anew does not inherit the old one's mode.
-        file.mode = self.mode(node, lowering)?.or(file.replaces().then_some(Mode::PUBLIC));
+        file.mode = mode(node, lowering)?.or(file.replaces().then_some(Mode::PUBLIC));
         Ok(file)
     }
 
     fn directory(&self, node: &Node, lowering: &mut Lowering) -> Result<Directory, Fault> {
         Ok(Directory {
             path: parse("path", &node.path)?,
-            mode: self.mode(node, lowering)?,
+            mode: mode(node, lowering)?,
             user: account("user", &node.user)?,
             group: account("group", &node.group)?,
             overwrite: node.overwrite.unwrap_or(false),
         })
     }
+}
 
-    fn mode(&self, node: &Node, lowering: &mut Lowering) -> Result<Option<Mode>, Fault> {
-        let hint = "Ignition writes 0644 in decimal, as 420";
-        let bits = match &node.mode {
-            None => return Ok(None),
-            Some(Written::Text(text)) => parse::<Mode>("mode", text)?.bits(),
-            Some(Written::Number(0o10000..)) => return Err(Fault::new("mode", format!("not a file mode; {hint}"))),
-            Some(Written::Number(bits)) => {
-                if Mode::is_usual_in_octal(&bits.to_string()) {
-                    lowering.warn("mode", format!("{bits} is read as decimal, which is 0{bits:o}; {hint}"));
-                }
-                *bits as u32
-            }
-        };
-        // Before 3.4, Ignition drops the setuid, setgid and sticky bits.
-        match bits >= 0o1000 && self.version < "3.4.0" {
-            true => Err(Fault::new(
-                "mode",
-                format!("{bits} is 0{bits:o} in octal, whose special bits need spec 3.4.0; {hint}"),
-            )),
-            false => Ok(Some(Mode::from_bits(bits))),
-        }
+fn mode(node: &Node, lowering: &mut Lowering) -> Result<Option<Mode>, Fault> {
+    if let Some(slip) = modes::slip(node) {
+        lowering.warn("mode", slip);
     }
+    modes::of(node)
 }
 
 fn link(node: &Node, lowering: &mut Lowering) -> Result<Link, Fault> {

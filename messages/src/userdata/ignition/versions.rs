@@ -2,8 +2,8 @@
 
 use crate::document::{Fault, Node};
 
-const VERSIONS: [&str; 9] = ["2.1.0", "2.2.0", "2.3.0", "3.0.0", "3.1.0", "3.2.0", "3.3.0", "3.4.0", "3.5.0"];
-pub const LATEST: &str = "3.5.0";
+const VERSIONS: [&str; 10] = ["2.1.0", "2.2.0", "2.3.0", "3.0.0", "3.1.0", "3.2.0", "3.3.0", "3.4.0", "3.5.0", LATEST];
+const LATEST: &str = "3.6.0";
 
 /// The first and the last spec, and the keys that only those and the ones between them have.
 const LIMITED: [(&str, &str, &str); 8] = [
@@ -41,7 +41,7 @@ pub fn version(root: &Node) -> Result<&'static str, Fault> {
     let given = root.get("ignition").and_then(|meta| meta.get("version")?.read::<String>().ok());
     VERSIONS.into_iter().find(|known| given.as_deref() == Some(known)).ok_or_else(|| {
         let found = given.map_or("is missing".into(), |version| format!("{version:.32} is not supported"));
-        Fault::new("ignition.version", format!("{found}; expected 2.1.0 to 2.3.0, or 3.0.0 to 3.5.0"))
+        Fault::new("ignition.version", format!("{found}; expected 2.1.0 to 2.3.0, or 3.0.0 to {LATEST}"))
     })
 }
 
