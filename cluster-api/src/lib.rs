@@ -21,11 +21,14 @@ mod providers;
 mod registration;
 mod rollout;
 mod secrets;
+mod template;
 mod variables;
 
 pub use conversion::Conversion;
 pub use native::Variable;
 use slipway_messages::document::{Fault, Node};
+
+use self::{template::Kind, variables::Filled};
 
 /// Whether a text is for [`convert`]. A template may not be YAML until its variables are filled.
 pub fn is_cluster_api(text: &str) -> bool {
@@ -36,8 +39,12 @@ pub fn is_cluster_api(text: &str) -> bool {
 
 /// The error is for a text that cannot be filled or parsed, or has no Cluster. All other faults are the conversion's.
 pub fn convert(text: &str, environment: &dyn Fn(&str) -> Option<String>) -> Result<Conversion, Vec<Fault>> {
-    let (filled, lines) = variables::fill(text, environment)?;
-    let documents = Node::parse_all(&filled).map_err(|fault| vec![lines.restore(fault)])?;
+    let (filled, note) = match template::kind_of(text) {
+        Kind::Template => (variables::fill(text, environment)?, None),
+        Kind::Finished(note) => (Filled::literally(text), note),
+    };
+    let documents = Node::parse_all(&filled.text).map_err(|fault| vec![filled.lines.restore(fault)])?;
+    let named = template::name_variables(&filled, &documents);
     let ledger = ledger::Ledger::default();
     let objects = objects::Objects::new(&documents, &ledger);
     if objects.of_kind("Cluster").next().is_none() {
@@ -46,5 +53,7 @@ pub fn convert(text: &str, environment: &dyn Fn(&str) -> Option<String>) -> Resu
     }
     let manifest = cluster::manifest(&objects).unwrap_or_default();
     objects.finish();
-    Ok(Conversion::new(manifest, ledger, lines))
+    let mut conversion = Conversion::new(manifest, ledger, filled.lines);
+    conversion.notes.extend(note.into_iter().chain(named));
+    Ok(conversion)
 }

@@ -139,15 +139,18 @@ pub fn leave_marks(metadata: &Field) {
     }
 }
 
+/// Each document, or the items of one that is a List, as `kubectl get -o yaml` prints it.
+pub fn listed(documents: &[Node]) -> impl Iterator<Item = &Node> {
+    documents.iter().flat_map(|node| {
+        let is_list = node.get("kind").and_then(Node::text) == Some("List");
+        node.get("items").and_then(Node::items).filter(|_| is_list).unwrap_or(std::slice::from_ref(node))
+    })
+}
+
 impl<'a> Objects<'a> {
     pub fn new(documents: &'a [Node], ledger: &'a Ledger) -> Self {
-        // What `kubectl get -o yaml` prints.
-        let items = |node: &'a Node| {
-            node.get("items")?.items().filter(|_| node.get("kind").and_then(Node::text) == Some("List"))
-        };
-        let nodes = documents.iter().flat_map(|node| items(node).unwrap_or(std::slice::from_ref(node)));
         let (mut objects, mut seen) = (Vec::new(), HashSet::new());
-        for object in nodes.map(|node| Object::new(node, ledger)) {
+        for object in listed(documents).map(|node| Object::new(node, ledger)) {
             if object.name.is_empty() || seen.insert((object.group, object.kind, object.namespace, object.name)) {
                 objects.push(object);
             } else {

@@ -79,7 +79,7 @@ impl<'a, 'o> Pool<'a, 'o> {
         let rollout = rollout::read(self, machines.native.is_some());
         let pool = map! {
             "name": name,
-            "replicas": root.get("spec.replicas").gives(self.replicas.unwrap_or(1)),
+            "replicas": Some(root.get("spec.replicas")).filter(Field::is_given).map(|field| field.gives(self.replicas.unwrap_or(1))),
             "selector": machines.selector,
             "machines": machines.native.map(|native| native.and(map! {"maxSurge": rollout.surge})),
             "maxUnavailable": rollout.unavailable,

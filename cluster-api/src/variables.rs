@@ -14,6 +14,29 @@ const OPERATORS: [&str; 18] =
 /// For each line of the filled text, the line of the file that it came from.
 pub struct Lines(Vec<usize>);
 
+/// A text with its variables filled.
+pub struct Filled {
+    pub text: String,
+    pub lines: Lines,
+    pub variables: Vec<Substitution>,
+}
+
+/// One `${...}`.
+pub struct Substitution {
+    /// Its variable and those in its arguments, and whether each is set.
+    pub names: Vec<(String, bool)>,
+    pub written_at: Position,
+    /// Where its value is in the filled text.
+    pub start: Position,
+    pub end: Position,
+}
+
+impl Filled {
+    pub fn literally(text: &str) -> Self {
+        Self { text: text.into(), lines: Lines(Vec::new()), variables: Vec::new() }
+    }
+}
+
 impl Lines {
     pub fn restore(&self, fault: Fault) -> Fault {
         let line = |line: usize| *self.0.get(line.saturating_sub(1)).or(self.0.last()).unwrap_or(&line);
@@ -24,6 +47,7 @@ impl Lines {
 struct Scanner<'a> {
     rest: &'a str,
     environment: &'a dyn Fn(&str) -> Option<String>,
+    names: Vec<(String, bool)>,
 }
 
 struct Expansion<'a> {
@@ -32,10 +56,11 @@ struct Expansion<'a> {
     is_missing: bool,
 }
 
-pub fn fill(text: &str, environment: &dyn Fn(&str) -> Option<String>) -> Result<(String, Lines), Vec<Fault>> {
-    let mut scanner = Scanner { rest: text, environment };
+pub fn fill(text: &str, environment: &dyn Fn(&str) -> Option<String>) -> Result<Filled, Vec<Fault>> {
+    let mut scanner = Scanner { rest: text, environment, names: Vec::new() };
     let (mut filled, mut lines, mut faults, mut seen) = (String::new(), vec![1], Vec::new(), HashSet::new());
     let mut position = Position { line: 1, column: 1 };
+    let (mut end, mut variables) = (position, Vec::new());
     while let Some(next) = scanner.rest.chars().next() {
         let (before, length) = (scanner.rest, filled.len());
         let fault = |field: &str, cause: &str| Fault { position: Some(position), ..Fault::new(field, cause) };
@@ -57,14 +82,27 @@ pub fn fill(text: &str, environment: &dyn Fn(&str) -> Option<String>) -> Result<
         if filled.len() > MAX_BYTES {
             return Err(vec![fault("", "with its variables filled, the file passes the limit of 1 MiB")]);
         }
-        for c in before[..before.len() - scanner.rest.len()].chars() {
-            let Position { line, column } = position;
-            position =
-                if c == '\n' { Position { line: line + 1, column: 1 } } else { Position { line, column: column + 1 } };
+        let start = end;
+        end = after(start, &filled[length..]);
+        if is_variable {
+            variables.push(Substitution {
+                names: std::mem::take(&mut scanner.names),
+                written_at: position,
+                start,
+                end,
+            });
         }
+        position = after(position, &before[..before.len() - scanner.rest.len()]);
         lines.extend(filled[length..].matches('\n').map(|_| position.line));
     }
-    if faults.is_empty() { Ok((filled, Lines(lines))) } else { Err(faults) }
+    if faults.is_empty() { Ok(Filled { text: filled, lines: Lines(lines), variables }) } else { Err(faults) }
+}
+
+fn after(start: Position, text: &str) -> Position {
+    text.chars().fold(start, |Position { line, column }, c| match c {
+        '\n' => Position { line: line + 1, column: 1 },
+        _ => Position { line, column: column + 1 },
+    })
 }
 
 impl<'a> Scanner<'a> {
@@ -82,6 +120,7 @@ impl<'a> Scanner<'a> {
             return None;
         }
         let given = (self.environment)(name);
+        self.names.push((name.into(), given.is_some()));
         let (is_unset, value) = (given.is_none(), given.unwrap_or_default());
         if let Some(rest) = after.trim_start().strip_prefix('}') {
             self.rest = rest;
@@ -186,7 +225,7 @@ mod tests {
         let known = [("V", "v1.34.2"), ("EMPTY", "")];
         let environment = |name: &str| known.iter().find(|(key, _)| *key == name).map(|(_, value)| value.to_string());
         let faults = |faults: Vec<Fault>| faults.iter().map(|fault| fault.in_file("f")).collect();
-        fill(text, &environment).map(|(text, _)| text).map_err(faults)
+        fill(text, &environment).map(|filled| filled.text).map_err(faults)
     }
 
     #[test]

@@ -3,6 +3,7 @@
 mod corpus;
 mod faults;
 mod reading;
+mod templates;
 
 use std::process::Command;
 
