@@ -1,4 +1,8 @@
-//! Who asked for what, and how it ended. It has a stream of its own, so that no flood of events pushes it out.
+//! Who asked for what, and how it ended.
+//!
+//! It has streams of its own, so that no flood of events pushes it out. `audit` has only what was carried out or tried
+//! for an operator or an administrator. What was merely asked, was refused, or is a viewer's goes to `requests`, where a
+//! flood pushes out nothing but its like.
 
 use std::{collections::HashSet, time::Duration};
 
@@ -10,10 +14,12 @@ use serde::{Deserialize, Serialize};
 use slipway_messages::values::{CommandId, Name};
 use uuid::Uuid;
 
-use crate::store::streams;
+use crate::{
+    api::{abridge, newest_that_fit},
+    store::streams,
+};
 
 const FORMAT: u32 = 1;
-const SUBJECT: &str = "slipway.audit";
 /// How far back one request looks.
 const MAX_SEARCHED: u64 = 100_000;
 const BATCH: u64 = 256;
@@ -37,51 +43,90 @@ pub struct Entry {
 impl Entry {
     pub fn new(user: &Name, verb: &str, request: String) -> Self {
         let (id, time, user) = (Uuid::new_v4(), Timestamp::now(), user.clone());
-        Self { format: FORMAT, id, time, user, verb: verb.into(), request, outcome: None, run: None }
+        Self { format: FORMAT, id, time, user, verb: verb.into(), request: abridge(request), outcome: None, run: None }
     }
 }
 
 pub struct Audit {
+    pub trail: Log,
+    pub requests: Log,
+}
+
+pub struct Log {
     state: jetstream::Context,
     stream: Stream,
+    subject: String,
 }
 
 impl Audit {
     pub async fn open(state: jetstream::Context, replicas: usize) -> Result<Self> {
+        let (trail, requests) = tokio::try_join!(
+            Log::open(state.clone(), "audit", 256 << 20, replicas),
+            Log::open(state, "requests", 32 << 20, replicas),
+        )?;
+        Ok(Self { trail, requests })
+    }
+
+    /// What the last controller had under way may have been carried out, so it belongs in the trail.
+    pub async fn keep_unfinished(&self) -> Result<()> {
+        let begun = self.requests.last(BATCH as usize, BATCH, &|_| true).await?;
+        let kept = self.trail.last(usize::MAX, 2 * BATCH, &|_| true).await?;
+        for entry in begun.iter().filter(|entry| entry.outcome.is_none() && kept.iter().all(|own| own.id != entry.id)) {
+            self.trail.store(entry).await?;
+        }
+        Ok(())
+    }
+
+    /// The last `limit` that are wanted and fit in a reply, oldest first. Those of `requests` get at most half of the
+    /// places that the trail could fill.
+    pub async fn last(&self, limit: usize, wanted: impl Fn(&Entry) -> bool) -> Result<Vec<Entry>> {
+        let mut entries = self.trail.last(limit, MAX_SEARCHED, &wanted).await?;
+        let (ids, places) = (HashSet::<_>::from_iter(entries.iter().map(|entry| entry.id)), limit - entries.len());
+        let mut others = self.requests.last(limit, MAX_SEARCHED, &wanted).await?;
+        others.retain(|entry| !ids.contains(&entry.id));
+        others.truncate(places.max(limit.div_ceil(2)));
+        entries.extend(others);
+        entries.sort_by_key(|entry| std::cmp::Reverse(entry.time));
+        Ok(newest_that_fit(entries.into_iter().take(limit)))
+    }
+}
+
+impl Log {
+    async fn open(state: jetstream::Context, name: &str, max_bytes: i64, replicas: usize) -> Result<Self> {
+        let subject = format!("slipway.{name}");
         let config = jetstream::stream::Config {
-            name: "audit".into(),
-            subjects: vec![SUBJECT.into()],
+            name: name.into(),
+            subjects: vec![subject.clone()],
             max_age: Duration::from_secs(400 * 24 * 3600),
-            max_bytes: 256 << 20,
+            max_bytes,
             num_replicas: replicas,
             ..Default::default()
         };
-        Ok(Self { stream: streams::patiently(|| state.get_or_create_stream(config.clone())).await?, state })
+        Ok(Self { stream: streams::patiently(|| state.get_or_create_stream(config.clone())).await?, state, subject })
     }
 
     pub async fn store(&self, entry: &Entry) -> Result<()> {
         let body = serde_json::to_vec(entry)?;
-        let stored = async { self.state.publish(SUBJECT, body.into()).await?.await }.await;
+        let stored = async { self.state.publish(self.subject.clone(), body.into()).await?.await }.await;
         stored.map(drop).context("cannot store the audit trail")
     }
 
-    /// The last `limit` that are wanted, oldest first.
-    pub async fn last(&self, limit: usize, wanted: impl Fn(&Entry) -> bool) -> Result<Vec<Entry>> {
-        let state = self.stream.get_info().await?.state;
+    /// Newest first, from among the last `searched` messages.
+    async fn last(&self, limit: usize, searched: u64, wanted: &impl Fn(&Entry) -> bool) -> Result<Vec<Entry>> {
+        let state = streams::patiently(|| self.stream.get_info()).await?.state;
         let (mut before, mut seen, mut entries) = (state.last_sequence + 1, HashSet::new(), Vec::new());
-        let first = state.first_sequence.max(before.saturating_sub(MAX_SEARCHED));
+        let first = state.first_sequence.max(before.saturating_sub(searched));
         while before > first && entries.len() < limit {
             for stored in streams::read_back(&self.stream, before, BATCH).await? {
                 let entry: Entry =
                     serde_json::from_slice(&stored.payload).context("the audit trail needs a newer Slipway")?;
                 if seen.insert(entry.id) && wanted(&entry) {
-                    entries.push(entry);
+                    entries.push(Entry { request: abridge(entry.request), ..entry });
                 }
             }
             before = before.saturating_sub(BATCH);
         }
         entries.truncate(limit);
-        entries.sort_by_key(|entry| entry.time);
         Ok(entries)
     }
 }

@@ -18,7 +18,10 @@ use slipway_messages::values::Secret;
 use crate::{
     broker::{self, Role},
     installation::{self, Directory, Keys, Site},
-    store::export::{self, Records},
+    store::{
+        self, Damage, Witness,
+        export::{self, Records},
+    },
 };
 
 const FORMAT: u32 = 1;
@@ -36,6 +39,9 @@ struct Index {
     taken_at: Timestamp,
     keys: Keys,
     records: Records,
+    /// What was wrong with the store, if this is only what was left of it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    damage: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -45,18 +51,46 @@ pub struct Contents {
     pub clusters: Vec<String>,
     pub nodes: usize,
     pub snapshots: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub damage: Option<String>,
 }
 
 impl Index {
     fn contents(&self) -> Contents {
         let of = |kind: &'static str| self.records.keys().filter_map(move |key| key.strip_prefix(kind));
         let (clusters, taken_at) = (of("cluster.").map(Into::into).collect(), self.taken_at);
-        Contents { taken_at, clusters, nodes: of("node.").count(), snapshots: of("snapshot.").count() }
+        Contents {
+            taken_at,
+            clusters,
+            nodes: of("node.").count(),
+            snapshots: of("snapshot.").count(),
+            damage: self.damage.clone(),
+        }
     }
 }
 
+/// What is wrong, and how to get a whole store again.
+pub fn recovery(damage: &Damage, directory: &Directory) -> String {
+    let from_the_others = damage.server.as_ref().map(|server| {
+        format!(
+            "help: stop the broker {server}. If another has a whole copy, the controller goes on by itself; then move {} \
+             aside on {server}, and start it again\n",
+            directory.broker_data().join("jetstream").display()
+        )
+    });
+    format!(
+        "{damage}\n\
+         The controller does nothing meanwhile, and clusters go on running. Files that the broker found damaged are kept in {}.\n\
+         {}help: to recover from a backup, stop the controller and the broker, move {} aside, and `slipway restore` the newest. \
+         If there is none, first save what is left with `slipway backup --salvage`",
+        directory.damaged_blocks().display(),
+        from_the_others.unwrap_or_default(),
+        directory.path().display()
+    )
+}
+
 /// It needs the broker, and works with or without the controller.
-pub async fn create(directory: &Directory, to: &Path, passphrase: &Secret) -> Result<Contents> {
+pub async fn create(directory: &Directory, to: &Path, passphrase: &Secret, salvage: bool) -> Result<Contents> {
     let (keys, connected) = (directory.keys()?, Arc::new(tokio::sync::Notify::new()));
     let client = broker::connect(directory, &keys, Role::Store, connected.clone()).await?;
     let absent = format!(
@@ -65,8 +99,20 @@ pub async fn create(directory: &Directory, to: &Path, passphrase: &Secret) -> Re
     );
     tokio::time::timeout(Duration::from_secs(5), connected.notified()).await.ok().context(absent)?;
     ensure!(!directory.restored_records().exists(), "a backup has been restored here\nhelp: start the controller once");
-    let records = export::read(&async_nats::jetstream::new(client)).await?;
-    let index = Index { format: FORMAT, taken_at: Timestamp::now(), keys, records };
+    let (jetstream, witnessed) = (async_nats::jetstream::new(client), Witness::read(&directory.witness())?);
+    let (records, damage) = store::read_records(&jetstream, witnessed, salvage).await.map_err(|error| {
+        match error.downcast_ref::<Damage>() {
+            Some(damage) => anyhow!("no backup was written, since {}", recovery(damage, directory)),
+            None => error,
+        }
+    })?;
+    let damage = damage.map(|damage| damage.to_string());
+    ensure!(
+        damage.is_none() || !to.exists(),
+        "{} exists, and may be a whole backup\nhelp: name a new file",
+        to.display()
+    );
+    let index = Index { format: FORMAT, taken_at: Timestamp::now(), keys, records, damage };
 
     let parent = to.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let write = || {

@@ -12,9 +12,11 @@ use slipway_messages::values::{Name, NodeName};
 use tokio::sync::{Mutex, MutexGuard, Notify};
 
 use crate::{
+    api::Admission,
     audit::Audit,
     broker::UserRole,
     bundle::Shelf,
+    disk::Disk,
     drivers::Drivers,
     events::Events,
     fleet::{Revoker, Roster, Throttle, Twins, etcd::Etcds, snapshots::Snapshots},
@@ -32,6 +34,8 @@ pub struct Controller {
     pub keys: Arc<Keys>,
     pub lease: Arc<Lease>,
     pub audit: Audit,
+    pub admission: Admission,
+    pub disk: Disk,
     pub metrics: Metrics,
     pub throttle: Throttle,
     pub store: Store,

@@ -14,7 +14,10 @@ use slipway_messages::{
 use tokio::sync::mpsc;
 use tracing::{info, warn};
 
-use crate::store::streams;
+use crate::{
+    api::{abridge, newest_that_fit},
+    store::streams,
+};
 
 const FORMAT: u32 = 1;
 /// How many `slipway events` can show.
@@ -44,7 +47,7 @@ impl Event {
             format: FORMAT,
             time: Timestamp::now(),
             kind: kind.into(),
-            message: message.into(),
+            message: abridge(message.into()),
             cluster: None,
             node: None,
             user: None,
@@ -95,7 +98,8 @@ impl Events {
         };
         let stream = streams::patiently(|| state.get_or_create_stream(config.clone())).await?;
         let stored = streams::read_back(&stream, stream.cached_info().state.last_sequence + 1, RECENT as u64).await?;
-        let recent = stored.iter().rev().filter_map(|stored| serde_json::from_slice(&stored.payload).ok()).collect();
+        let recent = stored.iter().rev().filter_map(|stored| serde_json::from_slice::<Event>(&stored.payload).ok());
+        let recent = recent.map(|event| Event { message: abridge(event.message), ..event }).collect();
 
         let (outbox, mut waiting) = mpsc::channel::<Event>(BACKLOG);
         tokio::spawn(async move {
@@ -121,11 +125,9 @@ impl Events {
         recent.push_back(event);
     }
 
-    /// The last `limit` that are wanted, oldest first.
+    /// The last `limit` that are wanted and fit in a reply, oldest first.
     pub fn last(&self, limit: usize, wanted: impl Fn(&Event) -> bool) -> Vec<Event> {
         let recent = self.recent.lock().expect("nothing panics with this lock");
-        let mut events: Vec<Event> = recent.iter().rev().filter(|event| wanted(event)).take(limit).cloned().collect();
-        events.reverse();
-        events
+        newest_that_fit(recent.iter().rev().filter(|event| wanted(event)).take(limit).cloned())
     }
 }

@@ -10,9 +10,11 @@ mod broker;
 mod bundle;
 mod cli;
 mod controller;
+mod disk;
 mod drivers;
 mod events;
 mod fleet;
+mod housekeeping;
 mod https;
 mod installation;
 mod kubernetes;
@@ -24,6 +26,7 @@ mod reconcile;
 mod scrub;
 mod service;
 mod store;
+mod supervisor;
 
 #[doc(hidden)]
-pub use {cli::main as cli_main, service::main as controller_main};
+pub use {addons::serve_if_child, cli::main as cli_main, service::main as controller_main};

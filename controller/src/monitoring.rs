@@ -6,13 +6,18 @@ use anyhow::Result;
 use async_nats::connection::State as Connection;
 use axum::{Router, extract::State, http::StatusCode, routing::get};
 use prometheus::{IntCounter, IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder};
+use tokio::sync::watch;
 
 use crate::{
     controller::Controller,
+    disk::Disk,
+    https::connections,
     installation::{Directory, Keys},
     pki,
     plan::{self, Presence},
 };
+
+const MAX_CONNECTIONS: usize = 64;
 
 /// What is counted as it happens. The rest is read off at each scrape.
 pub struct Metrics {
@@ -34,6 +39,9 @@ impl Metrics {
 pub struct Watched {
     pub directory: Directory,
     pub keys: Arc<Keys>,
+    pub disk: Disk,
+    /// Set while the store is damaged, to what is wrong and how to recover.
+    pub damage: watch::Sender<Option<String>>,
     /// Set once this is the active controller.
     pub controller: OnceLock<Arc<Controller>>,
 }
@@ -44,6 +52,14 @@ impl Watched {
             |own: &&Controller| own.lease.is_held() && own.client.connection_state() == Connection::Connected;
         self.controller.get().map(Arc::as_ref).filter(is_serving)
     }
+
+    fn why_not_ready(&self) -> Option<String> {
+        let damage = self.damage.borrow().clone();
+        damage.or_else(|| self.disk.blocking_shortage()).or_else(|| match self.active() {
+            Some(controller) => Some(format!("the store takes no writes: {}", controller.store.bucket.failure()?)),
+            None => Some("a standby, or without a broker".into()),
+        })
+    }
 }
 
 pub async fn serve(listener: Option<std::net::TcpListener>, watched: Arc<Watched>) -> Result<()> {
@@ -51,13 +67,19 @@ pub async fn serve(listener: Option<std::net::TcpListener>, watched: Arc<Watched
     listener.set_nonblocking(true)?;
     let routes =
         Router::new().route("/healthz", get("ok\n")).route("/readyz", get(ready)).route("/metrics", get(metrics));
-    Ok(axum::serve(tokio::net::TcpListener::from_std(listener)?, routes.with_state(watched)).await?)
+    match connections::serve(
+        tokio::net::TcpListener::from_std(listener)?,
+        None,
+        routes.with_state(watched),
+        MAX_CONNECTIONS,
+    )
+    .await {}
 }
 
-async fn ready(State(watched): State<Arc<Watched>>) -> (StatusCode, &'static str) {
-    match watched.active() {
-        Some(_) => (StatusCode::OK, "active\n"),
-        None => (StatusCode::SERVICE_UNAVAILABLE, "a standby, or without a broker\n"),
+async fn ready(State(watched): State<Arc<Watched>>) -> (StatusCode, String) {
+    match watched.why_not_ready() {
+        None => (StatusCode::OK, "active\n".into()),
+        Some(why) => (StatusCode::SERVICE_UNAVAILABLE, why + "\n"),
     }
 }
 
@@ -77,6 +99,12 @@ fn scrape(watched: &Watched) -> Result<String> {
         &[],
         watched.active().is_some().into(),
     );
+    gauge("store_damaged", "Whether the store has been found damaged.", &[])?(
+        &[],
+        watched.damage.borrow().is_some().into(),
+    );
+    let free = watched.disk.free_bytes().try_into().unwrap_or(i64::MAX);
+    gauge("disk_free_bytes", "The free space on the disk of this server's broker.", &[])?(&[], free);
     let expiry = gauge(
         "certificate_expiry_timestamp_seconds",
         "When the installation's certificates expire.",

@@ -2,7 +2,7 @@
 
 use std::{
     net::{SocketAddr, TcpListener},
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::ExitCode,
     sync::{Arc, OnceLock},
     time::Duration,
@@ -11,7 +11,11 @@ use std::{
 use anyhow::{Context, Result, bail};
 use clap::{CommandFactory, Parser, Subcommand};
 use nix::{
-    sys::signal::{Signal, kill},
+    sys::{
+        prctl,
+        resource::{Resource, getrlimit, setrlimit},
+        signal::{Signal, kill},
+    },
     unistd::Pid,
 };
 use slipway_logging::Logging;
@@ -22,22 +26,31 @@ use tokio::{
     sync::Notify,
     time::timeout,
 };
-use tracing::{info, warn};
+use tracing::{error, info, warn};
 
 use crate::{
     addons, api,
     audit::Audit,
+    backup,
     broker::{self, Role},
     controller::Controller,
+    disk::Disk,
     events::Events,
     fleet::{self, Revoker, Roster, snapshots::Snapshots},
+    housekeeping,
     https::{self, Agents},
     installation::{Directory, renewal, services},
     kubernetes::Watches,
     monitoring::{self, Metrics, Watched},
     reconcile,
-    store::{Lease, Store, export},
+    store::{Damage, Lease, Store, Witness, export},
+    supervisor,
 };
+
+/// How often a damaged store is looked at, in case it has been mended.
+const RECHECK_EVERY: Duration = Duration::from_secs(5);
+/// What systemd is asked to allow for reading the store.
+const READ_WITHIN: Duration = Duration::from_secs(1800);
 
 /// Slipway's controller.
 #[derive(Parser)]
@@ -59,11 +72,14 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Instead {
-    /// Run only the broker: check nats-server's version, and become it
+    /// Run only the broker: check nats-server's version and files, and run it
     Broker {
         /// End when the parent process does
         #[arg(long, hide = true)]
         with_parent: bool,
+        /// Become nats-server, with this configuration
+        #[arg(long, hide = true)]
+        exec: Option<PathBuf>,
     },
     /// Put the programs in /usr/local/bin, and make the services and their users, as the package does
     Install,
@@ -77,7 +93,7 @@ enum Instead {
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     let result = match &cli.instead {
-        Some(Instead::Broker { with_parent }) => broker::exec_server(&cli.directory, *with_parent),
+        Some(Instead::Broker { with_parent, exec }) => run_broker(&cli.directory, *with_parent, exec.as_deref()),
         Some(Instead::Install) => services::install(),
         Some(Instead::Completions { shell }) => crate::cli::print_completions(*shell, Cli::command()),
         Some(Instead::Manual { directory }) => clap_mangen::generate_to(Cli::command(), directory).map_err(Into::into),
@@ -96,12 +112,31 @@ pub fn main() -> ExitCode {
     )
 }
 
+fn run_broker(directory: &Directory, with_parent: bool, exec: Option<&Path>) -> Result<()> {
+    if let Some(config) = exec {
+        // At once, or it would share its files with the next one.
+        prctl::set_pdeathsig(Signal::SIGKILL)?;
+        return broker::exec_server(directory, config);
+    } else if with_parent {
+        prctl::set_pdeathsig(Signal::SIGTERM)?;
+    }
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(supervisor::run(directory))
+}
+
 async fn run(cli: &Cli) -> Result<()> {
     cli.logging.start(env!("CARGO_CRATE_NAME"));
     let (directory, (keys, _alone)) = (&cli.directory, cli.directory.claim_keys()?);
+    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most_files.min(65_536), most_files)?;
     let bind = |address| TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"));
     let listener = cli.metrics_listen.map(bind).transpose()?;
-    let watched = Arc::new(Watched { directory: directory.clone(), keys: keys.into(), controller: OnceLock::new() });
+    let watched = Arc::new(Watched {
+        directory: directory.clone(),
+        disk: Disk::new(directory, keys.site.replicas()),
+        keys: keys.into(),
+        damage: Default::default(),
+        controller: OnceLock::new(),
+    });
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut child = cli.with_broker.then(|| start_broker(directory)).transpose()?;
     let result = tokio::select! {
@@ -111,6 +146,7 @@ async fn run(cli: &Cli) -> Result<()> {
         result = outlive(child.as_mut()) => result,
         result = monitoring::serve(listener, watched.clone()) => result,
         () = renewal::keep_renewing(directory, &watched.keys) => Ok(()),
+        never = watched.disk.keep_reserve() => never,
         result = take_over(&watched) => result,
     };
     if let Some(controller) = watched.controller.get() {
@@ -146,16 +182,24 @@ async fn take_over(watched: &Watched) -> Result<()> {
         warn!("waiting for the broker at {}; start it, or pass --with-broker", keys.site.own_brokers().join(" or "));
     }
     broker::ensure_recent(&state.server_info().version)?;
+    let (witness, jetstream) =
+        (Arc::new(Witness::open(&directory.witness())?), async_nats::jetstream::new(state.clone()));
+    tokio::spawn({
+        let witness = witness.clone();
+        async move { witness.keep_synced().await }
+    });
     let lease = Arc::new(if keys.site.servers.is_empty() {
         Lease::default()
     } else {
         info!("standing by");
         sd_notify::notify(&[sd_notify::NotifyState::Ready])?;
-        if !directory.restored_records().exists() {
-            export::await_import(&async_nats::jetstream::new(state.clone()), keys).await;
+        // A server that has seen the store does not wait for it: if it is gone, that must be said.
+        if !directory.restored_records().exists() && witness.revision() == 0 {
+            export::await_import(&jetstream, keys).await;
         }
         tokio::select! {
             lease = Lease::take(state.clone(), keys.site.replicas()) => lease,
+            never = witness.follow(&jetstream) => never,
             never = https::mirror::follow(directory, keys) => never,
         }
     });
@@ -166,21 +210,63 @@ async fn take_over(watched: &Watched) -> Result<()> {
     });
     tokio::select! {
         lost = keeping => Err(lost?),
-        result = serve(watched, state, lease) => result,
+        result = serve(watched, jetstream, lease, witness) => result,
     }
 }
 
-async fn serve(watched: &Watched, state: async_nats::Client, lease: Arc<Lease>) -> Result<()> {
-    let (Watched { directory, keys, .. }, state) = (watched, async_nats::jetstream::new(state));
+/// While it is damaged, this waits, and tells whoever asks why.
+async fn open_store(
+    watched: &Watched,
+    state: &async_nats::jetstream::Context,
+    fleet: &async_nats::Client,
+    lease: &Arc<Lease>,
+    witness: &Arc<Witness>,
+) -> Result<Store> {
+    let Watched { directory, keys, damage: told, .. } = watched;
+    sd_notify::notify(&[sd_notify::NotifyState::ExtendTimeoutUsec(READ_WITHIN.as_micros() as u32)])?;
+    let opening = async {
+        loop {
+            match Store::open(state, directory, keys, lease.clone(), witness.clone()).await {
+                Ok(store) => return Ok(store),
+                Err(error) => match error.downcast_ref::<Damage>().map(|damage| backup::recovery(damage, directory)) {
+                    Some(why) if told.borrow().as_ref() != Some(&why) => {
+                        error!("{why}");
+                        told.send_replace(Some(why));
+                        sd_notify::notify(&[sd_notify::NotifyState::Ready])?;
+                    }
+                    None if told.borrow().is_none() => return Err(error),
+                    _ => {}
+                },
+            }
+            tokio::time::sleep(RECHECK_EVERY).await;
+        }
+    };
+    let refusing = async {
+        told.subscribe().wait_for(Option::is_some).await?;
+        api::refuse_all(fleet, || told.borrow().clone().unwrap_or_default()).await
+    };
+    tokio::select! {
+        store = opening => store.inspect(|_| drop(told.send_replace(None))),
+        ended = refusing => bail!("the connection to the broker was closed: {ended:?}"),
+    }
+}
+
+async fn serve(
+    watched: &Watched,
+    state: async_nats::jetstream::Context,
+    lease: Arc<Lease>,
+    witness: Arc<Witness>,
+) -> Result<()> {
+    let Watched { directory, keys, disk, .. } = watched;
     let (connected, changed, replicas) = (Arc::new(Notify::new()), Arc::new(Notify::new()), keys.site.replicas());
-    let (client, restored) =
-        (broker::connect(directory, keys, Role::Controller, connected.clone()).await?, directory.restored_records());
+    let client = broker::connect(directory, keys, Role::Controller, connected.clone()).await?;
+    let store = open_store(watched, &state, &client, &lease, &witness).await?;
     let revoker = Revoker::new(broker::connect(directory, keys, Role::System, Arc::default()).await?);
-    let (store, events, audit) = tokio::try_join!(
-        Store::open(&state, keys, lease.clone(), &restored),
-        Events::open(client.clone(), state.clone(), replicas),
-        Audit::open(state.clone(), replicas),
-    )?;
+    let (events, audit) =
+        tokio::try_join!(Events::open(client.clone(), state.clone(), replicas), Audit::open(state.clone(), replicas))?;
+    if let Err(error) = audit.keep_unfinished().await {
+        warn!("{error:#}");
+    }
     let public_keys = store.nodes.all().values().map(|node| node.public_key.clone()).collect();
     let (roster, metrics) = (Roster::new(keys.curve_key()?, public_keys), Metrics::new()?);
     let controller = Arc::new_cyclic(|this| Controller {
@@ -191,6 +277,8 @@ async fn serve(watched: &Watched, state: async_nats::Client, lease: Arc<Lease>) 
         client,
         events,
         audit,
+        admission: Default::default(),
+        disk: disk.clone(),
         metrics,
         roster,
         throttle: Default::default(),
@@ -217,6 +305,8 @@ async fn serve(watched: &Watched, state: async_nats::Client, lease: Arc<Lease>) 
     sd_notify::notify(&[sd_notify::NotifyState::Ready])?;
     tokio::select! {
         _ = tokio::spawn(agents) => {}
+        damage = controller.store.bucket.scrub() => bail!(backup::recovery(&damage, directory)),
+        never = housekeeping::run(&controller) => never,
         () = operators => {}
         () = https::serve(&controller) => {}
         () = fleet::etcd::watch(&controller) => {}

@@ -274,7 +274,7 @@ impl Addon {
             faults.push(Fault::new(format!("secrets.{name}"), "the least is 16"));
         }
         // A slip in an expression is found now, and not in a cluster.
-        match template::render(&Wish::of(spec.clone(), false), &Facts::example()) {
+        match super::render(&Wish::of(spec.clone(), false), &Facts::example()) {
             Err(fault) => faults.push(fault),
             Ok(filled) => faults.extend(filled.objects.iter().enumerate().filter_map(|(index, object)| {
                 Some(Fault::new(format!("objects[{index}]"), sources::identify(object).err()?.to_string()))

@@ -13,7 +13,6 @@ use super::{
     runner::Task,
     survey::{Item, Stage, survey, survey_chart},
     target::Connection,
-    template,
 };
 use crate::store::addons::{BlockPlace, Inventory, State};
 
@@ -25,7 +24,7 @@ pub async fn install(task: &Task, take_over: bool) -> Result<(State, String)> {
     if let Some(why) = orders::refusal(&own.wish, &connection.facts).or_else(|| task.lacking_flag()) {
         bail!(why);
     }
-    let recipe = template::render(&own.wish, &connection.facts)?;
+    let recipe = super::render(&own.wish, &connection.facts)?;
     if !own.inventory.is_installed() && !take_over && !recipe.present_if.is_empty() {
         match checks::examine(&connection.client, &recipe.namespace, &recipe.present_if).await {
             Ok(()) => return Ok((State::Present, "the cluster has its own, which is left alone".into())),

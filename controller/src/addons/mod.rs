@@ -14,6 +14,7 @@ pub mod orders;
 mod pods;
 mod removal;
 mod runner;
+mod sandbox;
 mod selection;
 mod sequence;
 mod sources;
@@ -25,10 +26,10 @@ pub use checks::{ensure_reachable, examine};
 pub use definition::{Addon, Recipe};
 pub use facts::Facts;
 pub use runner::{note_verdict, run};
+pub use sandbox::{render, serve_if_child};
 pub use selection::{Selection, read_in};
 pub use sources::Fetcher;
 pub use target::Target;
-pub use template::render;
 
 #[cfg(test)]
 mod tests;

@@ -1,15 +1,20 @@
-//! From an order to a cluster's next record of add-ons. Nothing here does I/O.
+//! From an order to a cluster's next record of add-ons. Nothing here touches the store or a cluster.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
 
 use rand::distr::{Alphanumeric, SampleString};
 use serde_json::json;
 use slipway_messages::{document::Fault, values::Name};
 
-use super::{Facts, Selection, catalogue, definition::SecretOrigin, sequence, template};
+use super::{Facts, Selection, catalogue, definition::SecretOrigin, sequence};
 use crate::store::addons::{Action, Addons, Installation, Order, State, Wish};
 
 const MAX_ADDONS: usize = 100;
+/// For trying the expressions of all the add-ons of an order.
+const MAX_TIME: Duration = Duration::from_secs(10);
 /// Leaves room in the record for inventories and messages.
 const MAX_WISHES: usize = 600 << 10;
 
@@ -33,7 +38,13 @@ pub fn install(
     }
     let mut next = Next { addons: Addons { serial: old.serial + 1, ..old.clone() }, ordered: Vec::new(), order };
     let (mut faults, mut asked) = (Vec::new(), Vec::<(usize, Name)>::new());
+    let began = Instant::now();
     for (index, selection) in selections.iter().enumerate() {
+        if began.elapsed() > MAX_TIME {
+            let cause = format!("the expressions of the add-ons before it pass the limit of {} s", MAX_TIME.as_secs());
+            faults.push(Fault::new(format!("[{index}]"), cause));
+            break;
+        }
         match wish(old, selection, manner) {
             Ok((name, _)) if asked.iter().any(|(_, earlier)| *earlier == name) => {
                 faults.push(Fault::new(format!("[{index}]"), format!("{name} is named twice")))
@@ -182,12 +193,10 @@ fn wish(old: &Addons, selection: &Selection, manner: Manner) -> Result<(Name, Wi
         faults.extend(secret.expose().is_empty().then(|| Fault::new(format!("secrets.{key}"), "it has no content")));
         wish.secrets.insert(key.clone(), secret);
     }
-    faults.extend(template::render(&wish, &Facts::example()).err().map(
-        |fault| match fault.field.starts_with("values") {
-            true => fault,
-            false => Fault::new("values", format!("{name} cannot use them: {}", fault.cause)),
-        },
-    ));
+    faults.extend(super::render(&wish, &Facts::example()).err().map(|fault| match fault.field.starts_with("values") {
+        true => fault,
+        false => Fault::new("values", format!("{name} cannot use them: {}", fault.cause)),
+    }));
     if faults.is_empty() { Ok((name.clone(), wish)) } else { Err(faults) }
 }
 
@@ -200,8 +209,7 @@ pub fn refusal(wish: &Wish, facts: &Facts) -> Option<String> {
             ));
         }
     }
-    template::render(wish, facts)
-        .map_or_else(|fault| Some(fault.to_string()), |recipe| recipe.refusal().map(Into::into))
+    super::render(wish, facts).map_or_else(|fault| Some(fault.to_string()), |recipe| recipe.refusal().map(Into::into))
 }
 
 /// The catalogue's standard ones, but for those that another stands in for, and all that the cluster is to have.

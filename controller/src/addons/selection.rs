@@ -43,13 +43,14 @@ impl Selection {
     pub fn take_environment(&mut self) {
         for (name, origin) in self.addon().map(|addon| addon.spec.secrets.clone()).unwrap_or_default() {
             if let SecretOrigin::FromEnv(variable) = origin
-                && let Some(value) = std::env::var(variable).ok().filter(|value| !value.trim().is_empty())
+                && !self.secrets.contains_key(&name)
+                && let Some(value) = std::env::var(&variable).ok().filter(|value| !value.trim().is_empty())
             {
-                self.secrets.entry(name).or_insert(Source {
-                    content: Some(value.into()),
-                    from_file: None,
-                    from_env: None,
-                });
+                // The add-on's author chose the variable, and the operator may not have read that far.
+                let addon = self.name().map_or("", Name::as_str);
+                let note = format!("the add-on {addon} takes its secret {name} from the variable {variable}");
+                eprintln!("note: {}", slipway_messages::values::printable(&note));
+                self.secrets.insert(name, Source { content: Some(value.into()), from_file: None, from_env: None });
             }
         }
     }

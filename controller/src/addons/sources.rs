@@ -12,6 +12,8 @@ use super::{Recipe, definition::Chart, helm, template};
 use crate::{bundle::Shelf, manifest::Settings, store::addons::Identity};
 
 const MAX_MANIFEST: u64 = 16 << 20;
+/// For the sum of the sizes that objects have after each `copy` of a JSON patch.
+const MAX_COPIED: usize = 16 << 20;
 pub const MAX_OBJECTS: usize = 1000;
 
 /// As `kubectl` reads it: YAML 1.1, with the items of a List in its place.
@@ -120,6 +122,7 @@ impl Fetcher {
             let parsed = tokio::task::spawn_blocking(move || parse(&std::fs::read_to_string(file)?)).await?;
             objects.extend(parsed.with_context(|| format!("cannot read {url}"))?);
         }
+        let mut copied = 0;
         for patch in recipe.patches.iter().filter(|patch| template::is_true(&patch.when)) {
             let what = format!("{} {}", patch.kind, patch.name);
             let object =
@@ -129,7 +132,17 @@ impl Fetcher {
             let operations: json_patch::Patch = serde_json::from_value(json!(patch.operations))
                 .ok()
                 .with_context(|| format!("the operations for {what} are not a JSON patch"))?;
-            json_patch::patch(object, &operations).map_err(|error| anyhow!("cannot patch {what}: {error}"))?;
+            for (index, operation) in operations.iter().enumerate() {
+                let applied = json_patch::patch(object, std::slice::from_ref(operation));
+                applied.map_err(|error| {
+                    anyhow!("cannot patch {what}: operation {index}, at {}: {}", error.path, error.kind)
+                })?;
+                // Each copy can double it.
+                if matches!(operation, json_patch::PatchOperation::Copy(_)) {
+                    copied += object.to_string().len();
+                    ensure!(copied <= MAX_COPIED, "cannot patch {what}: the copies pass the limit of 16 MiB");
+                }
+            }
         }
         objects.extend(recipe.objects.iter().cloned());
         ensure!(objects.len() <= MAX_OBJECTS, "it has more than the limit of {MAX_OBJECTS} objects");

@@ -13,7 +13,7 @@ use slipway_messages::{
     values::digest,
 };
 
-use super::{Facts, Recipe};
+use super::{Recipe, sandbox};
 use crate::{manifest::Settings, store::addons::Wish};
 
 /// The fields of a recipe in which expressions count.
@@ -23,8 +23,8 @@ const MAX_EXPRESSION: usize = 500;
 static TAG: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"(?s)\$(\{\{.*?\}\}|\{%.*?%\})").expect("a pattern that the program spells"));
 
-/// A secret that has not been given gets a stand-in, so that a recipe can be tried. It is never installed so.
-pub fn render(wish: &Wish, cluster: &Facts) -> Result<Recipe, Fault> {
+/// Nothing here bounds memory or time, so all but the [`sandbox`] call [`sandbox::render`].
+pub(super) fn render(wish: &Wish, cluster: &Value) -> Result<Recipe, Fault> {
     let defaults = Filler::new(context! {cluster}).fill(&json!(wish.recipe.values), "values")?;
     let mut values = Settings::new();
     for name in wish.recipe.values.keys() {
@@ -42,6 +42,7 @@ pub fn render(wish: &Wish, cluster: &Facts) -> Result<Recipe, Fault> {
     let (filler, mut recipe) = (Filler::new(context! {cluster, values, secrets}), json!(wish.recipe));
     for field in FILLED {
         recipe[field] = filler.fill(&recipe[field], field)?.unwrap_or_default();
+        sandbox::check_size(&recipe[field], field)?;
     }
     // By the reader of files, whose faults name their field and quote nothing.
     Node::parse(&recipe.to_string()).and_then(|tree| tree.read()).map_err(|fault| Fault { position: None, ..fault })

@@ -9,7 +9,7 @@ use super::{
     Addon, Facts, Selection, blocks, catalogue,
     orders::{self, Manner},
     sequence::{self, Step},
-    sources, template,
+    sources,
 };
 use crate::store::addons::{Action, Addons, Order, Registered, State};
 
@@ -86,7 +86,7 @@ fn registered(context: &str, is_k3s: bool) -> Facts {
 
 fn rendered(selection: &str, facts: &Facts) -> Value {
     let (addons, ordered) = try_install(&Addons::default(), selection, Manner::Command).unwrap();
-    json!(template::render(&addons.all[&ordered[0]].wish, facts).unwrap())
+    json!(super::render(&addons.all[&ordered[0]].wish, facts).unwrap())
 }
 
 #[test]

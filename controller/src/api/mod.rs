@@ -3,6 +3,7 @@
 //! Handlers know nothing of NATS or HTTP. Each request type is its own verb, and names its reply.
 
 pub mod addons;
+mod admission;
 pub mod agents;
 pub mod brokers;
 pub mod bundles;
@@ -23,12 +24,13 @@ pub mod users;
 mod verbs;
 pub mod zones;
 
+pub use admission::Admission;
 use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
-pub use service::listen;
+pub use service::{listen, refuse_all};
 use slipway_messages::{
     query::Error,
-    values::{CommandId, Name, NodeName},
+    values::{CommandId, Name},
 };
 pub use verbs::VERBS;
 
@@ -36,6 +38,8 @@ use crate::controller::Controller;
 
 /// Leaves room in a message for the rest of a reply.
 const PAGE_BYTES: usize = 512 << 10;
+/// For what an event or an entry of the audit trail says.
+const MAX_TEXT: usize = 1000;
 
 pub trait Verb: Serialize + DeserializeOwned + JsonSchema + Send + 'static {
     const NAME: &str;
@@ -80,11 +84,11 @@ fn not_now(message: impl Into<String>) -> Failure {
 }
 
 /// As many items as fit in a message, and the `after` with which to ask for the rest.
-fn page<T: Serialize>(
+fn page<T: Serialize, K: Clone + PartialOrd>(
     items: impl Iterator<Item = T>,
-    after: Option<&NodeName>,
-    name: fn(&T) -> &NodeName,
-) -> (Vec<T>, Option<NodeName>) {
+    after: Option<&K>,
+    name: fn(&T) -> &K,
+) -> (Vec<T>, Option<K>) {
     let (mut page, mut bytes) = (Vec::new(), 0);
     for item in items.filter(|item| Some(name(item)) > after) {
         bytes += serde_json::to_vec(&item).map_or(0, |json| json.len());
@@ -97,8 +101,24 @@ fn page<T: Serialize>(
     (page, None)
 }
 
+/// Of items that come newest first, as many as fit in a message, oldest first.
+pub fn newest_that_fit<T: Serialize>(items: impl Iterator<Item = T>) -> Vec<T> {
+    let (mut items, _) = page(items, None, |_| &());
+    items.reverse();
+    items
+}
+
+pub fn abridge(text: String) -> String {
+    match text.len() > MAX_TEXT {
+        true => format!("{}…", &text[..text.floor_char_boundary(MAX_TEXT - '…'.len_utf8())]),
+        false => text,
+    }
+}
+
 #[cfg(test)]
 mod tests {
+    use slipway_messages::values::NodeName;
+
     use super::*;
 
     #[test]

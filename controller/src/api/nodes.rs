@@ -13,7 +13,7 @@ use slipway_messages::{
     values::{Name, NodeName},
 };
 
-use super::{Failure, Verb, not_found, not_now, page};
+use super::{Failure, Verb, bad_request, not_found, not_now, page};
 use crate::{
     controller::Controller,
     fleet,
@@ -21,6 +21,10 @@ use crate::{
     plan::{Observed, ObservedNode, Presence},
     store::records::Node,
 };
+
+const MAX_LABELS: usize = 64;
+/// Far more than a node may be given. One that has more from before that limit must not break the list.
+const MAX_LISTED_LABELS: usize = 1000;
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -79,7 +83,13 @@ fn summary_with(ids: &Ids, observed: &Observed, name: &NodeName, node: &Observed
             .find(|other| **other != name)
             .map(|other| (*other).clone()),
         public_key: node.record.public_key.clone(),
-        labels: node.record.labels.clone(),
+        labels: node
+            .record
+            .labels
+            .iter()
+            .take(MAX_LISTED_LABELS)
+            .map(|(key, value)| (key.clone(), value.clone()))
+            .collect(),
         cluster: cluster.map(|cluster| cluster.name.clone()),
         pool: member.map(|member| member.pool.clone()),
         enrolled_at: node.record.enrolled_at,
@@ -91,6 +101,14 @@ fn summary_with(ids: &Ids, observed: &Observed, name: &NodeName, node: &Observed
         cpus: facts.cpus,
         memory_bytes: facts.memory_bytes,
         virtualization: facts.virtualization.verdict,
+    }
+}
+
+/// For those of a node, or of a token.
+pub(super) fn check_labels(labels: &Labels) -> Result<(), Failure> {
+    match labels.len() {
+        ..=MAX_LABELS => Ok(()),
+        count => Err(bad_request(format!("{count} labels pass the limit of {MAX_LABELS}"))),
     }
 }
 
@@ -221,6 +239,10 @@ impl Verb for Label {
         let node = controller.store.nodes.get(&self.node).ok_or_else(|| unknown_node(&self.node))?;
         let labels =
             node.labels.clone().into_iter().filter(|(key, _)| !self.remove.contains(key)).chain(self.set).collect();
+        // A node that is over the limit can always be brought nearer to it.
+        if manifest::spell(&labels).len() > manifest::spell(&node.labels).len() {
+            check_labels(&labels)?;
+        }
         controller.store.nodes.put(&self.node, Node { labels, ..(*node).clone() }).await?;
         let observed = controller.observe();
         Ok(summary(&observed, &self.node, find(&observed, &self.node)?))

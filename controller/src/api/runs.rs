@@ -17,10 +17,10 @@ use slipway_messages::{
     values::{CommandId, Name, NodeName, Period, Secret},
 };
 
-use super::{Failure, Verb, bad_request, nodes::unknown_node, not_found, page};
+use super::{Failure, Verb, bad_request, nodes::unknown_node, not_found, not_now, page};
 use crate::{
     controller::Controller,
-    fleet,
+    fleet, housekeeping,
     manifest::{self, Labels},
     plan::Presence,
     store::{
@@ -170,6 +170,7 @@ pub(super) async fn launch(
     make: impl FnOnce(CommandId) -> Command,
 ) -> Result<Results, Failure> {
     let (Launch { nodes, timeout, queue, wait }, now) = (launch, Timestamp::now());
+    ensure_room(controller, nodes.len())?;
     let until = Instant::now() + if wait { REPLY_WITHIN } else { Duration::ZERO };
     // A large fleet needs longer for all its grants to be stored.
     let window = queue.map_or(START_WITHIN + Duration::from_millis(10) * nodes.len() as u32, Period::duration);
@@ -182,6 +183,24 @@ pub(super) async fn launch(
     let offers = tokio::spawn(offer(controller.this.upgrade().expect("it is in use"), id.clone(), run.clone()));
     tokio::time::timeout(REPLY_WITHIN, offers).await.ok();
     Ok(await_results(controller, id, &run, None, until).await)
+}
+
+/// Runs that are over make way for new ones. The others cannot.
+fn ensure_room(controller: &Controller, nodes: usize) -> Result<(), Failure> {
+    let (max_runs, max_results) = (housekeeping::MAX_RUNS, housekeeping::MAX_RESULTS);
+    let mut runs = controller.store.runs.all();
+    let fits = |runs: &BTreeMap<_, Arc<Run>>| {
+        runs.len() < max_runs && runs.values().map(|run| run.nodes.len()).sum::<usize>() + nodes <= max_results
+    };
+    if !fits(&runs) {
+        runs.retain(|id, run| !housekeeping::is_over(&controller.store, id, run));
+    }
+    fits(&runs).then_some(()).ok_or_else(|| {
+        not_now(format!(
+            "the limit is {max_runs} runs that are queued or under way, on {max_results} nodes in all\n\
+             help: wait for some to end, or remove the offline nodes that they are queued for"
+        ))
+    })
 }
 
 async fn offer(controller: Arc<Controller>, id: CommandId, run: Run) {

@@ -4,11 +4,15 @@ use std::{collections::HashMap, sync::Arc};
 
 use anyhow::{Result, anyhow};
 use async_nats::{
-    HeaderMap,
+    Client, HeaderMap, Message,
     service::{NATS_SERVICE_ERROR, NATS_SERVICE_ERROR_CODE, Request, Service, ServiceExt},
 };
 use futures::{FutureExt, StreamExt, future::BoxFuture};
-use slipway_messages::{query::Refusal, subject, values::Name};
+use slipway_messages::{
+    query::{Error, Refusal},
+    subject,
+    values::Name,
+};
 use tracing::warn;
 
 use super::verbs::{Entry, VERBS};
@@ -48,26 +52,43 @@ async fn endpoint(
 
 async fn answer(verb: &Entry, controller: Arc<Controller>, request: Request) {
     let message = &request.message;
-    // The broker lets a user publish only under that user's own name.
-    let user = message.subject.split('.').nth(2).and_then(|user| user.parse::<Name>().ok());
-    let Some(user) = user.filter(|user| {
-        message.reply.as_ref().is_some_and(|reply| subject::is_in_inbox(reply, &subject::user_inbox(user)))
-    }) else {
+    let Some(user) = asker(message) else {
         return warn!("{}: dropped, since its reply subject is not in the user's inbox", message.subject);
     };
     if controller.lease.confirm().await.is_err() {
         return;
     }
-    let (mut headers, result) = (HeaderMap::new(), (verb.call)(controller, user, message.payload.to_vec()).await);
-    let body = result.unwrap_or_else(|error| {
-        headers.insert(NATS_SERVICE_ERROR_CODE, error.code.to_string());
-        headers.insert(
-            NATS_SERVICE_ERROR,
-            error.message.chars().take_while(|c| !c.is_control()).take(200).collect::<String>(),
-        );
-        serde_json::to_vec(&Refusal { error }).unwrap_or_default()
-    });
+    let result = (verb.call)(controller, user, message.payload.to_vec()).await;
+    let (headers, body) = result.map_or_else(refusal, |body| (HeaderMap::new(), body));
     if let Err(error) = request.respond_with_headers(Ok(body.into()), headers).await {
         warn!("{}: cannot answer: {error}", message.subject);
     }
+}
+
+fn asker(message: &Message) -> Option<Name> {
+    // The broker lets a user publish only under that user's own name.
+    let user = message.subject.split('.').nth(2)?.parse().ok()?;
+    subject::is_in_inbox(message.reply.as_ref()?, &subject::user_inbox(&user)).then_some(user)
+}
+
+fn refusal(error: Error) -> (HeaderMap, Vec<u8>) {
+    let mut headers = HeaderMap::new();
+    headers.insert(NATS_SERVICE_ERROR_CODE, error.code.to_string());
+    headers.insert(
+        NATS_SERVICE_ERROR,
+        error.message.chars().take_while(|c| !c.is_control()).take(200).collect::<String>(),
+    );
+    (headers, serde_json::to_vec(&Refusal { error }).unwrap_or_default())
+}
+
+/// Answers every request with the reason why the controller does nothing.
+pub async fn refuse_all(client: &Client, why: impl Fn() -> String) -> Result<()> {
+    let mut requests = client.subscribe("slipway.api.*.*").await?;
+    while let Some(message) = requests.next().await {
+        if let Some(reply) = asker(&message).and(message.reply) {
+            let (headers, body) = refusal(Error::new(503, why()));
+            client.publish_with_headers(reply, headers, body.into()).await?;
+        }
+    }
+    Ok(())
 }

@@ -13,10 +13,13 @@ use slipway_messages::{
 use tracing::warn;
 
 use super::{
-    Verb, addons, agents, brokers, bundles, clusters, diagnosis, disks, events, leaving, nodes, registered, rollouts,
-    runs, sessions, snapshots, tokens, users, zones,
+    Verb, abridge, addons, admission, agents, brokers, bundles, clusters, diagnosis, disks, events, leaving, nodes,
+    registered, rollouts, runs, sessions, snapshots, tokens, users, zones,
 };
 use crate::{audit, broker::UserRole, controller::Controller, events::Event};
+
+const MAX_REFUSAL: usize = 32 << 10;
+const MAX_FAULTS: usize = 200;
 
 type Answer = BoxFuture<'static, Result<Vec<u8>, Error>>;
 
@@ -51,6 +54,7 @@ pub static VERBS: &[Entry] = &[
     entry::<disks::Wipe>(),
     entry::<bundles::Import>(),
     entry::<bundles::List>(),
+    entry::<bundles::Remove>(),
     entry::<leaving::Remove>(),
     entry::<leaving::Retain>(),
     entry::<clusters::Propose>(),
@@ -102,7 +106,7 @@ const fn entry<V: Verb>() -> Entry {
 }
 
 async fn call<V: Verb>(controller: Arc<Controller>, user: Name, body: Vec<u8>) -> Result<Vec<u8>, Error> {
-    let result = handle::<V>(&controller, &user, &body).await;
+    let result = handle::<V>(&controller, &user, &body).await.map_err(fit);
     let code = result.as_ref().map_or_else(|error| error.code, |_| 200);
     controller.metrics.requests.with_label_values(&[V::NAME, &code.to_string()]).inc();
     result
@@ -112,10 +116,13 @@ async fn handle<V: Verb>(controller: &Controller, user: &Name, body: &[u8]) -> R
     // Over NATS the broker sees to this too, but one that was down may not have heard of a revocation yet.
     let role = controller.role_of(user).filter(|role| *role >= UserRole::needed_for(V::NAME));
     let role = role.ok_or_else(|| Error::new(403, format!("{user} may not use {}", V::NAME)))?;
+    let _in_hand = controller.admission.admit(user)?;
     let request: V = read_request(body)?;
     let entry = request.audit().map(|what| audit::Entry::new(user, V::NAME, what));
     if let Some(entry) = &entry {
-        controller.audit.store(entry).await.map_err(|error| Error::new(500, format!("nothing was done: {error:#}")))?;
+        admission::ensure_room(controller, V::NAME).await?;
+        let stored = controller.audit.requests.store(entry).await.map_err(|error| controller.disk.explain(error));
+        stored.map_err(|error| Error::new(500, format!("nothing was done: {error:#}")))?;
     }
     let result = request.handle(controller, user).await.map_err(|failure| failure.0);
     if let Some(entry) = entry {
@@ -123,12 +130,17 @@ async fn handle<V: Verb>(controller: &Controller, user: &Name, body: &[u8]) -> R
             Ok(_) => "accepted".into(),
             Err(error) => format!("{} ({})", if error.code < 500 { "refused" } else { "failed" }, error.code),
         };
-        controller.events.emit(Event::new(V::NAME, format!("{}: {end}", entry.request)).by(user));
+        let is_refused = result.as_ref().is_err_and(|error| error.code < 500);
+        if !is_refused || controller.admission.may_tell_of_refusal(user) {
+            controller.events.emit(Event::new(V::NAME, format!("{:.900}: {end}", entry.request)).by(user));
+        }
         controller.changed.notify_one();
         let why =
             result.as_ref().err().map(|error| format!(": {:.300}", first_line(&error.message))).unwrap_or_default();
         let ended = audit::Entry { outcome: Some(end + &why), run: result.as_ref().ok().and_then(V::run_of), ..entry };
-        if let Err(error) = controller.audit.store(&ended).await {
+        let log =
+            if is_refused || role == UserRole::Viewer { &controller.audit.requests } else { &controller.audit.trail };
+        if let Err(error) = log.store(&ended).await {
             warn!("{error:#}");
         }
     }
@@ -140,6 +152,18 @@ async fn handle<V: Verb>(controller: &Controller, user: &Name, body: &[u8]) -> R
         Ok(reply) if reply.len() <= MAX_MESSAGE => Ok(reply),
         _ => Err(Error::new(500, "the reply is larger than a message may be")),
     }
+}
+
+/// A refusal can quote the request, and must fit in a message all the same.
+fn fit(mut error: Error) -> Error {
+    error.message.truncate(error.message.floor_char_boundary(MAX_REFUSAL));
+    error.faults.truncate(MAX_FAULTS);
+    for fault in &mut error.faults {
+        for text in [&mut fault.field, &mut fault.cause] {
+            *text = abridge(std::mem::take(text));
+        }
+    }
+    error
 }
 
 fn without_output(value: Value) -> Value {

@@ -1,9 +1,12 @@
 //! Finding and starting nats-server.
 
-use std::{os::unix::process::CommandExt, path::PathBuf, process::Command};
+use std::{
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use anyhow::{Context, Result, anyhow, bail};
-use nix::sys::{prctl, signal::Signal};
 
 use crate::installation::Directory;
 
@@ -51,7 +54,7 @@ pub fn find_server() -> Result<(PathBuf, String)> {
 }
 
 /// Becomes nats-server. Returns only with an error.
-pub fn exec_server(directory: &Directory, with_parent: bool) -> Result<()> {
+pub fn exec_server(directory: &Directory, config: &Path) -> Result<()> {
     let (program, version) = find_server()?;
     let mut command = Command::new(&program);
     if can_start_mute(&version) && directory.broker_is_clustered()? {
@@ -60,11 +63,7 @@ pub fn exec_server(directory: &Directory, with_parent: bool) -> Result<()> {
         );
         command.env("GOMAXPROCS", "1");
     }
-    if with_parent {
-        prctl::set_pdeathsig(Signal::SIGTERM)?;
-    }
-    Err(command.arg("--config").arg(directory.broker_config()).exec())
-        .with_context(|| format!("cannot run {}", program.display()))
+    Err(command.arg("--config").arg(config).exec()).with_context(|| format!("cannot run {}", program.display()))
 }
 
 #[cfg(test)]

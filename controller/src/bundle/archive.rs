@@ -43,6 +43,7 @@ pub async fn unpack(file: impl Read, shelf: &Shelf) -> Result<Bundle> {
         let mut entry = entry.context("it is damaged or cut short")?;
         let sum = entry.path()?.file_name().and_then(|name| name.to_str()?.parse().ok());
         if let Some(sum) = sum.filter(|sum| wanted.remove(sum)) {
+            shelf.ensure_room(entry.size())?;
             let added = shelf.add(Some(&sum), async |file| Ok(std::io::copy(&mut entry, file).map(drop)?)).await;
             added.context("a file in it is damaged, or cannot be stored")?;
         }

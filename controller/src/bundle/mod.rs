@@ -6,6 +6,7 @@ mod archive;
 mod create;
 mod images;
 mod shelf;
+mod usage;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,6 +19,7 @@ use slipway_messages::{
     command::{Architecture, Component, RegistryHost},
     values::{Sha256, Version},
 };
+pub use usage::{files_in_use, files_of_bundles, user_of};
 
 const FORMAT: u32 = 1;
 

@@ -17,6 +17,15 @@ const MIN_PASSPHRASE: usize = 12;
 
 #[derive(Args)]
 pub struct Backup {
+    #[command(flatten)]
+    archive: Archive,
+    /// If the store is damaged, write what is left of it, marked as that
+    #[arg(long)]
+    salvage: bool,
+}
+
+#[derive(Args)]
+struct Archive {
     file: PathBuf,
     /// A file whose first line is the passphrase [default: the variable SLIPWAY_PASSPHRASE]
     #[arg(long, value_name = "FILE")]
@@ -26,7 +35,7 @@ pub struct Backup {
 #[derive(Args)]
 pub struct Restore {
     #[command(flatten)]
-    backup: Backup,
+    archive: Archive,
     #[command(flatten, next_help_heading = "To move it; with none of these, it keeps its addresses")]
     site: SiteFlags,
 }
@@ -35,7 +44,17 @@ fn describe(Contents { clusters, nodes, snapshots, .. }: &Contents) -> String {
     format!("{} cluster(s), {nodes} node(s) and {snapshots} snapshot(s)", clusters.len())
 }
 
-impl Backup {
+fn warn_of_damage(contents: &Contents) {
+    if let Some(damage) = &contents.damage {
+        eprintln!(
+            "warning: this backup is not whole, since {damage}\n\
+             help: once it is restored, compare `slipway node list`, `user list` and `api-token list` with what should be, \
+             and remove or revoke again what has come back"
+        );
+    }
+}
+
+impl Archive {
     fn passphrase(&self) -> Result<Secret> {
         let text = match &self.passphrase_file {
             Some(path) => std::fs::File::open(path)
@@ -50,10 +69,14 @@ impl Backup {
             None => Err(bad_input(format!("the passphrase must have at least {MIN_PASSPHRASE} characters"))),
         }
     }
+}
 
+impl Backup {
     pub async fn create(self, session: &Session) -> Result<()> {
-        let contents = backup::create(&session.directory, &self.file, &self.passphrase()?).await?;
-        session.output.print(&contents, || format!("Wrote {}, with {}.", self.file.display(), describe(&contents)))
+        let Self { archive, salvage } = self;
+        let contents = backup::create(&session.directory, &archive.file, &archive.passphrase()?, salvage).await?;
+        warn_of_damage(&contents);
+        session.output.print(&contents, || format!("Wrote {}, with {}.", archive.file.display(), describe(&contents)))
     }
 }
 
@@ -64,7 +87,8 @@ impl Restore {
             .map(SiteFlags::site)
             .transpose()
             .map_err(bad_input)?;
-        let contents = backup::restore(&session.directory, &self.backup.file, &self.backup.passphrase()?, site)?;
+        let contents = backup::restore(&session.directory, &self.archive.file, &self.archive.passphrase()?, site)?;
+        warn_of_damage(&contents);
         session.output.print(&contents, || {
             format!(
                 "Restored {} as of {:.0}, with {}.\n\

@@ -35,6 +35,11 @@ pub enum Bundle {
     Import { bundle: PathBuf },
     /// List the bundles that the controller has
     List,
+    /// Remove a bundle that no cluster uses, with the files that only it has
+    Remove {
+        /// As `slipway bundle list` shows it
+        name: String,
+    },
 }
 
 impl Bundle {
@@ -61,24 +66,37 @@ impl Bundle {
                 session.output.print(&summary, || format!("Imported {}.", describe(&summary)))
             }
             Self::List => {
-                let listed = session.connect().await?.call(&bundles::List {}).await?;
+                let client = session.connect().await?;
+                let mut listed = client.call(&bundles::List { after: None }).await?;
+                while let after @ Some(_) = listed.next.take() {
+                    let more = client.call(&bundles::List { after }).await?;
+                    listed.bundles.extend(more.bundles);
+                    listed.next = more.next;
+                }
                 let row = |bundle: &Summary| {
                     [
                         bundle.kubernetes_version.to_string(),
                         bundle.architecture.as_str().into(),
                         bundle.images.len().to_string(),
                         bundle.packages.len().to_string(),
+                        bundle.name.clone(),
                     ]
                 };
                 session.output.print(&listed, || {
-                    table(["KUBERNETES", "ARCHITECTURE", "IMAGES", "PACKAGES"], listed.bundles.iter().map(row))
+                    table(["KUBERNETES", "ARCHITECTURE", "IMAGES", "PACKAGES", "NAME"], listed.bundles.iter().map(row))
+                })
+            }
+            Self::Remove { name } => {
+                let removed = session.connect().await?.call(&bundles::Remove { bundle: name }).await?;
+                session.output.print(&removed, || {
+                    format!("Removed {}, and freed {} MiB.", removed.name, removed.freed_bytes >> 20)
                 })
             }
         }
     }
 }
 
-fn describe(Summary { kubernetes_version, architecture, packages, images }: &Summary) -> String {
+fn describe(Summary { kubernetes_version, architecture, packages, images, .. }: &Summary) -> String {
     format!(
         "Kubernetes {kubernetes_version} for {}, with {} image(s) and {} package(s)",
         architecture.as_str(),

@@ -51,7 +51,7 @@ fn is_assigned(controller: &Controller, name: &NodeName, request: &GrantRequest,
 }
 
 pub async fn finish(controller: &Controller, name: &NodeName, JobResult { id, outcome }: JobResult) -> Result<()> {
-    if controller.store.runs.get(&id).is_some_and(|run| run.nodes.contains(name)) {
+    if let Some(run) = controller.store.runs.get(&id).filter(|run| run.nodes.contains(name)) {
         let takes = |old: Option<&Execution>| match old {
             None | Some(Execution::Started { .. }) => true,
             // A clone that was refused the grant may have spoken before the machine that had it.
@@ -62,7 +62,7 @@ pub async fn finish(controller: &Controller, name: &NodeName, JobResult { id, ou
             .store
             .executions
             .update(&OnNode(id, name.clone()), |old| {
-                takes(old).then_some(Execution::Ended(super::limits::outcome(outcome)))
+                takes(old).then_some(Execution::Ended(super::limits::outcome(outcome, run.nodes.len())))
             })
             .await?;
     }

@@ -13,6 +13,9 @@ const MAX_FACTS: usize = 256 << 10;
 const MAX_PROGRESS: usize = 256 << 10;
 /// Two streams of 32 KiB in which JSON must escape every byte.
 const MAX_OUTCOME: usize = 400 << 10;
+/// The nodes of one run share this much output.
+const MAX_RUN_OUTPUT: usize = 32 << 20;
+const MAX_ERROR: usize = 4000;
 const MAX_FINDINGS: usize = 50;
 const MAX_TEXT: usize = 1000;
 
@@ -50,9 +53,30 @@ pub fn findings(mut findings: Vec<Finding>) -> Vec<Finding> {
     findings
 }
 
-pub fn outcome(outcome: Outcome) -> Outcome {
+/// Of a run on so many nodes.
+pub fn outcome(mut outcome: Outcome, nodes: usize) -> Outcome {
+    for stream in [&mut outcome.stdout, &mut outcome.stderr] {
+        let surplus = stream.len().saturating_sub(MAX_RUN_OUTPUT / 2 / nodes.max(1));
+        outcome.truncated |= surplus > 0;
+        *stream = stream[stream.ceil_char_boundary(surplus)..].into();
+    }
+    outcome.error = outcome.error.map(|error| error[..error.floor_char_boundary(MAX_ERROR)].into());
     match fits(&outcome, MAX_OUTCOME) {
         true => outcome,
         false => Outcome::without_output(StepState::Failed, Some("the node sent more output than is allowed".into())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_nodes_of_a_large_run_each_keep_the_end_of_their_output() {
+        let stdout = "é".repeat(16_000) + "end";
+        let sent = Outcome { stdout, ..Outcome::without_output(StepState::Done, None) };
+        assert_eq!(outcome(sent.clone(), 512), sent);
+        let kept = outcome(sent, 10_000);
+        assert!(kept.truncated && kept.stdout.ends_with("éend") && kept.stdout.len() * 10_000 <= MAX_RUN_OUTPUT);
     }
 }

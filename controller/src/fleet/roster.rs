@@ -18,7 +18,7 @@ use crate::{
     controller::Controller,
     events::Event,
     plan::{self, Presence},
-    store::records::Cluster,
+    store::{Store, records::Cluster},
 };
 
 pub struct Roster {
@@ -135,6 +135,20 @@ impl Roster {
         state.heard.remove(node);
         state.told_offline.remove(node);
         state.reports.remove(node);
+    }
+
+    /// Forgets the nodes and clusters that the store no longer has. The caller holds `decide`.
+    pub fn forget_absent(&self, store: &Store) {
+        let (nodes, clusters, mut state) = (store.nodes.all(), store.clusters.all(), self.state());
+        // A message that was in hand while its node was removed puts the node back here.
+        state.channels.retain(|name, _| nodes.contains_key(name));
+        state.heard.retain(|name, _| nodes.contains_key(name));
+        state.told_offline.retain(|name| nodes.contains_key(name));
+        state.reports.retain(|name, _| nodes.contains_key(name));
+        state.routes.retain(|uid, _| clusters.values().any(|cluster| cluster.uid == *uid));
+        if state.public_keys.len() > nodes.len() {
+            state.public_keys = nodes.values().map(|node| node.public_key.clone()).collect();
+        }
     }
 
     /// Whether no later report of the same agent process has been seen.

@@ -99,6 +99,11 @@ impl Throttle {
         })
     }
 
+    /// Such an account is as good as a new one.
+    pub fn forget_idle(&self) {
+        self.accounts().retain(|_, account| account.in_hand > 0 || account.as_of.elapsed() < SUSPENSION * 2);
+    }
+
     pub fn suspended(&self) -> Vec<NodeName> {
         self.accounts().iter().filter(|(_, account)| account.is_suspended()).map(|(name, _)| name.clone()).collect()
     }

@@ -15,7 +15,9 @@ use tracing::{info, warn};
 
 use super::{Answer, carries, send};
 use crate::{
+    bundle,
     controller::Controller,
+    disk::Space,
     installation::{Directory, Keys},
 };
 
@@ -27,6 +29,8 @@ const MAX_BYTES: u64 = 16 << 30;
 struct Wanted {
     files: BTreeSet<Sha256>,
     snapshots: BTreeSet<Sha256>,
+    /// The files that need not be copied are among these too. Without it, none is removed.
+    kept: Option<BTreeSet<Sha256>>,
 }
 
 fn admit(controller: &Controller, headers: &HeaderMap) -> Result<(), StatusCode> {
@@ -36,9 +40,9 @@ fn admit(controller: &Controller, headers: &HeaderMap) -> Result<(), StatusCode>
 
 pub(super) async fn list(State(controller): State<Arc<Controller>>, headers: HeaderMap) -> Result<String, StatusCode> {
     admit(&controller, &headers)?;
-    let files = controller.store.bundles.all().values().flat_map(|bundle| bundle.files()).cloned().collect();
+    let (files, kept) = (bundle::files_of_bundles(&controller.store), Some(bundle::files_in_use(&controller.store)));
     let snapshots = controller.store.snapshots.all().values().map(|snapshot| snapshot.sha256.clone()).collect();
-    Ok(serde_json::json!(Wanted { files, snapshots }).to_string())
+    Ok(serde_json::json!(Wanted { files, snapshots, kept }).to_string())
 }
 
 pub(super) async fn file(
@@ -79,16 +83,19 @@ fn download(keys: &Keys, url: &Url) -> Download {
 
 /// One file that cannot be had does not hold up the others.
 async fn copy(directory: &Directory, keys: &Keys, url: &Url, listing: &[u8]) -> Result<()> {
-    let (Wanted { files, snapshots }, mut result) = (serde_json::from_slice(listing)?, Ok(()));
+    let (Wanted { files, snapshots, kept }, mut result) = (serde_json::from_slice(listing)?, Ok(()));
     for entry in std::fs::read_dir(directory.snapshots().0)? {
         let sum = entry?.file_name().to_string_lossy().parse::<Sha256>();
         if let Some(sum) = sum.ok().filter(|sum| !snapshots.contains(sum)) {
             std::fs::remove_file(directory.snapshots().path(&sum))?;
         }
     }
+    directory.snapshots().sweep(|_| true)?;
+    directory.shelf().sweep(|sum| kept.as_ref().is_none_or(|kept| kept.contains(sum)))?;
     for (name, shelf, sums) in [("snapshots", directory.snapshots(), snapshots), ("files", directory.shelf(), files)] {
         for sum in sums.iter().filter(|sum| !shelf.path(sum).exists()) {
-            let download = Download { max_bytes: MAX_BYTES, ..download(keys, &url.join(&format!("{name}/{sum}"))) };
+            let max_bytes = MAX_BYTES.min(Space::at(&shelf.0).spare());
+            let download = Download { max_bytes, ..download(keys, &url.join(&format!("{name}/{sum}"))) };
             let added = shelf.add(Some(sum), async |file| {
                 let mut file = file.try_clone()?;
                 tokio::task::spawn_blocking(move || download.to_file(&mut file)).await?

@@ -2,6 +2,7 @@
 
 mod agents;
 mod api;
+pub mod connections;
 mod dashboard;
 pub mod mirror;
 mod openapi;
@@ -25,11 +26,13 @@ use axum::{
     response::{IntoResponse, Response},
     routing::get,
 };
-use axum_server::tls_rustls::RustlsConfig;
+use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
 use slipway_messages::values::{Secret, Sha256};
 use tracing::warn;
 
 use crate::{controller::Controller, store::records::Cluster};
+
+const MAX_CONNECTIONS: usize = 2048;
 
 type Answer = Result<Response, StatusCode>;
 
@@ -74,8 +77,9 @@ async fn try_serve(controller: &Arc<Controller>) -> Result<()> {
         .merge(dashboard::routes())
         .layer(middleware::map_response(dashboard::guard))
         .with_state(controller.clone());
+    let (listener, acceptor) = (tokio::net::TcpListener::from_std(listener)?, RustlsAcceptor::new(tls.clone()));
     tokio::select! {
-        result = axum_server::from_tcp_rustls(listener, tls.clone())?.serve(routes.into_make_service()) => Ok(result?),
+        never = connections::serve(listener, Some(acceptor), routes, MAX_CONNECTIONS) => match never {},
         result = renew => result,
     }
 }
@@ -108,5 +112,5 @@ async fn send(path: &FilePath) -> Answer {
     let size = file.metadata().await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?.len();
     let headers =
         [(header::CONTENT_LENGTH, size.to_string()), (header::CONTENT_TYPE, "application/octet-stream".into())];
-    Ok((headers, Body::from_stream(tokio_util::io::ReaderStream::with_capacity(file, 256 << 10))).into_response())
+    Ok((headers, Body::from_stream(tokio_util::io::ReaderStream::with_capacity(file, 64 << 10))).into_response())
 }

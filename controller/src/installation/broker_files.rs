@@ -21,9 +21,24 @@ impl Directory {
 
     /// By its configuration, since the broker's user may not read the keys.
     pub fn broker_is_clustered(&self) -> Result<bool> {
+        Ok(self.read_broker_config()?.lines().any(|line| line.starts_with("cluster {")))
+    }
+
+    fn read_broker_config(&self) -> Result<String> {
         let file = self.broker_config();
-        let config = std::fs::read_to_string(&file).with_context(|| format!("cannot read {}", file.display()))?;
-        Ok(config.lines().any(|line| line.starts_with("cluster {")))
+        std::fs::read_to_string(&file).with_context(|| format!("cannot read {}", file.display()))
+    }
+
+    /// The file to start nats-server with. If the configuration does not limit the store, it is a copy that does, since
+    /// the broker's user may not change the original.
+    pub fn effective_broker_config(&self) -> Result<PathBuf> {
+        let (config, copy) = (self.read_broker_config()?, self.broker_data().join("nats-server.conf"));
+        if config.contains("max_file") {
+            return Ok(self.broker_config());
+        }
+        let limit = SINGLE.lines().find(|line| line.contains("max_file_store")).context("the template has a limit")?;
+        write(&copy, &config.replacen("\njetstream {\n", &format!("\njetstream {{\n{limit}\n"), 1))?;
+        Ok(copy)
     }
 
     pub(super) fn write_broker_certificate(&self, keys: &Keys) -> Result<()> {

@@ -50,6 +50,24 @@ impl Directory {
         self.path().join("broker/nats-server.conf")
     }
 
+    pub fn broker_data(&self) -> PathBuf {
+        self.path().join("broker/data")
+    }
+
+    /// Copies of the broker's files that were found damaged.
+    pub fn damaged_blocks(&self) -> PathBuf {
+        self.broker_data().join("damaged")
+    }
+
+    /// What the controller keeps for itself, and no backup holds.
+    pub fn state(&self) -> PathBuf {
+        self.path().join("state")
+    }
+
+    pub fn witness(&self) -> PathBuf {
+        self.state().join("witness.json")
+    }
+
     pub fn context_file(&self) -> PathBuf {
         self.path().join("nats-context.json")
     }
@@ -105,7 +123,7 @@ impl Directory {
 
     pub fn ensure_unused(&self) -> Result<()> {
         let root = self.path();
-        if self.keys_file().exists() || root.join("broker/data/jetstream").exists() {
+        if self.keys_file().exists() || self.broker_data().join("jetstream").exists() || self.witness().exists() {
             bail!(
                 "{} already holds an installation, and other keys would shut out its nodes\nhelp: give another --dir",
                 root.display()
@@ -153,7 +171,7 @@ pub fn write(path: &Path, text: &str) -> Result<()> {
     write_as(path, format!("{}\n", text.trim_end()).as_bytes(), 0o600)
 }
 
-fn write_as(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
+pub fn write_as(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
     let parent = path.parent().context("a file has a directory")?;
     let attempt = || {
         DirBuilder::new().recursive(true).mode(0o700).create(parent)?;

@@ -22,20 +22,6 @@ const MARK: &str = "restore-mark";
 /// By key, in base64.
 pub type Records = BTreeMap<String, String>;
 
-/// As they were at one instant: they come in the order of their writes, up to the last.
-pub async fn read(jetstream: &jetstream::Context) -> Result<Records> {
-    let bucket =
-        jetstream.get_key_value(BUCKET).await.context("there is no store yet\nhelp: start the controller once")?;
-    let mut records = Records::new();
-    for entry in streams::read_all(&bucket).await? {
-        match entry.value.is_empty() {
-            false => records.insert(entry.key, BASE64_STANDARD.encode(entry.value)),
-            true => records.remove(&entry.key),
-        };
-    }
-    Ok(records)
-}
-
 /// Leaves out what must not come back: scripts and wipes that may have run since, tokens that may have been revoked,
 /// addresses that were announced for a move, and what the nodes said then,
 /// so that each must speak anew.

@@ -1,40 +1,56 @@
 //! The controller's state, in one JetStream key-value bucket.
 
 pub mod addons;
+mod bucket;
 mod cipher;
 pub mod export;
 mod lease;
+mod ledger;
 pub mod made;
 pub mod records;
 #[cfg(test)]
 mod released;
+mod scrub;
 pub mod streams;
 mod table;
 pub mod upkeep;
+mod witness;
 
-use std::{fmt, path::Path, str::FromStr, sync::Arc};
+use std::{fmt, str::FromStr, sync::Arc};
 
 use anyhow::{Context, Result};
 use async_nats::jetstream;
+use base64::{Engine, prelude::BASE64_STANDARD};
 pub use lease::Lease;
+pub use ledger::Damage;
 use slipway_messages::values::{CommandId, Name, NodeName};
 use uuid::Uuid;
+pub use witness::Witness;
 
 use self::{
     addons::{Addons, Registered},
+    bucket::Bucket,
     cipher::Cipher,
+    ledger::Reading,
     records::{Assigned, Bearer, Cluster, Execution, Node, Reported, Revoked, Run, Token, User},
     table::{Backing, Table},
     upkeep::Snapshot,
 };
 
-use crate::{bundle::Bundle, installation::Keys};
+use crate::{
+    bundle::Bundle,
+    disk::Disk,
+    installation::{Directory, Keys},
+};
 
 const BUCKET: &str = "slipway";
+/// The stream that holds the bucket.
+pub const STREAM: &str = "KV_slipway";
 /// The one key of [`Store::brokers`].
 pub const ANNOUNCED: &str = "announced";
 
 pub struct Store {
+    pub bucket: Arc<Bucket>,
     pub users: Table<Name, User>,
     /// The addresses that an operator has announced, in the place of the site's own.
     pub brokers: Table<String, Vec<String>>,
@@ -78,15 +94,34 @@ impl FromStr for OnNode {
 }
 
 impl Store {
-    /// Reads every record. One that cannot be read is an error: the controller never acts on part of its state.
-    pub async fn open(jetstream: &jetstream::Context, keys: &Keys, lease: Arc<Lease>, restored: &Path) -> Result<Self> {
-        let bucket = streams::bucket(jetstream, BUCKET, keys.site.replicas()).await.context("cannot open the store")?;
-        export::import(&bucket, keys, restored)
-            .await
-            .with_context(|| format!("cannot store {}", restored.display()))?;
-        let entries = streams::read_all(&bucket).await.context("cannot read the store")?;
-        let backing = Arc::new(Backing { bucket, cipher: Cipher::new(&keys.store_key)?, lease });
+    /// Reads every record. One that is lost, which gives [`Damage`], or that cannot be read is an error: the controller
+    /// never acts on part of its state.
+    pub async fn open(
+        jetstream: &jetstream::Context,
+        directory: &Directory,
+        keys: &Keys,
+        lease: Arc<Lease>,
+        witness: Arc<Witness>,
+    ) -> Result<Self> {
+        let (restored, replicas, witnessed) = (directory.restored_records(), keys.site.replicas(), witness.revision());
+        let read = || async {
+            let kv = match bucket::find(jetstream, witnessed).await? {
+                Some(kv) => kv,
+                None => streams::bucket(jetstream, BUCKET, replicas).await.context("cannot make the store")?,
+            };
+            export::import(&kv, keys, &restored)
+                .await
+                .with_context(|| format!("cannot store {}", restored.display()))?;
+            let reading = Reading::of(&kv).await.context("cannot read the store")?;
+            reading.check(witnessed)?;
+            Ok((kv, reading))
+        };
+        let ((kv, reading), disk) = (bucket::confirming_damage(read).await?, Disk::new(directory, replicas));
+        let bucket = Arc::new(Bucket::open(jetstream.clone(), kv, &reading, lease, witness, disk).await?);
+        let backing = Arc::new(Backing { bucket: bucket.clone(), cipher: Cipher::new(&keys.store_key)? });
+        let entries = Vec::from_iter(reading.entries.into_values());
         Ok(Self {
+            bucket,
             users: Table::load("user", &backing, &entries)?,
             brokers: Table::load("brokers", &backing, &entries)?,
             bearers: Table::load("bearer", &backing, &entries)?,
@@ -108,6 +143,7 @@ impl Store {
 
     /// Finds out what became of failed writes. Nothing is decided until this has succeeded.
     pub async fn settle(&self) -> Result<()> {
+        self.bucket.ensure_trusted()?;
         self.users.settle().await?;
         self.brokers.settle().await?;
         self.bearers.settle().await?;
@@ -125,4 +161,23 @@ impl Store {
         self.runs.settle().await?;
         self.executions.settle().await
     }
+}
+
+/// The records as they were at one instant, for a backup. With `salvage`, a damaged store gives what is left of it.
+pub async fn read_records(
+    jetstream: &jetstream::Context,
+    witnessed: u64,
+    salvage: bool,
+) -> Result<(export::Records, Option<Damage>)> {
+    let read = || async {
+        let kv = bucket::find(jetstream, witnessed).await?;
+        let reading = Reading::of(&kv.context("there is no store yet\nhelp: start the controller once")?).await?;
+        match reading.check(witnessed) {
+            Err(damage) if !salvage => Err(damage.into()),
+            checked => Ok((reading, checked.err())),
+        }
+    };
+    let (reading, damage) = bucket::confirming_damage(read).await?;
+    let records = reading.entries.into_values().filter(|entry| !entry.value.is_empty());
+    Ok((records.map(|entry| (entry.key, BASE64_STANDARD.encode(entry.value))).collect(), damage))
 }

@@ -20,7 +20,7 @@ fn opens_in<K, T: Serialize + DeserializeOwned>(kind: &str, _table: fn(Store) ->
 /// It does not compile until a new table is listed.
 macro_rules! every_table {
     ($($table:ident: $kind:literal,)*) => {
-        let _ = |Store { $($table: _),* }: Store| ();
+        let _ = |Store { bucket: _, $($table: _),* }: Store| ();
         $(opens_in($kind, |store| store.$table);)*
     };
 }

@@ -12,6 +12,8 @@ use futures::future::try_join_all;
 
 /// How many parts of a stream are read side by side.
 const READERS: u64 = 32;
+/// The header that holds [`Entry::writes`].
+pub const WRITES: &str = "Slipway-Writes";
 
 /// Asks again for about as long as the brokers may take to elect a leader.
 pub async fn patiently<T, E: Into<anyhow::Error>, F: Future<Output = Result<T, E>>>(ask: impl Fn() -> F) -> Result<T> {
@@ -47,13 +49,23 @@ pub fn found(answer: Result<StreamMessage, RawMessageError>) -> Result<Option<St
 pub struct Entry {
     pub key: String,
     pub revision: u64,
+    /// How often the key has been written, this time included, unless its writer did not count.
+    pub writes: Option<u64>,
     /// Empty if it was removed.
     pub value: Vec<u8>,
 }
 
+impl Entry {
+    /// What it adds to the [ledger's](super::ledger) sum.
+    pub fn count(&self) -> u64 {
+        self.writes.unwrap_or(1)
+    }
+}
+
 fn entry(bucket: &kv::Store, message: StreamMessage) -> Entry {
     let key = message.subject.strip_prefix(&bucket.prefix).unwrap_or_default().into();
-    Entry { key, revision: message.sequence, value: message.payload.into() }
+    let writes = message.headers.get(WRITES).and_then(|count| count.as_str().parse().ok());
+    Entry { key, revision: message.sequence, writes, value: message.payload.into() }
 }
 
 pub async fn read_one(bucket: &kv::Store, key: &str) -> Result<Option<Entry>> {
@@ -61,10 +73,9 @@ pub async fn read_one(bucket: &kv::Store, key: &str) -> Result<Option<Entry>> {
     Ok(message.map(|message| entry(bucket, message)))
 }
 
-/// In the order of their writes, up to an instant at which there was no later one.
-pub async fn read_all(bucket: &kv::Store) -> Result<Vec<Entry>> {
-    let state = patiently(|| bucket.stream.get_info()).await?.state;
-    let (first, end) = (state.first_sequence.max(1), state.last_sequence + 1);
+/// In the order of their writes, from `first` and past `last`, up to an instant at which there was no later one.
+pub async fn read_from(bucket: &kv::Store, first: u64, last: u64) -> Result<Vec<Entry>> {
+    let end = first.max(last + 1);
     let border = |part: u64| first + (end - first) * part / READERS;
     let mut parts = try_join_all((0..READERS).map(|part| read_part(bucket, border(part), border(part + 1)))).await?;
     parts.push(read_part(bucket, end, u64::MAX).await?);

@@ -8,20 +8,18 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow};
-use async_nats::jetstream::kv;
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
-    Lease,
+    bucket::{Bucket, Key},
     cipher::Cipher,
-    streams::{self, Entry},
+    streams::Entry,
 };
 
 /// What all tables share.
 pub(super) struct Backing {
-    pub bucket: kv::Store,
+    pub bucket: Arc<Bucket>,
     pub cipher: Cipher,
-    pub lease: Arc<Lease>,
 }
 
 pub struct Table<K, T> {
@@ -31,10 +29,18 @@ pub struct Table<K, T> {
 }
 
 struct Memory<K, T> {
-    /// A removed record leaves its revision, which the next write must name.
-    rows: BTreeMap<K, (u64, Option<Arc<T>>)>,
+    rows: BTreeMap<K, Arc<T>>,
     /// Keys whose last write failed, and so may or may not have landed.
     in_doubt: BTreeSet<K>,
+}
+
+/// A write that has been sent. Unless it is seen through, its key is in doubt, also if its task is dropped.
+struct Unconfirmed<'a, K: Ord, T>(&'a Mutex<Memory<K, T>>, Option<K>);
+
+impl<K: Ord, T> Drop for Unconfirmed<'_, K, T> {
+    fn drop(&mut self) {
+        self.0.lock().expect("nothing panics with this lock").in_doubt.extend(self.1.take());
+    }
 }
 
 impl<K: Clone + Ord + Display + FromStr, T: Serialize + DeserializeOwned + PartialEq> Table<K, T> {
@@ -44,8 +50,8 @@ impl<K: Clone + Ord + Display + FromStr, T: Serialize + DeserializeOwned + Parti
         let table = Self { kind, backing: backing.clone(), memory };
         for entry in entries {
             if let Some((_, key)) = entry.key.split_once('.').filter(|(prefix, _)| *prefix == kind) {
-                table
-                    .learn(key.parse().map_err(|_| anyhow!("the record {} has a malformed key", entry.key))?, entry)?;
+                let key = key.parse().map_err(|_| anyhow!("the record {} has a malformed key", entry.key))?;
+                table.learn(&key, &entry.value)?;
             }
         }
         Ok(table)
@@ -59,23 +65,23 @@ impl<K: Clone + Ord + Display + FromStr, T: Serialize + DeserializeOwned + Parti
         format!("{}.{key}", self.kind)
     }
 
-    fn learn(&self, key: K, entry: &Entry) -> Result<()> {
-        let record =
-            (!entry.value.is_empty()).then(|| self.backing.cipher.open(&entry.key, &entry.value)).transpose()?;
-        self.remember(key, entry.revision, record.map(Arc::new));
+    fn learn(&self, key: &K, value: &[u8]) -> Result<()> {
+        let record = (!value.is_empty()).then(|| self.backing.cipher.open(&self.name(key), value)).transpose()?;
+        self.remember(key, record.map(Arc::new));
         Ok(())
     }
 
-    fn remember(&self, key: K, revision: u64, record: Option<Arc<T>>) {
+    fn remember(&self, key: &K, record: Option<Arc<T>>) {
         let mut memory = self.memory();
-        let row = memory.rows.entry(key).or_insert((0, None));
-        if revision > row.0 {
-            *row = (revision, record);
-        }
+        memory.in_doubt.remove(key);
+        match record {
+            Some(record) => memory.rows.insert(key.clone(), record),
+            None => memory.rows.remove(key),
+        };
     }
 
     pub fn get(&self, key: &K) -> Option<Arc<T>> {
-        self.memory().rows.get(key).and_then(|(_, record)| record.clone())
+        self.memory().rows.get(key).cloned()
     }
 
     pub fn all(&self) -> BTreeMap<K, Arc<T>> {
@@ -84,32 +90,20 @@ impl<K: Clone + Ord + Display + FromStr, T: Serialize + DeserializeOwned + Parti
 
     pub fn matching(&self, wanted: impl Fn(&K, &T) -> bool) -> BTreeMap<K, Arc<T>> {
         let memory = self.memory();
-        let rows = memory.rows.iter().filter_map(|(key, (_, record))| Some((key, record.as_ref()?)));
-        rows.filter(|(key, record)| wanted(key, record)).map(|(key, record)| (key.clone(), record.clone())).collect()
+        let rows = memory.rows.iter().filter(|(key, record)| wanted(key, record));
+        rows.map(|(key, record)| (key.clone(), record.clone())).collect()
     }
 
     /// Stores what `change` makes of the record, unless that is nothing or the same, and gives what then stands.
-    /// It fails if another write came between.
+    /// It fails if another controller's write came between.
     pub async fn update(&self, key: &K, change: impl FnOnce(Option<&T>) -> Option<T>) -> Result<Option<Arc<T>>> {
-        if self.memory().in_doubt.contains(key) {
-            self.reread(key).await?;
-        }
-        let (revision, old) = self.memory().rows.get(key).cloned().unwrap_or((0, None));
-        let Some(new) = change(old.as_deref()).filter(|new| Some(new) != old.as_deref()) else { return Ok(old) };
         let name = self.name(key);
-        self.backing.lease.ensure_held()?;
-        match self.backing.bucket.update(&name, self.backing.cipher.seal(&name, &new)?.into(), revision).await {
-            Ok(revision) => {
-                let new = Some(Arc::new(new));
-                self.remember(key.clone(), revision, new.clone());
-                // A controller that has taken over meanwhile may not have read it, so it must not be acknowledged.
-                self.backing.lease.ensure_held().map(|()| new)
-            }
-            Err(error) => {
-                self.memory().in_doubt.insert(key.clone());
-                Err(error).with_context(|| format!("cannot store {name}"))
-            }
-        }
+        let stored = self.lock(key, &name).await?;
+        let old = self.get(key);
+        let Some(new) = change(old.as_deref()).filter(|new| Some(new) != old.as_deref()) else { return Ok(old) };
+        let (value, new) = (self.backing.cipher.seal(&name, &new)?, Some(Arc::new(new)));
+        self.write(key, &stored, value, new.clone()).await.with_context(|| format!("cannot store {name}"))?;
+        Ok(new)
     }
 
     pub async fn put(&self, key: &K, record: T) -> Result<()> {
@@ -117,34 +111,36 @@ impl<K: Clone + Ord + Display + FromStr, T: Serialize + DeserializeOwned + Parti
     }
 
     pub async fn remove(&self, key: &K) -> Result<()> {
-        let Some((revision, Some(_))) = self.memory().rows.get(key).cloned() else { return Ok(()) };
-        self.backing.lease.ensure_held()?;
-        self.memory().in_doubt.insert(key.clone());
         let name = self.name(key);
-        self.backing
-            .bucket
-            .delete_expect_revision(&name, Some(revision))
-            .await
-            .with_context(|| format!("cannot remove {name}"))?;
-        self.reread(key).await
+        let stored = self.lock(key, &name).await?;
+        if self.get(key).is_some() {
+            self.write(key, &stored, Vec::new(), None).await.with_context(|| format!("cannot remove {name}"))?;
+        }
+        Ok(())
     }
 
-    async fn reread(&self, key: &K) -> Result<()> {
-        let name = self.name(key);
-        if let Some(entry) =
-            streams::read_one(&self.backing.bucket, &name).await.with_context(|| format!("cannot read {name}"))?
-        {
-            self.learn(key.clone(), &entry)?;
-        }
-        self.memory().in_doubt.remove(key);
+    async fn write(&self, key: &K, stored: &Key<'_>, value: Vec<u8>, record: Option<Arc<T>>) -> Result<()> {
+        let mut unconfirmed = Unconfirmed(&self.memory, Some(key.clone()));
+        stored.write(value).await?;
+        unconfirmed.1 = None;
+        self.remember(key, record);
         Ok(())
+    }
+
+    /// With no doubt left of what the key holds.
+    async fn lock<'a>(&'a self, key: &K, name: &'a str) -> Result<Key<'a>> {
+        let stored = self.backing.bucket.lock(name).await;
+        if self.memory().in_doubt.contains(key) {
+            self.learn(key, &stored.reread().await.with_context(|| format!("cannot read {name}"))?)?;
+        }
+        Ok(stored)
     }
 
     /// Finds out what became of the writes that failed.
     pub(super) async fn settle(&self) -> Result<()> {
         let keys = self.memory().in_doubt.clone();
         for key in &keys {
-            self.reread(key).await?;
+            self.lock(key, &self.name(key)).await?;
         }
         Ok(())
     }

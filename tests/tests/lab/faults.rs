@@ -76,7 +76,7 @@ fn no_command_is_lost_or_run_twice(nats_server: Option<&str>, version: &str) {
     let Some(lab) = Lab::up(&["ctl", "n1", "n2", "n3"]) else { return };
     deploy(&lab, nats_server);
     await_success(&lab, "n1", &format!("journalctl --unit slipway-broker | grep 'Version: *{version}'"));
-    let held = "grep -z ^GOMAXPROCS=1 /proc/$(systemctl show --value --property MainPID slipway-broker)/environ";
+    let held = "grep -z ^GOMAXPROCS=1 /proc/$(pidof nats-server)/environ";
     assert_eq!(lab.succeeds("n1", held), version == "2.10", "only a broker that can start mute is held to one core");
     lab.write("ctl", "/root/asker", ASKER);
     lab.sh("ctl", "touch /root/acked; systemd-run --quiet --unit asker --setenv HOME=/root bash /root/asker");
@@ -110,9 +110,18 @@ fn no_command_is_lost_or_run_twice(nats_server: Option<&str>, version: &str) {
     work_goes_on();
     let full = active(&lab, "");
     lab.run(full, "cat /dev/zero >/var/lib/slipway/ballast").fails(1, "No space left");
+    await_success(&lab, full, "journalctl --unit slipway-controller | grep 'gave the store half'");
+    lab.run(full, "cat /dev/zero >>/var/lib/slipway/ballast").fails(1, "No space left");
     await_success(&lab, full, "journalctl --unit slipway-broker | grep -i 'no space left'");
     work_goes_on();
-    lab.sh(full, "rm /var/lib/slipway/ballast; systemctl restart slipway-broker");
+    lab.sh(full, "rm /var/lib/slipway/ballast");
+    // With another broker stopped, work needs the one whose disk was full.
+    let other = SERVERS.into_iter().find(|host| *host != full).unwrap();
+    await_success(&lab, full, "journalctl --unit slipway-broker | grep 'restarting nats-server'");
+    work_goes_on();
+    lab.sh(other, "systemctl stop slipway-broker");
+    work_goes_on();
+    lab.sh(other, "systemctl start slipway-broker");
     work_goes_on();
     lab.sh("ctl", "touch /root/stop");
     await_success(&lab, "ctl", "! systemctl is-active asker");
@@ -123,6 +132,9 @@ fn no_command_is_lost_or_run_twice(nats_server: Option<&str>, version: &str) {
     for (_, id) in acked.lines().filter_map(|line| line.split_once(' ')) {
         let show = format!("slipway --dir /root/slipway-asker run --show {id}");
         await_success(&lab, "ctl", &format!("test $({show} | grep -c ': ok') = {AGENTS}"));
+    }
+    for host in SERVERS {
+        assert_eq!(lab.sh(host, "journalctl --unit 'slipway-*' | grep 'store is damaged' || true"), "");
     }
     let ran = lab.sh("ctl", "cat /root/ran");
     let distinct: BTreeSet<&str> = ran.lines().collect();
