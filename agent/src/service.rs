@@ -27,7 +27,13 @@ pub struct Agent {
 impl Agent {
     pub async fn open(host: Host, settled: Settled, journal: Journal, machine: Arc<dyn Machine>) -> Result<Arc<Self>> {
         let brokers = settled.identity.installation.brokers.clone();
-        let state = AgentState { program: machine.program(), brokers, brokers_error: None };
+        let state = AgentState {
+            program: machine.program(),
+            brokers,
+            brokers_error: None,
+            issuer: Some(settled.identity.issuer),
+            revocations: link::revocations::kept(&journal).map(|kept| kept.digest),
+        };
         let reporter = Reporter::new(runner::stored_progress(&journal)?, state, machine.facts(&host));
         let uplink = Arc::new(Uplink::open(&journal, settled).await?);
         let context = Context { host, journal, controller: Some(uplink.clone()) };

@@ -14,7 +14,7 @@ use tokio::sync::{Mutex, MutexGuard, Notify};
 use crate::{
     api::Admission,
     audit::Audit,
-    broker::UserRole,
+    broker::{UserRole, signers::Signers},
     bundle::Shelf,
     disk::Disk,
     drivers::Drivers,
@@ -25,7 +25,10 @@ use crate::{
     kubernetes::Watches,
     monitoring::Metrics,
     plan::{Observed, ObservedNode},
-    store::{ANNOUNCED, Lease, OnNode, Store, records::Node},
+    store::{
+        ANNOUNCED, CURRENT, Lease, OnNode, Store,
+        records::{Author, Node, User},
+    },
 };
 
 pub struct Controller {
@@ -71,9 +74,24 @@ impl Controller {
         self.store.brokers.get(&ANNOUNCED.into()).map_or_else(|| self.keys.site.brokers(), |list| list.to_vec())
     }
 
+    pub fn signers(&self) -> Arc<Signers> {
+        self.store.signers.get(&CURRENT.into()).unwrap_or_default()
+    }
+
+    /// One that is not revoked. The first user has no record.
+    pub fn user(&self, name: &Name) -> Option<Arc<User>> {
+        self.store.users.get(name).filter(|user| self.store.revoked.get(&user.public_key).is_none())
+    }
+
+    /// None for one that is not admitted now.
     pub fn role_of(&self, user: &Name) -> Option<UserRole> {
-        let stored = self.store.users.get(user).filter(|user| self.store.revoked.get(&user.public_key).is_none());
+        let stored = self.user(user).filter(|_| self.signers().awaited.is_empty());
         stored.map(|user| user.role).or((user.as_str() == FIRST_USER).then_some(UserRole::Admin))
+    }
+
+    /// Whether that user has been revoked since.
+    pub fn is_disowned(&self, Author { user, at }: &Author) -> bool {
+        user.as_str() != FIRST_USER && self.user(user).is_none_or(|user| user.created_at > *at)
     }
 
     pub fn observe(&self) -> Observed {

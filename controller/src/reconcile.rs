@@ -13,7 +13,7 @@ use crate::{
     events::Event,
     fleet,
     plan::{self, Action, Change, ClusterPhase, NodePhase, Observed},
-    store::records::{Cluster, Leaving, Revoked},
+    store::records::{Cluster, Leaving},
 };
 
 /// Nodes go silent and waits run out with no message to say so.
@@ -111,8 +111,7 @@ async fn revoke_if_removed(
 
 async fn revoke(controller: &Controller, observed: &Observed, name: &NodeName) -> Result<()> {
     let Some(node) = observed.nodes.get(name) else { return Ok(()) };
-    let tombstone = Revoked { name: name.to_string(), at: observed.now };
-    controller.store.revoked.update(&node.record.public_key, |old| old.is_none().then_some(tombstone)).await.map(drop)
+    fleet::revoke_node(controller, name, &node.record).await
 }
 
 async fn record(controller: &Controller, cluster: &Cluster, observed: &Observed, change: Change) -> Result<()> {

@@ -218,7 +218,7 @@ async fn take_over(watched: &Watched) -> Result<()> {
 async fn open_store(
     watched: &Watched,
     state: &async_nats::jetstream::Context,
-    fleet: &async_nats::Client,
+    for_users: &async_nats::Client,
     lease: &Arc<Lease>,
     witness: &Arc<Witness>,
 ) -> Result<Store> {
@@ -243,7 +243,7 @@ async fn open_store(
     };
     let refusing = async {
         told.subscribe().wait_for(Option::is_some).await?;
-        api::refuse_all(fleet, || told.borrow().clone().unwrap_or_default()).await
+        api::refuse_all(for_users, || told.borrow().clone().unwrap_or_default()).await
     };
     tokio::select! {
         store = opening => store.inspect(|_| drop(told.send_replace(None))),
@@ -260,7 +260,8 @@ async fn serve(
     let Watched { directory, keys, disk, .. } = watched;
     let (connected, changed, replicas) = (Arc::new(Notify::new()), Arc::new(Notify::new()), keys.site.replicas());
     let client = broker::connect(directory, keys, Role::Controller, connected.clone()).await?;
-    let store = open_store(watched, &state, &client, &lease, &witness).await?;
+    let for_users = broker::connect(directory, keys, Role::Api, Arc::default()).await?;
+    let store = open_store(watched, &state, &for_users, &lease, &witness).await?;
     let revoker = Revoker::new(broker::connect(directory, keys, Role::System, Arc::default()).await?);
     let (events, audit) =
         tokio::try_join!(Events::open(client.clone(), state.clone(), replicas), Audit::open(state.clone(), replicas))?;
@@ -294,8 +295,12 @@ async fn serve(
         decisions: Default::default(),
     });
 
-    let (agents, operators) = (fleet::listen(&controller).await?, api::listen(&controller).await?);
-    controller.client.flush().await?;
+    // Nothing else decides yet. The reconciler tries again.
+    if let Err(error) = fleet::update_broker(&controller).await {
+        warn!("{error:#}");
+    }
+    let (agents, operators) = (fleet::listen(&controller).await?, api::listen(&controller, &for_users).await?);
+    tokio::try_join!(controller.client.flush(), for_users.flush())?;
     watched.controller.get_or_init(|| controller.clone());
     info!(
         "slipway-controller {} is ready, with {} nodes",
@@ -310,10 +315,11 @@ async fn serve(
         () = operators => {}
         () = https::serve(&controller) => {}
         () = fleet::etcd::watch(&controller) => {}
+        () = fleet::keepers::run(&controller) => {}
         () = reconcile::run(&controller) => {}
         () = addons::run(&controller) => {}
         () = crate::ack::run(&controller) => {}
-        () = stay_together(&controller.client, state.client()) => {}
+        () = stay_together([state.client(), controller.client.clone(), for_users.clone()]) => {}
         () = call_the_roll(&controller, &connected) => {}
     }
     bail!("the connection to the broker was closed")
@@ -329,14 +335,14 @@ async fn call_the_roll(controller: &Controller, connected: &Notify) {
     }
 }
 
-/// The lease shows only that the broker of the store's connection is with the majority. The fleet's must be the same one.
-async fn stay_together(fleet: &async_nats::Client, state: async_nats::Client) {
-    let is_apart = || fleet.server_info().server_id != state.server_info().server_id;
+/// The lease shows only that the broker of the store's connection is with the majority. The others must use the same one.
+async fn stay_together(clients: [async_nats::Client; 3]) {
+    let is_apart = || clients.iter().any(|client| client.server_info().server_id != clients[0].server_info().server_id);
     loop {
         let was_apart = is_apart();
         tokio::time::sleep(Duration::from_secs(10)).await;
         if was_apart && is_apart() {
-            for client in [fleet, &state] {
+            for client in &clients {
                 client.force_reconnect().await.ok();
             }
         }

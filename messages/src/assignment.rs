@@ -7,6 +7,7 @@ use uuid::Uuid;
 
 use crate::{
     command::Command,
+    credentials::Issuer,
     facts::Facts,
     values::{CommandId, Name, Sha256, digest},
 };
@@ -131,6 +132,12 @@ pub struct AgentState {
     /// Why it has not taken the list that it was last sent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub brokers_error: Option<String>,
+    /// Of the JWT that it holds. Unset if this agent cannot take another.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub issuer: Option<Issuer>,
+    /// The digest of the revocations that it keeps for the controller.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revocations: Option<String>,
 }
 
 /// All that a node says of itself. Sent at start, on reconnect and on change, until it is acknowledged.

@@ -7,7 +7,10 @@ use jiff::Timestamp;
 use nkeys::KeyPair;
 use serde::{Deserialize, Serialize};
 
-use crate::values::{Name, NodeName, Secret};
+use crate::{
+    credentials::Issuer,
+    values::{Name, NodeName, Secret},
+};
 
 const PREFIX: &str = "slipway1_";
 
@@ -86,6 +89,8 @@ impl Enrol {
 pub enum EnrolReply {
     Enrolled {
         jwt: Secret,
+        #[serde(default)]
+        issuer: Issuer,
         /// If false, the node is given nothing to do until an operator approves it.
         approved: bool,
     },

@@ -3,6 +3,7 @@
 
 pub mod assignment;
 pub mod command;
+pub mod credentials;
 pub mod disk_choice;
 pub mod document;
 pub mod enrolment;

@@ -25,6 +25,11 @@ pub mod verb {
     pub const JOB: &str = "job";
     /// The list of brokers that the node is to use.
     pub const BROKERS: &str = "brokers";
+    /// A new JWT, in the place of the one that the node holds.
+    pub const CREDENTIALS: &str = "credentials";
+    /// Gives the node revocations to keep.
+    pub const KEEP_REVOCATIONS: &str = "keep-revocations";
+    pub const RECALL_REVOCATIONS: &str = "recall-revocations";
     pub const ETCD: &str = "etcd";
     /// Asks for the assignment that the node holds, which a store from a backup may not know.
     pub const RECALL: &str = "recall";

@@ -52,6 +52,16 @@ pub fn user_inbox(user: &Name) -> String {
     format!("_INBOX.user.{user}")
 }
 
+/// Where one node answers the controller. No other node may publish there.
+pub fn controller_inbox(node: &NodeName) -> String {
+    format!("{CONTROLLER_INBOX}.{}", spell(node))
+}
+
+/// The part of a user's inbox in which no node may publish, and so the place for the controller's replies.
+pub fn private_inbox(user: &Name) -> String {
+    format!("{}.private", user_inbox(user))
+}
+
 /// The node that a `slipway.KIND.NODE.VERB` subject names.
 pub fn node_of(subject: &str) -> Option<NodeName> {
     let token = subject.split('.').nth(2)?;

@@ -18,7 +18,7 @@ use crate::{
 
 /// The journal's entries that say who this machine is and what it was told. The rest describes its files, which
 /// every copy has too.
-const IDENTITY: [&str; 4] = ["identity.json", "broker-ca.crt", "assignment.json", "progress.json"];
+const IDENTITY: [&str; 5] = ["identity.json", "broker-ca.crt", "revocations.json", "assignment.json", "progress.json"];
 const SEEDS: [&str; 3] =
     ["/var/lib/dbus/machine-id", "/var/lib/systemd/random-seed", "/var/lib/systemd/credential.secret"];
 /// Only cloud-init makes new host keys by itself. The first line drops Debian's check, which fails without them.

@@ -39,9 +39,9 @@ pub async fn enrol(journal: &Journal, token: &JoinToken, name: NodeName) -> Resu
         reply = ask(&client, token, &identity).await?;
     }
     match reply {
-        EnrolReply::Enrolled { jwt, approved } => {
+        EnrolReply::Enrolled { jwt, issuer, approved } => {
             let key = KeyPair::from_seed(identity.seed.expose())?.public_key();
-            Identity { jwt: Some(jwt), ..identity }.store(journal).map(|()| (!approved).then_some(key))
+            Identity { jwt: Some(jwt), issuer, ..identity }.store(journal).map(|()| (!approved).then_some(key))
         }
         EnrolReply::Refused { reason } => bail!(reason),
         EnrolReply::Revoked => bail!("the controller says that a new key is revoked"),
@@ -54,13 +54,13 @@ async fn connect(journal: &Journal, token: &JoinToken, identity: &Identity) -> R
     ensure!(jiff::Timestamp::now() < expires, expired);
     let options = super::options(
         identity.ca_file(journal)?,
-        token.jwt.expose(),
+        tokio::sync::watch::channel(token.jwt.clone()).1,
         token.seed.expose(),
         subject::token_inbox(&token.id),
     )?;
     options.connect(brokers).await.map_err(|error| match error.kind() {
         ConnectErrorKind::AuthorizationViolation => {
-            anyhow!("the broker refused the join token, which expires at {expires:.0}\nhelp: compare the clocks, and make another token")
+            anyhow!("the broker refused the join token, which expires at {expires:.0}\nhelp: either the join token was revoked or the clocks differ; make another with `slipway token create`")
         }
         _ => anyhow!("cannot reach the broker at {}: {error}\nhelp: check that it runs, and that its port is open", brokers.join(" or ")),
     })

@@ -4,9 +4,9 @@ use anyhow::{Context, Result};
 use nkeys::{KeyPair, XKey};
 use serde::{Deserialize, Serialize};
 use slipway_messages::{
+    credentials::Issuer,
     enrolment::Installation,
     sealed::Channel,
-    subject,
     values::{NodeName, Secret},
 };
 
@@ -23,6 +23,8 @@ pub struct Identity {
     pub curve_seed: Secret,
     /// Unset until the controller has answered. The keys are stored before it is asked.
     pub jwt: Option<Secret>,
+    #[serde(default)]
+    pub issuer: Issuer,
 }
 
 /// An identity that the controller has accepted.
@@ -34,7 +36,7 @@ pub struct Settled {
 impl Identity {
     pub fn generate(name: NodeName, installation: Installation) -> Result<Self> {
         let (seed, curve_seed) = (KeyPair::new_user().seed()?.into(), XKey::new().seed()?.into());
-        Ok(Self { name, installation, seed, curve_seed, jwt: None })
+        Ok(Self { name, installation, seed, curve_seed, jwt: None, issuer: Issuer::default() })
     }
 
     pub fn load(journal: &Journal) -> Result<Option<Self>> {
@@ -57,11 +59,6 @@ impl Identity {
 }
 
 impl Settled {
-    pub(super) fn options(&self, ca: std::path::PathBuf) -> Result<async_nats::ConnectOptions> {
-        let Identity { name, seed, .. } = &self.identity;
-        Ok(super::options(ca, self.jwt.expose(), seed.expose(), subject::node_inbox(name))?.name(name.as_str()))
-    }
-
     pub fn load(journal: &Journal) -> Result<Self> {
         let settled = Identity::load(journal)?.and_then(|identity| Some(Self { jwt: identity.jwt.clone()?, identity }));
         settled.with_context(|| {

@@ -1,28 +1,36 @@
 //! The agent's side of the broker: who it is, what it sends and what it answers.
 
+pub mod credentials;
 mod enrol;
 mod identity;
 mod queries;
 mod reporter;
+pub mod revocations;
 mod uplink;
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
-use async_nats::ConnectOptions;
+use async_nats::{Auth, AuthError, ConnectOptions};
 pub use enrol::enrol;
 pub use identity::{Identity, Settled};
 pub use queries::answer_queries;
 pub use reporter::Reporter;
-use slipway_messages::link::backoff;
+use slipway_messages::{link::backoff, values::Secret};
+use tokio::sync::watch;
 pub use uplink::Uplink;
 
-/// TLS with the installation's own CA and no other, and the credentials of one identity.
-fn options(ca: std::path::PathBuf, jwt: &str, seed: &str, inbox: String) -> anyhow::Result<ConnectOptions> {
-    let key = std::sync::Arc::new(nkeys::KeyPair::from_seed(seed)?);
+/// TLS with the installation's own CA and no other. Each connection is made with the JWT of that moment.
+fn options(ca: PathBuf, jwt: watch::Receiver<Secret>, seed: &str, inbox: String) -> anyhow::Result<ConnectOptions> {
+    let key = nkeys::KeyPair::from_seed(seed)?;
     let sign = move |nonce: Vec<u8>| {
-        std::future::ready(key.sign(&nonce).map_err(|error| async_nats::AuthError::new(error.to_string())))
+        let mut auth = Auth::new();
+        auth.jwt = Some(jwt.borrow().expose().into());
+        std::future::ready(key.sign(&nonce).map_err(|error| AuthError::new(error.to_string())).map(|signature| {
+            auth.signature = Some(signature);
+            auth
+        }))
     };
-    Ok(ConnectOptions::with_jwt(jwt.into(), sign)
+    Ok(ConnectOptions::with_auth_callback(sign)
         .require_tls(true)
         .ignore_discovered_servers()
         .retain_servers_order()

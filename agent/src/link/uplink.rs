@@ -7,22 +7,28 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail};
-use async_nats::{Client, Event, HeaderMap, Message, Request, connection::State};
+use async_nats::{
+    Client, ClientError, ConnectErrorKind, ConnectOptions, Event, HeaderMap, Message, Request, connection::State,
+};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::SignedDuration;
 use serde::{Serialize, de::DeserializeOwned};
 use slipway_messages::{
+    credentials::Credentials,
     etcd::{SnapshotReply, SnapshotRequest},
     link::{CONNECTION_HEADER, SignReply, SignRequest, backoff, verb},
     sealed::Channel,
     subject,
-    values::NodeName,
+    values::{NodeName, Secret},
 };
-use tokio::{runtime::Handle, sync::Notify};
+use tokio::{
+    runtime::Handle,
+    sync::{Notify, watch},
+};
 use tracing::{info, warn};
 use uuid::Uuid;
 
-use super::Settled;
+use super::{Identity, Settled};
 use crate::{commands::Controller, journal::Journal};
 
 pub struct Uplink {
@@ -30,8 +36,12 @@ pub struct Uplink {
     pub client: Client,
     /// Notified at each connection to the broker.
     pub connected: Arc<Notify>,
+    /// Notified each time that the broker refuses this node's JWT.
+    pub refused: Arc<Notify>,
     channel: Channel,
-    settled: Settled,
+    /// For the name and the key, which never change.
+    identity: Identity,
+    jwt: watch::Sender<Secret>,
     brokers: Mutex<Vec<String>>,
     ca: PathBuf,
     /// New with each connection, so that even a clone of this very process comes to differ from it.
@@ -46,14 +56,25 @@ fn shuffled(mut brokers: Vec<String>) -> Vec<String> {
     brokers
 }
 
+fn options(identity: &Identity, ca: PathBuf, jwt: watch::Receiver<Secret>) -> Result<ConnectOptions> {
+    let Identity { name, seed, .. } = identity;
+    Ok(super::options(ca, jwt, seed.expose(), subject::node_inbox(name))?.name(name.as_str()))
+}
+
 impl Uplink {
     /// Returns at once, and goes on trying for as long as the broker is absent.
     pub async fn open(journal: &Journal, settled: Settled) -> Result<Self> {
-        let (identity, ca) = (&settled.identity, settled.identity.ca_file(journal)?);
-        let connected = Arc::new(Notify::new());
+        let (identity, jwt) = (settled.identity, watch::Sender::new(settled.jwt));
+        let ca = identity.ca_file(journal)?;
+        let (connected, refused) = (Arc::new(Notify::new()), Arc::new(Notify::new()));
         let connection = Arc::new(Mutex::new(Uuid::new_v4()));
         let (notify, current, last) = (connected.clone(), connection.clone(), Mutex::new(String::new()));
+        let refusal = Event::ClientError(ClientError::Other(ConnectErrorKind::AuthorizationViolation.to_string()));
+        let notify_refused = refused.clone();
         let on_event = move |event: Event| {
+            if event == refusal {
+                notify_refused.notify_waiters();
+            }
             // Each failed try gives the same event again.
             let is_news =
                 std::mem::replace(&mut *last.lock().expect("nothing panics with this lock"), event.to_string())
@@ -68,8 +89,7 @@ impl Uplink {
             std::future::ready(())
         };
         let brokers = shuffled(identity.installation.brokers.clone());
-        let client = settled
-            .options(ca.clone())?
+        let client = options(&identity, ca.clone(), jwt.subscribe())?
             .event_callback(on_event)
             .retry_on_initial_connect()
             .subscription_capacity(256)
@@ -81,8 +101,10 @@ impl Uplink {
             name,
             client,
             connected,
+            refused,
             channel,
-            settled,
+            identity,
+            jwt,
             brokers,
             ca,
             connection,
@@ -120,9 +142,9 @@ impl Uplink {
         self.brokers.lock().expect("nothing panics with this lock").clone()
     }
 
-    async fn reach(&self, brokers: &[String]) -> Result<()> {
-        let options = self.settled.options(self.ca.clone())?.connection_timeout(Duration::from_secs(5));
-        options
+    async fn reach(&self, brokers: &[String], jwt: watch::Receiver<Secret>) -> Result<()> {
+        options(&self.identity, self.ca.clone(), jwt)?
+            .connection_timeout(Duration::from_secs(5))
             .connect(brokers)
             .await
             .map(drop)
@@ -131,12 +153,21 @@ impl Uplink {
 
     /// Takes the list only if one of them lets this node in, so that a slip cannot cut it off.
     pub async fn move_to(&self, journal: &Journal, brokers: Vec<String>) -> Result<()> {
-        self.reach(&brokers).await?;
+        self.reach(&brokers, self.jwt.subscribe()).await?;
         let mut identity = Settled::load(journal)?.identity;
         identity.installation.brokers = brokers.clone();
         identity.store(journal)?;
         info!("the brokers are now {}", brokers.join(", "));
         self.prefer(shuffled(brokers)).await
+    }
+
+    /// Takes them only if the broker does, since the controller then revokes the old ones.
+    pub async fn take_credentials(&self, journal: &Journal, Credentials { jwt, issuer }: Credentials) -> Result<()> {
+        self.reach(&self.brokers(), watch::channel(jwt.clone()).1).await?;
+        Identity { jwt: Some(jwt.clone()), issuer, ..Settled::load(journal)?.identity }.store(journal)?;
+        self.jwt.send_replace(jwt);
+        info!("took new credentials");
+        Ok(self.client.force_reconnect().await?)
     }
 
     pub async fn try_another_broker(&self) -> Result<()> {
@@ -205,7 +236,7 @@ impl Controller for Uplink {
     }
 
     fn reach_anew(&self) -> Result<()> {
-        self.runtime.block_on(self.reach(&self.brokers()))
+        self.runtime.block_on(self.reach(&self.brokers(), self.jwt.subscribe()))
     }
 
     fn clock_skew(&self) -> Option<SignedDuration> {

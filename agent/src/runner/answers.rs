@@ -17,12 +17,19 @@ use slipway_messages::{
 };
 
 use super::{assignment::ASSIGNMENT, off_thread};
-use crate::{commands::Context, service::Agent};
+use crate::{commands::Context, link::revocations, service::Agent};
 
 pub async fn answer(agent: Arc<Agent>, message: Message) {
     match subject::verb_of(&message.subject) {
         verb::ETCD => with(&agent, message, |context, request| context.host.ask_etcd(request)).await,
         verb::SNAPSHOT => with(&agent, message, snapshot_part).await,
+        verb::RECALL_REVOCATIONS => with(&agent, message, |context, ()| Ok(revocations::kept(&context.journal))).await,
+        verb::KEEP_REVOCATIONS => {
+            with(&agent, message, |context, given: Option<_>| revocations::keep(&context.journal, given.as_ref()))
+                .await;
+            let digest = revocations::kept(&agent.context.journal).map(|kept| kept.digest);
+            agent.reporter.update(|report| report.agent.revocations = digest);
+        }
         _ => with(&agent, message, |context, ()| context.journal.get::<serde_json::Value>(ASSIGNMENT)).await,
     }
 }

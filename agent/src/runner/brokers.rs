@@ -14,21 +14,14 @@ pub async fn follow(agent: &Agent, mut next: watch::Receiver<Vec<String>>) -> Re
     loop {
         next.changed().await?;
         let (brokers, old) = (next.borrow_and_update().clone(), agent.reporter.current().agent.clone());
-        let mut state = old.clone();
-        state.brokers_error = match brokers == old.brokers {
+        let error = match brokers == old.brokers {
             true => None,
-            false => agent
-                .uplink
-                .move_to(&agent.context.journal, brokers.clone())
-                .await
-                .err()
-                .map(|error| format!("{error:#}")),
+            false => agent.uplink.move_to(&agent.context.journal, brokers.clone()).await.err(),
         };
-        if state.brokers_error.is_none() {
-            state.brokers = brokers;
-        }
-        if state != old {
-            agent.reporter.update(|report| report.agent = state);
+        let error = error.map(|error| format!("{error:#}"));
+        let brokers = if error.is_none() { brokers } else { old.brokers.clone() };
+        if brokers != old.brokers || error != old.brokers_error {
+            agent.reporter.update(|report| (report.agent.brokers, report.agent.brokers_error) = (brokers, error));
         }
         tokio::time::sleep(PAUSE).await;
     }

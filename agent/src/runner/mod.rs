@@ -19,13 +19,14 @@ pub use supervisor::{supervise, supervise_with};
 use tokio::sync::watch;
 use tracing::warn;
 
-use crate::service::Agent;
+use crate::{link, service::Agent};
 
 /// Returns only if the journal fails, since nothing is safe to do without it.
 pub async fn run(agent: &Arc<Agent>) -> Result<()> {
     let (assignments, next_assignment) = watch::channel(None);
     let (routes, next_routes) = watch::channel(None);
     let (brokers, next_brokers) = watch::channel(Vec::new());
+    let (credentials, next_credentials) = watch::channel(None);
     let jobs = jobs::Jobs::resume(agent.clone())?;
     let uplink = &agent.uplink;
     let mut deliveries = uplink.client.subscribe(subject::deliver(&uplink.name, "*")).await?;
@@ -33,7 +34,7 @@ pub async fn run(agent: &Arc<Agent>) -> Result<()> {
     let receive = async {
         while let Some(message) = deliveries.next().await {
             let taken = match subject::verb_of(&message.subject) {
-                verb::ETCD | verb::SNAPSHOT | verb::RECALL => {
+                verb::ETCD | verb::SNAPSHOT | verb::RECALL | verb::KEEP_REVOCATIONS | verb::RECALL_REVOCATIONS => {
                     tokio::spawn(answers::answer(agent.clone(), message));
                     continue;
                 }
@@ -42,6 +43,9 @@ pub async fn run(agent: &Arc<Agent>) -> Result<()> {
                 }
                 verb::ROUTES => uplink.open_message(&message).map(|next| drop(routes.send_replace(Some(next)))),
                 verb::BROKERS => uplink.open_message(&message).map(|next| drop(brokers.send_replace(next))),
+                verb::CREDENTIALS => {
+                    uplink.open_message(&message).map(|next| drop(credentials.send_replace(Some(next))))
+                }
                 verb::JOB => uplink.open_message(&message).map(|job| jobs.start(job)),
                 _ => Ok(()),
             };
@@ -60,6 +64,7 @@ pub async fn run(agent: &Arc<Agent>) -> Result<()> {
         result = assignment::follow(agent, next_assignment) => result,
         result = routes::follow(agent, next_routes) => result,
         result = brokers::follow(agent, next_brokers) => result,
+        result = link::credentials::follow(agent, next_credentials) => result,
         result = renewal::follow(agent) => result,
     }
 }

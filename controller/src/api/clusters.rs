@@ -27,7 +27,9 @@ use crate::{
     store::{addons::Addons, made::VmPhase, records::Cluster},
 };
 
+/// Also the limit, since Kubernetes cannot revoke a certificate.
 pub const DEFAULT_KUBECONFIG_TTL: Period = Period::seconds(30 * 24 * 3600);
+const MAX_NAMED: usize = 1000;
 
 pub(super) fn wrong_manifest(faults: Vec<Fault>) -> Failure {
     let faults: Vec<Fault> = faults.into_iter().map(|fault| Fault { position: None, ..fault }).collect();
@@ -226,10 +228,17 @@ impl Verb for Apply {
 pub struct List {}
 
 #[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Listed {
     /// Those that Slipway built.
     pub clusters: Vec<Name>,
     pub registered: Vec<registered::Summary>,
+    /// The first 1000 nodes, in a cluster or not, that hold credentials which `slipway agent upgrade` would replace.
+    #[serde(default)]
+    pub legacy_credentials: Vec<NodeName>,
+    /// After a restore, no user but the first is admitted until one of these nodes has reported.
+    #[serde(default)]
+    pub awaited_nodes: Vec<NodeName>,
 }
 
 impl Verb for List {
@@ -240,7 +249,12 @@ impl Verb for List {
     async fn handle(self, controller: &Controller, _: &Name) -> Result<Listed, Failure> {
         let registered =
             controller.store.registered.all().into_iter().map(|(name, own)| registered::Summary::of(name, &own));
-        Ok(Listed { clusters: controller.store.clusters.all().into_keys().collect(), registered: registered.collect() })
+        Ok(Listed {
+            clusters: controller.store.clusters.all().into_keys().collect(),
+            registered: registered.collect(),
+            legacy_credentials: fleet::credentials::legacy_holders(controller).into_iter().take(MAX_NAMED).collect(),
+            awaited_nodes: controller.signers().awaited.iter().cloned().collect(),
+        })
     }
 }
 
@@ -311,6 +325,11 @@ impl Verb for Kubeconfig {
     }
 
     async fn handle(self, controller: &Controller, user: &Name) -> Result<Issued, Failure> {
+        if self.ttl > Some(DEFAULT_KUBECONFIG_TTL) {
+            return Err(bad_request(
+                "a kubeconfig cannot be revoked, so the limit of its ttl is 30d\nhelp: fetch a new one when it is needed",
+            ));
+        }
         let own = controller.role_of(user).unwrap_or(UserRole::Viewer);
         let role = self.role.unwrap_or(own);
         if role > own {

@@ -1,6 +1,5 @@
 //! Taking nodes out.
 
-use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slipway_messages::values::{Name, NodeName};
@@ -14,7 +13,7 @@ use crate::{
     controller::Controller,
     fleet,
     plan::{self, EtcdView, Observed},
-    store::records::{Cluster, Leaving, Member, Revoked},
+    store::records::{Cluster, Leaving, Member},
 };
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -134,11 +133,7 @@ async fn take_out(controller: &Controller, name: &NodeName, how: Leaving) -> Res
     if let Some(cluster) = must_leave.filter(|_| how != Leaving::Dead) {
         controller.store.clusters.put(&cluster.name, plan::with_tombstone(cluster, name, how, &observed)).await?;
     } else {
-        controller
-            .store
-            .revoked
-            .put(&node.record.public_key, Revoked { name: name.to_string(), at: Timestamp::now() })
-            .await?;
+        fleet::revoke_node(controller, name, &node.record).await?;
         fleet::finish_removals(controller).await?;
     }
     Ok(summary(&observed, name, node))

@@ -120,7 +120,7 @@ impl Verb for Maintain {
         (!self.dry_run).then(|| format!("maintain {}", runs::spell_targets(&self.nodes, &self.selector, self.all)))
     }
 
-    async fn handle(self, controller: &Controller, _: &Name) -> Result<Maintaining, Failure> {
+    async fn handle(self, controller: &Controller, user: &Name) -> Result<Maintaining, Failure> {
         let mut nodes = runs::targets(controller, &self.nodes, &self.selector, self.all)?;
         self.command.iter().try_for_each(runs::check_script)?;
         let (reboots, timeout) = (self.reboot != Some(false), self.timeout.unwrap_or(DEFAULT_MAINTENANCE_TIMEOUT));
@@ -142,7 +142,8 @@ impl Verb for Maintain {
             max_unavailable: pool.max_unavailable.of(pool.replicas),
         });
         let pools = pools.filter(|batches| !batches.nodes.is_empty()).collect();
-        let maintenance = Maintenance { id: uuid::Uuid::new_v4(), script: self.command, timeout, reboots, nodes };
+        let (id, author) = (uuid::Uuid::new_v4(), Some(crate::store::records::Author::now(user)));
+        let maintenance = Maintenance { id, script: self.command, timeout, reboots, nodes, author };
         let cluster = plan::may_order(&old, &observed)
             .and_then(|()| plan::maintain(&old, maintenance, &observed))
             .map_err(not_now)?;

@@ -18,8 +18,8 @@ use tracing::warn;
 use super::verbs::{Entry, VERBS};
 use crate::controller::Controller;
 
-pub async fn listen(controller: &Arc<Controller>) -> Result<impl Future<Output = ()> + use<>> {
-    let builder = controller.client.service_builder().description("Builds Kubernetes clusters on enrolled machines");
+pub async fn listen(controller: &Arc<Controller>, client: &Client) -> Result<impl Future<Output = ()> + use<>> {
+    let builder = client.service_builder().description("Builds Kubernetes clusters on enrolled machines");
     // In a shared group, a controller that hangs would be given half of the requests.
     let builder = builder.queue_group(uuid::Uuid::new_v4());
     let service = builder.start("slipway", env!("CARGO_PKG_VERSION")).await.map_err(|error| anyhow!(error))?;

@@ -11,10 +11,7 @@ use super::{Failure, Verb, clusters::find, not_found, not_now, rollouts::spell};
 use crate::{
     controller::Controller,
     fleet, plan,
-    store::{
-        records::Revoked,
-        upkeep::{Reason, Snapshot},
-    },
+    store::upkeep::{Reason, Snapshot},
 };
 
 /// The newest so many are listed.
@@ -172,11 +169,7 @@ impl Verb for Restore {
         let nodes = cluster.restore.iter().flat_map(|restore| restore.members.clone()).collect();
         if !self.dry_run {
             for (name, node) in observed.nodes.iter().filter(|(name, _)| self.dead.contains(name)) {
-                controller
-                    .store
-                    .revoked
-                    .put(&node.record.public_key, Revoked { name: name.to_string(), at: observed.now })
-                    .await?;
+                fleet::revoke_node(controller, name, &node.record).await?;
             }
             controller.store.clusters.put(&old.name, cluster).await?;
         }

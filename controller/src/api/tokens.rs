@@ -12,9 +12,12 @@ use slipway_messages::{
 use super::{Failure, Verb, bad_request, not_found};
 use crate::{
     controller::Controller,
-    fleet::tokens::{Minted, mint},
+    fleet::{
+        self,
+        tokens::{Minted, mint, revoke},
+    },
     manifest::{self, Labels},
-    store::records::Token,
+    store::records::{Author, Token},
 };
 
 pub const DEFAULT_USES: u32 = 10;
@@ -91,7 +94,7 @@ impl Verb for Create {
         Some(format!("create a token with labels [{}]", manifest::spell(&self.labels)))
     }
 
-    async fn handle(self, controller: &Controller, _: &Name) -> Result<Created, Failure> {
+    async fn handle(self, controller: &Controller, user: &Name) -> Result<Created, Failure> {
         if self.uses == Some(0) {
             return Err(bad_request("uses must be at least 1"));
         }
@@ -104,6 +107,8 @@ impl Verb for Create {
             requires_approval: self.require_approval,
             last_user: None,
             machine: None,
+            author: Some(Author::now(user)),
+            public_key: None,
         };
         let Minted { token, line, agents } = mint(controller, record.clone(), None).await?;
         let join = match self.format {
@@ -156,7 +161,8 @@ impl Verb for Revoke {
         let _alone = controller.decide().await?;
         let token =
             controller.store.tokens.get(&self.id).ok_or_else(|| not_found(format!("there is no token {}", self.id)))?;
-        controller.store.tokens.remove(&self.id).await?;
+        revoke(controller, &self.id, &token).await?;
+        fleet::update_broker(controller).await?;
         Ok(Summary::of(self.id, &token))
     }
 }

@@ -8,11 +8,11 @@ use slipway_messages::values::Name;
 use super::{Failure, Verb, bad_request, not_found, not_now, runs};
 use crate::{
     audit::Entry,
-    broker::UserRole,
+    broker::{MAX_USERS, Person, UserRole},
     controller::Controller,
     fleet,
     installation::{Access, FIRST_USER},
-    store::records::{Revoked, User},
+    store::records::{Revoked, Token, User},
 };
 
 pub const DEFAULT_LIMIT: usize = 50;
@@ -42,8 +42,10 @@ impl Verb for Create {
             return Err(bad_request("publicKey is not that of a user's nkey"));
         }
         let _alone = controller.decide().await?;
-        if controller.role_of(&user).is_some() {
+        if user.as_str() == FIRST_USER || store.users.get(&user).is_some() {
             return Err(not_now(format!("there is a user {user} already\nhelp: revoke that one first")));
+        } else if store.users.all().len() >= MAX_USERS {
+            return Err(not_now(format!("the limit is {MAX_USERS} users\nhelp: revoke one; see `slipway user list`")));
         }
         let is_used = store.revoked.get(&public_key).is_some()
             || !store.users.matching(|_, other| other.public_key == public_key).is_empty()
@@ -51,9 +53,45 @@ impl Verb for Create {
         if is_used {
             return Err(not_now("that key has been used before"));
         }
-        let jwt = controller.keys.accounts.person_jwt(&user, role, &public_key)?;
-        store.users.put(&user, User { role, public_key, created_at: Timestamp::now() }).await?;
-        Ok(Access { user, jwt, brokers: controller.brokers(), ca: controller.keys.ca().into() })
+        let record = User { role, public_key, created_at: Timestamp::now(), legacy: false };
+        store.users.put(&user, record.clone()).await?;
+        if let Err(error) = fleet::update_broker(controller).await {
+            store.users.remove(&user).await?;
+            return Err(error.into());
+        }
+        Ok(access(controller, &user, &record)?)
+    }
+}
+
+fn access(controller: &Controller, user: &Name, record: &User) -> anyhow::Result<Access> {
+    let (keys, public_key) = (&controller.keys, record.public_key.clone());
+    Ok(Access {
+        user: user.clone(),
+        jwt: keys.accounts.person_jwt(&Person { name: user.clone(), role: record.role, public_key })?,
+        brokers: controller.brokers(),
+        ca: keys.ca().into(),
+        https_port: Some(keys.site.https_port),
+    })
+}
+
+/// For a user who is admitted now. The JWT is of no use without their key.
+pub fn renewed(controller: &Controller, user: &Name) -> anyhow::Result<Option<Access>> {
+    let record = controller.user(user).filter(|_| controller.role_of(user).is_some());
+    record.map(|record| access(controller, user, &record)).transpose()
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Renew {}
+
+impl Verb for Renew {
+    const NAME: &str = "user-renew";
+    const ABOUT: &str = "Give a new JWT for your own key";
+    const OVER_HTTP: bool = false;
+    type Reply = Access;
+
+    async fn handle(self, controller: &Controller, user: &Name) -> Result<Access, Failure> {
+        renewed(controller, user)?.ok_or_else(|| not_now(format!("{user} is renewed in the controller's directory")))
     }
 }
 
@@ -117,11 +155,15 @@ impl Verb for Revoke {
         }
         let _alone = controller.decide().await?;
         let record = controller.store.users.get(&user).ok_or_else(|| not_found(format!("there is no user {user}")))?;
-        controller
-            .store
-            .revoked
-            .put(&record.public_key, Revoked { name: user.to_string(), at: Timestamp::now() })
-            .await?;
+        // Any token whose maker was not recorded may be theirs.
+        let may_be_theirs = |token: &Token| record.legacy && record.role > UserRole::Viewer && token.author.is_none();
+        for (id, token) in controller.store.tokens.matching(|_, token| may_be_theirs(token) && token.machine.is_none())
+        {
+            fleet::tokens::revoke(controller, &id, &token).await?;
+        }
+        let (name, at, legacy) = (user.to_string(), Timestamp::now(), record.legacy);
+        let tombstone = Revoked { name, at, generation: None, legacy, expires: None };
+        controller.store.revoked.put(&record.public_key, tombstone).await?;
         fleet::finish_removals(controller).await?;
         Ok(summary(user, &record))
     }

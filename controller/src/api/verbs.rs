@@ -37,6 +37,7 @@ pub static VERBS: &[Entry] = &[
     entry::<users::Create>(),
     entry::<users::List>(),
     entry::<users::Revoke>(),
+    entry::<users::Renew>(),
     entry::<users::Audit>(),
     entry::<brokers::List>(),
     entry::<brokers::Announce>(),

@@ -8,6 +8,13 @@ use jiff::Timestamp;
 use nkeys::KeyPair;
 use serde::Serialize;
 
+/// The broker reads no longer one.
+pub const MAX_BYTES: usize = 1 << 20;
+
+/// The date of issue of every user's JWT: the first second of 2100. The broker reads that date only to compare it with
+/// revocations. So a revocation as of the second before hits all legacy JWTs and no other, whatever any clock said.
+pub const ISSUED: Timestamp = Timestamp::constant(4_102_444_800, 0);
+
 /// A limit that is left out is zero, not unlimited.
 pub const UNLIMITED: i64 = -1;
 
@@ -39,23 +46,28 @@ pub struct Scope {
     pub template: Rights,
 }
 
+/// It has no `resp`. That would let its holder publish on any subject that an asker names as the reply subject.
 #[derive(Serialize)]
 pub struct Rights {
     #[serde(rename = "pub")]
     pub publish: Allowed,
     #[serde(rename = "sub")]
     pub subscribe: Allowed,
-    #[serde(rename = "resp", skip_serializing_if = "Option::is_none")]
-    pub replies: Option<Replies>,
     pub subs: i64,
     pub data: i64,
     pub payload: i64,
 }
 
 impl Rights {
-    pub fn on((publish, subscribe): (Vec<String>, Vec<String>)) -> Self {
-        let (publish, subscribe) = (Allowed { allow: publish }, Allowed { allow: subscribe });
-        Self { publish, subscribe, replies: None, subs: UNLIMITED, data: UNLIMITED, payload: UNLIMITED }
+    pub fn on(publish: Vec<String>, subscribe: Vec<String>) -> Self {
+        let only = |allow| Allowed { allow, deny: Vec::new() };
+        Self {
+            publish: only(publish),
+            subscribe: only(subscribe),
+            subs: UNLIMITED,
+            data: UNLIMITED,
+            payload: UNLIMITED,
+        }
     }
 }
 
@@ -78,14 +90,8 @@ pub struct AccountLimits {
 #[derive(Serialize)]
 pub struct Allowed {
     pub allow: Vec<String>,
-}
-
-/// Leave to publish on the reply subject of a message that was received.
-#[derive(Serialize)]
-pub struct Replies {
-    pub max: u32,
-    /// In nanoseconds.
-    pub ttl: u64,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub deny: Vec<String>,
 }
 
 pub struct Jwt<'a> {
@@ -113,4 +119,11 @@ impl Jwt<'_> {
             format!("{}.{}", BASE64.encode(r#"{"typ":"JWT","alg":"ed25519-nkey"}"#), BASE64.encode(body.to_string()));
         Ok(format!("{signed}.{}", BASE64.encode(issuer.sign(signed.as_bytes())?)))
     }
+}
+
+/// Whether it is of the kind that Slipway 0.1 issued, which for nodes and administrators holds its rights itself.
+pub fn is_legacy(jwt: &str) -> bool {
+    let body = jwt.split('.').nth(1).and_then(|body| BASE64.decode(body).ok());
+    let claims = body.and_then(|json| serde_json::from_slice::<serde_json::Value>(&json).ok());
+    claims.is_some_and(|claims| claims["iat"] != ISSUED.as_second())
 }

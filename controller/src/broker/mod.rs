@@ -3,13 +3,16 @@
 mod accounts;
 mod jwt;
 mod people;
+mod rights;
 mod server;
+pub mod signers;
 
 use std::{sync::Arc, time::Duration};
 
-pub use accounts::{Accounts, Role};
+pub use accounts::{Accounts, Admitted, Person, Revocation, Role};
 use anyhow::{Result, bail};
 use async_nats::{AuthError, Client, ConnectOptions, Event};
+pub use jwt::is_legacy;
 pub use people::UserRole;
 pub use server::{ensure_recent, exec_server, find_server};
 use slipway_messages::{link::backoff, subject};
@@ -17,6 +20,9 @@ use tokio::sync::Notify;
 use tracing::warn;
 
 use crate::installation::{Directory, Keys};
+
+/// Besides the first. The rights of each take about 2 KiB of the account's JWT.
+pub const MAX_USERS: usize = 200;
 
 /// One of the controller's own connections. It waits for an absent broker, and notifies `connected` each time.
 pub async fn connect(directory: &Directory, keys: &Keys, role: Role<'_>, connected: Arc<Notify>) -> Result<Client> {
@@ -28,10 +34,13 @@ pub fn options(directory: &Directory, keys: &Keys, role: Role<'_>, connected: Ar
     let jwt = keys.accounts.user_jwt(role, &key.public_key())?;
     let sign =
         move |nonce: Vec<u8>| std::future::ready(key.sign(&nonce).map_err(|error| AuthError::new(error.to_string())));
+    let is_api = matches!(role, Role::Api);
     let on_event = move |event| {
         match event {
             Event::Connected => connected.notify_one(),
             Event::ClientError(_) => {}
+            // Any user can cause one, by a reply subject outside the users' inboxes.
+            Event::ServerError(_) if is_api => {}
             other => warn!("broker: {other}"),
         }
         std::future::ready(())

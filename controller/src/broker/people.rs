@@ -32,6 +32,7 @@ const VIEWERS: &[&str] = &[
     "api-token-list",
     "api-token-revoke",
     "dashboard",
+    "user-renew",
 ];
 const OPERATORS: &[&str] = &[
     "token-create",
@@ -80,18 +81,12 @@ impl UserRole {
         }
     }
 
-    /// The subjects that it may publish on, and those that it may subscribe to.
-    pub(super) fn permissions(self, user: &str) -> (Vec<String>, Vec<String>) {
-        let (verbs, questions): (_, &[&str]) = match self {
-            // An agent's `status` and `check` hold what programs printed, and `compare` can test a guess at a file.
-            Self::Viewer => (VIEWERS.to_vec(), &["ping", "facts"]),
-            Self::Operator => ([VIEWERS, OPERATORS].concat(), &["*"]),
-            Self::Admin => (vec!["*"], &["*"]),
-        };
-        let verbs = verbs.into_iter().map(|verb| format!("slipway.api.{user}.{verb}"));
-        let questions =
-            questions.iter().flat_map(|verb| [format!("slipway.node.*.{verb}"), format!("slipway.all.{verb}")]);
-        let publish = verbs.chain(questions).chain(["$SRV.>".into()]).collect();
-        (publish, vec!["slipway.event.>".into(), format!("_INBOX.user.{user}.>")])
+    /// As the last token of a subject.
+    pub(super) fn verbs(self) -> Vec<&'static str> {
+        match self {
+            Self::Viewer => VIEWERS.to_vec(),
+            Self::Operator => [VIEWERS, OPERATORS].concat(),
+            Self::Admin => vec!["*"],
+        }
     }
 }

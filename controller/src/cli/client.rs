@@ -1,12 +1,12 @@
-//! The command line's connection, made from the same context file as the `nats` CLI's.
+//! The command line's requests, to the controller and to agents.
 
 use std::{
     fmt,
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, anyhow};
-use async_nats::{ConnectErrorKind, ConnectOptions, Event, Request, RequestErrorKind};
+use anyhow::{Context, Result};
+use async_nats::{Request, RequestErrorKind};
 use serde::{Serialize, de::DeserializeOwned};
 use slipway_messages::{
     query::{Error, Refusal},
@@ -67,42 +67,27 @@ pub async fn insist<T>(ask: impl AsyncFn() -> Result<T>) -> Result<T> {
 
 impl Session {
     pub async fn connect(&self) -> Result<Client> {
-        let context = self.directory.context()?;
-        let user = subject::verb_of(&context.inbox_prefix).parse().map_err(anyhow::Error::msg)?;
-        let options = ConnectOptions::with_credentials_file(&context.creds)
-            .await
-            .with_context(|| format!("cannot read {}", context.creds.display()))?;
-        let (denied, is_denied) = watch::channel(false);
-        let on_event = move |event| {
-            if matches!(event, Event::ServerError(error) if error.to_string().to_lowercase().contains("permissions violation"))
-            {
-                denied.send_replace(true);
-            }
-            std::future::ready(())
-        };
-        let options = options
-            .name("slipway")
-            .require_tls(true)
-            .add_root_certificates(context.ca)
-            .retain_servers_order()
-            .event_callback(on_event)
-            .custom_inbox_prefix(context.inbox_prefix);
-        let nats = options.connect(context.url.split(',').collect::<Vec<_>>()).await.map_err(|error| match error.kind() {
-            ConnectErrorKind::AuthorizationViolation => anyhow!("the broker refuses the user {user}, who may have been revoked"),
-            _ => anyhow!("cannot reach the broker at {}: {error}\nhelp: start slipway-broker.service, or `slipway-controller --with-broker`", context.url),
-        })?;
-        Ok(Client { nats, user, is_denied })
+        super::login::connect(&self.directory).await
     }
 }
 
 impl Client {
+    pub fn new(nats: async_nats::Client, user: Name, is_denied: watch::Receiver<bool>) -> Self {
+        Self { nats, user, is_denied }
+    }
+
+    /// A reply subject for agents. From one, they cannot guess another.
+    pub fn inbox_for_nodes(&self) -> String {
+        format!("{}.{}", subject::user_inbox(&self.user), uuid::Uuid::new_v4().simple())
+    }
+
     pub async fn call<V: Verb>(&self, request: &V) -> Result<V::Reply> {
         self.call_within(request, PATIENCE).await
     }
 
     pub async fn call_within<V: Verb>(&self, request: &V, patience: Duration) -> Result<V::Reply> {
         let absent = "the controller is not running\nhelp: start slipway-controller";
-        self.request(subject::api(&self.user, V::NAME), request, patience, absent).await
+        self.request(subject::api(&self.user, V::NAME), request, Request::new().timeout(Some(patience)), absent).await
     }
 
     /// For a question that changes nothing, asked while work is followed.
@@ -113,21 +98,22 @@ impl Client {
     pub async fn ask_node<T: DeserializeOwned>(&self, node: &NodeName, verb: &str, body: &impl Serialize) -> Result<T> {
         let absent =
             format!("no agent is connected as {node}\nhelp: `slipway node list` shows which are enrolled and online");
-        self.request(subject::node(node, verb), body, PATIENCE, &absent).await
+        let request = Request::new().inbox(self.inbox_for_nodes()).timeout(Some(PATIENCE));
+        self.request(subject::node(node, verb), body, request, &absent).await
     }
 
     async fn request<T: DeserializeOwned>(
         &self,
         subject: String,
         body: &impl Serialize,
-        patience: Duration,
+        request: Request,
         absent: &str,
     ) -> Result<T> {
         let body = serde_json::to_vec(body)?;
         if body.len() > MAX_MESSAGE {
             return Err(bad_input("with the files that it names, this passes the limit of 1000 KiB"));
         }
-        let request = Request::new().payload(body.into()).timeout(Some(patience));
+        let request = request.payload(body.into());
         let reply =
             self.unless_denied(&subject, self.nats.send_request(subject.clone(), request)).await?.map_err(|error| {
                 match error.kind() {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::Args;
 use serde_json::json;
-use slipway_messages::values::{Name, Period};
+use slipway_messages::values::{Name, NodeName, Period};
 
 use super::{
     Session,
@@ -26,19 +26,45 @@ pub struct Status {
 impl Status {
     pub async fn run(self, session: &Session) -> Result<()> {
         let client = session.connect().await?;
-        let names = match self.cluster {
-            Some(name) => vec![name],
-            None => client.call(&clusters::List {}).await?.clusters,
-        };
+        let listed = client.call(&clusters::List {}).await?;
+        let names = self.cluster.map_or(listed.clusters.clone(), |name| vec![name]);
         let mut clusters = Vec::new();
         for name in &names {
             clusters.push(client.status(name, true).await?);
         }
-        session.output.print(&json!({"clusters": clusters}), || match clusters.is_empty() {
-            true => "There is no cluster. Make one with `slipway apply -f FILE`.".into(),
-            false => clusters.iter().map(describe).collect::<Vec<_>>().join("\n"),
+        let all = json!({
+            "clusters": clusters,
+            "legacyCredentials": listed.legacy_credentials,
+            "awaitedNodes": listed.awaited_nodes,
+        });
+        session.output.print(&all, || {
+            let text = match clusters.is_empty() {
+                true => "There is no cluster. Make one with `slipway apply -f FILE`.\n".into(),
+                false => clusters.iter().map(describe).collect::<Vec<_>>().join("\n"),
+            };
+            text + &describe_access(&listed)
         })
     }
+}
+
+fn describe_access(listed: &clusters::Listed) -> String {
+    let spell = |nodes: &[NodeName]| nodes.iter().map(NodeName::as_str).collect::<Vec<_>>().join(", ");
+    let mut text = String::new();
+    if !listed.legacy_credentials.is_empty() {
+        text += &format!(
+            "\nwarning: these nodes hold old credentials, with which any user could have them act as another: {}\n\
+             help: run `slipway agent upgrade`, and remove those that are gone for good\n",
+            spell(&listed.legacy_credentials)
+        );
+    }
+    if !listed.awaited_nodes.is_empty() {
+        text += &format!(
+            "\nOnly admin is admitted until one of these nodes has said who was revoked after the backup: {}\n\
+             help: start one of them, or remove them all\n",
+            spell(&listed.awaited_nodes)
+        );
+    }
+    text
 }
 
 fn day(time: jiff::Timestamp) -> String {
@@ -109,7 +135,7 @@ fn describe(status: &ClusterStatus) -> String {
 pub struct Kubeconfig {
     /// [default: the only one]
     cluster: Option<Name>,
-    /// How long it is good for; it cannot be revoked
+    /// How long it is good for, at most 30d; it cannot be revoked
     #[arg(long, default_value_t = clusters::DEFAULT_KUBECONFIG_TTL)]
     ttl: Period,
     /// Its rights are those of the ClusterRole view, edit or cluster-admin [default: your own role]

@@ -14,6 +14,7 @@ mod diagnosis;
 mod disks;
 mod events;
 mod leaving;
+mod login;
 mod nodes;
 mod output;
 mod progress;

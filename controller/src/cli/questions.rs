@@ -70,7 +70,7 @@ impl Ping {
 
 /// One message for all, while the controller is asked who should answer.
 async fn ping_all(client: &Client, targets: &Targets, deadline: Instant) -> Result<Answers<Pong>> {
-    let inbox = client.nats.new_inbox();
+    let inbox = client.inbox_for_nodes();
     let mut replies = client.nats.subscribe(inbox.clone()).await?;
     client.nats.publish_with_reply(subject::all("ping"), inbox, Default::default()).await?;
     let mut answers: Answers<Pong> =
@@ -100,7 +100,8 @@ async fn ask_each<T: DeserializeOwned>(
 ) -> Result<Answers<T>> {
     let body = &body;
     let ask = async |name: NodeName| {
-        let request = async_nats::Request::new().payload(body.clone().into()).timeout(None);
+        let request =
+            async_nats::Request::new().inbox(client.inbox_for_nodes()).payload(body.clone().into()).timeout(None);
         let answer = match timeout_at(deadline, client.nats.send_request(subject::node(&name, verb), request)).await {
             Ok(Ok(reply)) => match serde_json::from_slice::<Refusal>(&reply.payload) {
                 Ok(refusal) => Err(refusal.error.message),

@@ -23,7 +23,7 @@ pub enum User {
     },
     /// List the users
     List,
-    /// Shut a user out, at once and for good; the kubeconfigs that they have stay valid
+    /// Shut a user out, at once and for good; their tokens and queued scripts end, and their kubeconfigs stay valid
     Revoke { name: Name },
 }
 

@@ -11,7 +11,7 @@ use slipway_messages::{
     values::{CommandId, NodeName},
 };
 
-use super::channel;
+use super::{channel, credentials, request_to};
 use crate::{
     controller::Controller,
     store::{
@@ -22,6 +22,9 @@ use crate::{
 
 pub async fn deliver(controller: &Controller, name: &NodeName) -> Result<()> {
     let (store, now) = (&controller.store, Timestamp::now());
+    if let Some(credentials) = credentials::due(controller, name)? {
+        publish(controller, name, verb::CREDENTIALS, &credentials).await?;
+    }
     if !controller.twins.is_alone(name) || !store.nodes.get(name).is_some_and(|node| node.approved) {
         return Ok(());
     }
@@ -74,7 +77,7 @@ pub async fn offer_job(controller: &Controller, name: &NodeName, id: &CommandId,
     let (subject, sealed) = seal(controller, name, verb::JOB, &job(id, run))?;
     if controller
         .client
-        .request(subject, sealed.into())
+        .send_request(subject, request_to(name, sealed))
         .await
         .is_err_and(|error| error.kind() == RequestErrorKind::NoResponders)
     {

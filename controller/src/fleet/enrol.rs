@@ -7,6 +7,7 @@ use async_nats::{Message, Subscriber};
 use futures::StreamExt;
 use jiff::Timestamp;
 use slipway_messages::{
+    credentials::Credentials,
     enrolment::{Enrol, EnrolReply},
     sealed::Channel,
     subject,
@@ -15,9 +16,8 @@ use slipway_messages::{
 use tokio::sync::mpsc;
 use tracing::warn;
 
-use super::Boxed;
+use super::{Boxed, credentials};
 use crate::{
-    broker::Role,
     controller::Controller,
     events::Event,
     store::records::{Node, Token},
@@ -70,11 +70,10 @@ async fn decide(controller: &Controller, id: &Name, request: &Enrol) -> Result<E
     let _alone = controller.decide().await?;
     let (store, Enrol { name, public_key, curve_key, .. }) = (&controller.store, request);
     let refuse = |reason: String| Ok(EnrolReply::Refused { reason });
+    let generation = controller.signers().newest;
     let enrolled = |approved| {
-        Ok(EnrolReply::Enrolled {
-            jwt: controller.keys.accounts.user_jwt(Role::Node(name), public_key)?.into(),
-            approved,
-        })
+        let Credentials { jwt, issuer } = credentials::issue(controller, name, public_key)?;
+        Ok(EnrolReply::Enrolled { jwt, issuer, approved })
     };
     let another = "help: make another with `slipway token create`";
 
@@ -83,6 +82,7 @@ async fn decide(controller: &Controller, id: &Name, request: &Enrol) -> Result<E
     }
     match store.nodes.get(name) {
         Some(known) if known.public_key == *public_key && known.curve_key == *curve_key => {
+            store.nodes.put(name, Node { generation, ..(*known).clone() }).await?;
             return enrolled(known.approved);
         }
         Some(_) => {
@@ -99,7 +99,8 @@ async fn decide(controller: &Controller, id: &Name, request: &Enrol) -> Result<E
             "this machine's key is enrolled as {other}\nhelp: to rename it, `slipway node remove {other}`; on a clone, remove the agent's directory; before cloning, run `slipway-agent seal`"
         ));
     }
-    let Some(token) = store.tokens.get(id) else { return refuse(format!("the join token was revoked\n{another}")) };
+    let token = store.tokens.get(id).filter(|token| !token.author.iter().any(|author| controller.is_disowned(author)));
+    let Some(token) = token else { return refuse(format!("the join token was revoked\n{another}")) };
     if Timestamp::now() >= token.expires {
         return refuse(format!("the join token expired at {:.0}\n{another}", token.expires));
     }
@@ -132,6 +133,8 @@ async fn decide(controller: &Controller, id: &Name, request: &Enrol) -> Result<E
         enrolled_at: Timestamp::now(),
         approved: !token.requires_approval,
         machine: token.machine,
+        generation,
+        legacy: false,
     };
     controller.roster.note_key(public_key);
     store.nodes.put(name, node).await?;

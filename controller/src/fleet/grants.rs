@@ -18,11 +18,9 @@ pub async fn decide(controller: &Controller, name: &NodeName, request: GrantRequ
         Some(generation) => (Some(controller.decide().await?), is_assigned(controller, name, &request, generation)),
         None => (
             None,
-            controller
-                .store
-                .runs
-                .get(&request.id)
-                .is_some_and(|run| run.nodes.contains(name) && Timestamp::now() < run.expires),
+            controller.store.runs.get(&request.id).is_some_and(|run| {
+                run.nodes.contains(name) && Timestamp::now() < run.expires && !controller.is_disowned(&run.author())
+            }),
         ),
     };
     let started = Execution::Started { nonce: request.nonce, at: Timestamp::now() };

@@ -1,13 +1,16 @@
 //! The controller's side of the agents.
 
 mod certificates;
+pub mod credentials;
 mod delivery;
 mod enrol;
 pub mod etcd;
 mod grants;
+pub mod keepers;
 mod limits;
 mod removal;
 mod reports;
+mod revoker;
 mod roster;
 pub mod snapshots;
 mod survey;
@@ -21,7 +24,8 @@ use anyhow::{Context, Result, anyhow, bail};
 use async_nats::{Message, Request, Subscriber};
 pub use delivery::{deliver, offer_job};
 use futures::StreamExt;
-pub use removal::{Revoker, finish_removals};
+pub use removal::{finish_removals, revoke_node};
+pub use revoker::{Revoker, update_broker};
 pub use roster::Roster;
 use serde::{Serialize, de::DeserializeOwned};
 use slipway_messages::{
@@ -141,6 +145,15 @@ fn channel(controller: &Controller, name: &NodeName, node: &Node) -> Result<Arc<
     controller.roster.channel(name, &node.curve_key).map_err(anyhow::Error::msg)
 }
 
+/// A reply subject on which that node alone may answer.
+fn inbox_for(name: &NodeName) -> String {
+    format!("{}.{}", subject::controller_inbox(name), uuid::Uuid::new_v4().simple())
+}
+
+fn request_to(name: &NodeName, body: Vec<u8>) -> Request {
+    Request::new().inbox(inbox_for(name)).payload(body.into())
+}
+
 /// Asks an agent, in a box.
 pub async fn ask<T: DeserializeOwned>(
     controller: &Controller,
@@ -152,7 +165,7 @@ pub async fn ask<T: DeserializeOwned>(
     let node = controller.store.nodes.get(name).filter(|_| !controller.twins.are_known(name)).ok_or("it has a twin")?;
     let (channel, subject) =
         (channel(controller, name, &node).map_err(|error| error.to_string())?, subject::deliver(name, verb));
-    let request = Request::new().payload(channel.seal(&subject, request).into()).timeout(Some(patience));
+    let request = request_to(name, channel.seal(&subject, request)).timeout(Some(patience));
     let reply = controller.client.send_request(subject, request).await.map_err(|_| "its agent does not answer")?;
     channel.open(&reply.subject, &reply.payload)?
 }

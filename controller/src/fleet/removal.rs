@@ -1,49 +1,68 @@
 //! Carries out the tombstone of a node or a user: shuts its key out of the broker, and drops its records.
 
-use std::collections::BTreeSet;
+use anyhow::Result;
+use jiff::Timestamp;
+use slipway_messages::values::NodeName;
 
-use anyhow::{Context, Result};
-use async_nats::Client;
-use tokio::sync::Mutex;
+use super::{revoker, tokens};
+use crate::{
+    controller::Controller,
+    events::Event,
+    plan::{self, Change},
+    store::records::{Leaving, Node, Revoked, Run},
+};
 
-use crate::{broker, controller::Controller, events::Event, plan::Change, store::records::Leaving};
-
-pub struct Revoker {
-    /// In the system account.
-    client: Client,
-    /// The keys that the broker is known to shut out.
-    sent: Mutex<Option<BTreeSet<String>>>,
-}
-
-impl Revoker {
-    pub fn new(client: Client) -> Self {
-        Self { client, sent: Mutex::default() }
-    }
-
-    /// A broker that comes back may have lost what it was told.
-    pub async fn send_again(&self) {
-        *self.sent.lock().await = None;
-    }
+/// Stores the tombstone of a node.
+pub async fn revoke_node(controller: &Controller, name: &NodeName, node: &Node) -> Result<()> {
+    let tombstone = Revoked {
+        name: name.to_string(),
+        at: Timestamp::now(),
+        generation: Some(controller.signers().newest),
+        legacy: node.legacy,
+        expires: None,
+    };
+    controller.store.revoked.update(&node.public_key, |old| old.is_none().then_some(tombstone)).await.map(drop)
 }
 
 /// Each step can be repeated, so a removal that a crash cut short is finished. The caller holds `decide`.
 pub async fn finish_removals(controller: &Controller) -> Result<()> {
-    let (store, revoked) = (&controller.store, controller.store.revoked.all());
-    let suspended = controller.throttle.suspended().into_iter().filter_map(|name| store.nodes.get(&name));
-    let shut_out: BTreeSet<_> = revoked.keys().cloned().chain(suspended.map(|node| node.public_key.clone())).collect();
-    let mut sent = controller.revoker.sent.lock().await;
-    if sent.as_ref() != Some(&shut_out) {
-        *sent = None;
-        let jwt = controller.keys.accounts.fleet_jwt(shut_out.iter().cloned())?;
-        let order = broker::order(&controller.revoker.client, "$SYS.REQ.CLAIMS.UPDATE".into(), jwt);
-        order.await.context("cannot send revocations to the broker")?;
-        *sent = Some(shut_out);
+    end_disowned_orders(controller).await?;
+    revoker::update_broker(controller).await?;
+    drop_records(controller).await?;
+    revoker::drop_old_tombstones(controller).await
+}
+
+/// What a revoked user has set up to happen later does not happen.
+async fn end_disowned_orders(controller: &Controller) -> Result<()> {
+    let (store, now) = (&controller.store, Timestamp::now());
+    for (id, token) in
+        store.tokens.matching(|_, token| token.author.iter().any(|author| controller.is_disowned(author)))
+    {
+        tokens::revoke(controller, &id, &token).await?;
     }
+    for (id, run) in store.runs.matching(|_, run| now < run.expires && controller.is_disowned(&run.author())) {
+        store.runs.put(&id, Run { expires: now, ..(*run).clone() }).await?;
+    }
+    for (name, cluster) in store.clusters.all() {
+        let author = cluster.rollout.maintenance.as_ref().and_then(|maintenance| maintenance.author.as_ref());
+        if let Some(author) = author.filter(|author| controller.is_disowned(author)) {
+            store.clusters.put(&name, plan::without_maintenance(&cluster)).await?;
+            let why = format!("the maintenance that {} ordered is cancelled, since that user is revoked", author.user);
+            controller.events.emit(Event::new("cancelled", why).cluster(&name));
+        }
+    }
+    Ok(())
+}
+
+async fn drop_records(controller: &Controller) -> Result<()> {
+    let (store, revoked) = (&controller.store, controller.store.revoked.all());
     if revoked.is_empty() {
         return Ok(());
     }
-
     for name in store.users.matching(|_, user| revoked.contains_key(&user.public_key)).keys() {
+        for id in store.bearers.matching(|_, bearer| bearer.user == *name).keys() {
+            store.bearers.remove(id).await?;
+        }
         store.users.remove(name).await?;
     }
     for (name, record) in &store.nodes.matching(|_, node| revoked.contains_key(&node.public_key)) {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use async_nats::{Request, RequestErrorKind};
+use async_nats::RequestErrorKind;
 use futures::{StreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
 use serde::de::DeserializeOwned;
@@ -82,7 +82,7 @@ pub async fn query<T: DeserializeOwned>(
     let ask = |verb, body: String, patience| {
         controller
             .client
-            .send_request(subject::node(name, verb), Request::new().payload(body.into()).timeout(Some(patience)))
+            .send_request(subject::node(name, verb), super::request_to(name, body.into()).timeout(Some(patience)))
     };
     if let Err(error) = ask("ping", String::new(), PING_PATIENCE).await {
         // Just after a restart of the broker, agents are on their way back.

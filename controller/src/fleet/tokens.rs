@@ -10,7 +10,11 @@ use slipway_messages::{
     values::{Name, NodeName, Secret},
 };
 
-use crate::{broker::Role, controller::Controller, store::records::Token};
+use crate::{
+    broker::Role,
+    controller::Controller,
+    store::records::{Revoked, Token},
+};
 
 /// It is of no use to any other machine, so it can outlast a slow cloud.
 const MACHINE_TTL: SignedDuration = SignedDuration::from_hours(24);
@@ -29,7 +33,7 @@ pub async fn mint(controller: &Controller, record: Token, name: Option<&NodeName
     let jwt = controller.keys.accounts.user_jwt(Role::Token { id: &id, expires }, &key.public_key())?.into();
     let installation = controller.keys.installation(controller.brokers())?;
     let token = JoinToken { id, expires, installation, jwt, seed: key.seed()?.into() };
-    controller.store.tokens.put(&token.id, record).await?;
+    controller.store.tokens.put(&token.id, Token { public_key: Some(key.public_key()), ..record }).await?;
     let agents: std::collections::BTreeMap<_, _> =
         controller.agents.list().await.into_iter().map(|agent| (agent.architecture, agent.sum)).collect();
     let line = match agents.is_empty() {
@@ -37,6 +41,15 @@ pub async fn mint(controller: &Controller, record: Token, name: Option<&NodeName
         false => first_boot::fetch_and_join_line(&token, name, &controller.keys.https().0, &agents),
     };
     Ok(Minted { token, line, agents: agents.into_keys().collect() })
+}
+
+/// The controller refuses it at once, and the broker when it has next been told whom to admit.
+pub async fn revoke(controller: &Controller, id: &Name, token: &Token) -> Result<()> {
+    if let Some(key) = &token.public_key {
+        let (name, at, expires) = (format!("token {id}"), Timestamp::now(), Some(token.expires));
+        controller.store.revoked.put(key, Revoked { name, at, generation: None, legacy: false, expires }).await?;
+    }
+    controller.store.tokens.remove(id).await
 }
 
 /// A line that enrols once, under the machine's name, and only while the machine is wanted.
@@ -49,6 +62,8 @@ pub async fn for_machine(controller: &Controller, machine: &Machine) -> Result<S
         requires_approval: false,
         last_user: None,
         machine: Some(machine.id),
+        author: None,
+        public_key: None,
     };
     Ok(mint(controller, record, Some(&machine.slot.hostname)).await?.line.into())
 }

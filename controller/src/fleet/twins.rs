@@ -105,9 +105,9 @@ async fn settle(controller: &Controller, name: &NodeName) -> Result<()> {
     super::deliver(controller, name).await
 }
 
-/// Up to two. The broker lets each connection answer a question once.
+/// Up to two. A node that answers twice harms only itself.
 async fn count(controller: &Controller, name: &NodeName) -> usize {
-    let (client, inbox) = (&controller.client, controller.client.new_inbox());
+    let (client, inbox) = (&controller.client, super::inbox_for(name));
     let Ok(answers) = client.subscribe(inbox.clone()).await else { return 0 };
     client.publish_with_reply(subject::node(name, "ping"), inbox, Default::default()).await.ok();
     let answers = answers.filter(|answer| std::future::ready(answer.status.is_none()));

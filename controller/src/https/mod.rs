@@ -3,6 +3,7 @@
 mod agents;
 mod api;
 pub mod connections;
+mod credentials;
 mod dashboard;
 pub mod mirror;
 mod openapi;
@@ -71,6 +72,8 @@ async fn try_serve(controller: &Arc<Controller>) -> Result<()> {
         .route("/v2/{*path}", get(registry::get))
         .route_layer(middleware::from_fn_with_state(controller.clone(), admit))
         .route("/agent/{sum}", get(agent))
+        .route("/credentials/node/{name}/{key}", get(credentials::of_node))
+        .route("/credentials/user/{name}/{key}", get(credentials::of_user))
         .route("/mirror", get(mirror::list))
         .route("/mirror/{shelf}/{sum}", get(mirror::file))
         .nest("/api/v1", api::routes())

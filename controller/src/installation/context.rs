@@ -20,6 +20,9 @@ pub struct NatsContext {
     pub creds: PathBuf,
     pub ca: PathBuf,
     pub inbox_prefix: String,
+    /// The controller's, on the hosts of the brokers. The `nats` CLI passes over it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub https_port: Option<u16>,
 }
 
 impl NatsContext {
@@ -36,22 +39,36 @@ impl NatsContext {
 
 /// All that a user needs but their own key.
 #[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Access {
     pub user: Name,
     pub jwt: String,
     pub brokers: Vec<String>,
     /// In PEM.
     pub ca: String,
+    pub https_port: Option<u16>,
 }
 
 impl Access {
     pub fn write(&self, key: &KeyPair, directory: &Path) -> Result<()> {
         let (creds, ca) = (directory.join(format!("{}.creds", self.user)), directory.join("ca.crt"));
-        let block = |what: &str, text: &str| format!("-----BEGIN {what}-----\n{text}\n------END {what}------\n");
-        write(&creds, &format!("{}\n{}", block("NATS USER JWT", &self.jwt), block("USER NKEY SEED", &key.seed()?)))?;
+        write(&creds, &creds_text(&self.jwt, key)?)?;
         write(&ca, &self.ca)?;
         let (description, inbox_prefix) = (format!("Slipway, as {}", self.user), subject::user_inbox(&self.user));
-        let context = NatsContext { description, url: self.brokers.join(","), creds, ca, inbox_prefix };
+        let context = NatsContext {
+            description,
+            url: self.brokers.join(","),
+            creds,
+            ca,
+            inbox_prefix,
+            https_port: self.https_port,
+        };
         write(&directory.join("nats-context.json"), &serde_json::to_string_pretty(&context)?)
     }
+}
+
+/// What a `.creds` file holds.
+pub fn creds_text(jwt: &str, key: &KeyPair) -> Result<String> {
+    let block = |what: &str, text: &str| format!("-----BEGIN {what}-----\n{text}\n------END {what}------\n");
+    Ok(format!("{}\n{}", block("NATS USER JWT", jwt), block("USER NKEY SEED", &key.seed()?)))
 }

@@ -10,18 +10,18 @@ mod site;
 use std::{
     fs::{self, DirBuilder, File, Permissions},
     io::{ErrorKind, Write},
-    os::unix::fs::{DirBuilderExt, PermissionsExt},
+    os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, bail, ensure};
-pub use context::{Access, NatsContext};
+pub use context::{Access, NatsContext, creds_text};
 pub use keys::Keys;
 use nkeys::KeyPair;
 pub use site::{Site, SiteFlags};
 use slipway_messages::values::Name;
 
-use crate::{broker::Role, bundle::Shelf};
+use crate::bundle::Shelf;
 
 /// The user that every installation has.
 pub const FIRST_USER: &str = "admin";
@@ -141,8 +141,9 @@ impl Directory {
     /// Writes the keys, and all that follows from them.
     pub fn install(&self, keys: &Keys) -> Result<()> {
         let (admin, key): (Name, _) = (FIRST_USER.parse().map_err(anyhow::Error::msg)?, KeyPair::new_user());
-        let jwt = keys.accounts.user_jwt(Role::Admin(&admin), &key.public_key())?;
-        let access = Access { user: admin, jwt, brokers: keys.site.own_brokers(), ca: keys.ca().into() };
+        let jwt = keys.accounts.first_user_jwt(&key.public_key())?;
+        let https_port = Some(keys.site.https_port);
+        let access = Access { user: admin, jwt, brokers: keys.site.own_brokers(), ca: keys.ca().into(), https_port };
         access.write(&key, &self.path())?;
         // The controller's unit may write there, and could not make it.
         DirBuilder::new().recursive(true).mode(0o700).create(self.snapshots().0)?;
@@ -169,6 +170,17 @@ fn read<T: serde::de::DeserializeOwned>(file: &Path) -> Result<T> {
 /// Atomic, durable, and private to the owner.
 pub fn write(path: &Path, text: &str) -> Result<()> {
     write_as(path, format!("{}\n", text.trim_end()).as_bytes(), 0o600)
+}
+
+/// Likewise, but the file keeps its owner and its mode, and a link to it stays one.
+pub fn replace(path: &Path, text: &str) -> Result<()> {
+    let path = fs::canonicalize(path)?;
+    let (old, mut file) = (fs::metadata(&path)?, tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?);
+    std::os::unix::fs::fchown(file.as_file(), Some(old.uid()), Some(old.gid()))?;
+    file.as_file().set_permissions(old.permissions())?;
+    file.write_all(text.as_bytes())?;
+    file.as_file().sync_all()?;
+    Ok(file.persist(path).map(drop)?)
 }
 
 pub fn write_as(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {

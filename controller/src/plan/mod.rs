@@ -43,7 +43,7 @@ pub use leaving::{may_leave, with_tombstone};
 pub use machines::{Answer, Done, Drivers, Failures, Job, MachineStatus, end as end_machine};
 pub use marks::Marks;
 pub use observed::{ApiView, Drain, KubeNode, MarkError, Observed, ObservedNode, Presence};
-pub use orders::{cancel_maintenance, maintain, may_order, paused, retry};
+pub use orders::{cancel_maintenance, maintain, may_order, paused, retry, without_maintenance};
 pub use pod_network::routes;
 pub use propose::{Origin, Refused, propose, propose_deletion};
 pub use recovery::{Adoption, adopt};

@@ -62,8 +62,13 @@ pub fn maintain(old: &Cluster, maintenance: Maintenance, observed: &Observed) ->
 
 /// A node whose turn has begun finishes it. If the rollout has stopped, it goes on without the maintenance.
 pub fn cancel_maintenance(old: &Cluster) -> Result<Cluster, String> {
-    let mut cluster = Cluster { rollout: unstopped(&old.rollout), ..old.clone() };
-    let maintenance = cluster.rollout.maintenance.take().ok_or("no node is to be maintained")?;
-    cluster.revise(|name, member| maintenance.nodes.contains(name) && member.leaving.is_none());
-    Ok(cluster)
+    old.rollout.maintenance.as_ref().ok_or("no node is to be maintained")?;
+    Ok(Cluster { rollout: Rollout { maintenance: None, ..unstopped(&old.rollout) }, ..without_maintenance(old) })
+}
+
+pub fn without_maintenance(old: &Cluster) -> Cluster {
+    let mut cluster = old.clone();
+    let nodes = cluster.rollout.maintenance.take().map(|maintenance| maintenance.nodes).unwrap_or_default();
+    cluster.revise(|name, member| nodes.contains(name) && member.leaving.is_none());
+    cluster
 }

@@ -9,12 +9,16 @@ use futures::{StreamExt, TryStreamExt};
 use slipway_messages::values::Secret;
 
 use super::{
-    BUCKET,
+    BUCKET, CURRENT,
     cipher::Cipher,
-    records::{Cluster, Trust},
+    records::{Cluster, Reported, Trust},
     streams,
 };
-use crate::{ack, installation::Keys};
+use crate::{
+    ack,
+    broker::signers::{Legacy, Signers},
+    installation::Keys,
+};
 
 /// The key of [`Keys::restore_mark`].
 const MARK: &str = "restore-mark";
@@ -22,15 +26,18 @@ const MARK: &str = "restore-mark";
 /// By key, in base64.
 pub type Records = BTreeMap<String, String>;
 
-/// Leaves out what must not come back: scripts and wipes that may have run since, tokens that may have been revoked,
-/// addresses that were announced for a move, and what the nodes said then,
-/// so that each must speak anew.
+/// Leaves out what must not come back: scripts and wipes that may have run since, join tokens and bearer tokens that
+/// may have been revoked, addresses that were announced for a move, and what the nodes said then, so that each must
+/// speak anew.
 pub fn for_restore(mut records: Records, key: &Secret) -> Result<Records> {
+    let cipher = Cipher::new(key)?;
+    renew_signers(&mut records, &cipher)?;
     let runs: Vec<String> =
         records.keys().filter_map(|key| Some(format!("execution.{}.", key.strip_prefix("run.")?))).collect();
-    let stale = || ["run.", "token.", "report.", "brokers.", MARK].into_iter().chain(runs.iter().map(String::as_str));
+    let stale = || {
+        ["run.", "token.", "bearer.", "report.", "brokers.", MARK].into_iter().chain(runs.iter().map(String::as_str))
+    };
     records.retain(|key, _| !stale().any(|prefix| key.starts_with(prefix)));
-    let cipher = Cipher::new(key)?;
     for (key, value) in records.iter_mut().filter(|(key, _)| key.starts_with("cluster.")) {
         let cluster: Cluster = cipher.open(key, &BASE64_STANDARD.decode(&*value)?)?;
         *value = BASE64_STANDARD.encode(cipher.seal(key, &Cluster { trust: Trust::FromBackup, ..cluster })?);
@@ -40,6 +47,25 @@ pub fn for_restore(mut records: Records, key: &Secret) -> Result<Records> {
         *value = BASE64_STANDARD.encode(cipher.seal(key, &ack::Record { from_backup: true, ..record })?);
     }
     Ok(records)
+}
+
+/// Has the nodes move to a new key, which shuts out those that enrolled after the backup, and has users wait for the
+/// revocations that nodes keep.
+fn renew_signers(records: &mut Records, cipher: &Cipher) -> Result<()> {
+    let name = format!("signers.{CURRENT}");
+    let mut signers = match records.get(&name) {
+        Some(value) => cipher.open(&name, &BASE64_STANDARD.decode(value)?)?,
+        None => Signers { legacy: Legacy::Retiring, ..Signers::default() },
+    };
+    for (key, value) in records.iter() {
+        let Some(node) = key.strip_prefix("report.") else { continue };
+        if cipher.open::<Reported>(key, &BASE64_STANDARD.decode(value)?)?.agent.revocations.is_some() {
+            signers.awaited.insert(node.parse().map_err(anyhow::Error::msg)?);
+        }
+    }
+    let sealed = cipher.seal(&name, &signers.rotated(jiff::Timestamp::now()))?;
+    records.insert(name, BASE64_STANDARD.encode(sealed));
+    Ok(())
 }
 
 /// Stores what `slipway restore` has left in this file, if anything. It can be repeated until the file is gone.

@@ -38,6 +38,7 @@ use self::{
 };
 
 use crate::{
+    broker::signers::Signers,
     bundle::Bundle,
     disk::Disk,
     installation::{Directory, Keys},
@@ -48,6 +49,8 @@ const BUCKET: &str = "slipway";
 pub const STREAM: &str = "KV_slipway";
 /// The one key of [`Store::brokers`].
 pub const ANNOUNCED: &str = "announced";
+/// The one key of [`Store::signers`].
+pub const CURRENT: &str = "current";
 
 pub struct Store {
     pub bucket: Arc<Bucket>,
@@ -59,6 +62,7 @@ pub struct Store {
     pub nodes: Table<NodeName, Node>,
     /// By public key.
     pub revoked: Table<String, Revoked>,
+    pub signers: Table<String, Signers>,
     pub reports: Table<NodeName, Reported>,
     pub assignments: Table<NodeName, Assigned>,
     pub clusters: Table<Name, Cluster>,
@@ -128,6 +132,7 @@ impl Store {
             tokens: Table::load("token", &backing, &entries)?,
             nodes: Table::load("node", &backing, &entries)?,
             revoked: Table::load("revoked", &backing, &entries)?,
+            signers: Table::load("signers", &backing, &entries)?,
             reports: Table::load("report", &backing, &entries)?,
             assignments: Table::load("assignment", &backing, &entries)?,
             clusters: Table::load("cluster", &backing, &entries)?,
@@ -150,6 +155,7 @@ impl Store {
         self.tokens.settle().await?;
         self.nodes.settle().await?;
         self.revoked.settle().await?;
+        self.signers.settle().await?;
         self.reports.settle().await?;
         self.assignments.settle().await?;
         self.clusters.settle().await?;

@@ -40,6 +40,29 @@ pub struct Token {
     pub last_user: Option<String>,
     /// The one machine that it was made for.
     pub machine: Option<Uuid>,
+    /// It ends with this user. Unset for a machine's, and where that was not recorded.
+    pub author: Option<Author>,
+    /// Of its JWT, so that the broker can be told to refuse it.
+    pub public_key: Option<String>,
+}
+
+/// Who gave an order that is carried out later.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Author {
+    pub user: Name,
+    /// Tells this user from a later one of the same name.
+    pub at: Timestamp,
+}
+
+impl Author {
+    pub fn now(user: &Name) -> Self {
+        Self { user: user.clone(), at: Timestamp::now() }
+    }
+}
+
+/// A record that does not say is from when every JWT was a legacy one.
+fn unless_stated() -> bool {
+    true
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -54,6 +77,12 @@ pub struct Node {
     pub approved: bool,
     /// Set if a driver made it.
     pub machine: Option<Uuid>,
+    /// Of the newest JWT that it is known to hold.
+    #[serde(default)]
+    pub generation: u64,
+    /// Whether it was ever given a legacy JWT.
+    #[serde(default = "unless_stated")]
+    pub legacy: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -62,6 +91,9 @@ pub struct User {
     pub role: UserRole,
     pub public_key: String,
     pub created_at: Timestamp,
+    /// Whether they were ever given a legacy JWT.
+    #[serde(default = "unless_stated")]
+    pub legacy: bool,
 }
 
 /// A token of the HTTP API.
@@ -85,11 +117,18 @@ pub enum BearerUse {
     Session,
 }
 
-/// The tombstone of a node or a user, under its public key.
+/// The tombstone of a node, a user or a join token, under its public key.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Revoked {
     pub name: String,
     pub at: Timestamp,
+    /// For a node, the newest generation that may have signed for it.
+    pub generation: Option<u64>,
+    /// Whether it was ever given a legacy JWT.
+    #[serde(default = "unless_stated")]
+    pub legacy: bool,
+    /// For a join token, when its JWT ends by itself.
+    pub expires: Option<Timestamp>,
 }
 
 /// What a node last said of itself.
@@ -372,4 +411,10 @@ pub struct Run {
     /// No grant is given after this.
     pub expires: Timestamp,
     pub queued: bool,
+}
+
+impl Run {
+    pub fn author(&self) -> Author {
+        Author { user: self.user.clone(), at: self.created_at }
+    }
 }

@@ -17,10 +17,10 @@ fn opens_in<K, T: Serialize + DeserializeOwned>(kind: &str, _table: fn(Store) ->
     opens::<T>(kind);
 }
 
-/// It does not compile until a new table is listed.
+/// It does not compile until a new table is listed. No release has stored `signers`.
 macro_rules! every_table {
     ($($table:ident: $kind:literal,)*) => {
-        let _ = |Store { bucket: _, $($table: _),* }: Store| ();
+        let _ = |Store { bucket: _, signers: _, $($table: _),* }: Store| ();
         $(opens_in($kind, |store| store.$table);)*
     };
 }

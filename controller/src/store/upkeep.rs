@@ -11,7 +11,7 @@ use slipway_messages::{
 };
 use uuid::Uuid;
 
-use super::records::Bundles;
+use super::records::{Author, Bundles};
 use crate::{
     manifest::{ClusterConfiguration, PatchTarget, Settings, Spec},
     pki::EncryptionKey,
@@ -79,6 +79,8 @@ pub struct Maintenance {
     pub reboots: bool,
     /// Those that have yet to have it.
     pub nodes: BTreeSet<NodeName>,
+    /// It ends with this user.
+    pub author: Option<Author>,
 }
 
 /// Where a member stands with the changes that disrupt it.

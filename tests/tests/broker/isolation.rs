@@ -3,101 +3,15 @@
 
 use std::time::Duration;
 
-use async_nats::{Client, ConnectOptions, Event, Message, Subscriber};
+use async_nats::{ConnectOptions, Message, Subscriber};
 use futures::StreamExt;
-use nkeys::{KeyPair, XKey};
+use nkeys::XKey;
 use serde_json::{Value, json};
-use slipway_messages::{enrolment::JoinToken, sealed::Channel};
+use slipway_messages::sealed::Channel;
 use slipway_tests::Site;
-use tokio::{sync::mpsc, time::timeout};
+use tokio::time::timeout;
 
-struct Peer {
-    client: Client,
-    errors: mpsc::UnboundedReceiver<String>,
-}
-
-impl Peer {
-    async fn connect(site: &Site, options: ConnectOptions, inbox: &str) -> Self {
-        let (sender, errors) = mpsc::unbounded_channel();
-        let options = options
-            .custom_inbox_prefix(inbox)
-            .add_root_certificates(site.directory().join("ca.crt"))
-            .event_callback(move |event| {
-                if let Event::ServerError(error) = event {
-                    sender.send(error.to_string().to_lowercase()).ok();
-                }
-                std::future::ready(())
-            });
-        Self { client: options.connect(format!("tls://127.0.0.1:{}", site.port)).await.unwrap(), errors }
-    }
-
-    async fn with_key(site: &Site, jwt: &str, seed: &str, inbox: &str) -> Self {
-        let key = std::sync::Arc::new(KeyPair::from_seed(seed).unwrap());
-        Self::connect(
-            site,
-            ConnectOptions::with_jwt(jwt.into(), move |nonce| std::future::ready(Ok(key.sign(&nonce).unwrap()))),
-            inbox,
-        )
-        .await
-    }
-
-    async fn node(site: &Site, name: &str) -> Self {
-        let identity = identity(site, name);
-        Self::with_key(
-            site,
-            identity["jwt"].as_str().unwrap(),
-            identity["seed"].as_str().unwrap(),
-            &format!("_INBOX.node.{name}"),
-        )
-        .await
-    }
-
-    async fn admin(site: &Site) -> Self {
-        Self::connect(
-            site,
-            ConnectOptions::with_credentials_file(site.directory().join("admin.creds")).await.unwrap(),
-            "_INBOX.user.admin",
-        )
-        .await
-    }
-
-    async fn expect_violation(&mut self, subject: &str) {
-        let error = timeout(Duration::from_secs(20), self.errors.recv())
-            .await
-            .unwrap_or_else(|_| panic!("{subject} was allowed"))
-            .unwrap();
-        assert!(
-            error.contains("permissions violation") && error.contains(&subject.to_lowercase()),
-            "{subject}: {error}"
-        );
-    }
-
-    async fn cannot_read(&mut self, subjects: &[&'static str]) {
-        for subject in subjects {
-            let _subscription = self.client.subscribe(*subject).await.unwrap();
-            self.expect_violation(subject).await;
-        }
-    }
-
-    async fn cannot_write(&mut self, subjects: &[&'static str]) {
-        for subject in subjects {
-            self.client.publish(*subject, "x".into()).await.unwrap();
-            self.expect_violation(subject).await;
-        }
-    }
-
-    /// Returns once the broker has the subscription.
-    async fn listen(&mut self, subject: &'static str) -> Subscriber {
-        let subscription = self.client.subscribe(subject).await.unwrap();
-        self.cannot_write(&["barrier"]).await;
-        subscription
-    }
-}
-
-fn identity(site: &Site, name: &str) -> Value {
-    serde_json::from_slice::<Value>(&std::fs::read(site.path(name).join("identity.json")).unwrap()).unwrap()["record"]
-        .clone()
-}
+use crate::peer::{Peer, identity};
 
 fn channel(site: &Site, name: &str) -> Channel {
     let identity = identity(site, name);
@@ -116,66 +30,6 @@ async fn next(subscription: &mut Subscriber) -> Option<Message> {
 
 fn grant_request() -> Value {
     json!({"id": "anything", "generation": 1, "nonce": "00000000-0000-0000-0000-000000000001"})
-}
-
-#[tokio::test]
-async fn a_node_cannot_read_or_write_the_subjects_of_others() {
-    let site = Site::start();
-    ["a", "b"].iter().for_each(|name| site.enrol(name, "role=x"));
-    let mut a = Peer::node(&site, "a").await;
-    a.cannot_read(&[
-        "slipway.deliver.b.assignment",
-        "slipway.deliver.*.job",
-        "slipway.agent.b.report",
-        "slipway.node.b.facts",
-    ])
-    .await;
-    a.cannot_read(&[
-        "_INBOX.node.b.>",
-        "_INBOX.user.admin.>",
-        "_INBOX.>",
-        "slipway.api.>",
-        "slipway.enrol.*",
-        "slipway.event.>",
-        ">",
-    ])
-    .await;
-    a.cannot_write(&[
-        "slipway.agent.b.report",
-        "slipway.deliver.b.job",
-        "slipway.deliver.a.job",
-        "slipway.node.b.logs",
-        "slipway.all.ping",
-    ])
-    .await;
-    a.cannot_write(&[
-        "slipway.api.admin.run",
-        "slipway.event.node.b.step",
-        "slipway.enrol.x",
-        "_INBOX.user.admin.x",
-        "_INBOX.node.b.x",
-    ])
-    .await;
-    assert_eq!(ask(&a, &channel(&site, "a"), "slipway.agent.a.grant", grant_request()).await, "withheld");
-}
-
-#[tokio::test]
-async fn neither_a_node_nor_a_token_nor_an_operator_reaches_the_state() {
-    let site = Site::start();
-    site.enrol("a", "role=x");
-    let token: JoinToken = site.token(&[]).parse().unwrap();
-    let holder = Peer::with_key(&site, token.jwt.expose(), token.seed.expose(), "_INBOX.x").await;
-    for mut peer in [Peer::node(&site, "a").await, holder, Peer::admin(&site).await] {
-        peer.cannot_write(&[
-            "$JS.API.INFO",
-            "$JS.API.DIRECT.GET.KV_slipway",
-            "$KV.slipway.node.a",
-            "$SYS.REQ.CLAIMS.UPDATE",
-            "slipway.deliver.a.job",
-        ])
-        .await;
-        peer.cannot_read(&["$KV.>", "$SYS.>", "slipway.agent.>", "_INBOX.controller.>"]).await;
-    }
 }
 
 #[tokio::test]
@@ -208,18 +62,6 @@ async fn a_node_cannot_steer_the_controllers_reply() {
     // It would not start if the record had been overwritten.
     site.start_controller(&[]);
     assert_eq!(site.slipway(&["node", "show", "b", "-o", "json"]).json()["labels"], json!({"role": "x"}));
-}
-
-#[tokio::test]
-async fn an_agent_answers_only_into_an_operators_inbox() {
-    let site = Site::start();
-    let _agent = site.node("a", "role=x");
-    site.enrol("b", "role=x");
-    let (admin, mut b) = (Peer::admin(&site).await, Peer::node(&site, "b").await);
-    let mut victim = b.listen("slipway.deliver.b.*").await;
-    admin.client.publish_with_reply("slipway.node.a.ping", "slipway.deliver.b.job", "".into()).await.unwrap();
-    admin.client.request("slipway.node.a.ping", "".into()).await.unwrap();
-    assert!(next(&mut victim).await.is_none());
 }
 
 #[tokio::test]

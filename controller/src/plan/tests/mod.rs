@@ -95,6 +95,8 @@ impl World {
                 enrolled_at: self.0.now,
                 approved: true,
                 machine: None,
+                generation: 1,
+                legacy: false,
             }),
             reported: Some(Arc::new(Reported {
                 progress: Progress::default(),

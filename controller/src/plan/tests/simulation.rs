@@ -329,7 +329,7 @@ pools: [{{name: w, replicas: {workers}, selector: {{role: w}}, maxUnavailable: {
             5 => cancel_maintenance(&cluster),
             _ => maintain(
                 &cluster,
-                Maintenance { id, script, timeout: Period::seconds(1), reboots: true, nodes: joined },
+                Maintenance { id, script, timeout: Period::seconds(1), reboots: true, nodes: joined, author: None },
                 observed,
             ),
         });

@@ -1,0 +1,123 @@
+//! Tells the broker whom to admit.
+
+use std::{cmp::Reverse, collections::BTreeSet};
+
+use anyhow::{Context, Result};
+use async_nats::Client;
+use jiff::{SignedDuration, Timestamp};
+use tokio::sync::Mutex;
+use tracing::warn;
+
+use super::credentials;
+use crate::{
+    broker::{
+        self, Admitted, MAX_USERS, Person, Revocation,
+        signers::{LEGACY, Legacy, ROTATE_AFTER, Signers},
+    },
+    controller::Controller,
+    store::{CURRENT, records::Revoked},
+};
+
+/// How long a tombstone that the broker no longer needs is kept, to tell a machine that comes back to make a new key.
+const KEEP_TOMBSTONES: SignedDuration = SignedDuration::from_hours(90 * 24);
+
+pub struct Revoker {
+    /// In the system account.
+    client: Client,
+    /// What the broker is known to have been told.
+    sent: Mutex<Option<Admitted>>,
+}
+
+impl Revoker {
+    pub fn new(client: Client) -> Self {
+        Self { client, sent: Mutex::default() }
+    }
+
+    /// A broker that comes back may have lost what it was told.
+    pub async fn send_again(&self) {
+        *self.sent.lock().await = None;
+    }
+}
+
+/// The caller holds `decide`.
+pub async fn update_broker(controller: &Controller) -> Result<()> {
+    let (store, accounts) = (&controller.store, &controller.keys.accounts);
+    credentials::note_taken(controller).await?;
+    let mut signers = (*controller.signers()).clone();
+    if store.revoked.matching(|_, revoked| revoked.generation >= Some(signers.newest)).len() >= ROTATE_AFTER {
+        signers = signers.rotated(Timestamp::now());
+    }
+    let behind = store.nodes.matching(|_, node| node.generation != signers.newest);
+    let held: BTreeSet<u64> = behind.values().map(|node| node.generation).collect();
+    signers = signers.pruned(&held);
+
+    let mut sent = controller.revoker.sent.lock().await;
+    let mut wanted = admitted(controller, &signers);
+    if sent.as_ref() == Some(&wanted) {
+        return store.signers.put(&CURRENT.into(), signers).await;
+    }
+    while wanted.revoked.len() > accounts.room_for_revocations(&wanted)?
+        && let Some(fewer) = signers.clone().shed(&held)
+    {
+        signers = fewer;
+        wanted = admitted(controller, &signers);
+    }
+    store.signers.put(&CURRENT.into(), signers).await?;
+
+    let mut fitted = wanted.clone();
+    fitted.revoked.truncate(accounts.room_for_revocations(&wanted)?);
+    if let left_out @ 1.. = wanted.revoked.len() - fitted.revoked.len() {
+        warn!("the broker has no room for the {left_out} least urgent revocations; `slipway agent upgrade` makes room");
+    }
+    *sent = None;
+    let order =
+        broker::order(&controller.revoker.client, "$SYS.REQ.CLAIMS.UPDATE".into(), accounts.fleet_jwt(&fitted)?);
+    order.await.context("cannot tell the broker whom to admit")?;
+    *sent = Some(wanted);
+    Ok(())
+}
+
+/// Whether the broker would take one of its JWTs, unless it is told not to.
+fn needs_revocation(revoked: &Revoked, signers: &Signers, now: Timestamp) -> bool {
+    (revoked.legacy && signers.legacy != Legacy::Retired)
+        || revoked.generation.is_some_and(|generation| signers.honours_any_up_to(generation))
+        || revoked.expires.is_some_and(|expires| now < expires)
+}
+
+fn admitted(controller: &Controller, signers: &Signers) -> Admitted {
+    let (store, now) = (&controller.store, Timestamp::now());
+    let mut users = Vec::from_iter(store.users.all());
+    users.retain(|(name, _)| signers.awaited.is_empty() && controller.user(name).is_some());
+    users.sort_by_key(|(_, user)| user.created_at);
+    let people = users.into_iter().take(MAX_USERS);
+    let people = people.map(|(name, user)| Person { name, role: user.role, public_key: user.public_key.clone() });
+
+    // The most urgent come first. The controller refuses a revoked join token itself.
+    let mut tombstones = Vec::from_iter(store.revoked.matching(|_, revoked| needs_revocation(revoked, signers, now)));
+    tombstones.sort_by_key(|(_, revoked)| (revoked.expires.is_some(), Reverse(revoked.at)));
+    let suspended = controller.throttle.suspended().into_iter().filter_map(|name| store.nodes.get(&name));
+    let shut_out = suspended.map(|node| node.public_key.clone()).chain(tombstones.into_iter().map(|(key, _)| key));
+    let legacy = signers.legacy != Legacy::Retired;
+    let renewed = store.nodes.matching(|_, node| legacy && node.legacy && node.generation != LEGACY);
+    let renewed = renewed.values().map(|node| (node.public_key.clone(), Revocation::LegacyOnly));
+
+    Admitted {
+        generations: signers.generations(),
+        people: people.collect(),
+        legacy,
+        legacy_roles: signers.legacy == Legacy::Honoured && signers.awaited.is_empty(),
+        revoked: shut_out.map(|key| (key, Revocation::All)).chain(renewed).collect(),
+    }
+}
+
+/// Only after the records that the tombstones stand for are gone.
+pub(super) async fn drop_old_tombstones(controller: &Controller) -> Result<()> {
+    let (store, signers, now) = (&controller.store, controller.signers(), Timestamp::now());
+    let is_old = |revoked: &Revoked| revoked.at < now - KEEP_TOMBSTONES && !needs_revocation(revoked, &signers, now);
+    for key in store.revoked.matching(|_, revoked| is_old(revoked)).keys() {
+        if store.nodes.matching(|_, node| node.public_key == *key).is_empty() {
+            store.revoked.remove(key).await?;
+        }
+    }
+    Ok(())
+}

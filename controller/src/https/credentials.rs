@@ -1,0 +1,29 @@
+//! New JWTs for nodes and users whose old ones the broker no longer takes. A JWT is of no use without its key, so the
+//! asker only has to name that.
+
+use std::sync::Arc;
+
+use axum::{
+    extract::{Path, State},
+    http::{StatusCode, header},
+    response::IntoResponse,
+};
+use serde::Serialize;
+use slipway_messages::values::{Name, NodeName};
+
+use super::Answer;
+use crate::{api::users, controller::Controller, fleet};
+
+pub async fn of_node(State(controller): State<Arc<Controller>>, Path((name, key)): Path<(NodeName, String)>) -> Answer {
+    answer(fleet::credentials::of_enrolled(&controller, &name, &key))
+}
+
+pub async fn of_user(State(controller): State<Arc<Controller>>, Path((name, key)): Path<(Name, String)>) -> Answer {
+    controller.user(&name).filter(|user| user.public_key == key).ok_or(StatusCode::NOT_FOUND)?;
+    answer(users::renewed(&controller, &name))
+}
+
+fn answer(found: anyhow::Result<Option<impl Serialize>>) -> Answer {
+    let found = found.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?.ok_or(StatusCode::NOT_FOUND)?;
+    Ok(([(header::CONTENT_TYPE, "application/json")], serde_json::json!(found).to_string()).into_response())
+}
