@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
-use slipway_messages::values::{Name, NodeName};
+use slipway_messages::values::{Name, NodeName, first_line};
 use tracing::warn;
 
 use crate::{
@@ -68,6 +68,7 @@ async fn carry_out(
         Action::MarkNode(name, marks) => controller.watches.mark(cluster.uid, name, marks),
         Action::Drain(name) => controller.watches.drain(cluster.uid, name),
         Action::Uncordon(name) => controller.watches.uncordon(cluster.uid, name),
+        Action::ListVolumes => controller.watches.list_volumes(cluster.uid),
         Action::RewriteSecrets => controller.watches.rewrite_secrets(cluster),
         Action::Snapshot(reason) => fleet::snapshots::begin(controller, cluster, reason),
         Action::DropSnapshot(id) => fleet::snapshots::remove(controller, &id).await?,
@@ -86,6 +87,7 @@ async fn carry_out(
             for name in cluster.members.keys() {
                 revoke_if_removed(controller, cluster, observed, name).await?;
             }
+            controller.snapshots.forget(cluster.uid);
             store.addons.remove(&cluster.uid).await?;
             store.clusters.remove(&cluster.name).await?;
             controller.events.emit(Event::new("deleted", "deleted").cluster(&cluster.name));
@@ -114,7 +116,7 @@ async fn revoke(controller: &Controller, observed: &Observed, name: &NodeName) -
     fleet::revoke_node(controller, name, &node.record).await
 }
 
-async fn record(controller: &Controller, cluster: &Cluster, observed: &Observed, change: Change) -> Result<()> {
+pub async fn record(controller: &Controller, cluster: &Cluster, observed: &Observed, change: Change) -> Result<()> {
     if let Change::Drop(name) = &change {
         revoke_if_removed(controller, cluster, observed, name).await?;
     }
@@ -142,7 +144,8 @@ async fn record(controller: &Controller, cluster: &Cluster, observed: &Observed,
         Change::Rotate(Some(phase)) => Event::new("rotation", format!("{phase:?}")),
         Change::Rotate(None) => Event::new("rotation", "the old encryption key is retired"),
         Change::Restored => Event::new("restored", "the snapshot of etcd is restored"),
-        Change::ClaimEtcd(_) | Change::EndTurn(_) | Change::BeginUpload => return Ok(()),
+        Change::CallOff(_, what) => Event::new("called-off", first_line(what)),
+        Change::Clear(_) | Change::ClaimEtcd(_) | Change::EndTurn(_) | Change::BeginUpload => return Ok(()),
     };
     controller.events.emit(event.cluster(&cluster.name));
     Ok(())

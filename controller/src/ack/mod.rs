@@ -4,8 +4,13 @@ mod canary;
 mod manifest;
 mod proposal;
 mod steps;
+mod volumes;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::Result;
 pub use manifest::{KIND, Manifest, ManifestFile, Spec};
@@ -15,6 +20,7 @@ use slipway_messages::values::{HostName, Name};
 use tokio::task::JoinHandle;
 use tracing::warn;
 use uuid::Uuid;
+pub use volumes::weigh;
 
 use crate::{controller::Controller, events::Event, plan::Failures, store::made::ZoneRecord};
 
@@ -32,6 +38,9 @@ pub struct Record {
     pub trouble: Option<String>,
     /// If so, nothing is done until the manifest is applied again.
     pub from_backup: bool,
+    /// The UIDs of the PersistentVolumes that an operator has given up with a zone.
+    #[serde(default)]
+    pub forfeited: BTreeSet<String>,
 }
 
 impl Record {

@@ -56,6 +56,7 @@ pub async fn propose(
         pools: given,
         trouble: None,
         from_backup: false,
+        forfeited: old.map(|old| old.forfeited.clone()).unwrap_or_default(),
     };
     let spec = &record.spec;
     let asked = plan::to_be_added(&spec.zones, Some(&record.zones)).into_iter().map(|(_, zone)| {
@@ -110,7 +111,7 @@ pub async fn propose(
     if changed_fields.is_empty() && zones.is_empty() && !old.is_some_and(is_same) {
         changed_fields.push("spec".into());
     }
-    let digest = digest(&(spec, record.revision));
+    let digest = digest(&(spec, record.revision, &request.removes));
     let plan = Plan {
         empty: changed_fields.is_empty() && zones.is_empty(),
         changed_fields,

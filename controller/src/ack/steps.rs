@@ -154,7 +154,9 @@ impl Step<'_> {
                 bail!("{} is a subscription node, which ACK does not release; {help}", node.name);
             }
             for name in nodes.into_iter().map(|node| node.name) {
+                self.ensure_volumes_given_up().await?;
                 self.drain(&name).await?;
+                self.ensure_volumes_given_up().await?;
                 let (id, names) = (pool.id.clone(), [name.clone()]);
                 self.ack(move |ack| ack.remove_nodes(&id, &names)).await?;
                 released.push(name);
@@ -181,6 +183,12 @@ impl Step<'_> {
             bail!("the Node {} is still in it, and in no pool that Slipway gave the zone to", node.name_any());
         }
         self.edit_terway(terway::without_zone).await
+    }
+
+    /// One may have been made since the plan.
+    async fn ensure_volumes_given_up(&self) -> Result<()> {
+        let losses = super::volumes::losses(&self.client, self.record, &self.own.zone.name).await?;
+        crate::plan::volume_refusal(&losses).map_or(Ok(()), |why| bail!("{why} to `slipway zone remove`"))
     }
 
     async fn drain(&self, name: &str) -> Result<()> {

@@ -1,6 +1,9 @@
 //! Clusters.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use anyhow::Context;
 use schemars::JsonSchema;
@@ -13,7 +16,7 @@ use slipway_messages::{
 };
 use uuid::Uuid;
 
-use super::{Failure, Verb, addons, bad_request, not_found, not_now, page, registered, zones};
+use super::{Failure, Verb, addons, bad_request, leaving::Volumes, not_found, not_now, page, registered, zones};
 use crate::{
     ack,
     addons::Facts,
@@ -47,9 +50,10 @@ impl From<Refused> for Failure {
 }
 
 /// By the same reader as a file, so that the same things are accepted and faults name their fields.
-fn read(manifest: &serde_json::Value) -> Result<Manifest, Failure> {
-    let manifest: Manifest =
+fn read(controller: &Controller, manifest: &serde_json::Value) -> Result<Manifest, Failure> {
+    let mut manifest: Manifest =
         Node::parse(&manifest.to_string()).and_then(|tree| tree.read()).map_err(|fault| wrong_manifest(vec![fault]))?;
+    manifest.spec.keep_sizes(controller.store.clusters.get(&manifest.metadata.name).as_ref().map(|old| &old.spec));
     match manifest::validate(&manifest).faults {
         faults if faults.is_empty() => Ok(manifest),
         faults => Err(wrong_manifest(faults)),
@@ -60,7 +64,7 @@ fn read(manifest: &serde_json::Value) -> Result<Manifest, Failure> {
 fn concerned(observed: &Observed, Manifest { metadata, spec, .. }: &Manifest) -> Vec<NodeName> {
     let count = |pool: &str| observed.clusters.get(&metadata.name).map_or(0, |known| known.staying(pool).count());
     let short: Vec<_> =
-        spec.all_pools().map(|(_, pool)| pool).filter(|pool| count(pool.name()) < pool.replicas.into()).collect();
+        spec.all_pools().map(|(_, pool)| pool).filter(|pool| count(pool.name()) < pool.replicas().into()).collect();
     let nodes = observed.nodes.iter().filter(|(name, node)| match observed.cluster_of(name) {
         Some(cluster) => cluster.name == metadata.name,
         None => short.iter().any(|pool| manifest::matches(&pool.selector, &node.record.labels)),
@@ -110,6 +114,17 @@ pub(super) fn find(controller: &Controller, name: Option<&Name>) -> Result<Arc<C
     }
 }
 
+/// Only one who has asked for the plan knows its digest.
+pub(super) fn ensure_consent(plan: &Plan, digest: Option<&String>) -> Result<(), Failure> {
+    match plan::volume_refusal(&plan.volumes) {
+        Some(why) => Err(not_now(why)),
+        None if plan.destroys && digest.is_none() => Err(not_now(
+            "this plan destroys something, so nothing was done\nhelp: read the answer to `plan`, and give its `digest` to `apply`",
+        )),
+        None => Ok(()),
+    }
+}
+
 /// The records that a manifest changes, and its plan.
 struct Proposal {
     cluster: Option<Cluster>,
@@ -122,6 +137,7 @@ fn propose(
     mut manifest: Manifest,
     observed: &Observed,
     origin: Origin,
+    given_up: &BTreeSet<String>,
 ) -> Result<Proposal, Failure> {
     if controller.store.registered.get(&manifest.metadata.name).is_some() {
         return Err(not_now(format!("a registered cluster has the name {}", manifest.metadata.name)));
@@ -133,7 +149,8 @@ fn propose(
     for own in old.all.values().filter(|own| own.is_wanted() && own.inventory.is_installed()) {
         manifest.spec.give_kubelets(&own.wish.recipe.kubelet_extra_args);
     }
-    let (cluster, plan) = plan::propose(&manifest, observed, origin)?;
+    let (mut cluster, mut plan) = plan::propose(&manifest, observed, origin)?;
+    plan::weigh(&mut cluster, &mut plan, given_up, observed)?;
     let (addons, ordered) =
         addons::for_manifest(&old, &selections, &Facts::of_own(&cluster, observed)).map_err(wrong_manifest)?;
     Ok(Proposal {
@@ -155,21 +172,26 @@ pub struct Propose {
     /// A zone that the manifest no longer lists, and that is to be removed.
     #[serde(rename = "removeZone")]
     pub remove_zone: Option<HostName>,
+    /// The PersistentVolumes that may be lost or stranded.
+    #[serde(default, rename = "giveUpVolumes")]
+    pub give_up_volumes: BTreeSet<String>,
 }
 
 impl Verb for Propose {
     const NAME: &str = "plan";
-    const ABOUT: &str = "Say what apply would do: {manifest, removeZone?}";
+    const ABOUT: &str = "Say what apply would do: {manifest, removeZone?, giveUpVolumes?}";
     type Reply = Plan;
 
     async fn handle(self, controller: &Controller, _: &Name) -> Result<Plan, Failure> {
         if self.manifest["kind"] == ack::KIND {
-            return zones::of_ack(controller, &self.manifest, self.remove_zone, None).await;
+            return zones::of_ack(controller, &self.manifest, self.remove_zone, &self.give_up_volumes, None).await;
         }
-        let manifest = read(&self.manifest)?;
+        let manifest = read(controller, &self.manifest)?;
         let survey = fleet::survey(controller, concerned(&controller.observe(), &manifest)).await;
         let origin = Origin { zones: ask_driver(controller, &manifest, self.remove_zone).await?, ..Origin::default() };
-        Ok(propose(controller, manifest, &survey.lay_over(controller.observe()), origin)?.plan)
+        let volumes = Volumes::of(controller, controller.store.clusters.get(&manifest.metadata.name)).await;
+        let observed = volumes.lay_over(survey.lay_over(controller.observe()));
+        Ok(propose(controller, manifest, &observed, origin, &self.give_up_volumes)?.plan)
     }
 }
 
@@ -180,33 +202,51 @@ pub struct Apply {
     /// A zone that the manifest no longer lists, and that is to be removed.
     #[serde(rename = "removeZone")]
     pub remove_zone: Option<HostName>,
-    /// If given, nothing is done unless the plan still has this digest.
+    /// The PersistentVolumes that may be lost or stranded.
+    #[serde(default, rename = "giveUpVolumes")]
+    pub give_up_volumes: BTreeSet<String>,
+    /// If given, nothing is done unless the plan still has this digest. It is the consent that a plan which destroys needs.
     pub digest: Option<String>,
 }
 
 impl Verb for Apply {
     const NAME: &str = "apply";
-    const ABOUT: &str = "Store a cluster's manifest and start on it: {manifest, removeZone?, digest?}";
+    const ABOUT: &str = "Store a cluster's manifest and start on it: {manifest, removeZone?, giveUpVolumes?, digest?}";
     type Reply = Plan;
 
     fn audit(&self) -> Option<String> {
         let name = self.manifest["metadata"]["name"].as_str().and_then(|name| name.parse::<Name>().ok());
-        Some(name.map_or("apply a manifest".into(), |name| format!("apply cluster {name}")))
+        let what = name.map_or("apply a manifest".into(), |name| format!("apply cluster {name}"));
+        Some(what + &super::leaving::spell_given_up(&self.give_up_volumes))
     }
 
-    async fn handle(self, controller: &Controller, _: &Name) -> Result<Plan, Failure> {
+    async fn handle(self, controller: &Controller, user: &Name) -> Result<Plan, Failure> {
         if self.manifest["kind"] == ack::KIND {
-            return zones::of_ack(controller, &self.manifest, self.remove_zone, Some(self.digest)).await;
+            return zones::of_ack(
+                controller,
+                &self.manifest,
+                self.remove_zone,
+                &self.give_up_volumes,
+                Some(self.digest),
+            )
+            .await;
         }
-        let manifest = read(&self.manifest)?;
+        let manifest = read(controller, &self.manifest)?;
         let keys = tokio::task::spawn_blocking(ClusterKeys::generate);
         let survey = fleet::survey(controller, concerned(&controller.observe(), &manifest)).await;
         let zones = ask_driver(controller, &manifest, self.remove_zone).await?;
         let origin = Origin { uid: Uuid::new_v4(), keys: keys.await.map_err(anyhow::Error::from)??, zones };
+        let volumes = Volumes::of(controller, controller.store.clusters.get(&manifest.metadata.name)).await;
 
         let _alone = controller.decide().await?;
+        let observed = volumes.lay_over(survey.lay_over(controller.observe()));
         let Proposal { cluster, addons, plan } =
-            propose(controller, manifest, &survey.lay_over(controller.observe()), origin)?;
+            propose(controller, manifest, &observed, origin, &self.give_up_volumes)?;
+        if plan.shortens_retention && controller.role_of(user) != Some(UserRole::Admin) {
+            let why = "this etcdSnapshots would erase snapshots sooner, which only an administrator may do";
+            return Err(Failure(Error::new(403, why)));
+        }
+        ensure_consent(&plan, self.digest.as_ref())?;
         if !plan.empty && self.digest.is_some_and(|digest| digest != plan.digest) {
             return Err(not_now(
                 "the nodes or the cluster changed after the plan was made, so nothing was done\nhelp: plan again",
@@ -363,6 +403,9 @@ pub struct Delete {
     /// Whether the persistent disks of its slots are deleted too.
     #[serde(default, rename = "persistentDisks")]
     pub persistent_disks: bool,
+    /// Says that the nodes which are offline are gone for good, so that they are removed and never reset.
+    #[serde(default)]
+    pub dead: bool,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -379,7 +422,7 @@ pub struct Deleting {
 impl Verb for Delete {
     const NAME: &str = "delete";
     const ABOUT: &str =
-        "Reset a cluster's nodes, delete the VMs made for it, and forget it: {cluster, persistentDisks?}";
+        "Reset a cluster's nodes, delete the VMs made for it, and forget it: {cluster, persistentDisks?, dead?}";
     type Reply = Deleting;
 
     fn audit(&self) -> Option<String> {
@@ -399,8 +442,17 @@ impl Verb for Delete {
             return Err(not_now("the controller has only just started\nhelp: try again in a moment"));
         }
         let cluster = plan::propose_deletion(&old, self.persistent_disks, &observed);
+        if !self.dead && !old.deleting {
+            plan::may_delete(&cluster, &observed).map_err(not_now)?;
+        }
         let made = &cluster.made;
-        let nodes = cluster.members.keys().filter(|name| !made.machines.contains_key(*name)).cloned().collect();
+        let enrolled = cluster.members.keys().filter(|name| !made.machines.contains_key(*name)).cloned();
+        let is_offline =
+            |name: &NodeName| observed.nodes.get(name).is_some_and(|node| node.presence == plan::Presence::Offline);
+        let (dead, nodes): (Vec<_>, Vec<_>) = enrolled.partition(|name| self.dead && is_offline(name));
+        for name in dead {
+            fleet::revoke_node(controller, &name, &observed.nodes[&name].record).await?;
+        }
         let vms = |phase| made.machines.values().filter(move |vm| vm.phase == phase).map(|vm| vm.order.name());
         let is_held = |name| made.machines.get(name).is_some_and(|vm| vm.phase == VmPhase::Retained);
         let holders =

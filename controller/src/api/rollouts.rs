@@ -36,7 +36,8 @@ async fn order(
 ) -> Result<Ordered, Failure> {
     let _alone = controller.decide().await?;
     let (old, observed) = (find(controller, cluster)?, controller.observe());
-    let cluster = plan::may_order(&old, &observed).and_then(|()| order(&old, &observed)).map_err(not_now)?;
+    let mut cluster = plan::may_order(&old, &observed).and_then(|()| order(&old, &observed)).map_err(not_now)?;
+    cluster.rollout.called_off = None;
     controller.store.clusters.put(&old.name, cluster).await?;
     Ok(Ordered { cluster: old.name.clone() })
 }
@@ -71,7 +72,7 @@ macro_rules! orders {
 }
 
 orders! {
-    Pause, "rollout-pause", "Begin no more turns of the rollout", |old, _| Ok(plan::paused(old, true));
+    Pause, "rollout-pause", "Begin no more turns of the rollout, and let no node leave", |old, _| Ok(plan::paused(old, true));
     Resume, "rollout-resume", "Let a paused rollout go on", |old, _| Ok(plan::paused(old, false));
     Retry, "rollout-retry", "Try again what has stopped", |old, observed| Ok(plan::retry(old, observed));
     CancelMaintenance, "node-maintain-cancel", "Maintain no more nodes", |old, _| plan::cancel_maintenance(old);
@@ -139,7 +140,7 @@ impl Verb for Maintain {
         let pools = old.spec.all_pools().map(|(_, pool)| Batches {
             pool: pool.name().into(),
             nodes: old.staying(pool.name()).map(|(name, _)| name.clone()).filter(|name| nodes.contains(name)).collect(),
-            max_unavailable: pool.max_unavailable.of(pool.replicas),
+            max_unavailable: pool.max_unavailable.of(pool.replicas()),
         });
         let pools = pools.filter(|batches| !batches.nodes.is_empty()).collect();
         let (id, author) = (uuid::Uuid::new_v4(), Some(crate::store::records::Author::now(user)));

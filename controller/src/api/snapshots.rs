@@ -5,17 +5,18 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use slipway_messages::values::{Name, NodeName, Version};
+use slipway_messages::values::{Name, NodeName, Sha256, Version};
 
 use super::{Failure, Verb, clusters::find, not_found, not_now, rollouts::spell};
 use crate::{
     controller::Controller,
-    fleet, plan,
+    fleet, plan, reconcile,
     store::upkeep::{Reason, Snapshot},
 };
 
-/// The newest so many are listed.
+/// So many are in one page.
 const MAX_LISTED: usize = 2000;
+const MAX_STRAYS: usize = 1000;
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -71,23 +72,48 @@ impl Verb for Take {
 #[serde(deny_unknown_fields)]
 pub struct List {
     pub cluster: Option<Name>,
+    pub after: Option<Name>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Listed {
     pub snapshots: Vec<Summary>,
+    /// Set if there are older ones. Given as `after`, it asks for those.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next: Option<Name>,
+    /// Up to 1000 files of snapshots that no record names. They are in the first page, unless it is for one cluster.
+    pub strays: Vec<Stray>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Stray {
+    pub sha256: Sha256,
+    pub size_bytes: u64,
+    /// On the controller's machine.
+    pub file: String,
 }
 
 impl Verb for List {
     const NAME: &str = "etcd-list";
-    const ABOUT: &str = "List the snapshots of etcd, oldest first: {cluster?}";
+    const ABOUT: &str = "List the newest snapshots of etcd, oldest first: {cluster?, after?}";
     type Reply = Listed;
 
     async fn handle(self, controller: &Controller, _: &Name) -> Result<Listed, Failure> {
         let all =
             controller.store.snapshots.matching(|_, own| self.cluster.as_ref().is_none_or(|name| *name == own.cluster));
-        let newest = all.iter().skip(all.len().saturating_sub(MAX_LISTED));
-        Ok(Listed { snapshots: newest.map(|(id, snapshot)| summary(controller, id, snapshot)).collect() })
+        let (page, next) = newest_before(all.keys(), self.after.as_ref());
+        let is_whole = self.cluster.is_none() && self.after.is_none();
+        let strays = is_whole.then(|| fleet::snapshots::strays(controller)).into_iter().flatten().take(MAX_STRAYS);
+        let strays = strays.map(|(sha256, found)| {
+            let file = controller.snapshots.shelf.path(&sha256).display().to_string();
+            Stray { sha256, size_bytes: found.len(), file }
+        });
+        Ok(Listed {
+            strays: strays.collect(),
+            snapshots: page.into_iter().map(|id| summary(controller, id, &all[id])).collect(),
+            next,
+        })
     }
 }
 
@@ -110,11 +136,36 @@ impl Verb for Remove {
         let _alone = controller.decide().await?;
         let snapshot = known(controller, &self.snapshot)?;
         let cluster = controller.store.clusters.get(&snapshot.cluster);
-        if cluster.is_some_and(|cluster| cluster.restore.as_ref().is_some_and(|own| own.snapshot == self.snapshot)) {
+        let restore = cluster.as_ref().and_then(|cluster| cluster.restore.as_ref());
+        let mut restores = std::iter::successors(restore, |restore| restore.undo.as_ref()?.restore.as_ref());
+        if restores.any(|restore| restore.snapshot == self.snapshot) {
             return Err(not_now(format!("{} is being restored", self.snapshot)));
         }
         fleet::snapshots::remove(controller, &self.snapshot).await?;
         Ok(summary(controller, &self.snapshot, &snapshot))
+    }
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RemoveStray {
+    pub sha256: Sha256,
+}
+
+impl Verb for RemoveStray {
+    const NAME: &str = "etcd-remove-stray";
+    const ABOUT: &str = "Erase the file of a snapshot that no record names: {sha256}";
+    type Reply = Self;
+
+    fn audit(&self) -> Option<String> {
+        Some(format!("erase the stray snapshot {}", self.sha256))
+    }
+
+    async fn handle(self, controller: &Controller, _: &Name) -> Result<Self, Failure> {
+        match fleet::snapshots::erase_unless_named(controller, &self.sha256)? {
+            true => Ok(self),
+            false => Err(not_found(format!("there is no stray file {}\nhelp: see `slipway etcd list`", self.sha256))),
+        }
     }
 }
 
@@ -127,6 +178,9 @@ pub struct Restore {
     pub dead: BTreeSet<NodeName>,
     #[serde(default)]
     pub dry_run: bool,
+    /// Calls off the restore of this snapshot, instead.
+    #[serde(default)]
+    pub cancel: bool,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -138,16 +192,21 @@ pub struct Restoring {
 
 impl Verb for Restore {
     const NAME: &str = "etcd-restore";
-    const ABOUT: &str = "Take a cluster back to a snapshot, with or without a quorum: {snapshot, dead?, dryRun?}";
+    const ABOUT: &str =
+        "Take a cluster back to a snapshot, with or without a quorum: {snapshot, dead?, dryRun?, cancel?}";
     type Reply = Restoring;
 
     fn audit(&self) -> Option<String> {
         let dead: String = self.dead.iter().take(5).map(|name| format!(", {name} being dead")).collect();
-        (!self.dry_run).then(|| format!("restore the snapshot {}{dead}", self.snapshot))
+        let what = if self.cancel { "call off the restore of" } else { "restore" };
+        (!self.dry_run).then(|| format!("{what} the snapshot {}{dead}", self.snapshot))
     }
 
     async fn handle(self, controller: &Controller, _: &Name) -> Result<Restoring, Failure> {
         let snapshot = known(controller, &self.snapshot)?;
+        if self.cancel {
+            return self.call_off(controller, &snapshot).await;
+        }
         let planes =
             find(controller, Some(&snapshot.cluster))?.control_planes().map(|(name, _)| name.clone()).collect();
         // So that it is known who is there now.
@@ -175,4 +234,38 @@ impl Verb for Restore {
         }
         Ok(Restoring { snapshot: summary, nodes })
     }
+}
+
+impl Restore {
+    async fn call_off(self, controller: &Controller, snapshot: &Snapshot) -> Result<Restoring, Failure> {
+        if self.dry_run || !self.dead.is_empty() {
+            return Err(super::bad_request("with cancel, give only the snapshot"));
+        }
+        let _alone = controller.decide().await?;
+        let cluster = find(controller, Some(&snapshot.cluster))?;
+        let change = plan::cancel_restore(&cluster, &self.snapshot).map_err(not_now)?;
+        reconcile::record(controller, &cluster, &controller.observe(), change).await?;
+        let nodes = cluster.restore.iter().flat_map(|restore| restore.members.clone()).collect();
+        Ok(Restoring { snapshot: summary(controller, &self.snapshot, snapshot), nodes })
+    }
+}
+
+/// One page of these ids, which are in the order of their times, and the `after` of the page of older ones.
+fn newest_before<'a>(ids: impl Iterator<Item = &'a Name>, after: Option<&Name>) -> (Vec<&'a Name>, Option<Name>) {
+    let mut older: Vec<_> = ids.filter(|id| after.is_none_or(|after| *id < after)).collect();
+    let page = older.split_off(older.len().saturating_sub(MAX_LISTED));
+    let next = older.first().and(page.first()).map(|id| (*id).clone());
+    (page, next)
+}
+
+#[test]
+fn the_pages_reach_the_oldest_snapshot() {
+    let ids: Vec<Name> = (0..2 * MAX_LISTED + 1).map(|number| format!("{number:05}").parse().unwrap()).collect();
+    let (mut seen, mut after) = (Vec::new(), None);
+    for size in [MAX_LISTED, MAX_LISTED, 1] {
+        let (page, next) = newest_before(ids.iter(), after.as_ref());
+        assert_eq!(page.len(), size);
+        (seen, after) = ([page, seen].concat(), next);
+    }
+    assert_eq!((seen, after), (ids.iter().collect(), None));
 }

@@ -1,5 +1,7 @@
 //! Zones. They are changed by `plan` and `apply`.
 
+use std::collections::BTreeSet;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slipway_messages::{
@@ -9,7 +11,7 @@ use slipway_messages::{
 
 use super::{
     Failure, Verb,
-    clusters::{pick, wrong_manifest},
+    clusters::{ensure_consent, pick, wrong_manifest},
     not_found, not_now,
 };
 use crate::{
@@ -59,6 +61,7 @@ pub(super) async fn of_ack(
     controller: &Controller,
     manifest: &serde_json::Value,
     removes: Option<HostName>,
+    given_up: &BTreeSet<String>,
     stores: Option<Option<String>>,
 ) -> Result<Plan, Failure> {
     let read = Node::parse(&manifest.to_string()).and_then(|tree| tree.read());
@@ -71,8 +74,10 @@ pub(super) async fn of_ack(
     let uid = store.registered.get(name).ok_or_else(unknown)?.uid;
     let old = store.ack.get(&uid);
     let proposal = ack::propose(controller, manifest, old.as_deref(), removes).await;
-    let (record, plan) = proposal.map_err(|error| not_now(format!("{error:#}")))?.map_err(wrong_manifest)?;
+    let (mut record, mut plan) = proposal.map_err(|error| not_now(format!("{error:#}")))?.map_err(wrong_manifest)?;
+    ack::weigh(controller, &mut record, &mut plan, given_up).await.map_err(|error| not_now(format!("{error:#}")))?;
     if let Some(digest) = stores.filter(|_| !plan.empty) {
+        ensure_consent(&plan, digest.as_ref())?;
         let _alone = controller.decide().await?;
         if store.ack.get(&uid) != old || digest.is_some_and(|digest| digest != plan.digest) {
             return Err(not_now("the zones changed after the plan was made, so nothing was done\nhelp: plan again"));

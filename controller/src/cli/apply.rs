@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
 use serde_json::{Value, json};
 use slipway_messages::{
@@ -15,9 +15,9 @@ use slipway_messages::{
 
 use super::{
     Session, bad_input,
-    consent::Consent,
+    consent::{Consent, GiveUp, Stakes},
     output::{Output, say},
-    progress::Follow,
+    progress::{Follow, Ordered},
     zones,
 };
 use crate::{
@@ -25,7 +25,7 @@ use crate::{
     addons::Selection,
     api::clusters,
     manifest::{self, ManifestFile},
-    plan::ZoneAction,
+    plan::{self, ZoneAction},
 };
 
 #[derive(Args)]
@@ -39,9 +39,11 @@ pub struct File {
 pub struct Apply {
     #[command(flatten)]
     file: File,
-    /// Do not ask first; it is asked only on a terminal
+    /// Do not ask first; with no terminal, a plan that destroys anything needs this
     #[arg(short, long)]
     yes: bool,
+    #[command(flatten)]
+    give_up: GiveUp,
     #[command(flatten)]
     follow: Follow,
 }
@@ -128,7 +130,7 @@ impl File {
         match self.load()? {
             Loaded::Cluster(file) => {
                 let (name, spec, digest) = (&file.manifest.metadata.name, &file.manifest.spec, digest(&file.manifest));
-                let nodes: u32 = spec.all_pools().map(|(_, pool)| u32::from(pool.replicas)).sum();
+                let nodes: u32 = spec.all_pools().map(|(_, pool)| u32::from(pool.replicas())).sum();
                 session.output.print(
                     &json!({"valid": true, "cluster": name, "nodes": nodes, "digest": digest, "warnings": file.warnings}),
                     || format!("Valid: cluster {name}, Kubernetes {}, {nodes} node(s).", spec.kubernetes_version),
@@ -146,7 +148,7 @@ impl File {
 
     pub async fn plan(self, session: &Session) -> Result<()> {
         let file = self.load()?;
-        let request = clusters::Propose { manifest: file.json(), remove_zone: None };
+        let request = clusters::Propose { manifest: file.json(), remove_zone: None, give_up_volumes: BTreeSet::new() };
         let plan = session.connect().await?.call(&request).await.map_err(|error| file.with_lines(error))?;
         session.output.print(&plan, || plan.to_string())
     }
@@ -161,9 +163,13 @@ impl Apply {
     pub async fn change_zone(self, session: &Session, zone: Option<(ZoneAction, &HostName)>) -> Result<()> {
         let remove_zone = zone.filter(|(action, _)| *action == ZoneAction::Remove).map(|(_, name)| name.clone());
         let (file, client) = (self.file.load()?, session.connect().await?);
-        let manifest = file.json();
+        let (manifest, give_up_volumes) = (file.json(), self.give_up.names());
         let plan = client
-            .call(&clusters::Propose { manifest: manifest.clone(), remove_zone: remove_zone.clone() })
+            .call(&clusters::Propose {
+                manifest: manifest.clone(),
+                remove_zone: remove_zone.clone(),
+                give_up_volumes: give_up_volumes.clone(),
+            })
             .await
             .map_err(|error| file.with_lines(error))?;
         let list = crate::api::zones::List { cluster: Some(plan.cluster.clone()) };
@@ -172,10 +178,19 @@ impl Apply {
             zones::ensure_planned(&plan, &known, action, name)?;
         }
         let text = if plan.empty { plan.to_string().trim_end().into() } else { plan.to_string() };
-        Consent { plan: false, yes: self.yes || plan.empty }.to(session.output, &plan, &text)?;
+        for name in give_up_volumes.iter().filter(|name| plan.volumes.iter().all(|loss| loss.volume != **name)) {
+            eprintln!("warning: the plan loses no PersistentVolume {}", printable(name));
+        }
+        if let Some(why) = plan::volume_refusal(&plan.volumes) {
+            session.output.print(&plan, || text)?;
+            bail!(why);
+        }
+        let has_read_stdin = [Path::new("-"), Path::new("/dev/stdin")].contains(&self.file.file.as_path());
+        let stakes = if plan.destroys { Stakes::Destructive { has_read_stdin } } else { Stakes::Harmless };
+        Consent { plan: false, yes: self.yes || plan.empty }.to(stakes, session.output, &plan, &text)?;
         if !plan.empty {
             client
-                .call(&clusters::Apply { manifest, remove_zone, digest: Some(plan.digest.clone()) })
+                .call(&clusters::Apply { manifest, remove_zone, give_up_volumes, digest: Some(plan.digest.clone()) })
                 .await
                 .map_err(|error| file.with_lines(error))?;
         }
@@ -185,7 +200,8 @@ impl Apply {
         let name = &plan.cluster;
         let asked = file.manifest.spec.addons.iter().filter_map(Selection::name);
         let addons: BTreeSet<_> = asked.chain(&plan.addons).cloned().collect();
-        self.follow.with_addons(&client, name, &Vec::from_iter(addons), session.output, json!({"plan": plan})).await?;
+        let order = Ordered { cluster: name, addons: &Vec::from_iter(addons), may_lapse: plan.destroys };
+        self.follow.with_addons(&client, order, session.output, json!({"plan": plan})).await?;
         if self.follow.waits() && !plan.zones.is_empty() {
             zones::report(&plan, &client.poll(&list).await?.zones, session.output)?;
         }

@@ -119,6 +119,7 @@ fn describe(status: &ClusterStatus) -> String {
     };
     let notes = [
         status.activity.as_ref().map(|what| format!("Under way: {what}.")),
+        status.called_off.as_ref().map(|what| format!("note: {what}")),
         status.paused.then(|| "The rollout is paused; `slipway rollout resume` lets it go on.".into()),
         status.ca_expires.map(|time| format!("The CA expires on {}.", day(time))),
         status.last_snapshot.map(|time| format!("The last snapshot of etcd is from {time:.0}.")),
@@ -160,6 +161,9 @@ pub struct Delete {
     /// Also delete the persistent disks of its slots, with all that is on them
     #[arg(long)]
     persistent_disks: bool,
+    /// The nodes that are offline are gone for good: remove them, and never reset them
+    #[arg(long)]
+    dead: bool,
     /// Do not ask for the cluster's name again
     #[arg(short, long)]
     yes: bool,
@@ -176,8 +180,9 @@ impl Delete {
         };
         let warning = format!("This stops every pod on {} node(s) and resets them. {fate}", status.nodes.len());
         confirm_by_name(self.yes, &warning, &name)?;
-        let deleting = client.call(&clusters::Delete { cluster: name.clone(), persistent_disks }).await?;
-        if let Some(status) = progress::follow(&client, &name, session.output, None).await? {
+        let deleting =
+            client.call(&clusters::Delete { cluster: name.clone(), persistent_disks, dead: self.dead }).await?;
+        if let Some(status) = progress::follow(&client, &name, session.output, None, false).await? {
             progress::ensure_not_stuck(&status)?;
         }
         session.output.print(&deleting, || {

@@ -8,12 +8,13 @@ use slipway_messages::values::NodeName;
 
 use super::{
     client::{Client, Silence, insist},
-    consent::confirm_by_name,
+    consent::{GiveUp, confirm_by_name},
     output::{Output, gist, say},
+    progress::called_off,
 };
 use crate::{
     api::{clusters, leaving, nodes},
-    plan::NodePhase,
+    plan::{ClusterPhase, NodePhase},
 };
 
 #[derive(Args)]
@@ -22,24 +23,43 @@ pub struct Leave {
     /// Do not ask first; it is asked only for a node that is in a cluster
     #[arg(short, long)]
     yes: bool,
+    #[command(flatten)]
+    give_up: GiveUp,
+    /// Call back a node that is leaving, unless its drain is over
+    #[arg(long, conflicts_with = "volumes")]
+    cancel: bool,
 }
 
 impl Leave {
+    async fn call_back(self, client: &Client, output: Output, dead: bool) -> Result<()> {
+        let request = leaving::Remove { node: self.node, dead, give_up_volumes: self.give_up.names(), cancel: true };
+        let node = client.call(&request).await?;
+        output.print(&node, || format!("{} stays in its cluster.", node.name))
+    }
+
     pub async fn remove(self, client: &Client, output: Output, dead: bool) -> Result<()> {
+        if self.cancel {
+            return self.call_back(client, output, dead).await;
+        }
         self.confirm(
             client,
             true,
             if dead { "declares it gone for good" } else { "drains and resets it, keeping its volumes" },
         )
         .await?;
-        let node = client.call(&leaving::Remove { node: self.node, dead }).await?;
+        let node = client
+            .call(&leaving::Remove { node: self.node, dead, give_up_volumes: self.give_up.names(), cancel: false })
+            .await?;
         follow(client, output, &node).await?;
         output.print(&node, || format!("Removed {}, and revoked its credentials.{}", node.name, afterwards(&node)))
     }
 
     pub async fn retain(self, client: &Client, output: Output) -> Result<()> {
+        if self.cancel {
+            return self.call_back(client, output, false).await;
+        }
         self.confirm(client, false, "drains it, and leaves the machine as it is").await?;
-        let node = client.call(&leaving::Retain { node: self.node }).await?;
+        let node = client.call(&leaving::Retain { node: self.node, give_up_volumes: self.give_up.names() }).await?;
         follow(client, output, &node).await?;
         output.print(&node, || format!("{} is out of its cluster, and still enrolled.{}", node.name, afterwards(&node)))
     }
@@ -60,14 +80,17 @@ pub enum Machine {
         /// Do not ask for its name again
         #[arg(short, long)]
         yes: bool,
+        #[command(flatten)]
+        give_up: GiveUp,
     },
 }
 
 impl Machine {
     pub async fn run(self, session: &super::Session) -> Result<()> {
-        let Self::Delete { machine, yes } = self;
+        let Self::Delete { machine, yes, give_up } = self;
         confirm_by_name(yes, "This deletes the VM, and all its disks but the persistent ones.", &machine)?;
-        let discarded = session.connect().await?.call(&leaving::Discard { machine }).await?;
+        let discarded =
+            session.connect().await?.call(&leaving::Discard { machine, give_up_volumes: give_up.names() }).await?;
         session
             .output
             .print(&discarded, || format!("{} is being deleted. Follow it with `slipway status`.", discarded.vm))
@@ -98,12 +121,19 @@ async fn follow(client: &Client, output: Output, node: &nodes::Summary) -> Resul
             Ok(status) => status,
         };
         let Some(own) = status.nodes.iter().find(|own| own.name == node.name) else { return Ok(()) };
-        if own.phase == NodePhase::Stuck {
+        // Until the whole cluster is stuck, an order that has not touched the node may yet go on, or be called off.
+        let stuck = status.nodes.iter().find(|other| other.pool == own.pool && other.phase == NodePhase::Stuck);
+        let stuck = stuck.filter(|_| status.phase != ClusterPhase::Working);
+        if let Some(what) = status.called_off.as_ref().filter(|_| !own.leaving) {
+            return Err(called_off(what));
+        } else if own.phase == NodePhase::Stuck && stuck.is_some() {
             bail!("{}: {}", own.name, own.message);
-        } else if own.phase == NodePhase::Waiting
-            && let Some(stuck) =
-                status.nodes.iter().find(|other| other.pool == own.pool && other.phase == NodePhase::Stuck)
-        {
+        } else if own.phase == NodePhase::Waiting && status.paused {
+            bail!(
+                "the rollout is paused, and {} leaves after `slipway rollout resume`\nhelp: --cancel calls it back",
+                own.name
+            );
+        } else if let Some(stuck) = stuck.filter(|_| own.phase == NodePhase::Waiting) {
             bail!("{} is {}, and {} is stuck: {}", own.name, own.message, stuck.name, stuck.message);
         } else if output == Output::Text && std::mem::replace(&mut said, gist(&own.message)) != said {
             say(&format!("{}: {said}", own.name));

@@ -36,18 +36,25 @@ pub struct Follow {
     timeout: Option<Period>,
 }
 
+/// What is followed.
+pub struct Ordered<'a> {
+    pub cluster: &'a Name,
+    pub addons: &'a [Name],
+    /// False if an order that the cluster says was called off can only be an earlier one.
+    pub may_lapse: bool,
+}
+
 impl Follow {
     /// Follows an order, and says how it ended. As JSON, that is `answer` with the cluster's status added.
     pub async fn to_its_end(&self, client: &Client, cluster: &Name, output: Output, answer: Value) -> Result<()> {
-        self.with_addons(client, cluster, &[], output, answer).await
+        self.with_addons(client, Ordered { cluster, addons: &[], may_lapse: true }, output, answer).await
     }
 
     /// The same, and then these add-ons.
     pub async fn with_addons(
         &self,
         client: &Client,
-        cluster: &Name,
-        names: &[Name],
+        Ordered { cluster, addons: names, may_lapse }: Ordered<'_>,
         output: Output,
         mut answer: Value,
     ) -> Result<()> {
@@ -55,7 +62,7 @@ impl Follow {
             return output.print(&answer, || "Follow it with `slipway status`.".into());
         }
         let began = Instant::now();
-        let Some(mut status) = follow(client, cluster, output, self.timeout).await? else {
+        let Some(mut status) = follow(client, cluster, output, self.timeout, may_lapse).await? else {
             bail!("cluster {cluster} was deleted meanwhile")
         };
         let mut installed = Ok(());
@@ -103,10 +110,12 @@ pub async fn follow(
     cluster: &Name,
     output: Output,
     timeout: Option<Period>,
+    may_lapse: bool,
 ) -> Result<Option<ClusterStatus>> {
     let (began, mut view) = (Instant::now(), None::<View>);
     loop {
         match insist(async || client.status(cluster, false).await).await {
+            Ok(ClusterStatus { called_off: Some(what), .. }) if may_lapse => return Err(called_off(&what)),
             Ok(status) => {
                 let at_rest = !matches!(status.phase, ClusterPhase::Working | ClusterPhase::Deleting);
                 if output == Output::Text && (view.is_some() || !at_rest) {
@@ -131,6 +140,10 @@ pub async fn follow(
         }
         tokio::time::sleep(INTERVAL).await;
     }
+}
+
+pub fn called_off(what: &str) -> anyhow::Error {
+    anyhow::anyhow!("{what}\nhelp: it does not go on by itself; give the order again when that is fixed")
 }
 
 /// Each stuck node with its cause, as one error.

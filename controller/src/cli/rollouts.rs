@@ -5,7 +5,15 @@ use clap::{ArgGroup, Args, Subcommand};
 use serde_json::json;
 use slipway_messages::values::{Name, NodeName, Period};
 
-use super::{Session, client::Client, consent::Consent, label, output::Output, progress::Follow, run::script};
+use super::{
+    Session,
+    client::Client,
+    consent::{Consent, Stakes},
+    label,
+    output::Output,
+    progress::Follow,
+    run::script,
+};
 use crate::{
     api::rollouts::{self, Batches, Maintaining},
     manifest::{Key, LabelValue},
@@ -19,7 +27,7 @@ pub struct Which {
 
 #[derive(Subcommand)]
 pub enum Rollout {
-    /// Begin no more turns; a node that is being changed finishes
+    /// Begin no more turns, and let no node leave; one that is being changed or reset finishes
     Pause(Which),
     /// Let a paused rollout go on
     Resume {
@@ -80,7 +88,7 @@ impl Rotate {
              \x20   rewrite every Secret\n\
              \x20   restart each kube-apiserver in turn, without the old key; snapshots keep it"
         );
-        if consent.to(session.output, &json!({"cluster": cluster}), &plan)? {
+        if consent.to(Stakes::Harmless, session.output, &json!({"cluster": cluster}), &plan)? {
             let ordered = client.call(&rollouts::RotateKey { cluster: Some(cluster.clone()) }).await?;
             follow.to_its_end(&client, &cluster, session.output, json!(ordered)).await?;
         }
@@ -158,7 +166,8 @@ impl Maintain {
             dry_run: true,
         };
         let plan = client.call(&request).await?;
-        if self.consent.to(output, &plan, &describe(&plan, &request))? {
+        let stakes = Stakes::Destructive { has_read_stdin: self.command == ["-"] };
+        if self.consent.to(stakes, output, &plan, &describe(&plan, &request))? {
             // By name, so that they are those that were shown.
             let nodes = plan.pools.iter().flat_map(|batches| batches.nodes.clone()).collect();
             let request =

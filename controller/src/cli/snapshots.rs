@@ -3,18 +3,19 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::Subcommand;
+use clap::{ArgGroup, Args, Subcommand};
 use serde_json::json;
-use slipway_messages::values::{Name, NodeName, Size};
+use slipway_messages::values::{Name, NodeName, Period, Size};
 
 use super::{
     Session,
-    consent::{Consent, confirm_by_name},
+    client::Client,
+    consent::{Consent, Stakes, confirm_by_name},
     output::{Output, say, table},
     progress::Follow,
     rollouts::Which,
 };
-use crate::api::snapshots::{self, Restoring, Summary};
+use crate::api::snapshots::{self, Listed, Restoring, Summary};
 
 #[derive(Subcommand)]
 pub enum Etcd {
@@ -25,19 +26,88 @@ pub enum Etcd {
         /// [default: all of them]
         cluster: Option<Name>,
     },
-    /// Erase a snapshot
-    Remove { snapshot: Name },
+    /// Erase a snapshot, or many
+    Remove(Remove),
     /// Take a cluster back to a snapshot; this needs no quorum
     Restore {
         snapshot: Name,
         /// A control plane that is gone for good; may be repeated
         #[arg(long, value_name = "NODE", value_delimiter = ',')]
         dead: Vec<NodeName>,
+        /// Call off its restore, unless etcd is being replaced already
+        #[arg(long, conflicts_with_all = ["dead", "plan"])]
+        cancel: bool,
         #[command(flatten)]
         consent: Consent,
         #[command(flatten)]
         follow: Follow,
     },
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("which").required(true).multiple(true)))]
+pub struct Remove {
+    #[arg(group = "which", conflicts_with_all = ["cluster", "older_than"])]
+    snapshot: Option<Name>,
+    /// All those of this cluster, which may have been deleted
+    #[arg(long, group = "which")]
+    cluster: Option<Name>,
+    /// All those that are older than this
+    #[arg(long, group = "which", value_name = "AGE")]
+    older_than: Option<Period>,
+    /// The files that no snapshot names, as a crash or a lost store leaves them
+    #[arg(long, group = "which", conflicts_with_all = ["snapshot", "cluster", "older_than"])]
+    strays: bool,
+    #[command(flatten)]
+    consent: Consent,
+}
+
+impl Remove {
+    async fn run(self, client: &Client, output: Output) -> Result<()> {
+        let mut doomed = list(client, self.cluster).await?;
+        let cutoff = self.older_than.map(|age| jiff::Timestamp::now() - age.duration());
+        doomed.snapshots.retain(|own| {
+            !self.strays
+                && self.snapshot.as_ref().is_none_or(|id| *id == own.id)
+                && cutoff.is_none_or(|cutoff| own.taken_at < cutoff)
+        });
+        doomed.strays.retain(|_| self.strays);
+        let count = doomed.snapshots.len() + doomed.strays.len();
+        match &self.snapshot {
+            Some(id) if count == 0 => {
+                anyhow::bail!("there is no snapshot {id}\nhelp: see `slipway etcd list`")
+            }
+            None if count == 0 => {
+                return output.print(&doomed, || "There is no such snapshot.".into());
+            }
+            _ => {}
+        }
+        let text = format!("ERASE for good:\n{}", describe_all(&doomed));
+        if !self.consent.to(Stakes::Destructive { has_read_stdin: false }, output, &doomed, &text)? {
+            return Ok(());
+        }
+        for own in &doomed.snapshots {
+            client.call(&snapshots::Remove { snapshot: own.id.clone() }).await?;
+        }
+        for stray in &doomed.strays {
+            client.call(&snapshots::RemoveStray { sha256: stray.sha256.clone() }).await?;
+        }
+        match self.snapshot {
+            Some(id) => output.print(&doomed.snapshots[0], || format!("Removed the snapshot {id}.")),
+            None => output.print(&doomed, || format!("Removed {count} snapshot(s).")),
+        }
+    }
+}
+
+/// Every page of them.
+async fn list(client: &Client, cluster: Option<Name>) -> Result<Listed> {
+    let mut listed = client.call(&snapshots::List { cluster: cluster.clone(), after: None }).await?;
+    while let after @ Some(_) = listed.next.take() {
+        let older = client.call(&snapshots::List { cluster: cluster.clone(), after }).await?;
+        listed.snapshots.splice(..0, older.snapshots);
+        listed.next = older.next;
+    }
+    Ok(listed)
 }
 
 impl Etcd {
@@ -50,16 +120,17 @@ impl Etcd {
                 output.print(&taken, || format!("Took the snapshot {} of {} ({size}).", taken.id, taken.cluster))
             }
             Self::List { cluster } => {
-                let listed = client.call(&snapshots::List { cluster }).await?;
-                let header = ["ID", "CLUSTER", "TAKEN", "REASON", "VERSION", "SIZE"];
-                output.print(&listed, || table(header, listed.snapshots.iter().map(row)))
+                let listed = list(&client, cluster).await?;
+                output.print(&listed, || describe_all(&listed))
             }
-            Self::Remove { snapshot } => {
-                let removed = client.call(&snapshots::Remove { snapshot }).await?;
-                output.print(&removed, || format!("Removed the snapshot {}.", removed.id))
+            Self::Remove(remove) => remove.run(&client, output).await,
+            Self::Restore { snapshot, cancel: true, .. } => {
+                let ended = client.call(&cancelling(snapshot)).await?;
+                output.print(&ended, || format!("Called off the restore of {}. etcd is as it was.", ended.snapshot.id))
             }
-            Self::Restore { snapshot, dead, consent, follow } => {
-                let request = snapshots::Restore { snapshot, dead: dead.into_iter().collect(), dry_run: true };
+            Self::Restore { snapshot, dead, consent, follow, .. } => {
+                let request =
+                    snapshots::Restore { snapshot, dead: dead.into_iter().collect(), dry_run: true, cancel: false };
                 let plan = client.call(&request).await?;
                 let (text, cluster) = (describe(&plan, &request), &plan.snapshot.cluster);
                 match (consent.plan, output) {
@@ -69,10 +140,29 @@ impl Etcd {
                 }
                 confirm_by_name(consent.yes, "All that the cluster has stored since then is undone.", cluster)?;
                 let ordered = client.call(&snapshots::Restore { dry_run: false, ..request }).await?;
-                follow.to_its_end(&client, cluster, output, json!(ordered)).await
+                let Err(error) = follow.to_its_end(&client, cluster, output, json!(ordered)).await else {
+                    return Ok(());
+                };
+                // A command that has given up, as at its timeout, leaves no order behind that could still be spared.
+                match client.call_within(&cancelling(ordered.snapshot.id), super::client::SHORT_PATIENCE).await {
+                    Ok(_) => anyhow::bail!(
+                        "the restore had not begun when this command gave up, and was called off before it touched etcd"
+                    ),
+                    Err(_) => Err(error),
+                }
             }
         }
     }
+}
+
+fn cancelling(snapshot: Name) -> snapshots::Restore {
+    snapshots::Restore { snapshot, dead: Default::default(), dry_run: false, cancel: true }
+}
+
+fn describe_all(listed: &Listed) -> String {
+    let strays = listed.strays.iter().map(|own| format!("\nstray: {} ({})", own.file, Size(own.size_bytes).rounded()));
+    table(["ID", "CLUSTER", "TAKEN", "REASON", "VERSION", "SIZE"], listed.snapshots.iter().map(row))
+        + &strays.collect::<String>()
 }
 
 fn row(Summary { id, cluster, taken_at, reason, kubernetes_version, size_bytes, .. }: &Summary) -> [String; 6] {

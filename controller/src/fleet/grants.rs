@@ -23,6 +23,9 @@ pub async fn decide(controller: &Controller, name: &NodeName, request: GrantRequ
             }),
         ),
     };
+    if is_wanted && request.generation.is_some() {
+        note_restore(controller, name, &request).await?;
+    }
     let started = Execution::Started { nonce: request.nonce, at: Timestamp::now() };
     let key = OnNode(request.id, name.clone());
     let execution =
@@ -32,6 +35,16 @@ pub async fn decide(controller: &Controller, name: &NodeName, request: GrantRequ
         Some(Execution::Started { nonce, .. }) if *nonce == request.nonce => Grant::Granted,
         Some(_) => Grant::AlreadyStarted,
     })
+}
+
+/// Stored first, so that a restore which may have stopped an etcd is never called off.
+async fn note_restore(controller: &Controller, name: &NodeName, request: &GrantRequest) -> Result<()> {
+    let Some(assigned) = controller.store.assignments.get(name) else { return Ok(()) };
+    let command = assigned.assignment.commands.iter().find(|command| command.id() == Some(&request.id));
+    if let Some((cluster, command)) = assigned.assignment.cluster.as_ref().zip(command) {
+        controller.store.clusters.update(&cluster.name, |old| crate::plan::restore_begun_by(old?, command)).await?;
+    }
+    Ok(())
 }
 
 /// Whether the node holds the newest list there is, in a cluster that is not frozen, and the command is in it.

@@ -2,8 +2,8 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs::File,
-    io::{Read, Seek, SeekFrom, Write},
+    fs::{File, Metadata},
+    io::{ErrorKind, Read, Seek, SeekFrom, Write},
     sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
@@ -34,7 +34,7 @@ const RETRY_AFTER: Duration = Duration::from_secs(30);
 
 pub struct Snapshots {
     pub shelf: Shelf,
-    /// Held while the shelf has a file that the store does not know yet.
+    /// Held while one is taken.
     alone: tokio::sync::Mutex<()>,
     state: Mutex<State>,
 }
@@ -43,6 +43,8 @@ pub struct Snapshots {
 struct State {
     busy: BTreeSet<Uuid>,
     errors: BTreeMap<Uuid, String>,
+    /// The file that is on the shelf, and is about to get its record.
+    unrecorded: Option<Sha256>,
 }
 
 impl Snapshots {
@@ -56,6 +58,10 @@ impl Snapshots {
 
     pub fn errors(&self) -> BTreeMap<Uuid, String> {
         self.state().errors.clone()
+    }
+
+    pub fn forget(&self, cluster: Uuid) {
+        self.state().errors.remove(&cluster);
     }
 }
 
@@ -76,6 +82,7 @@ pub async fn take(controller: &Controller, name: &Name, reason: Reason) -> Resul
     let _alone = controller.snapshots.alone.lock().await;
     let cluster = controller.store.clusters.get(name).context("the cluster is gone")?;
     let taken = try_take(controller, &cluster, reason).await;
+    controller.snapshots.state().unrecorded = None;
     let message = match &taken {
         Ok((id, _)) => {
             controller.snapshots.state().errors.remove(&cluster.uid);
@@ -104,6 +111,7 @@ async fn try_take(controller: &Controller, cluster: &Cluster, reason: Reason) ->
         }
     }
     let (sha256, mut encryption_keys) = (fetched?, cluster.keys.encryption_keys.clone());
+    controller.snapshots.state().unrecorded = Some(sha256.clone());
     // A rotation may have gone on meanwhile.
     let newer = controller.store.clusters.get(&cluster.name).filter(|now| now.uid == cluster.uid);
     let newer = newer.iter().flat_map(|now| now.keys.encryption_keys.clone());
@@ -112,7 +120,7 @@ async fn try_take(controller: &Controller, cluster: &Cluster, reason: Reason) ->
         cluster: cluster.name.clone(),
         cluster_uid: cluster.uid,
         revision: cluster.revision,
-        restores: cluster.restores,
+        restores: cluster.finished_restores(),
         taken_at,
         reason,
         kubernetes_version: cluster.uploaded.kubernetes_version.clone(),
@@ -149,20 +157,39 @@ async fn fetch(controller: &Controller, node: &NodeName, file: &mut File) -> Res
     Ok(())
 }
 
-/// Drops its record, and with that the keys that only it needed.
+/// Drops its record, and with that the keys that only it needed, and then its file.
 pub async fn remove(controller: &Controller, id: &Name) -> Result<()> {
+    let Some(snapshot) = controller.store.snapshots.get(id) else { return Ok(()) };
     controller.store.snapshots.remove(id).await?;
-    // If one is being taken, the next removal clears the file away.
-    let Ok(_alone) = controller.snapshots.alone.try_lock() else { return Ok(()) };
-    let (shelf, known) = (&controller.snapshots.shelf, controller.store.snapshots.all());
-    for entry in std::fs::read_dir(&shelf.0).into_iter().flatten() {
-        let path = entry?.path();
-        let is_ours = path.file_name().and_then(|name| name.to_str()?.parse::<Sha256>().ok()).is_some();
-        if is_ours && known.values().all(|snapshot| shelf.path(&snapshot.sha256) != path) {
-            std::fs::remove_file(path)?;
-        }
+    erase_unless_named(controller, &snapshot.sha256).map(drop)
+}
+
+/// Two snapshots of an idle etcd are one file.
+fn named(controller: &Controller) -> BTreeSet<Sha256> {
+    let unrecorded = controller.snapshots.state().unrecorded.clone();
+    controller.store.snapshots.all().values().map(|snapshot| snapshot.sha256.clone()).chain(unrecorded).collect()
+}
+
+/// False if a snapshot has this file, or there is none.
+pub fn erase_unless_named(controller: &Controller, file: &Sha256) -> Result<bool> {
+    if named(controller).contains(file) {
+        return Ok(false);
     }
-    Ok(())
+    let path = controller.snapshots.shelf.path(file);
+    match std::fs::remove_file(&path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+        other => other.map(|()| true).with_context(|| format!("cannot erase {}", path.display())),
+    }
+}
+
+/// The files that no record names. Only an operator erases one, since after the loss of a store it may be all there is.
+pub fn strays(controller: &Controller) -> BTreeMap<Sha256, Metadata> {
+    let entries = std::fs::read_dir(&controller.snapshots.shelf.0).into_iter().flatten().flatten();
+    let mut files: BTreeMap<Sha256, _> =
+        entries.filter_map(|entry| Some((entry.file_name().to_str()?.parse().ok()?, entry.metadata().ok()?))).collect();
+    let named = named(controller);
+    files.retain(|file, _| !named.contains(file));
+    files
 }
 
 /// Only for a control plane that is to restore it.

@@ -1,4 +1,5 @@
-//! One round of a drain: cordon the Node, and evict its pods, so that disruption budgets are honoured.
+//! One round of a drain: cordon the Node, evict its pods, so that disruption budgets are honoured, and see their
+//! volumes detached.
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::{Node, Pod};
@@ -12,12 +13,12 @@ use slipway_messages::values::NodeName;
 /// Marks a cordon as Slipway's own.
 pub const CORDONED: &str = "slipway.dev/cordoned";
 
-/// A pod that has yet to go, and why. None if none is left.
+/// A pod or a volume that has yet to go, and why. None if none is left.
 pub async fn round(client: &Client, name: &NodeName) -> Result<Option<String>> {
     let nodes = Api::<Node>::all(client.clone());
     let Some(node) = nodes.get_opt(name.as_str()).await? else { return Ok(None) };
     let is_ready = super::probe::is_ready(&node);
-    if node.spec.and_then(|spec| spec.unschedulable) != Some(true) {
+    if node.spec.as_ref().and_then(|spec| spec.unschedulable) != Some(true) {
         set_cordon(&nodes, name, true).await?;
     }
     let pods =
@@ -44,7 +45,13 @@ pub async fn round(client: &Client, name: &NodeName) -> Result<Option<String>> {
             Err(error) => return Err(error.into()),
         }
     }
-    Ok(refused.or(ending))
+    // Only a kubelet that runs can unmount them.
+    if refused.is_some() || ending.is_some() || !is_ready {
+        return Ok(refused.or(ending));
+    }
+    let staying: Vec<&Pod> = pods.iter().filter(|pod| !must_go(pod)).collect();
+    let attached = super::storage::still_attached(client, &node, &staying).await?;
+    Ok(attached.map(|volume| format!("the volume {volume} is still attached")))
 }
 
 pub async fn uncordon(nodes: &Api<Node>, name: &NodeName) -> Result<()> {

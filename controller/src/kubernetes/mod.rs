@@ -6,6 +6,7 @@ mod drain;
 mod probe;
 mod scene;
 mod secrets;
+pub mod storage;
 mod verify;
 mod watches;
 

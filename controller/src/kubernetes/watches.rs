@@ -23,8 +23,8 @@ use uuid::Uuid;
 use super::client::PATIENCE;
 use crate::{
     broker::UserRole,
-    plan::{ApiView, Drain, KubeNode, MarkError, Marks},
-    store::records::Cluster,
+    plan::{ApiView, Drain, KubeNode, MarkError, Marks, Storage},
+    store::{made::VmPhase, records::Cluster},
 };
 
 /// The controller's own certificate is replaced at half of this.
@@ -45,6 +45,7 @@ struct State {
     mark_errors: BTreeMap<NodeName, MarkError>,
     /// The Nodes that a request is under way for.
     busy: BTreeSet<NodeName>,
+    listing: BTreeSet<Uuid>,
     rewriting: BTreeSet<Uuid>,
     rewrites: BTreeMap<Uuid, Result<String, String>>,
 }
@@ -77,6 +78,12 @@ impl Watches {
         state.rewrites.retain(|uid, _| wanted.get(uid).is_some_and(|cluster| cluster.rotation.is_some()));
         state.views.retain(|uid, _| wanted.contains_key(uid));
         for (uid, cluster) in wanted {
+            let is_parting = cluster.members.values().any(|member| member.leaving.is_some())
+                || cluster.made.machines.values().any(|vm| vm.phase == VmPhase::Ending);
+            let is_listed = |view: &&mut Arc<ApiView>| view.storage.is_some() || view.storage_error.is_some();
+            if let Some(view) = state.views.get_mut(&uid).filter(|_| !is_parting).filter(is_listed).map(Arc::make_mut) {
+                (view.storage, view.storage_error) = (None, None);
+            }
             state.tasks.entry(uid).or_insert_with(|| tokio::spawn(self.clone().watch_for_ever(cluster.clone())));
         }
     }
@@ -144,7 +151,7 @@ impl Watches {
     /// Starts one round, and returns at once.
     pub fn drain(&self, cluster: Uuid, name: NodeName) {
         let (Some(client), watches) = (self.begin(cluster, &name), self.clone()) else { return };
-        let begun = Drain { since: Timestamp::now(), waiting_for: Some("its pods".into()) };
+        let begun = Drain { since: Timestamp::now(), at: Timestamp::now(), waiting_for: Some("its pods".into()) };
         self.state().drains.entry(name.clone()).or_insert(begun);
         tokio::spawn(async move {
             let round = tokio::time::timeout(PATIENCE * 6, super::drain::round(&client, &name)).await;
@@ -152,7 +159,11 @@ impl Watches {
                 .map_err(anyhow::Error::from)
                 .flatten()
                 .unwrap_or_else(|error| Some(error.root_cause().to_string()));
-            watches.state().drains.entry(name.clone()).and_modify(|drain| drain.waiting_for = waiting_for);
+            watches
+                .state()
+                .drains
+                .entry(name.clone())
+                .and_modify(|drain| (drain.waiting_for, drain.at) = (waiting_for, Timestamp::now()));
             watches.end(&name).await;
         });
     }
@@ -168,6 +179,24 @@ impl Watches {
             }
             watches.end(&name).await;
         });
+    }
+
+    /// Returns at once. The view shows the result.
+    pub fn list_volumes(&self, cluster: Uuid) {
+        let Some(client) = self.client(cluster).filter(|_| self.state().listing.insert(cluster)) else { return };
+        let watches = self.clone();
+        tokio::spawn(async move {
+            let listed = super::storage::list(&client).await;
+            watches.update(cluster, |view| view.note_storage(listed));
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            watches.state().listing.remove(&cluster);
+            watches.changed.notify_one();
+        });
+    }
+
+    /// So that an order is not held up by an older list than the one that it was checked against.
+    pub fn note_volumes(&self, cluster: Uuid, listed: Storage) {
+        self.state().views.entry(cluster).and_modify(|view| Arc::make_mut(view).note_storage(Ok(listed)));
     }
 
     pub fn client(&self, cluster: Uuid) -> Option<Client> {
@@ -242,7 +271,15 @@ impl Watches {
     }
 }
 
-fn digest(node: Node) -> Arc<KubeNode> {
+impl ApiView {
+    pub fn note_storage(&mut self, listed: Result<Storage>) {
+        let since = self.storage_error.take().map_or_else(Timestamp::now, |(since, _)| since);
+        self.storage_error = listed.as_ref().err().map(|error| (since, format!("{error:#}")));
+        self.storage = listed.ok().map(Arc::new);
+    }
+}
+
+pub(super) fn digest(node: Node) -> Arc<KubeNode> {
     let (spec, conditions) =
         (node.spec.unwrap_or_default(), node.status.and_then(|status| status.conditions).unwrap_or_default());
     let ready = conditions.into_iter().find(|condition| condition.type_ == "Ready").unwrap_or_default();

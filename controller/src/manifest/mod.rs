@@ -21,8 +21,8 @@ pub use slipway_messages::values::Source;
 pub use software::InstallFrom;
 pub use sources::{read_file, resolve};
 pub use spec::{
-    API_PORT, ApiVersion, CONTROL_PLANE, Effect, Manifest, Metadata, Network, Plugin, Pool, Requirement, Spec, Taint,
-    Volume,
+    API_PORT, ApiVersion, CONTROL_PLANE, Effect, Manifest, Metadata, Network, Plugin, Pool, Requirement, Schedule,
+    Spec, Taint, Volume,
 };
 pub use validate::{validate, zone_faults};
 pub use values::{Cidr, Cidrs, ImageName, Key, LabelValue, Labels, matches, spell};

@@ -100,6 +100,14 @@ impl Spec {
         std::iter::once(&self.control_plane).chain(&self.pools).find(|pool| pool.name() == name)
     }
 
+    /// Fills in each `replicas` that is missing, so that no pool shrinks for want of it.
+    pub fn keep_sizes(&mut self, old: Option<&Self>) {
+        for pool in std::iter::once(&mut self.control_plane).chain(&mut self.pools) {
+            let had = old.and_then(|old| old.pool(pool.name())).map_or(0, Pool::replicas);
+            pool.replicas.get_or_insert(had.max(1));
+        }
+    }
+
     /// Add-ons have a record of their own. What they need of the kubelets stays here.
     pub fn take_addons(&mut self) -> Vec<Selection> {
         let selections = std::mem::take(&mut self.addons);
@@ -272,8 +280,9 @@ pub enum Plugin {
 pub struct Pool {
     /// Required for a pool of workers. The control plane has none.
     pub name: Option<Name>,
-    #[serde(default = "one")]
-    pub replicas: u16,
+    /// If it is left out, the pool keeps the size that it has, and a new or empty one gets 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    replicas: Option<u16>,
     /// The labels that an enrolled node must have. A node that was chosen stays, whatever becomes of its labels.
     #[serde(default)]
     pub selector: Labels,
@@ -326,15 +335,15 @@ pub struct Pool {
     pub max_unavailable: Share,
 }
 
-fn one() -> u16 {
-    1
-}
-
 fn ten_minutes() -> Period {
     Period::seconds(600)
 }
 
 impl Pool {
+    pub fn replicas(&self) -> u16 {
+        self.replicas.unwrap_or(1)
+    }
+
     pub fn name(&self) -> &str {
         self.name.as_ref().map_or(CONTROL_PLANE, Name::as_str)
     }

@@ -38,6 +38,8 @@ pub enum Action {
     Drain(NodeName),
     Uncordon(NodeName),
     DeleteNode(NodeName),
+    /// Ask the API server for the PersistentVolumes, and for what is attached.
+    ListVolumes,
     Snapshot(Reason),
     DropSnapshot(Name),
     /// Write every Secret again as it is, so that it is under the first key.
@@ -53,7 +55,7 @@ pub enum Action {
     Forget,
 }
 
-pub fn advance(cluster: &Cluster, observed: &Observed) -> Vec<Action> {
+pub(super) fn next_actions(cluster: &Cluster, observed: &Observed) -> Vec<Action> {
     if cluster.trust == Trust::FromBackup && recovery::doubts(cluster, observed).is_empty() {
         return vec![Action::Record(Change::Confirm)];
     } else if observed.frozen(&cluster.name).is_some() {
@@ -74,7 +76,7 @@ pub fn advance(cluster: &Cluster, observed: &Observed) -> Vec<Action> {
         let is_over = held.is_empty() && machines::is_taken_down(cluster, &of_machines);
         return if is_over { vec![Action::Forget] } else { actions.chain(of_machines).collect() };
     } else if let Some(restore) = &cluster.restore {
-        return snapshots::advance_restore(cluster, restore, observed);
+        return super::restore::advance(cluster, restore, observed);
     }
 
     let membership = etcd::next(cluster, observed);
@@ -104,11 +106,13 @@ fn for_member(turns: &Turns, name: &NodeName, member: &Member, node: &ObservedNo
     let assign = |next: Option<Assigned>| next.map(|next| Action::Assign(name.clone(), next));
     if let Some(how) = member.leaving {
         if let Some(turn) = cluster.rollout.turns.get(name) {
-            return Vec::from_iter(rollout::end_leavers_turn(name, member, node, turn));
+            return Vec::from_iter(rollout::end_leavers_turn(cluster, name, member, node, turn));
         }
         return Vec::from_iter(match leaving::step(cluster, name, member, how, node, observed) {
-            Step::AwaitKubeadm | Step::Queued | Step::AwaitApi | Step::LeaveEtcd => None,
+            Step::AwaitKubeadm | Step::Paused | Step::Queued | Step::AwaitApi | Step::LeaveEtcd => None,
             Step::Drain => Some(Action::Drain(name.clone())),
+            Step::ListVolumes | Step::HoldsVolumes(_) => Some(Action::ListVolumes),
+            Step::Clear => Some(Action::Record(Change::Clear(name.clone()))),
             Step::Reset => assign(reset(cluster, name, member, node)),
             Step::DeleteNode => Some(Action::DeleteNode(name.clone())),
             Step::Release => assign(Some(release(node))),

@@ -3,7 +3,10 @@
 use slipway_messages::values::NodeName;
 use uuid::Uuid;
 
-use super::machines::{Note, note_departure};
+use super::{
+    lapses::Order,
+    machines::{Note, note_departure},
+};
 use crate::store::{
     records::{Cluster, Trust},
     upkeep::{Rotation, Turn, Uploaded},
@@ -13,7 +16,11 @@ use crate::store::{
 pub enum Change {
     Live,
     ClaimEtcd(Option<NodeName>),
+    /// This leaver is past recall.
+    Clear(NodeName),
     Drop(NodeName),
+    /// With what an operator is to be told.
+    CallOff(Order, String),
     /// The nodes agree with the backup that the store came from.
     Confirm,
     BeginTurns(Vec<(NodeName, Turn)>),
@@ -42,7 +49,24 @@ impl Change {
                 let how = cluster.members.remove(node).and_then(|member| member.leaving);
                 note_departure(&mut cluster, node, how);
                 cluster.spare_maintenance(node);
+                cluster.rollout.cleared.remove(node);
+                cluster.rollout.forfeited.remove(node);
                 cluster.revision += 1;
+            }
+            Self::Clear(node) => drop(cluster.rollout.cleared.insert(node.clone())),
+            Self::CallOff(order, what) => {
+                match order {
+                    Order::Restore => cluster = super::restore::undone(old),
+                    Order::Maintenance => cluster = super::without_maintenance(old),
+                    Order::Removal(nodes) => {
+                        for node in nodes {
+                            cluster.members.entry(node.clone()).and_modify(|member| member.leaving = None);
+                            cluster.rollout.forfeited.remove(node);
+                        }
+                        cluster.revise(|name, _| nodes.contains(name));
+                    }
+                }
+                cluster.rollout.called_off = Some(what.clone());
             }
             Self::Machines(next, _) => cluster = (**next).clone(),
             Self::Confirm => cluster.trust = Trust::Sound,
@@ -82,7 +106,8 @@ impl Change {
                 }
             }
             Self::Restored => {
-                (cluster.restore, cluster.etcd_epoch) = (None, old.etcd_epoch + 1);
+                (cluster.restore, cluster.etcd_claim, cluster.etcd_epoch) = (None, None, old.etcd_epoch + 1);
+                cluster.rollout.turns.retain(|node, _| !is_control_plane(node));
                 cluster.revise(|_, _| true);
             }
         }

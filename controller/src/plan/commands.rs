@@ -22,6 +22,8 @@ use crate::{
 };
 
 pub const KUBEADM_STEP: &str = "kubeadm";
+/// The name of the script of a maintenance.
+pub const MAINTENANCE: &str = "maintenance";
 
 /// The six that a kubelet with `protectKernelDefaults` refuses to start without, and what Services need.
 const SYSCTLS: [(&str, &str); 9] = [
@@ -72,7 +74,7 @@ impl Subject<'_> {
         {
             if let Some(script) = script {
                 let id = self.mint(&mut list, "shell", format!("maintenance {id}"));
-                list.commands.push(Shell { id, name: "maintenance".into(), script, timeout }.into());
+                list.commands.push(Shell { id, name: MAINTENANCE.into(), script, timeout }.into());
             }
             if reboots {
                 let id = self.mint(&mut list, "reboot", format!("reboot {id}"));

@@ -7,11 +7,12 @@ use slipway_messages::{
 };
 
 use super::{
-    Drain, EtcdView, MarkError, NodePhase, Observed, ObservedNode, Presence, etcd,
+    Drain, EtcdView, MarkError, NodePhase, Observed, ObservedNode, Presence, VolumeLoss, etcd,
     leaving::{self, Step as Leave},
     marks,
     rollout::{Rolling, Step as Turn},
     turns::{Hold, Turns},
+    volumes,
 };
 use crate::{
     manifest::Plugin,
@@ -25,6 +26,9 @@ use crate::{
 const PATIENCE: SignedDuration = SignedDuration::from_mins(3);
 /// How long a drain, etcd or the API server may hold things up before that is called stuck.
 const SHORT_PATIENCE: SignedDuration = SignedDuration::from_mins(1);
+
+/// How many of a node's volumes its status names.
+const MAX_VOLUMES: usize = 100;
 
 const REBOOT_PATIENCE: SignedDuration = SignedDuration::from_mins(15);
 
@@ -82,6 +86,16 @@ impl Judge<'_> {
         Some(match leaving::step(self.cluster, self.name, self.member, how, self.node, self.observed) {
             Leave::Reset => return None,
             Leave::AwaitKubeadm => self.needs_agent("waiting for kubeadm to end"),
+            Leave::Paused => (NodePhase::Waiting, "waiting for the rollout to go on".into()),
+            Leave::ListVolumes => match self.observed.api(self.cluster).and_then(|api| api.storage_error.as_ref()) {
+                Some((since, why)) => {
+                    let what = format!("cannot list the PersistentVolumes: {why}");
+                    self.waiting(*since, SHORT_PATIENCE, what, "it is tried again by itself")
+                }
+                None => working("looking for its volumes"),
+            },
+            Leave::HoldsVolumes(losses) => (NodePhase::Stuck, self.held_by(&losses, how)),
+            Leave::Clear => working("leaving"),
             Leave::Queued => (NodePhase::Waiting, "waiting for its turn to leave".into()),
             Leave::AwaitApi => self.without_api().unwrap_or_else(|| working("reaching the API server")),
             Leave::Drain => self.draining(),
@@ -98,12 +112,24 @@ impl Judge<'_> {
         })
     }
 
+    fn held_by(&self, losses: &[VolumeLoss], how: Leaving) -> String {
+        let command = match how {
+            Leaving::Dead => format!("node remove {} --dead", self.name),
+            Leaving::Retained => format!("node retain {}", self.name),
+            Leaving::Removed => format!("node remove {}", self.name),
+            Leaving::ScaledDown => "apply".into(),
+        };
+        let refusal = volumes::refusal(&losses[..losses.len().min(MAX_VOLUMES)]).unwrap_or_default();
+        format!("{refusal} to `slipway {command}`")
+    }
+
     fn draining(&self) -> (NodePhase, String) {
         match self.observed.drains.get(self.name) {
-            Some(Drain { since, waiting_for: Some(pod) })
+            Some(Drain { since, waiting_for: Some(pod), .. })
                 if self.cluster.pool_of(self.member).node_drain_timeout.is_none() =>
             {
-                let help = "the drain goes on by itself; let that pod move, or give the pool a nodeDrainTimeout";
+                let help =
+                    "the drain goes on by itself; let that pod or volume move, or give the pool a nodeDrainTimeout";
                 self.waiting(*since, SHORT_PATIENCE, format!("draining: {pod}"), help)
             }
             Some(Drain { waiting_for: Some(pod), .. }) => (NodePhase::Working, format!("draining: {pod}")),
@@ -120,9 +146,11 @@ impl Judge<'_> {
             Turn::Idle | Turn::Wait(Hold::Fetching) => return None,
             Turn::Wait(Hold::Halted) => (NodePhase::Waiting, "waiting for the rollout to go on".into()),
             Turn::Wait(Hold::Queued) => (NodePhase::Waiting, "waiting for its turn".into()),
-            Turn::Wait(Hold::Offline | Hold::Looking) | Turn::Judge | Turn::AwaitTurn | Turn::Begin => {
-                self.needs_agent("preparing for its turn")
-            }
+            Turn::Wait(Hold::Offline | Hold::Looking)
+            | Turn::Withdraw
+            | Turn::Judge
+            | Turn::AwaitTurn
+            | Turn::Begin => self.needs_agent("preparing for its turn"),
             Turn::Wait(Hold::Snapshot) => match self.observed.snapshot_errors.get(&self.cluster.uid) {
                 Some(error) => {
                     (NodePhase::Stuck, format!("no snapshot of etcd: {error}\nhelp: it is tried again by itself"))

@@ -1,19 +1,33 @@
 //! Taking a member out: drain it, remove its member of etcd, reset it, and delete its Node. Its volumes stay.
 //!
-//! No step is recorded. Each is seen to be done, so the work goes on from wherever a crash left it.
+//! One step is recorded: that the member is cleared to go. Until then it can be held, or called back. The others are
+//! seen to be done, so the work goes on from wherever a crash left it.
 
 use slipway_messages::values::NodeName;
 
-use super::{EtcdView, Observed, ObservedNode, Presence, etcd, propose::halted_commands};
-use crate::store::records::{Cluster, Leaving, Member, Origin};
+use super::{
+    Change, EtcdView, Observed, ObservedNode, Presence, VolumeLoss, departures, etcd,
+    lapses::{Order, call_off},
+    machines,
+    propose::halted_commands,
+};
+use crate::store::{
+    made::VmPhase,
+    records::{Cluster, Leaving, Member, Origin},
+};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Step {
     AwaitKubeadm,
+    Paused,
     /// Another node of its pool goes first.
     Queued,
     AwaitApi,
+    ListVolumes,
+    /// These have not been given up.
+    HoldsVolumes(Vec<VolumeLoss>),
     Drain,
+    Clear,
     LeaveEtcd,
     Reset,
     DeleteNode,
@@ -39,17 +53,22 @@ pub fn step(
     let (is_api_away, is_registered) =
         (cluster.live && api.is_none(), api.is_some_and(|api| api.nodes.contains_key(name.as_str())));
 
-    if is_alive && !is_resetting {
-        let is_drained = observed.is_drained(cluster, name);
-        if node.runs_kubeadm() {
-            return Step::AwaitKubeadm;
+    let is_cleared = is_cleared(cluster, name, observed);
+    if is_alive && !is_cleared {
+        let must_drain = is_registered && !observed.is_drained(cluster, name);
+        return if node.runs_kubeadm() {
+            Step::AwaitKubeadm
+        } else if cluster.rollout.paused && !cluster.made.is_canary(name) {
+            Step::Paused
         } else if is_queued(cluster, name, member, observed) {
-            return Step::Queued;
-        } else if !is_drained && is_api_away {
-            return Step::AwaitApi;
-        } else if !is_drained && is_registered {
-            return Step::Drain;
-        }
+            Step::Queued
+        } else if is_api_away {
+            Step::AwaitApi
+        } else if must_drain && observed.drains.contains_key(name) {
+            Step::Drain
+        } else {
+            held_by_volumes(cluster, name, observed).unwrap_or(if must_drain { Step::Drain } else { Step::Clear })
+        };
     }
     if !is_resetting && member.is_control_plane() && cluster.live && !etcd::is_out(cluster, name, member, observed) {
         Step::LeaveEtcd
@@ -57,6 +76,9 @@ pub fn step(
         Step::Reset
     } else if is_api_away {
         Step::AwaitApi
+    } else if !is_cleared {
+        // A dead member of etcd does not wait for this, since the cluster needs it gone.
+        held_by_volumes(cluster, name, observed).unwrap_or(Step::Clear)
     } else if is_registered {
         Step::DeleteNode
     } else if is_alive {
@@ -64,6 +86,25 @@ pub fn step(
     } else {
         Step::Drop
     }
+}
+
+pub fn is_cleared(cluster: &Cluster, name: &NodeName, observed: &Observed) -> bool {
+    cluster.rollout.cleared.contains(name) || observed.nodes.get(name).is_some_and(ObservedNode::is_resetting)
+}
+
+/// A volume may have been made since the order, and until the last pod has gone.
+fn held_by_volumes(cluster: &Cluster, name: &NodeName, observed: &Observed) -> Option<Step> {
+    if !cluster.live {
+        return None;
+    }
+    let Some(storage) = departures::storage(cluster, observed) else { return Some(Step::ListVolumes) };
+    let mut losses = departures::losses(cluster, &[name].into(), storage, observed);
+    losses.retain(|loss| !loss.given_up);
+    if !losses.is_empty() {
+        return Some(Step::HoldsVolumes(losses));
+    }
+    let drained_at = observed.drains.get(name).map(|drain| drain.at);
+    departures::fresh_storage(cluster, observed, drained_at).is_none().then_some(Step::ListVolumes)
 }
 
 /// A turn of a rollout ends first. One that has begun goes on. Next is a control plane whose etcd is down, since the others may not go before it.
@@ -78,8 +119,8 @@ fn is_queued(cluster: &Cluster, name: &NodeName, member: &Member, observed: &Obs
         .iter()
         .filter(|(_, other)| other.pool == member.pool && other.leaving.is_some_and(|how| how != Leaving::Dead));
     let is_draining = |name: &NodeName| observed.drains.get(name).is_some_and(|drain| drain.waiting_for.is_some());
-    let first = leavers
-        .min_by_key(|(name, member)| (!is_draining(name), !is_down(member), !observed.drains.contains_key(*name)));
+    let has_begun = |name: &NodeName| observed.drains.contains_key(name) || cluster.rollout.cleared.contains(name);
+    let first = leavers.min_by_key(|(name, member)| (!is_draining(name), !is_down(member), !has_begun(name)));
     let is_rolling = cluster.rollout.turns.keys().any(|other| cluster.members[other].pool == member.pool);
     is_rolling || (!observed.drains.contains_key(name) && first.is_some_and(|(first, _)| first != name))
 }
@@ -135,6 +176,39 @@ pub fn may_leave(
 /// Storing it again tries again a reset that failed.
 pub fn with_tombstone(cluster: &Cluster, name: &NodeName, how: Leaving, observed: &Observed) -> Cluster {
     let mut next = cluster.with_leaving(name, how);
+    next.rollout.called_off = None;
+    if cluster.members[name].leaving == Some(Leaving::Retained) && how != Leaving::Retained {
+        // What was given up as stranded would now be lost.
+        next.rollout.forfeited.remove(name);
+    }
     next.retry.extend(halted_commands(std::iter::once(name), observed));
     next
+}
+
+/// Calls a leaver back. It is uncordoned, and stays.
+pub fn cancel(cluster: &Cluster, name: &NodeName, observed: &Observed) -> Result<Change, String> {
+    match cluster.members[name].leaving {
+        _ if cluster.deleting => Err(format!("cluster {} is being deleted", cluster.name)),
+        _ if let Some(why) = observed.frozen(&cluster.name) => Err(why),
+        None => Err(format!("{name} is not leaving")),
+        Some(Leaving::Dead) => Err(format!("{name} has been declared dead")),
+        _ if is_cleared(cluster, name, observed) => Err(format!("{name} is drained, and past recall")),
+        _ if machines::is_outdated(cluster, name) || cluster.made.is_canary(name) => Err(format!(
+            "the manifest has no place for the machine of {name}\nhelp: edit the manifest back; or `slipway rollout pause`"
+        )),
+        _ => Ok(call_off(cluster, Order::Removal(vec![name.clone()]), "an operator said so")),
+    }
+}
+
+/// Refuses a deletion that could touch nothing now, and would reset a running cluster whenever its agents came back.
+pub fn may_delete(deleted: &Cluster, observed: &Observed) -> Result<(), String> {
+    let is_offline = |name| observed.nodes.get(name).is_some_and(|node| node.presence == Presence::Offline);
+    let deletes_vms = deleted.made.machines.values().any(|vm| vm.phase == VmPhase::Ending);
+    match deleted.live && !deletes_vms && !deleted.members.is_empty() && deleted.members.keys().all(is_offline) {
+        true => Err(format!(
+            "every agent of {} is offline, so nothing was done\nhelp: bring them back; or, if the machines are gone for good, pass --dead",
+            deleted.name
+        )),
+        false => Ok(()),
+    }
 }

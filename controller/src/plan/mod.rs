@@ -8,6 +8,8 @@ mod addresses;
 mod advance;
 mod change;
 mod commands;
+mod consent;
+mod departures;
 mod differences;
 mod disruption;
 mod etcd;
@@ -15,6 +17,7 @@ mod fallback;
 mod fitness;
 mod judge;
 mod kubeadm;
+mod lapses;
 mod leaving;
 mod machines;
 mod marks;
@@ -24,6 +27,7 @@ mod orders;
 mod pod_network;
 mod propose;
 mod recovery;
+mod restore;
 mod rollout;
 mod rotation;
 mod snapshots;
@@ -34,12 +38,16 @@ mod summary;
 mod turns;
 mod userdata;
 mod vip;
+mod volumes;
 mod zones;
 
-pub use advance::{Action, advance};
+pub use advance::Action;
 pub use change::Change;
+pub use consent::weigh;
+pub use departures::give_up as give_up_volumes;
 pub use etcd::EtcdView;
-pub use leaving::{may_leave, with_tombstone};
+pub use lapses::{advance, status};
+pub use leaving::{cancel as cancel_removal, may_delete, may_leave, with_tombstone};
 pub use machines::{Answer, Done, Drivers, Failures, Job, MachineStatus, end as end_machine};
 pub use marks::Marks;
 pub use observed::{ApiView, Drain, KubeNode, MarkError, Observed, ObservedNode, Presence};
@@ -47,10 +55,14 @@ pub use orders::{cancel_maintenance, maintain, may_order, paused, retry, without
 pub use pod_network::routes;
 pub use propose::{Origin, Refused, propose, propose_deletion};
 pub use recovery::{Adoption, adopt};
+pub use restore::{begun_by as restore_begun_by, cancel as cancel_restore, is_unpacked, restore};
 pub use rotation::rotate;
-pub use snapshots::{is_unpacked, restore};
-pub use status::{ClusterPhase, ClusterStatus, NodePhase, NodeStatus, status};
+pub use status::{ClusterPhase, ClusterStatus, NodePhase, NodeStatus};
 pub use summary::Plan;
+pub use volumes::{
+    Departure, KubeVolume, MAX_NAMED as MAX_VOLUMES, Storage, VolumeLoss, losses as volume_losses,
+    refusal as volume_refusal,
+};
 pub use zones::{
     CANARY_PATIENCE, Edit as ZoneEdit, Request as ZoneRequest, Survey, ZoneAction, ZoneStatus, canary_of, flavors,
     judge_node, to_be_added,

@@ -13,7 +13,7 @@ use slipway_messages::{
 };
 use uuid::Uuid;
 
-use super::{EtcdView, commands::KUBEADM_STEP};
+use super::{EtcdView, Storage, commands::KUBEADM_STEP};
 use crate::{
     bundle::Bundle,
     store::{
@@ -47,7 +47,9 @@ pub struct Observed {
 #[derive(Clone, Debug)]
 pub struct Drain {
     pub since: Timestamp,
-    /// The pod that has yet to go, and why. Unset once none is left.
+    /// When its last round ended.
+    pub at: Timestamp,
+    /// The pod or volume that has yet to go, and why. Unset once none is left.
     pub waiting_for: Option<String>,
 }
 
@@ -90,6 +92,10 @@ pub struct ApiView {
     /// When it last went from answering to not answering.
     pub failing_since: Timestamp,
     pub nodes: BTreeMap<String, Arc<KubeNode>>,
+    /// Asked for only while a node or a VM is to go.
+    pub storage: Option<Arc<Storage>>,
+    /// Since when that has failed, and why.
+    pub storage_error: Option<(Timestamp, String)>,
 }
 
 #[derive(Clone, Default, PartialEq)]
@@ -150,7 +156,9 @@ impl ObservedNode {
             let is_changing = matches!(assigned.stage.roll, Roll::Changing { .. })
                 && cluster.rollout.turns.contains_key(name)
                 && !cluster.deleting;
-            (assigned.revision == member.revision || is_changing) && assigned.assignment.generation == generation
+            (assigned.revision == member.revision || is_changing)
+                && assigned.assignment.generation == generation
+                && !self.holds_void_order(cluster)
         })
     }
 

@@ -20,6 +20,7 @@ pub fn may_order(cluster: &Cluster, observed: &Observed) -> Result<(), String> {
 
 pub(super) fn unstopped(old: &Rollout) -> Rollout {
     let mut rollout = Rollout { stopped: None, ..old.clone() };
+    rollout.called_off = None;
     rollout.turns.values_mut().for_each(|turn| turn.has_failed = false);
     rollout
 }
@@ -56,7 +57,7 @@ pub fn maintain(old: &Cluster, maintenance: Maintenance, observed: &Observed) ->
     }
     let mut cluster = old.clone();
     cluster.revise(|name, _| maintenance.nodes.contains(name));
-    cluster.rollout.maintenance = Some(maintenance);
+    (cluster.rollout.maintenance, cluster.rollout.called_off) = (Some(maintenance), None);
     Ok(cluster)
 }
 

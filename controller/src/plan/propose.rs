@@ -48,8 +48,9 @@ pub enum Refused {
 
 /// The record to store, and what that will do. If the plan is empty, the record is not to be stored.
 pub fn propose(manifest: &Manifest, observed: &Observed, origin: Origin) -> Result<(Cluster, Plan), Refused> {
-    let (name, spec) = (&manifest.metadata.name, manifest.spec.clone());
+    let (name, mut spec) = (&manifest.metadata.name, manifest.spec.clone());
     let old = observed.clusters.get(name).map(|old| &**old);
+    spec.keep_sizes(old.map(|old| &old.spec));
     let is_adopted = old.is_some_and(|old| old.trust == Trust::Adopted);
     if let Some(why) = observed.frozen(name).filter(|_| !is_adopted || observed.first_ahead(name).is_some()) {
         return Err(Refused::State(why));
@@ -121,11 +122,17 @@ pub fn propose(manifest: &Manifest, observed: &Observed, origin: Origin) -> Resu
 
     let changed_fields = old.map(|old| differences::changed_fields(&old.spec, &cluster.spec)).unwrap_or_default();
     // It leaves out whatever may differ between planning and applying without changing what is done.
-    let digest =
-        digest(&(&cluster.spec, &cluster.members, &cluster.bundles, &cluster.retry, cluster.revision, &machines));
+    let digest = digest(&(
+        &cluster.spec,
+        &cluster.members,
+        &cluster.bundles,
+        &cluster.retry,
+        cluster.revision,
+        &machines,
+        &origin.zones.removes,
+    ));
     let resumes = old.is_some_and(|old| old.rollout.stopped.is_some()) || is_adopted;
     let plan = Plan {
-        cluster: name.clone(),
         creates: old.is_none(),
         empty: old.is_some() && nodes.is_empty() && changed_fields.is_empty() && zones.is_empty() && !resumes,
         changed_fields,
@@ -138,8 +145,8 @@ pub fn propose(manifest: &Manifest, observed: &Observed, origin: Origin) -> Resu
         machines,
         zones,
         passed_over,
-        addons: Vec::new(),
         digest,
+        ..Plan::nothing(name)
     };
     Ok((cluster, plan))
 }
@@ -195,7 +202,7 @@ pub fn propose_deletion(old: &Cluster, deletes_disks: bool, observed: &Observed)
         ..old.clone()
     };
     cluster.members.values_mut().for_each(|member| member.revision = old.revision + 1);
-    cluster.made.deletes_disks = deletes_disks;
+    (cluster.made.deletes_disks, cluster.rollout.called_off) = (deletes_disks, None);
     for (name, vm) in cluster.made.machines.iter_mut().filter(|(_, vm)| vm.is_wanted()) {
         let is_retained = machines::is_retained(old, name, observed);
         vm.phase = if is_retained { VmPhase::Retained } else { VmPhase::Ending };
@@ -228,8 +235,8 @@ fn scale_down(cluster: &mut Cluster, old: Option<&Cluster>, observed: &Observed)
         });
         // A replacement that is under way goes on.
         let is_shrinking =
-            old.and_then(|old| old.spec.pool(pool.name())).is_some_and(|old| old.replicas > pool.replicas);
-        let room = usize::from(pool.replicas) + if is_shrinking { 0 } else { machines::surge_in_use(cluster, pool) };
+            old.and_then(|old| old.spec.pool(pool.name())).is_some_and(|old| old.replicas() > pool.replicas());
+        let room = usize::from(pool.replicas()) + if is_shrinking { 0 } else { machines::surge_in_use(cluster, pool) };
         leavers.extend(members.into_iter().skip(room).map(|(name, _)| name.clone()));
     }
     for name in leavers {
@@ -356,7 +363,7 @@ fn fill_pools(
         let (mut unfit, mut unselected) = (Vec::new(), Vec::new());
         for &(name, node) in &candidates {
             let pass = |reasons| PassedOver { node: name.clone(), pool: pool.name().into(), reasons };
-            if count >= pool.replicas.into() {
+            if count >= pool.replicas().into() {
                 break;
             } else if is_unslotted(cluster, pool, name) {
                 continue;
@@ -390,7 +397,7 @@ fn fill_pools(
                 }
             }
         }
-        if count < pool.replicas.into() && !machines::makes_machines(&spec, pool) {
+        if count < pool.replicas().into() && !machines::makes_machines(&spec, pool) {
             let slots = pool.machines.iter().flat_map(|own| &own.slots).map(|slot| slot.hostname.clone());
             unselected.extend(slots.filter(|name| !observed.nodes.contains_key(name)).map(|node| PassedOver {
                 node,
@@ -406,7 +413,7 @@ fn fill_pools(
 }
 
 fn shortage(pool: &Pool, count: usize, passed_over: Vec<&PassedOver>) -> String {
-    let mut text = format!("too few fit nodes for {}: {} wanted, {count} found", pool.name(), pool.replicas);
+    let mut text = format!("too few fit nodes for {}: {} wanted, {count} found", pool.name(), pool.replicas());
     text.extend(passed_over.iter().take(MAX_PASSED_OVER).map(|passed| format!("\n{passed}")));
     match passed_over.len() {
         0 => text + "\nhelp: enrol more with `slipway token create`",

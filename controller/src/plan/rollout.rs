@@ -10,11 +10,11 @@ use super::{
     commands::Subject,
     disruption::{Disruption, settings_in},
     fallback::Fallback,
-    kubeadm,
+    kubeadm, rotation,
     turns::{Hold, Turns},
 };
 use crate::store::{
-    records::{Assigned, Leaving, Member, Stage},
+    records::{Assigned, Cluster, Leaving, Member, Stage},
     upkeep::{Reason, Roll, Turn, Uploaded, Wait},
 };
 
@@ -25,6 +25,8 @@ const PATIENCE: SignedDuration = SignedDuration::from_mins(3);
 pub enum Step {
     /// It has nothing to do with the rollout.
     Idle,
+    /// Its list has an order that no longer stands.
+    Withdraw,
     /// Its list is to be compared with the manifest.
     Judge,
     Wait(Hold),
@@ -65,6 +67,7 @@ impl Rolling<'_> {
         let is_complete = progress.is_some_and(|progress| progress.is_complete());
         let has_failed = self.turn().is_some_and(|turn| turn.has_failed);
         match &assigned.stage.roll {
+            _ if self.node.holds_void_order(self.turns.cluster) => Step::Withdraw,
             _ if let Some(turn) = self.turn().filter(|turn| turn.number == assigned.stage.given_up) => {
                 self.end_turn(turn)
             }
@@ -153,6 +156,7 @@ impl Rolling<'_> {
         match self.step() {
             Step::Wait(Hold::Snapshot) => vec![Action::Snapshot(Reason::Upgrade)],
             Step::Idle | Step::Wait(_) | Step::AwaitTurn | Step::Work | Step::Broken => Vec::new(),
+            Step::Withdraw => vec![assign(self.withdraw())],
             Step::Judge => vec![assign(self.judge())],
             Step::Drain => vec![Action::Drain(name.clone())],
             Step::Begin => {
@@ -185,6 +189,25 @@ impl Rolling<'_> {
 
     fn subject<'a>(&'a self, stage: &'a Stage) -> Subject<'a> {
         Subject { cluster: self.turns.cluster, name: self.name, member: self.member, stage }
+    }
+
+    /// What it had without that order, and with the keys that the cluster now has.
+    fn withdraw(&self) -> Assigned {
+        let (old, keys) = (self.assigned, rotation::config_file(self.turns.cluster));
+        let mut commands = match old.stage.roll {
+            Roll::PuttingBack => {
+                let Fallback { undoing, proving, rest } = Fallback::of(old);
+                [undoing, proving, rest].concat()
+            }
+            _ => old.proven(),
+        };
+        for command in &mut commands {
+            if matches!(command, Command::File(file) if file.path == keys.path) {
+                *command = keys.clone().into();
+            }
+        }
+        // It is still to be compared with the manifest.
+        Assigned { revision: old.revision, ..assign_list(self.subject(&old.stage), self.node, commands) }
     }
 
     /// The new list at once if it disrupts nothing, and otherwise the old one.
@@ -257,8 +280,15 @@ fn give_up(old: &Assigned, turn: &Turn) -> Assigned {
 }
 
 /// A leaver's turn ends as soon as its agent is not in the midst of a change.
-pub fn end_leavers_turn(name: &NodeName, member: &Member, node: &ObservedNode, turn: &Turn) -> Option<Action> {
-    let is_at_rest = node.progress().is_some_and(|progress| progress.is_complete() || progress.halted_at().is_some());
+pub fn end_leavers_turn(
+    cluster: &Cluster,
+    name: &NodeName,
+    member: &Member,
+    node: &ObservedNode,
+    turn: &Turn,
+) -> Option<Action> {
+    let is_at_rest = node.progress().is_some_and(|progress| progress.is_complete() || progress.halted_at().is_some())
+        || node.holds_void_order(cluster);
     let Some(old) = node.assigned.as_ref().filter(|old| old.stage.given_up != turn.number) else {
         return Some(Action::Record(Change::EndTurn(name.clone())));
     };

@@ -13,8 +13,8 @@ use slipway_messages::{
 };
 
 use super::{
-    Action, MachineStatus, Observed, ObservedNode, Presence, ZoneStatus, advance, judge::Judge, machines, pod_network,
-    turns::Turns,
+    Action, MachineStatus, Observed, ObservedNode, Presence, ZoneStatus, advance::next_actions, judge::Judge, machines,
+    pod_network, turns::Turns,
 };
 use crate::{
     manifest::ZONE_LABEL,
@@ -63,6 +63,8 @@ pub struct ClusterStatus {
     pub problem: Option<String>,
     /// What is being done to the cluster as a whole.
     pub activity: Option<String>,
+    /// What became of the last order, if it was called off.
+    pub called_off: Option<String>,
     pub paused: bool,
     pub ca_expires: Option<Timestamp>,
     pub last_snapshot: Option<Timestamp>,
@@ -97,9 +99,9 @@ pub struct NodeStatus {
     pub drift: Vec<Finding>,
 }
 
-pub fn status(cluster: &Cluster, observed: &Observed) -> ClusterStatus {
+pub(super) fn as_it_stands(cluster: &Cluster, observed: &Observed) -> ClusterStatus {
     let routes = pod_network::routes(cluster).map(|routes| routes.digest());
-    let actions = advance(cluster, observed);
+    let actions = next_actions(cluster, observed);
     let about_to_change: std::collections::HashSet<&NodeName> = actions
         .iter()
         .filter_map(|action| if let Action::Assign(name, _) = action { Some(name) } else { None })
@@ -139,7 +141,7 @@ pub fn status(cluster: &Cluster, observed: &Observed) -> ClusterStatus {
     let nodes: Vec<NodeStatus> = nodes.collect();
 
     let any = |phase| nodes.iter().any(|node| node.phase == phase);
-    let wanted_nodes = cluster.spec.all_pools().map(|(_, pool)| usize::from(pool.replicas)).sum();
+    let wanted_nodes = cluster.spec.all_pools().map(|(_, pool)| usize::from(pool.replicas())).sum();
     let rewrite_error = observed.rewrites.get(&cluster.uid).and_then(|rewrite| rewrite.as_ref().err());
     let rewrite_error = rewrite_error.filter(|_| actions.contains(&Action::RewriteSecrets));
     let is_moving = actions.iter().any(|action| match action {
@@ -190,6 +192,7 @@ pub fn status(cluster: &Cluster, observed: &Observed) -> ClusterStatus {
         wanted_nodes,
         problem,
         activity: activity(cluster, made.outdated),
+        called_off: cluster.rollout.called_off.clone(),
         paused: cluster.rollout.paused,
         ca_expires: cluster.control_planes().find_map(|(name, _)| expiry(observed.nodes.get(name)?, true)),
         last_snapshot: observed

@@ -9,7 +9,7 @@ use slipway_messages::{
     values::{MountPath, Name, NodeName, Size, Version},
 };
 
-use super::{ObservedNode, Presence, machines::PlannedMachine, zones::PlannedZone};
+use super::{ObservedNode, Presence, VolumeLoss, machines::PlannedMachine, zones::PlannedZone};
 use crate::{manifest::CONTROL_PLANE, store::records::Member};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -37,6 +37,16 @@ pub struct Plan {
     pub passed_over: Vec<PassedOver>,
     /// The add-ons that are installed or updated, once the control plane is up.
     pub addons: Vec<Name>,
+    /// The PersistentVolumes that are lost or stranded. `apply` is refused until each is given up.
+    pub volumes: Vec<VolumeLoss>,
+    /// Whether scheduled snapshots are erased sooner than before, which only an administrator may order.
+    pub shortens_retention: bool,
+    /// How many of them are erased at once.
+    pub erases_snapshots: usize,
+    /// The nodes whose maintenance had stopped, and goes on.
+    pub maintains: Vec<NodeName>,
+    /// Whether it resets a node, deletes a VM or erases anything. `apply` then needs the digest.
+    pub destroys: bool,
     /// Given back with `apply`, it makes sure that this very plan is carried out.
     pub digest: String,
 }
@@ -111,6 +121,11 @@ impl Plan {
             zones,
             passed_over,
             addons,
+            volumes: Vec::new(),
+            shortens_retention: false,
+            erases_snapshots: 0,
+            maintains: Vec::new(),
+            destroys: false,
             digest,
         }
     }
@@ -170,13 +185,19 @@ impl fmt::Display for Plan {
         if let count @ 1.. = self.nodes.iter().filter(|node| node.leaves).count() {
             writeln!(f, "\n{count} node(s) will be drained and reset, one of each pool at a time.")?;
         }
+        if !self.volumes.is_empty() {
+            writeln!(f, "\nPersistentVolumes:")?;
+        }
+        self.volumes.iter().try_for_each(|loss| writeln!(f, "  {loss}"))?;
         let turns = self.nodes.iter().filter(|node| node.takes_turn).count();
         let notes = [
             self.upgrades_from.as_ref().map(|old| format!("To upgrade from {old}, programs and images are fetched first, and a snapshot of etcd is taken.")),
             (turns > 0).then(|| format!("{turns} node(s) will be changed in turn: one control plane at a time, and then each pool by its maxUnavailable.")),
             self.uploads.then(|| "The cluster's copy of its settings, CoreDNS and kube-proxy will be brought up to date.".into()),
             self.resumes.then(|| "The rollout has stopped, and will go on.".into()),
-            self.paused.then(|| "The rollout is paused: no turn begins before `slipway rollout resume`.".into()),
+            (!self.maintains.is_empty()).then(|| format!("So will the MAINTENANCE of {} node(s); `slipway node maintain --cancel` gives that up.", self.maintains.len())),
+            self.shortens_retention.then(|| format!("Scheduled snapshots will be ERASED sooner, {} of them at once.", self.erases_snapshots)),
+            self.paused.then(|| "The rollout is paused: no turn begins and no node leaves before `slipway rollout resume`.".into()),
         ];
         let notes: String = notes.into_iter().flatten().map(|note| format!("{note}\n")).collect();
         write!(f, "{}{notes}", if notes.is_empty() { "" } else { "\n" })?;

@@ -185,7 +185,7 @@ impl<'a> Turns<'a> {
 
     fn hold_worker(&self, name: &NodeName, member: &Member, holders: &[&NodeName]) -> Option<Hold> {
         let pool = self.cluster.pool_of(member);
-        let (limit, unready) = (pool.max_unavailable.of(pool.replicas), self.unready.get(member.pool.as_str()));
+        let (limit, unready) = (pool.max_unavailable.of(pool.replicas()), self.unready.get(member.pool.as_str()));
         let mut others = unready.into_iter().flatten().filter(|other| **other != name && !holders.contains(other));
         match self.observed.apis.get(&self.cluster.uid) {
             None => Some(Hold::Looking),

@@ -336,6 +336,11 @@ impl Cluster {
         self.rollout.maintenance.take_if(|maintenance| maintenance.nodes.remove(name) && maintenance.nodes.is_empty());
     }
 
+    /// For a snapshot. During a restore, etcd may still have the data from before it.
+    pub fn finished_restores(&self) -> u64 {
+        self.restore.as_ref().map_or(self.restores, |restore| restore.restores_before)
+    }
+
     /// Tells one rewrite of the Secrets from any other.
     pub fn rewrite_mark(&self) -> String {
         digest(&(&self.keys.encryption_keys, self.restores))

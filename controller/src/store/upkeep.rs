@@ -60,6 +60,15 @@ pub struct Rollout {
     /// Whether the cluster may hold other settings than [`Uploaded`] says.
     pub must_upload: bool,
     pub maintenance: Option<Maintenance>,
+    /// The leavers that are drained, and take no volume with them but those given up. They can no longer be held.
+    #[serde(default)]
+    pub cleared: BTreeSet<NodeName>,
+    /// By node, the UIDs of the PersistentVolumes that an operator has given up with it.
+    #[serde(default)]
+    pub forfeited: BTreeMap<NodeName, BTreeSet<String>>,
+    /// What became of the last order, if it was called off.
+    #[serde(default)]
+    pub called_off: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -132,6 +141,24 @@ pub struct Restore {
     pub revision_bump: u64,
     /// The control planes that make up the new etcd.
     pub members: BTreeSet<NodeName>,
+    /// How many restores the data that it replaces has surely had.
+    #[serde(default)]
+    pub restores_before: u64,
+    /// Set until a member is granted leave to stop its etcd. Until then the restore can be called off.
+    #[serde(default)]
+    pub undo: Option<Box<Undo>>,
+}
+
+/// What the record had before a restore was ordered.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Undo {
+    pub ordered_at: Timestamp,
+    pub encryption_keys: Vec<EncryptionKey>,
+    pub rotation: Option<Rotation>,
+    pub restores: u64,
+    /// One that had begun and not ended.
+    pub restore: Option<Restore>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -141,7 +168,7 @@ pub struct Snapshot {
     pub cluster_uid: Uuid,
     /// The cluster's, when it was begun.
     pub revision: u64,
-    /// The cluster's, likewise.
+    /// How many restores its data has surely had.
     pub restores: u64,
     pub taken_at: Timestamp,
     pub reason: Reason,

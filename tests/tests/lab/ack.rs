@@ -87,7 +87,12 @@ pub fn a_zone_is_added_to_an_ack_cluster_and_removed(lab: &Lab, right: &str, wro
     let placed = json!({"spec": {"nodeName": right, "terminationGracePeriodSeconds": 1}});
     lab.sh("ctl", &format!("kubectl run tenant --image registry.k8s.io/busybox:lab --overrides '{placed}' sleep 1000"));
     write(lab, &cloud, json!([]));
-    let refused = lab.run("ctl", &format!("{SLIPWAY} zone remove b -f /root/ack.json --timeout 5m"));
+    crate::losses::make_volume(lab, "tenants", right, "/data");
+    let remove = format!("{SLIPWAY} zone remove b -f /root/ack.json --timeout 5m");
+    lab.run("ctl", &format!("{remove} --yes"))
+        .fails(1, &format!("tenants (claim default/tenants): LOST with the VM of {right}"));
+    lab.run("ctl", &format!("{remove} --give-up-volume tenants")).fails(2, "pass --yes");
+    let refused = lab.run("ctl", &format!("{remove} --give-up-volume tenants --yes"));
     refused.fails(1, &format!("the Node {right} is still in it, and in no pool"));
     assert_eq!(terway(lab)["vswitches"]["b"], pods);
     cloud.set(json!({"addNodes": [{"pool": "workers", "name": right, "address": "10.77.1.11"}]}));
@@ -98,5 +103,5 @@ pub fn a_zone_is_added_to_an_ack_cluster_and_removed(lab: &Lab, right: &str, wro
     assert_eq!((terway(lab), vswitches(&cloud, "workers")), (before, json!(["vsw-nodes-a"])));
     let left = cloud.state();
     assert_eq!([&left["vms"], &left["others"]], [&json!([]); 2]);
-    lab.sh("ctl", "systemctl stop second");
+    lab.sh("ctl", "kubectl delete pvc,pv tenants --wait=false; systemctl stop second");
 }

@@ -136,7 +136,7 @@ fn a_retained_node_is_left_as_it_is_when_its_drain_times_out(lab: &Lab) {
 
 fn the_control_plane_shrinks_to_one(lab: &Lab) {
     manifest(lab, 1, 1);
-    lab.sh("ctl", APPLY);
+    lab.sh("ctl", &format!("{APPLY} --yes"));
     let last = holder(lab);
     assert_eq!((etcd_members(lab, last).as_str(), nodes(lab)), (last, format!("{last} n4")));
     lab.sh("ctl", "kubectl get secret before");

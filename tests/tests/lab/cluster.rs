@@ -193,7 +193,7 @@ fn it_is_verified_snapshotted_and_described_without_its_secrets(lab: &Lab) {
     );
     lab.sh(
         "ctl",
-        "slipway etcd remove $(slipway etcd list | awk 'NR == 2 {print $1}'); test -z $(ls /var/lib/slipway/snapshots)",
+        "slipway etcd remove $(slipway etcd list | awk 'NR == 2 {print $1}') --yes; test -z $(ls /var/lib/slipway/snapshots)",
     );
 
     let key = lab.sh("n1", r#"grep -o '"secret":"[^"]*' /etc/kubernetes/encryption/config.yaml | cut -d'"' -f4"#);
@@ -250,7 +250,7 @@ fn a_budget_holds_up_a_scale_down_and_the_node_can_join_again(lab: &Lab) {
     };
     resize("1");
     assert!(lab.sh("ctl", "slipway plan -f /root/cluster.yaml").contains("- n3  workers  10.77.0.13\n    DRAIN"));
-    let apply = lab.spawn("ctl", APPLY);
+    let apply = lab.spawn("ctl", &format!("{APPLY} --yes"));
     await_success(lab, "ctl", "slipway status | grep 'pod default/client cannot be evicted: .* precious'");
     lab.sh("ctl", "systemctl kill --signal=KILL slipway-controller; kubectl get node n3 | grep SchedulingDisabled");
     assert_eq!(kubeadm_runs(lab, "n3"), "join");

@@ -62,7 +62,7 @@ pub fn passes_the_lifecycle(lab: &Lab, manifest: &str, provider: &str) {
     lab.sh("w-1", "mountpoint /srv/data; mountpoint /var/lib/containerd; echo kept >/srv/data/file; touch /root/lost");
     let manifest = manifest.replace("size: 20Gi", "size: 25Gi");
     write(&manifest);
-    assert!(lab.sh("ctl", &format!("{APPLY} --no-wait")).contains("REPLACE w-2"));
+    assert!(lab.sh("ctl", &format!("{APPLY} --no-wait --yes")).contains("REPLACE w-2"));
     await_success(lab, "ctl", "slipway events | grep 'it has left the cluster'");
     kill_controller(lab);
     within(Duration::from_secs(600), "both are replaced", || {
@@ -77,7 +77,7 @@ pub fn passes_the_lifecycle(lab: &Lab, manifest: &str, provider: &str) {
     lab.sh("ctl", "kubectl annotate node w-2 cpaas.io/retain-vm=true");
     await_success(lab, "ctl", "kubectl get node w-2 -o yaml | grep retain-vm");
     write(&manifest.replace(WORKERS, "      replicas: 0"));
-    let said = lab.sh("ctl", APPLY);
+    let said = lab.sh("ctl", &format!("{APPLY} --yes"));
     assert!(said.contains("retain  w-2") && said.contains("DELETE  w-1"), "{said}");
     assert!(said.contains("VMStopPending") || !provider.starts_with("lab:"), "{said}");
     assert_eq!(vms(lab, "w-").len(), 1);
@@ -106,7 +106,7 @@ fn a_program_makes_replaces_retains_and_deletes_machines() {
 
     lab.sh("ctl", "kubectl create configmap witness");
     lab.sh("ctl", "sed -i 's/template: {image: debian,/template: {image: newer,/' /root/cluster.yaml");
-    assert!(lab.sh("ctl", APPLY).contains("REPLACE cp-1"));
+    assert!(lab.sh("ctl", &format!("{APPLY} --yes")).contains("REPLACE cp-1"));
     await_success(&lab, "ctl", "kubectl get configmap witness");
     assert_eq!(lab.sh("ctl", "kubectl get nodes -o name"), "node/cp-2");
     assert_eq!((vms(&lab, "cp-1").len(), vms(&lab, "cp-2").len()), (0, 1));

@@ -138,7 +138,7 @@ fn a_controller_from_an_older_backup_does_nothing_until_it_is_told() {
     // This one holds a tombstone, which is carried out and then overtaken.
     lab.sh("n4", "systemctl stop slipway-agent");
     write("replicas: 0");
-    lab.sh("ctl", &format!("{APPLY} --no-wait"));
+    lab.sh("ctl", &format!("{APPLY} --no-wait --yes"));
     back_up("with-tombstone");
     lab.sh("n4", "systemctl start slipway-agent");
     await_ready(&lab);

@@ -188,7 +188,7 @@ fn a_bad_kubelet_setting_is_put_back_and_a_new_volume_takes_the_kubelets_files(c
 }
 
 fn maintenance_drains_runs_and_reboots_one_node_at_a_time(lab: &Lab) {
-    let maintain = "slipway node maintain -n n2,n4,n5 --timeout 20m";
+    let maintain = "slipway node maintain -n n2,n4,n5 --yes --timeout 20m";
     assert!(lab.sh("ctl", &format!("{maintain} --plan true")).contains("workers, 1 at a time: n4, n5"));
     let script = "echo ran >>/root/maintained; test -e /root/fine";
     lab.run("ctl", &format!("{maintain} '{script}'")).fails(1, "stopped at n2: maintenance failed");

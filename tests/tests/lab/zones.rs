@@ -66,7 +66,9 @@ fn a_zone_opens_only_once_its_canary_has_proven_it_and_is_removed_again() {
 
     lab.write("ctl", "/root/cluster.yaml", &example("zones.yaml", &[("replicas: 1", "replicas: 2")]));
     lab.run("ctl", APPLY).fails(2, "slipway zone remove b");
-    assert!(lab.sh("ctl", "slipway zone remove b -f /root/cluster.yaml --timeout 10m").contains("Zone b is removed."));
+    assert!(
+        lab.sh("ctl", "slipway zone remove b -f /root/cluster.yaml --yes --timeout 10m").contains("Zone b is removed.")
+    );
     assert_eq!(zones_of_workers(&lab), "a a");
     assert_eq!(state(&lab)["subnets"], subnets);
     assert!(lab.sh("ctl", PLAN).contains("nothing to change"));

@@ -65,7 +65,7 @@ fn pool_names(spec: &Spec, findings: &mut Findings) {
     if spec.etcd_snapshots.as_ref().is_some_and(|schedule| schedule.every.duration().as_secs() < 60) {
         findings.fault("etcdSnapshots.every", "the least is 1m");
     }
-    match spec.control_plane.replicas {
+    match spec.control_plane.replicas() {
         1 | 3 | 5 => {}
         count @ (2 | 4) => {
             let cause = format!(

@@ -40,7 +40,7 @@ pub fn check(spec: &Spec, findings: &mut Findings) {
 
 fn endpoint(spec: &Spec, findings: &mut Findings) {
     let Some(endpoint) = &spec.endpoint else {
-        if spec.control_plane.replicas > 1 {
+        if spec.control_plane.replicas() > 1 {
             findings
                 .fault("endpoint", "several control planes need one address in front of them: give a vip, or a host");
         }
@@ -88,7 +88,7 @@ fn services(spec: &Spec, findings: &mut Findings) {
 }
 
 fn pods(spec: &Spec, findings: &mut Findings) {
-    let nodes: u32 = spec.all_pools().map(|(_, pool)| u32::from(pool.replicas)).sum();
+    let nodes: u32 = spec.all_pools().map(|(_, pool)| u32::from(pool.replicas())).sum();
     if nodes > MAX_NODES {
         return findings.fault("pools", format!("{nodes} nodes pass Kubernetes's limit of {MAX_NODES}"));
     }

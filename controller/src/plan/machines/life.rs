@@ -7,7 +7,7 @@ use slipway_messages::values::NodeName;
 use super::{Answer, Job, Pass, admission};
 use crate::{
     manifest::{CONTROL_PLANE, RETAIN_ANNOTATION},
-    plan::{Action, Observed},
+    plan::{Action, Observed, departures},
     store::{
         made::{Vm, VmPhase, ZonePhase},
         records::{Cluster, Leaving},
@@ -86,6 +86,13 @@ pub fn note_departure(cluster: &mut Cluster, name: &NodeName, how: Option<Leavin
     }
 }
 
+/// Whether Kubernetes has nothing attached to it, which its infrastructure might delete with it. A cluster that is
+/// being deleted has nothing left to detach them.
+pub(super) fn is_detached(cluster: &Cluster, name: &NodeName, observed: &Observed) -> bool {
+    let storage = departures::fresh_storage(cluster, observed, None);
+    !cluster.live || cluster.deleting || storage.is_some_and(|storage| !storage.attachments.contains_key(name.as_str()))
+}
+
 fn delete(pass: &mut Pass, name: &NodeName, vm: &Vm) {
     let (observed, look) = (pass.observed, Job::Find(name.clone()));
     let is_enrolled = observed.nodes.get(name).is_some_and(|node| node.record.machine == Some(vm.order.id));
@@ -107,6 +114,9 @@ fn delete(pass: &mut Pass, name: &NodeName, vm: &Vm) {
             match found.power {
                 Power::Changing if !is_late => look,
                 Power::Running | Power::Changing => Job::Stop { name: name.clone(), force: is_late },
+                Power::Stopped if !is_detached(&pass.cluster, name, observed) => {
+                    return pass.actions.push(Action::ListVolumes);
+                }
                 Power::Stopped if found.attached.is_empty() => Job::Delete(name.clone()),
                 Power::Stopped => Job::Detach(name.clone()),
             }

@@ -13,7 +13,7 @@ mod status;
 pub use jobs::{Answer, Done, Drivers, Failures, Job};
 pub use life::{end, is_retained, note_departure};
 pub use pools::{coming, is_outdated, makes_machines, surge_in_use};
-pub use preview::{PlannedMachine, preview, refused_changes};
+pub use preview::{MachineAction, PlannedMachine, preview, refused_changes};
 use slipway_messages::values::NodeName;
 pub use status::{MachineStatus, progress};
 pub(super) use {pools::is_in_service, slots::order_canary};

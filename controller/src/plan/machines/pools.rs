@@ -39,6 +39,12 @@ pub fn coming(cluster: &Cluster, pool: &str) -> Vec<NodeName> {
     own.map(|(name, _)| name).filter(|name| !cluster.members.contains_key(*name)).cloned().collect()
 }
 
+/// Those of them that the pool no longer has room for.
+pub fn surplus(cluster: &Cluster, pool: &Pool) -> Vec<NodeName> {
+    let room = usize::from(pool.replicas()) + surge_in_use(cluster, pool);
+    coming(cluster, pool.name()).into_iter().skip(room.saturating_sub(cluster.staying(pool.name()).count())).collect()
+}
+
 /// Those that are leaving, or whose VM is still to be deleted.
 fn going(cluster: &Cluster, pool: &str) -> usize {
     let leavers = cluster.members.iter().filter(|(_, member)| member.pool == pool && member.leaving.is_some());
@@ -66,7 +72,7 @@ fn is_held(cluster: &Cluster, pool: &Pool, observed: &Observed) -> bool {
 
 /// How many machines the pool is to be given now.
 pub fn lacks(cluster: &Cluster, pool: &Pool, observed: &Observed) -> usize {
-    let (replicas, name) = (usize::from(pool.replicas), pool.name());
+    let (replicas, name) = (usize::from(pool.replicas()), pool.name());
     let is_awaited = |zone| cluster.made.zones.get(zone).is_some_and(|own| own.needs_canary && own.is_changing());
     if pool.zones.iter().any(is_awaited) {
         return 0;
@@ -80,13 +86,14 @@ pub fn lacks(cluster: &Cluster, pool: &Pool, observed: &Observed) -> usize {
 pub fn advance(pass: &mut Pass) {
     let spec = pass.cluster.spec.clone();
     let outdated = pass.cluster.made.machines.keys().filter(|name| is_outdated(&pass.cluster, name));
-    for name in outdated.filter(|name| !pass.cluster.members.contains_key(*name)).cloned().collect::<Vec<_>>() {
+    let is_paused = pass.cluster.rollout.paused;
+    for name in
+        outdated.filter(|name| !is_paused && !pass.cluster.members.contains_key(*name)).cloned().collect::<Vec<_>>()
+    {
         cancel(pass, &name);
     }
     for (_, pool) in spec.all_pools().filter(|(_, pool)| makes_machines(&spec, pool)) {
-        let room = usize::from(pool.replicas) + surge_in_use(&pass.cluster, pool);
-        let room = room.saturating_sub(pass.cluster.staying(pool.name()).count());
-        coming(&pass.cluster, pool.name()).iter().skip(room).for_each(|name| cancel(pass, name));
+        surplus(&pass.cluster, pool).iter().filter(|_| !is_paused).for_each(|name| cancel(pass, name));
         if let Some(name) = next_to_go(&pass.cluster, pool, pass.observed) {
             let is_retained = life::is_retained(&pass.cluster, &name, pass.observed);
             pass.cluster =
@@ -112,10 +119,10 @@ fn next_to_go(cluster: &Cluster, pool: &Pool, observed: &Observed) -> Option<Nod
     let name = *staying.iter().filter(|name| is_outdated(cluster, name)).min_by_key(|name| is_up(name))?;
     let others_up = staying.iter().filter(|other| **other != name && is_up(other)).count();
     let may_lack = match pool.machines.as_ref()?.max_surge {
-        0 => pool.max_unavailable.of(pool.replicas),
+        0 => pool.max_unavailable.of(pool.replicas()),
         _ => 0,
     };
-    let is_spare = others_up + may_lack >= usize::from(pool.replicas);
+    let is_spare = others_up + may_lack >= usize::from(pool.replicas());
     let is_allowed = match pool.is_control_plane() {
         true => is_spare && others_up > 0 && going(cluster, CONTROL_PLANE) == 0,
         false => is_spare || !is_ready(cluster, name, observed),

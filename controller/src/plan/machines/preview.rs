@@ -15,7 +15,10 @@ use super::{is_outdated, is_retained, makes_machines, pools, slots};
 use crate::{
     manifest::Spec,
     plan::{Observed, Refused},
-    store::{made::ZonePhase, records::Cluster},
+    store::{
+        made::ZonePhase,
+        records::{Cluster, Trust},
+    },
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -97,10 +100,15 @@ impl fmt::Display for PlannedMachine {
 /// What the new record has done to machines that the old one had not. The same rules then order them for real.
 pub fn preview(cluster: &Cluster, old: Option<&Cluster>, observed: &Observed) -> Result<Vec<PlannedMachine>, Refused> {
     let mut planned = Vec::new();
+    // What a backup had under way was dropped, and is ordered anew by this plan.
+    let standing = old.filter(|old| old.trust != Trust::Adopted);
+    let surplus = |own: &Cluster| Vec::from_iter(own.spec.all_pools().flat_map(|(_, pool)| pools::surplus(own, pool)));
+    let (unwanted, were_unwanted) = (surplus(cluster), standing.map(surplus).unwrap_or_default());
     for (name, vm) in cluster.made.machines.iter().filter(|(_, vm)| vm.is_wanted()) {
         let is_leaving = |own: &Cluster| own.members.get(name).is_some_and(|member| member.leaving.is_some());
-        let is_new = |is_so: &dyn Fn(&Cluster) -> bool| is_so(cluster) && !old.is_some_and(is_so);
+        let is_new = |is_so: &dyn Fn(&Cluster) -> bool| is_so(cluster) && !standing.is_some_and(is_so);
         let action = match (is_new(&is_leaving), is_new(&|own| is_outdated(own, name)) && !is_leaving(cluster)) {
+            _ if unwanted.contains(name) && !were_unwanted.contains(name) => MachineAction::Delete,
             (false, false) => continue,
             _ if is_retained(cluster, name, observed) => MachineAction::Retain,
             (true, _) => MachineAction::Delete,
@@ -116,7 +124,7 @@ pub fn preview(cluster: &Cluster, old: Option<&Cluster>, observed: &Observed) ->
         // What the pool lacked before is not this edit's doing.
         let had = old.and_then(|old| old.spec.pool(pool.name()).filter(|own| makes_machines(&old.spec, own)));
         let present = later.staying(pool.name()).count() + pools::coming(&later, pool.name()).len();
-        for _ in present.max(had.map_or(0, |own| own.replicas.into()))..pool.replicas.into() {
+        for _ in present.max(had.map_or(0, |own| own.replicas().into()))..pool.replicas().into() {
             let name = slots::order(&mut later, pool, observed).map_err(Refused::State)?;
             planned.push(PlannedMachine::of(&later.made.machines[&name].order, MachineAction::Create));
         }
@@ -141,7 +149,7 @@ pub fn preview(cluster: &Cluster, old: Option<&Cluster>, observed: &Observed) ->
         );
         return Err(Refused::Edit(vec![Fault::new("spec.controlPlane.machines.slots", cause)]));
     }
-    match planned.iter().find(is_replaced).filter(|_| control_plane.replicas == 1 && has_no_help) {
+    match planned.iter().find(is_replaced).filter(|_| control_plane.replicas() == 1 && has_no_help) {
         Some(only) => Err(Refused::Edit(vec![Fault::new(
             "spec.controlPlane.machines",
             format!("this replaces {}, the only control plane, which takes an endpoint and maxSurge: 1", only.name),

@@ -9,7 +9,7 @@ use slipway_messages::values::NodeName;
 use super::{
     Answer, Job,
     admission::{Outside, admit},
-    is_outdated, makes_machines, pools, slots,
+    is_outdated, life, makes_machines, pools, slots,
 };
 use crate::{
     plan::{Action, Observed},
@@ -22,6 +22,8 @@ use crate::{
 const ENROL_PATIENCE: SignedDuration = SignedDuration::from_mins(10);
 /// A machine that has just booted may still be finding its disks, or the time.
 const FIT_PATIENCE: SignedDuration = SignedDuration::from_mins(2);
+/// Kubernetes waits six minutes for a node that is gone to unmount a volume, and then detaches it all the same.
+const DETACH_PATIENCE: SignedDuration = SignedDuration::from_mins(8);
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -76,7 +78,12 @@ impl MachineStatus {
             }
             VmPhase::Ending => match last.and_then(|done| done.answer.as_ref()) {
                 Some(Answer::Seen(found)) if found.as_ref().is_none_or(|own| own.power == Power::Stopped) => {
-                    (MachinePhase::Deleting, trouble)
+                    let stopped_at = last.filter(|_| found.is_some()).map(|done| done.at);
+                    let is_late = stopped_at.is_some_and(|at| at + DETACH_PATIENCE < observed.now);
+                    (
+                        MachinePhase::Deleting,
+                        trouble.or_else(|| awaited_volumes(cluster, name, observed).filter(|_| is_late)),
+                    )
                 }
                 _ => (MachinePhase::VmStopPending, trouble),
             },
@@ -84,6 +91,18 @@ impl MachineStatus {
         };
         let zone = vm.found.as_ref().and_then(|found| found.zone.clone()).or(vm.order.zone.clone());
         Self { name: name.clone(), pool: vm.order.pool.clone(), vm: vm.order.name(), zone, phase, problem }
+    }
+}
+
+fn awaited_volumes(cluster: &Cluster, name: &NodeName, observed: &Observed) -> Option<String> {
+    let storage = crate::plan::departures::storage(cluster, observed);
+    match storage.map(|storage| storage.attachments.get(name.as_str())) {
+        _ if life::is_detached(cluster, name, observed) => None,
+        None => Some(again("it is stopped, and the API server does not say whether volumes are attached to it")),
+        Some(attachments) => attachments.map(|names| {
+            let help = "see to their CSI driver; or detach them yourself, and delete those objects";
+            format!("it is stopped, and still has the VolumeAttachments {}\nhelp: {help}", names.join(", "))
+        }),
     }
 }
 

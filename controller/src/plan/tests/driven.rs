@@ -11,7 +11,7 @@ use crate::store::{
     records::{Leaving, Trust},
 };
 
-const SLOTS: &str = "infrastructure: {exec: {program: p}}
+pub const SLOTS: &str = "infrastructure: {exec: {program: p}}
 controlPlane: {selector: {role: cp}}
 pools:
   - name: w
@@ -21,24 +21,27 @@ pools:
       slots:
         - {hostname: w1, nics: [{address: 192.0.2.11}], persistentDisks: [{mountPath: /srv, format: xfs, size: 10Gi}]}
         - {hostname: w2, nics: [{address: 192.0.2.12}]}";
-const ZONES: &str = "infrastructure: {exec: {program: p}}
+pub const ZONES: &str = "infrastructure: {exec: {program: p}}
 canary: {echoURL: 'http://192.0.2.250/'}
 zones: [{name: a, nodeCIDR: 192.0.2.0/24, podCIDR: 10.244.0.0/20}]
 controlPlane: {selector: {role: cp}}
 pools: [{name: w, replicas: 1, zones: [a], machines: {template: {flavors: [f]}}}]";
 
-fn with_b(replicas: u8) -> String {
+pub fn with_b(replicas: u8) -> String {
     let zones = ZONES.replace("/20}]", "/20}, {name: b, nodeCIDR: 198.51.100.0/24, podCIDR: 10.244.16.0/20}]");
     zones.replace("1, zones: [a]", &format!("{replicas}, zones: [a, b]"))
 }
 
-struct Cloud {
-    world: World,
+pub struct Cloud {
+    pub world: World,
     /// By their names, with their host names.
-    vms: BTreeMap<String, (NodeName, Found)>,
+    pub vms: BTreeMap<String, (NodeName, Found)>,
     disks: BTreeMap<String, DiskContent>,
     subnets: BTreeSet<String>,
-    creates: usize,
+    pub volumes: Vec<KubeVolume>,
+    /// By node.
+    pub attachments: BTreeMap<String, Vec<String>>,
+    pub creates: usize,
     most_vms: usize,
     misplaces: bool,
     /// With it, the controller dies before or after one job in four.
@@ -46,21 +49,32 @@ struct Cloud {
 }
 
 impl Cloud {
-    fn with(spec: &str) -> Self {
-        let (vms, disks, subnets) = Default::default();
+    pub fn with(spec: &str) -> Self {
+        let (vms, disks, subnets, volumes, attachments) = Default::default();
         let world = World::new(&["cp1"]);
-        let mut cloud = Self { world, vms, disks, subnets, creates: 0, most_vms: 0, misplaces: false, chance: None };
+        let mut cloud = Self {
+            world,
+            vms,
+            disks,
+            subnets,
+            volumes,
+            attachments,
+            creates: 0,
+            most_vms: 0,
+            misplaces: false,
+            chance: None,
+        };
         cloud.apply(spec);
         cloud
     }
 
-    fn apply(&mut self, spec: &str) -> Plan {
+    pub fn apply(&mut self, spec: &str) -> Plan {
         let plan = self.world.store_plan(spec).unwrap();
         self.run();
         plan
     }
 
-    fn status(&self) -> ClusterStatus {
+    pub fn status(&self) -> ClusterStatus {
         status(&self.world.cluster(), &self.world.0)
     }
 
@@ -72,12 +86,14 @@ impl Cloud {
         dies
     }
 
-    fn run(&mut self) {
+    pub fn run(&mut self) {
         for _ in 0..500 {
             let Some(cluster) = self.world.0.clusters.values().next().cloned() else { return };
             let has_worked = self.let_nodes_work(&cluster);
+            let (at, volumes, attachments) = (self.world.0.now, self.volumes.clone(), self.attachments.clone());
+            self.world.api().storage = Some(Storage { at, volumes, attachments }.into());
             let actions = advance(&cluster, &self.world.0);
-            let is_idle = |action: &Action| matches!(action, Action::Snapshot(_));
+            let is_idle = |action: &Action| matches!(action, Action::Snapshot(_) | Action::ListVolumes);
             if !has_worked && actions.iter().all(is_idle) {
                 return;
             }
@@ -103,9 +119,7 @@ impl Cloud {
             });
             for command in &assignment.commands {
                 match command {
-                    Command::Kubeadm(_) => {
-                        drop(self.nodes().insert(node.clone(), KubeNode { ready: true, ..Default::default() }.into()))
-                    }
+                    Command::Kubeadm(_) => drop(self.nodes().insert(node.clone(), kube_node(node).into())),
                     Command::Volume(volume) if volume.mount_path.as_str() == "/srv" => {
                         let content = DiskContent::Signature {
                             format: "xfs".into(),
@@ -152,9 +166,12 @@ impl Cloud {
                     self.world.carry_out(Action::Record(Change::Drop(node)));
                 }
             }
-            Action::Drain(node) => {
-                drop(self.world.0.drains.insert(node, Drain { since: self.world.0.now, waiting_for: None }))
-            }
+            Action::Drain(node) => drop(
+                self.world
+                    .0
+                    .drains
+                    .insert(node, Drain { since: self.world.0.now, at: self.world.0.now, waiting_for: None }),
+            ),
             Action::DeleteNode(node) => drop(self.nodes().remove(node.as_str())),
             Action::MarkNode(node, marks) => {
                 let found = Arc::make_mut(self.nodes().get_mut(node.as_str()).unwrap());
@@ -204,6 +221,7 @@ impl Cloud {
             }
             (Job::Delete(_), Some(found)) => {
                 assert!(found.power == Power::Stopped && found.attached.is_empty(), "deleted too soon: {found:?}");
+                assert!(!self.attachments.contains_key(host.as_str()), "{host} is deleted with a volume attached");
                 self.vms.remove(&name);
             }
             _ => {}
@@ -239,7 +257,7 @@ impl Cloud {
         zones
     }
 
-    fn plan_zones(&mut self, spec: &str, zones: ZoneRequest) -> Result<(Cluster, Plan), String> {
+    pub fn plan_zones(&mut self, spec: &str, zones: ZoneRequest) -> Result<(Cluster, Plan), String> {
         propose(&manifest(spec), &self.world.0, Origin { zones, ..Origin::default() })
             .map_err(|refused| format!("{refused:?}"))
     }

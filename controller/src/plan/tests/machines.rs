@@ -70,6 +70,12 @@ pub struct Truth {
     pub is_initialized: bool,
     /// The keys that Secrets in etcd are under.
     pub keys_in_use: BTreeSet<u32>,
+    /// The PersistentVolumes, each with the node whose disk it is on.
+    pub volumes: BTreeMap<String, NodeName>,
+    /// Those that an operator has named.
+    pub given_up: BTreeSet<String>,
+    /// The restores whose command has ended with an error.
+    pub failed_restores: BTreeSet<Uuid>,
     pub has_snapshot: bool,
     pub max_unavailable: usize,
     last_id: u64,
@@ -101,6 +107,12 @@ impl Truth {
             own.filter(|(_, machine)| machine.is_restarting).count()
         };
         assert!(down("cp") <= 1 && down("w") <= self.max_unavailable, "too many nodes of a pool are down");
+    }
+
+    pub fn lose_volumes_of(&mut self, node: &NodeName) {
+        for (volume, _) in self.volumes.extract_if(.., |_, holder| holder == node) {
+            assert!(self.given_up.contains(&volume), "a volume is lost that nobody gave up: {volume} on {node}");
+        }
     }
 
     /// Takes the node's kubeadm one phase further. It is true once that is the last.

@@ -3,13 +3,15 @@
 
 mod choosing;
 mod driven;
+mod lapsing;
+mod losing;
 mod machines;
 mod preparing;
 mod progressing;
 mod rolling;
 mod simulation;
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use slipway_messages::{
     assignment::{Progress, Step, StepState},
@@ -27,6 +29,8 @@ use crate::{
 };
 
 const SPEC: &str = "controlPlane: {selector: {role: cp}}\npools: [{name: w, selector: {role: w}}]";
+
+const HOSTNAME: &str = "kubernetes.io/hostname";
 
 struct World(Observed);
 
@@ -48,6 +52,28 @@ fn disk(device: &str, gibibytes: u64) -> Disk {
         content,
         used_by: vec![],
     }
+}
+
+/// With an affinity for the nodes that have this label.
+fn kube_volume(name: &str, path: Option<&str>, (key, value): (&str, &str)) -> KubeVolume {
+    let terms = serde_json::json!([{"matchExpressions": [{"key": key, "operator": "In", "values": [value]}]}]);
+    KubeVolume {
+        name: name.into(),
+        uid: format!("uid-{name}"),
+        claim: format!("default/{name}"),
+        path: path.map(Into::into),
+        terms: serde_json::from_value(terms).unwrap(),
+        used_on: BTreeSet::new(),
+    }
+}
+
+/// As the default StorageClass makes one.
+fn local_volume(name: &str, node: &str) -> KubeVolume {
+    kube_volume(name, Some("/opt/local-path-provisioner/a"), (HOSTNAME, node))
+}
+
+fn kube_node(name: &str) -> KubeNode {
+    KubeNode { ready: true, labels: [(HOSTNAME.into(), name.into())].into(), ..KubeNode::default() }
 }
 
 impl World {
@@ -141,16 +167,24 @@ impl World {
     }
 
     fn store_plan_of(&mut self, version: &str, spec: &str) -> Result<Plan, String> {
+        self.store_plan_giving_up(version, spec, &BTreeSet::new())
+    }
+
+    fn store_plan_giving_up(&mut self, version: &str, spec: &str, named: &BTreeSet<String>) -> Result<Plan, String> {
         let mut manifest = manifest(spec);
         manifest.spec.kubernetes_version = version.parse().unwrap();
         let encryption_keys = vec![EncryptionKey { number: 1, secret: Default::default() }];
         let mut keys = ClusterKeys { encryption_keys, ..ClusterKeys::default() };
         keys.ca.key = "THE CA KEY".to_owned().into();
         let (cluster, plan) = propose(&manifest, &self.0, Origin { uid: Uuid::max(), keys, ..Origin::default() })
+            .and_then(|(mut cluster, mut plan)| {
+                weigh(&mut cluster, &mut plan, named, &self.0).map(|()| (cluster, plan))
+            })
             .map_err(|refused| match refused {
                 Refused::State(why) => why,
                 Refused::Edit(faults) => faults.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"),
             })?;
+        volume_refusal(&plan.volumes).map_or(Ok(()), Err)?;
         if !plan.empty {
             self.store(cluster);
         }
@@ -218,6 +252,15 @@ impl World {
 
     fn finish(&mut self, node: &str) {
         self.work_until(node, "", StepState::Done);
+    }
+
+    fn api(&mut self) -> &mut ApiView {
+        Arc::make_mut(self.0.apis.entry(Uuid::max()).or_default())
+    }
+
+    /// The API server has just listed these.
+    fn list_volumes(&mut self, volumes: Vec<KubeVolume>) {
+        self.api().storage = Some(Storage { at: self.0.now, volumes, ..Storage::default() }.into());
     }
 
     /// A control plane `cp1` and a worker `w1`, both joined.

@@ -117,12 +117,13 @@ fn a_command_that_never_worked_holds_up_neither_a_restore_nor_putting_back() {
     world.store(restore(&world.cluster(), (&id, &snapshot), &Default::default(), Uuid::max(), &world.0).unwrap());
     world.settle();
     let may_stop = |world: &World| is_unpacked(world.cluster().restore.as_ref().unwrap(), &world.0);
-    world.work_until("cp1", "etcd unpack", StepState::Failed);
+    world.work_until("cp1", "etcd unpack", StepState::Running);
     assert!(comes_last(&world) && !may_stop(&world));
     world.work_until("cp1", "etcd restore", StepState::Pending);
     assert!(may_stop(&world));
+    world.store(world.commands("cp1").iter().find_map(|command| restore_begun_by(&world.cluster(), command)).unwrap());
     world.work_until("cp1", "file /never", StepState::Failed);
-    assert_eq!(world.cluster().restore, None);
+    assert_eq!((&world.cluster().restore, &world.cluster().rollout.called_off), (&None, &None));
 }
 
 #[test]

@@ -1,5 +1,5 @@
 //! Seeded histories for the real planner, with crashes, a second controller that is behind, late, lost and repeated
-//! messages, failed joins, dead machines, and edits and orders at any moment. No rule is ever broken, and each history
+//! messages, failed joins and restores, dead machines, new volumes, and edits and orders at any moment. No rule is ever broken, and each history
 //! converges once its faults stop.
 
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -39,6 +39,8 @@ struct History {
     look: Option<EtcdView>,
     /// What a second controller has seen, and has yet to act on.
     rival: Option<Observed>,
+    /// The restore that a command waits to see begun.
+    followed: Option<Uuid>,
     machines_made: u8,
 }
 
@@ -47,8 +49,17 @@ impl History {
         let (world, mut truth, mut random) = (World::new(&[]), Truth::default(), StdRng::seed_from_u64(seed));
         truth.max_unavailable = random.random_range(1..3);
         let wish = Wish { control_planes: 3, workers: 3, minor: 34, flag: 0, is_bad: false };
-        let mut history =
-            Self { world, truth, random, has_faults: true, wish, look: None, rival: None, machines_made: 0 };
+        let mut history = Self {
+            world,
+            truth,
+            random,
+            has_faults: true,
+            wish,
+            look: None,
+            rival: None,
+            followed: None,
+            machines_made: 0,
+        };
         NODES.iter().for_each(|node| history.enrol(&name(node)));
         history.apply();
         history
@@ -60,6 +71,7 @@ impl History {
 
     fn enrol(&mut self, node: &NodeName) {
         self.machines_made += 1;
+        self.truth.lose_volumes_of(node);
         let address: ipnet::IpNet = format!("192.0.2.{}/24", self.machines_made).parse().unwrap();
         self.world.enrol(node.as_str(), node.as_str().trim_end_matches(char::is_numeric));
         self.world.reported(node.as_str()).facts.nics[0].addresses = vec![address];
@@ -76,7 +88,65 @@ pools: [{{name: w, replicas: {workers}, selector: {{role: w}}, maxUnavailable: {
             self.truth.max_unavailable
         );
         // It is refused while too few nodes are free, or an upgrade is unfinished.
-        self.world.store_plan_of(&format!("v1.{minor}.3"), &spec).ok();
+        let named = self.name_volumes();
+        self.world.store_plan_giving_up(&format!("v1.{minor}.3"), &spec, &named).ok();
+    }
+
+    fn list_volumes(&mut self) {
+        if self.world.0.apis.contains_key(&Uuid::max()) {
+            let volumes = self.truth.volumes.iter().map(|(volume, node)| local_volume(volume, node.as_str()));
+            self.world.list_volumes(volumes.collect());
+        }
+    }
+
+    /// For an order: all that there are, unless the operator forgets to.
+    fn name_volumes(&mut self) -> BTreeSet<String> {
+        self.list_volumes();
+        let named = if self.fault(3) { BTreeSet::new() } else { self.truth.volumes.keys().cloned().collect() };
+        self.truth.given_up.extend(named.clone());
+        named
+    }
+
+    /// For a pod, so only on a node that has not been drained.
+    fn make_volume(&mut self, node: &NodeName) {
+        let (cluster, machine) = (self.world.cluster(), &self.truth.machines[node]);
+        let is_drained = self.truth.cordoned.contains(node)
+            && self.world.0.drains.get(node).is_none_or(|drain| drain.waiting_for.is_none());
+        let has_pods = machine.is_node && machine.is_up() && self.world.0.kube_node(&cluster, node).is_some();
+        if has_pods && !is_drained && self.world.0.nodes[node].has_joined(&cluster) {
+            self.truth.volumes.insert(format!("pv-{}", self.random.random::<u32>()), node.clone());
+        }
+    }
+
+    /// Only while etcd has the members that it will have afterwards, so that the model need not replace it.
+    fn order_restore(&mut self) {
+        let (cluster, observed) = (self.world.cluster(), &self.world.0);
+        let is_whole = cluster.etcd_claim.is_none()
+            && cluster
+                .control_planes()
+                .all(|(name, member)| member.leaving.is_none() && observed.nodes[name].has_joined(&cluster));
+        let (id, snapshot) = ("s".parse().unwrap(), snapshot_of(&cluster, Reason::Requested));
+        let token = Uuid::from_u128(self.random.random());
+        let next = may_order(&cluster, observed)
+            .and_then(|()| restore(&cluster, (&id, &snapshot), &BTreeSet::new(), token, observed));
+        next.into_iter().filter(|_| is_whole).for_each(|cluster| self.world.store(cluster));
+    }
+
+    /// As `slipway etcd restore` does, until etcd is touched.
+    fn follow_restore(&mut self) {
+        let cluster = self.world.cluster();
+        match cluster.restore.as_ref() {
+            Some(restore) if restore.undo.is_some() => {
+                self.followed = Some(restore.token);
+                if status(&cluster, &self.world.0).phase == ClusterPhase::Stuck {
+                    self.truth.failed_restores.insert(restore.token);
+                }
+            }
+            standing => {
+                let ended = self.followed.take().filter(|token| standing.is_none_or(|restore| restore.token != *token));
+                self.truth.failed_restores.extend(ended);
+            }
+        }
     }
 
     fn look_at_etcd(&self) -> EtcdView {
@@ -96,9 +166,10 @@ pools: [{{name: w, replicas: {workers}, selector: {{role: w}}, maxUnavailable: {
         let nodes = self.truth.kube_nodes.iter().map(|(name, uid)| {
             let ready = self.truth.machines.get(name).is_some_and(|machine| machine.is_node && machine.is_up());
             let (uid, cordoned) = (Some(uid.to_string()), self.truth.cordoned.contains(name));
-            (name.to_string(), Arc::new(KubeNode { uid, ready, cordoned, ..KubeNode::default() }))
+            (name.to_string(), Arc::new(KubeNode { uid, ready, cordoned, ..kube_node(name.as_str()) }))
         });
-        let view = Arc::new(ApiView { nodes: nodes.collect(), ..ApiView::default() });
+        let storage = self.world.0.apis.get(&Uuid::max()).and_then(|view| view.storage.clone());
+        let view = Arc::new(ApiView { nodes: nodes.collect(), storage, ..ApiView::default() });
         self.world.0.apis.extend(self.world.cluster().live.then_some((Uuid::max(), view)));
     }
 
@@ -164,10 +235,11 @@ pools: [{{name: w, replicas: {workers}, selector: {{role: w}}, maxUnavailable: {
                 assert!(!leaves || !cluster.members.iter().any(is_draining), "two nodes of a pool leave at once");
                 let waiting_for = self.fault(2).then(String::new);
                 self.truth.cordoned.extend(self.truth.kube_nodes.contains_key(&node).then(|| node.clone()));
-                self.world.0.drains.insert(node, Drain { since: self.world.0.now, waiting_for });
+                self.world.0.drains.insert(node, Drain { since: self.world.0.now, at: self.world.0.now, waiting_for });
                 // The watch shows the cordon before the drain has ended.
                 self.observe_cordons();
             }
+            Action::ListVolumes => self.list_volumes(),
             Action::Uncordon(node) => {
                 self.truth.cordoned.remove(&node);
                 self.world.0.drains.remove(&node);
@@ -211,6 +283,11 @@ pools: [{{name: w, replicas: {workers}, selector: {{role: w}}, maxUnavailable: {
         {
             (machine.assignment, machine.done, machine.state) = (Some(new.assignment.clone()), 0, None);
         }
+        let next = machine.assignment.as_ref().and_then(|assignment| assignment.commands.get(machine.done));
+        // The agent tries that again by itself.
+        if matches!(next, Some(Command::EtcdUnpack(_))) {
+            machine.state = None;
+        }
         loop {
             let machine = &self.truth.machines[node];
             let next = machine.assignment.as_ref().and_then(|assignment| assignment.commands.get(machine.done));
@@ -238,10 +315,14 @@ pools: [{{name: w, replicas: {workers}, selector: {{role: w}}, maxUnavailable: {
             return known;
         } else if command.id().is_some()
             && known.is_none()
-            && !self.world.0.nodes[node].holds_newest(&cluster, node, generation)
+            && !(self.world.0.nodes[node].holds_newest(&cluster, node, generation)
+                && cluster.restore.as_ref().is_none_or(|restore| is_unpacked(restore, &self.world.0)))
         {
             return None;
+        } else if matches!(command, Command::EtcdUnpack(_)) && self.fault(4) {
+            return Some(StepState::Failed);
         }
+        restore_begun_by(&cluster, command).into_iter().for_each(|begun| self.world.store(begun));
         let fault =
             [StepState::Failed, StepState::Interrupted].into_iter().find(|_| command.id().is_some() && self.fault(16));
         let (is_cordoned, machine) = (self.truth.cordoned.contains(node), self.truth.machines.get_mut(node).unwrap());
@@ -264,6 +345,7 @@ pools: [{{name: w, replicas: {workers}, selector: {{role: w}}, maxUnavailable: {
                 let is_member = self.truth.etcd.iter().any(|member| member.address == machine.address);
                 assert!(!is_member, "{node} is reset while it is a member of etcd");
                 (machine.is_node, machine.runs_etcd, machine.is_broken) = (false, false, false);
+                self.truth.lose_volumes_of(node);
                 // The planner relies on its watch to show a new Node before a whole reset is over.
                 if self.truth.kube_nodes.contains_key(node) && self.world.0.kube_node(&cluster, node).is_none() {
                     self.observe();
@@ -275,6 +357,14 @@ pools: [{{name: w, replicas: {workers}, selector: {{role: w}}, maxUnavailable: {
                 assert!(is_cordoned || machine.is_broken, "{node} reboots with its pods on it");
                 machine.is_restarting = known.is_none();
                 if machine.is_restarting { StepState::Running } else { StepState::Done }
+            }
+            Command::EtcdRestore(restore) => {
+                assert!(
+                    !self.truth.failed_restores.contains(&restore.token),
+                    "a restore that has failed is carried out"
+                );
+                machine.keys = machine.key_file.clone();
+                StepState::Done
             }
             Command::Shell(_) => fault.unwrap_or(StepState::Done),
             Command::File(file) => {
@@ -288,6 +378,7 @@ pools: [{{name: w, replicas: {workers}, selector: {{role: w}}, maxUnavailable: {
 
     /// As the `node-remove` verb does.
     fn remove(&mut self, node: &NodeName) {
+        let named = self.name_volumes();
         let (cluster, observed) = (self.world.cluster(), &self.world.0);
         let how = if self.truth.machines[node].is_dead { Leaving::Dead } else { Leaving::Removed };
         match cluster.members.get(node) {
@@ -297,7 +388,11 @@ pools: [{{name: w, replicas: {workers}, selector: {{role: w}}, maxUnavailable: {
                 self.enrol(node);
             }
             Some(_) if may_leave(&cluster, node, how, observed, &self.look_at_etcd()).is_ok() => {
-                self.world.store(with_tombstone(&cluster, node, how, observed))
+                let mut next = with_tombstone(&cluster, node, how, observed);
+                let losses = give_up_volumes(&mut next, &[node].into(), &named, observed);
+                if losses.map_or(how == Leaving::Dead, |losses| volume_refusal(&losses).is_none()) {
+                    self.world.store(next);
+                }
             }
             Some(_) => {}
             None => self.enrol(node),
@@ -309,6 +404,7 @@ pools: [{{name: w, replicas: {workers}, selector: {{role: w}}, maxUnavailable: {
     fn kill(&mut self, node: &NodeName) {
         let cluster = self.world.cluster();
         let is_calm = cluster.etcd_claim.is_none()
+            && cluster.restore.is_none()
             && cluster.rollout.turns.keys().all(|other| other == node || !cluster.members[other].is_control_plane());
         if cluster.live && is_calm && self.truth.has_quorum_without(Some(node)) {
             self.truth.machines.get_mut(node).unwrap().is_dead = true;
@@ -358,11 +454,19 @@ pools: [{{name: w, replicas: {workers}, selector: {{role: w}}, maxUnavailable: {
             8..11 => self.edit(),
             11..14 => self.apply(),
             14..18 => self.order(),
-            18..90 => self.observe(),
+            18..20 => self.make_volume(&node),
+            20 => self.order_restore(),
+            21..25 if self.world.cluster().members.contains_key(&node) => {
+                let called_back = cancel_removal(&self.world.cluster(), &node, &self.world.0);
+                called_back.into_iter().for_each(|change| self.world.carry_out(Action::Record(change)));
+            }
+            21..90 => self.observe(),
             90..120 => self.reconcile_as_rival(),
             120..240 => self.reconcile(),
             _ => self.work(&node),
         }
+        self.world.0.now += jiff::SignedDuration::from_micros(1);
+        self.follow_restore();
         self.truth.check();
     }
 
@@ -381,12 +485,15 @@ pools: [{{name: w, replicas: {workers}, selector: {{role: w}}, maxUnavailable: {
             && cluster.members.keys().eq(truth.kube_nodes.keys())
             && (truth.etcd.len(), healthy, &cluster.etcd_claim) == (wish.control_planes, wish.control_planes, &None)
             && (cluster.rollout.turns.len(), truth.cordoned.len(), cluster.keys.encryption_keys.len()) == (0, 0, 1)
-            && (cluster.rollout.maintenance.is_none() && cluster.rotation.is_none() && cluster.is_uploaded())
+            && (cluster.rollout.maintenance.is_none()
+                && cluster.rotation.is_none()
+                && cluster.restore.is_none()
+                && cluster.is_uploaded())
             && cluster.spec.kubernetes_version.minor() == u16::from(wish.minor)
             && live().all(has_the_manifest)
     }
 
-    /// The operator takes the bad flag out, resumes, declares the dead and applies, and does nothing else.
+    /// The operator takes the bad flag out, resumes, declares the dead, applies and moves data, and does nothing else.
     fn converge(&mut self) {
         (self.has_faults, self.wish.is_bad) = (false, false);
         self.wish.minor = self.world.cluster().spec.kubernetes_version.minor() as u8;
@@ -403,6 +510,10 @@ pools: [{{name: w, replicas: {workers}, selector: {{role: w}}, maxUnavailable: {
             // The last control plane leaves only when another has joined, and there is no sixth machine.
             if self.world.cluster().control_planes().all(|(_, member)| member.leaving.is_some()) {
                 self.wish.control_planes = self.wish.control_planes.min(3);
+            }
+            // No manifest that wants more nodes than there are can give up a volume.
+            if round == 100 {
+                self.truth.volumes.clear();
             }
             if round % 20 == 0 {
                 self.apply();
@@ -450,14 +561,13 @@ fn simulate(mut seeds: impl Iterator<Item = u64>) {
 
 #[test]
 fn histories_keep_the_rules_and_converge() {
-    // The later ones hold what is rare: an edit amid an upgrade, and deaths amid a join or a leave.
-    simulate((0..40).chain([399, 506, 647, 764, 1236, 1490]));
+    simulate(0..46);
 }
 
 #[test]
 #[ignore = "long"]
 fn thousands_of_histories_keep_the_rules_and_converge() {
-    let (next, end) = (AtomicU64::new(40), 3000);
+    let (next, end) = (AtomicU64::new(46), 3000);
     let work = || {
         let seeds = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|seed| *seed < end);
         let result = std::panic::catch_unwind(|| simulate(seeds));
