@@ -3,7 +3,6 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use anyhow::Result;
-use jiff::{SignedDuration, Timestamp};
 use slipway_messages::values::{Name, NodeName, first_line};
 use tracing::warn;
 
@@ -18,8 +17,6 @@ use crate::{
 
 /// Nodes go silent and waits run out with no message to say so.
 const TICK: Duration = Duration::from_secs(5);
-/// How long the results of a run, and an expired token, are kept.
-const KEEP_EXPIRED: SignedDuration = SignedDuration::from_hours(7 * 24);
 
 pub async fn run(controller: &Arc<Controller>) {
     let mut announced = Announced::default();
@@ -51,7 +48,6 @@ async fn pass(controller: &Arc<Controller>) -> Result<Observed> {
             carry_out(controller, cluster, &observed, action).await?;
         }
     }
-    drop_expired(controller).await?;
     Ok(observed)
 }
 
@@ -148,23 +144,6 @@ pub async fn record(controller: &Controller, cluster: &Cluster, observed: &Obser
         Change::Clear(_) | Change::ClaimEtcd(_) | Change::EndTurn(_) | Change::BeginUpload => return Ok(()),
     };
     controller.events.emit(event.cluster(&cluster.name));
-    Ok(())
-}
-
-async fn drop_expired(controller: &Controller) -> Result<()> {
-    let (store, cutoff) = (&controller.store, Timestamp::now() - KEEP_EXPIRED);
-    for id in store.tokens.matching(|_, token| token.expires < cutoff).keys() {
-        store.tokens.remove(id).await?;
-    }
-    for id in store.bearers.matching(|_, bearer| bearer.expires < Timestamp::now()).keys() {
-        store.bearers.remove(id).await?;
-    }
-    for id in store.runs.matching(|_, run| run.expires < cutoff).keys() {
-        for key in store.executions.matching(|key, _| key.0 == *id).keys() {
-            store.executions.remove(key).await?;
-        }
-        store.runs.remove(id).await?;
-    }
     Ok(())
 }
 

@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs::{File, Metadata},
-    io::{ErrorKind, Read, Seek, SeekFrom, Write},
+    io::{Read, Seek, SeekFrom, Write},
     sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
@@ -172,14 +172,11 @@ fn named(controller: &Controller) -> BTreeSet<Sha256> {
 
 /// False if a snapshot has this file, or there is none.
 pub fn erase_unless_named(controller: &Controller, file: &Sha256) -> Result<bool> {
-    if named(controller).contains(file) {
+    let shelf = &controller.snapshots.shelf;
+    if named(controller).contains(file) || !shelf.path(file).exists() {
         return Ok(false);
     }
-    let path = controller.snapshots.shelf.path(file);
-    match std::fs::remove_file(&path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
-        other => other.map(|()| true).with_context(|| format!("cannot erase {}", path.display())),
-    }
+    shelf.remove(file).map(|_| true)
 }
 
 /// The files that no record names. Only an operator erases one, since after the loss of a store it may be all there is.
