@@ -151,7 +151,8 @@ fn enrolled(pool: &Pool, template: &Object) -> Machines {
     let selector = selector(pool).or(labels);
     if selector.is_none() {
         pool.object.root.note(format!(
-            "Slipway makes no machines from any {}, and takes any free enrolled nodes; to choose them, annotate this \
+            "Slipway makes no machines from any {}, and takes free enrolled nodes, for a control plane only those labelled \
+             role=control-plane; to choose them, annotate this \
              object with {SELECTOR_ANNOTATION}: KEY=VALUE",
             template.kind
         ));

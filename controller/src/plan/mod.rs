@@ -30,6 +30,7 @@ mod recovery;
 mod restore;
 mod rollout;
 mod rotation;
+mod selection;
 mod snapshots;
 mod software;
 mod stamps;

@@ -13,12 +13,12 @@ use super::{
     fitness::{self, Identities},
     machines,
     node_plan::node_plan,
-    orders, pod_network,
+    orders, pod_network, selection,
     summary::{PassedOver, Plan, PlannedDisk},
     userdata, zones,
 };
 use crate::{
-    manifest::{self, InstallFrom, Manifest, Pool, Spec},
+    manifest::{InstallFrom, Manifest, Pool, Spec},
     pki::ClusterKeys,
     store::{
         made::VmPhase,
@@ -371,14 +371,9 @@ fn fill_pools(
                 let elsewhere = (member.pool != pool.name()).then(|| format!("it goes to {}", member.pool));
                 unselected
                     .extend(member.leaving.map(|_| "it is leaving".into()).or(elsewhere).map(|why| pass(vec![why])));
-            } else if !manifest::matches(&pool.selector, &node.record.labels) {
-                let labels = Some(manifest::spell(&node.record.labels))
-                    .filter(|labels| !labels.is_empty())
-                    .unwrap_or("none".into());
-                unselected.push(pass(vec![format!(
-                    "its labels ({labels}) do not match {}",
-                    manifest::spell(&pool.selector)
-                )]));
+            } else if let Some(why) = selection::refusal(&spec, pool, name, &node.record.labels) {
+                // One that has the name of a slot is worth a word even if the pool is filled otherwise.
+                (if pool.machines.is_some() { &mut unfit } else { &mut unselected }).push(pass(vec![why]));
             } else if let Some(other) = observed.cluster_of(name) {
                 unselected.push(pass(vec![format!("it is in cluster {}", other.name)]));
             } else {

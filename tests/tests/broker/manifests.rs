@@ -60,3 +60,16 @@ error: too few fit nodes for workers: 2 wanted, 0 found";
     site.slipway(&["apply", "-f", "c.yaml"]).fails(1, expected);
     assert_nothing_changed(&site);
 }
+
+#[test]
+fn a_node_that_gives_itself_the_name_of_a_control_plane_is_not_planned_as_one() {
+    let site = Site::start();
+    let _agent = site.node("master-1", "role=worker");
+    for control_plane in ["{}", "{machines: {slots: [{hostname: master-1}]}}"] {
+        let head = "apiVersion: slipway.dev/v1\nkind: Cluster\nmetadata: {name: prod}";
+        let manifest = format!("{head}\nspec: {{kubernetesVersion: v1.34.3, controlPlane: {control_plane}}}");
+        std::fs::write(site.path("prod.yaml"), manifest).unwrap();
+        site.slipway(&["plan", "-f", "prod.yaml"])
+            .fails(1, "master-1: its labels (role=worker) lack role=control-plane");
+    }
+}

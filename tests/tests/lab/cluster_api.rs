@@ -48,7 +48,7 @@ fn the_manifests_of_the_hcs_manual_build_a_control_plane_on_enrolled_hosts() {
     let Some(lab) = Lab::with_disks(&disks, &["ctl", "n1", "n2", "n3"]) else { return };
     lab.deploy(&["controller"]);
     for (host, name) in NODES {
-        let token = lab.sh("ctl", "slipway token create --quiet --uses 1");
+        let token = lab.sh("ctl", "slipway token create --quiet --uses 1 --label role=control-plane");
         lab.install_agent(host);
         lab.write(host, "/usr/local/sbin/kubeadm", LENIENT_KUBEADM);
         lab.sh(host, "chmod +x /usr/local/sbin/kubeadm");

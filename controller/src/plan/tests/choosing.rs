@@ -35,7 +35,8 @@ fn prints_the_disk_that_it_will_format_and_who_gets_the_keys() {
 fn a_size_does_not_take_the_disk_that_another_volume_names() {
     let volumes =
         "[{mountPath: /a, format: xfs, disk: {size: 10Gi}}, {mountPath: /b, format: xfs, disk: {serial: s-vdb}}]";
-    let plan = World::new(&["cp1"]).apply(&format!("controlPlane: {{volumes: {volumes}}}")).unwrap();
+    let plan =
+        World::new(&["cp1"]).apply(&format!("controlPlane: {{selector: {{role: cp}}, volumes: {volumes}}}")).unwrap();
     let disks: Vec<_> =
         plan.nodes[0].disks.iter().map(|disk| (disk.mount_path.as_str(), disk.device.as_str())).collect();
     assert_eq!(disks, [("/b", "/dev/vdb"), ("/a", "/dev/vdc")]);
@@ -90,7 +91,7 @@ fn no_worker_gets_a_certificate_for_the_endpoint_or_a_service() {
 fn node_cidrs_pick_among_addresses() {
     let mut world = World::new(&["cp1"]);
     world.reported("cp1").facts.nics[0].addresses.push("198.51.100.3/24".parse().unwrap());
-    let plan = world.apply("network: {nodeCIDRs: [198.51.100.0/24]}\ncontrolPlane: {}").unwrap();
+    let plan = world.apply("network: {nodeCIDRs: [198.51.100.0/24]}\ncontrolPlane: {selector: {role: cp}}").unwrap();
     assert_eq!(plan.nodes[0].address.to_string(), "198.51.100.3");
 }
 
@@ -136,4 +137,32 @@ fn a_volume_that_is_left_out_is_only_released() {
     let mut world = World::running(WITH_VOLUME);
     assert_eq!(world.apply(SPEC).unwrap().nodes[0].released, ["volume /data"]);
     assert!(world.commands("w1").iter().all(|command| command.id().is_none()));
+}
+
+#[test]
+fn a_name_and_an_address_do_not_make_a_control_plane() {
+    let slot = "{machines: {slots: [{hostname: master-1, nics: [{address: 192.0.2.1}]}]}}";
+    for spec in [format!("controlPlane: {slot}"), "controlPlane: {}\nnodes: [{name: master-1}]".into()] {
+        let mut world = World::new(&[]);
+        world.enrol("master-1", "worker");
+        let refusal = world.apply(&spec).unwrap_err();
+        assert!(refusal.contains("master-1: its labels (role=worker) lack role=control-plane"), "{refusal}");
+
+        let mut world = World::new(&[]);
+        world.enrol("master-1", "control-plane");
+        assert!(world.apply(&spec).unwrap().to_string().contains("+ master-1  control-plane"));
+    }
+}
+
+#[test]
+fn a_wide_selector_does_not_give_the_keys_to_a_worker_whose_name_comes_first() {
+    for (role, pools) in [("worker", "[]"), ("gpu", "[{name: w, selector: {site: a, role: gpu}}]")] {
+        let mut world = World::new(&[]);
+        for (node, role) in [("aaa", role), ("zzz", "other")] {
+            world.enrol(node, role);
+            Arc::make_mut(&mut world.node(node).record).labels.insert("site".parse().unwrap(), "a".parse().unwrap());
+        }
+        let plan = world.apply(&format!("controlPlane: {{selector: {{site: a}}}}\npools: {pools}")).unwrap();
+        assert!(plan.to_string().contains("+ zzz  control-plane"), "{plan}");
+    }
 }

@@ -45,7 +45,7 @@ fn a_static_address_counts_before_it_is_set_and_then_cannot_be_taken_away() {
     world.reported("cp1").facts.nics.push(Nic { name: "eth1".into(), ..Nic::default() });
     let spec = |nic: &str, rest: &str| {
         format!(
-            "controlPlane: {{}}\nnodes: [{{name: cp1, interfaces: [{{nic: {nic}, addresses: [198.51.100.7/24]}}]{rest}}}]"
+            "controlPlane: {{selector: {{role: cp}}}}\nnodes: [{{name: cp1, interfaces: [{{nic: {nic}, addresses: [198.51.100.7/24]}}]{rest}}}]"
         )
     };
     assert!(world.apply(&spec("eth1", "")).unwrap_err().contains("it has several addresses"));
@@ -55,14 +55,19 @@ fn a_static_address_counts_before_it_is_set_and_then_cannot_be_taken_away() {
         world.apply(&spec("eth1", ", address: 198.51.100.7")).unwrap().nodes[0].address.to_string(),
         "198.51.100.7"
     );
-    assert!(world.apply("controlPlane: {}").unwrap_err().contains("was given the address 198.51.100.7, and keeps it"));
+    assert!(
+        world
+            .apply("controlPlane: {selector: {role: cp}}")
+            .unwrap_err()
+            .contains("was given the address 198.51.100.7, and keeps it")
+    );
 }
 
 #[test]
 fn dual_stack_takes_an_address_and_a_range_of_each_family() {
     let (mut world, spec) = (
         World::new(&["cp1"]),
-        "network: {podCIDR: 'fd00:1::/56, 10.244.0.0/16', serviceCIDR: 'fd00:2::/112'}\ncontrolPlane: {}",
+        "network: {podCIDR: 'fd00:1::/56, 10.244.0.0/16', serviceCIDR: 'fd00:2::/112'}\ncontrolPlane: {selector: {role: cp}}",
     );
     assert!(world.apply(spec).unwrap_err().contains("it has no IPv6 address"));
     world.reported("cp1").facts.nics[0].addresses.push("2001:db8::1/64".parse().unwrap());
@@ -81,11 +86,14 @@ fn what_a_node_lacks_is_installed_unless_it_must_be_preinstalled() {
     software.tools.retain(|tool| tool != "nft");
     assert!(
         world
-            .apply("install: {from: preinstalled}\ncontrolPlane: {}")
+            .apply("install: {from: preinstalled}\ncontrolPlane: {selector: {role: cp}}")
             .unwrap_err()
             .contains("kubeadm is v1.33.4, not v1.34.3")
     );
-    assert_eq!(world.apply("controlPlane: {}").unwrap().nodes[0].installs, ["runc", "kubeadm", "nftables"]);
+    assert_eq!(
+        world.apply("controlPlane: {selector: {role: cp}}").unwrap().nodes[0].installs,
+        ["runc", "kubeadm", "nftables"]
+    );
 }
 
 #[test]
@@ -125,7 +133,7 @@ fn a_size_does_not_take_the_disk_that_user_data_names() {
     let ignition =
         r#"{"ignition": {"version": "3.4.0"}, "storage": {"filesystems": [{"device": "/dev/vdb", "format": "xfs"}]}}"#;
     let spec = format!(
-        "controlPlane: {{ignition: {{content: '{ignition}'}}, volumes: [{{mountPath: /a, format: xfs, disk: {{size: 10Gi}}}}]}}"
+        "controlPlane: {{selector: {{role: cp}}, ignition: {{content: '{ignition}'}}, volumes: [{{mountPath: /a, format: xfs, disk: {{size: 10Gi}}}}]}}"
     );
     let mut world = World::new(&["cp1"]);
     let plan = world.apply(&spec).unwrap().to_string();
@@ -139,7 +147,11 @@ fn a_size_does_not_take_the_disk_that_user_data_names() {
 #[test]
 fn a_pools_own_containerd_file_is_what_the_settings_are_laid_over() {
     let mut world = World::new(&["cp1"]);
-    world.apply("controlPlane: {files: [{path: /etc/containerd/config.toml, content: version = 3}]}").unwrap();
+    world
+        .apply(
+            "controlPlane: {selector: {role: cp}, files: [{path: /etc/containerd/config.toml, content: version = 3}]}",
+        )
+        .unwrap();
     let is_based = |command: &Command| matches!(command, Command::Containerd(settings) if settings.config == Some("version = 3".into()));
     assert!(
         world.commands("cp1").iter().any(is_based)
@@ -151,7 +163,7 @@ fn a_pools_own_containerd_file_is_what_the_settings_are_laid_over() {
 fn time_servers_are_set_before_preflight_so_a_wrong_clock_does_not_keep_a_node_out() {
     let mut world = World::new(&["cp1"]);
     world.node("cp1").clock_skew = Some(jiff::SignedDuration::from_hours(1));
-    assert!(world.apply("controlPlane: {}").unwrap_err().contains("the clock is 3600 s ahead"));
-    world.apply("ntp: {servers: [192.0.2.123]}\ncontrolPlane: {}").unwrap();
+    assert!(world.apply("controlPlane: {selector: {role: cp}}").unwrap_err().contains("the clock is 3600 s ahead"));
+    world.apply("ntp: {servers: [192.0.2.123]}\ncontrolPlane: {selector: {role: cp}}").unwrap();
     assert!(world.steps("cp1")[0].contains("timesyncd") && world.steps("cp1").contains(&"preflight".into()));
 }
