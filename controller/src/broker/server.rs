@@ -23,6 +23,11 @@ fn numbers(version: &str) -> Vec<u32> {
 pub fn ensure_recent(version: &str) -> Result<()> {
     if numbers(version)[..] < [2, 10][..] {
         bail!("nats-server {version} is too old\n{HOW_TO_INSTALL}");
+    } else if matches!(numbers(version)[..], [2, 11, ..15, ..] | [2, 12, ..6, ..]) {
+        bail!(
+            "nats-server {version} lets any client have a trace published on any subject (GHSA-8m2x-3m6q-6w8j)\n\
+             help: install 2.11.15, 2.12.6 or a later one"
+        );
     }
     Ok(())
 }
@@ -59,7 +64,7 @@ pub fn exec_server(directory: &Directory, config: &Path) -> Result<()> {
     let mut command = Command::new(&program);
     if can_start_mute(&version) && directory.broker_is_clustered()? {
         eprintln!(
-            "warning: nats-server {version} is held to one core, or it could start unable to vote; 2.11 or later uses them all"
+            "warning: nats-server {version} is held to one core, or it could start unable to vote; 2.11.15 or later uses them all"
         );
         command.env("GOMAXPROCS", "1");
     }
@@ -78,6 +83,12 @@ mod tests {
                 && ensure_recent("v2.15.0-RC.1").is_ok()
                 && ensure_recent("v3.0.0").is_ok()
         );
+    }
+
+    #[test]
+    fn refuses_the_versions_whose_traces_go_anywhere() {
+        assert!(["v2.11.0", "v2.11.14", "v2.12.5"].iter().all(|version| ensure_recent(version).is_err()));
+        assert!(["v2.11.15", "v2.12.6", "v2.14.0"].iter().all(|version| ensure_recent(version).is_ok()));
     }
 
     #[test]
