@@ -27,6 +27,7 @@ test-long: test-long-system test-long-planner
 
 test-long-system:
 	scripts/install-tools vm promtool browser clouds
+	scripts/released
 	@scripts/test --ignored --skip simulation::
 
 test-long-planner:

@@ -2,6 +2,7 @@
 
 use std::{
     io::Write,
+    path::Path,
     process::Command,
     sync::{Mutex, MutexGuard},
 };
@@ -95,7 +96,11 @@ impl Lab {
     /// `tests/lab/deploy`, with the built programs.
     #[track_caller]
     pub fn deploy(&self, arguments: &[&str]) {
-        let programs = built();
+        self.deploy_from(&built(), arguments);
+    }
+
+    #[track_caller]
+    pub fn deploy_from(&self, programs: &Path, arguments: &[&str]) {
         Ran::of(&mut script("deploy", &[&[arguments[0], programs.to_str().unwrap()], &arguments[1..]].concat()), "")
             .ok();
     }

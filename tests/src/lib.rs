@@ -26,6 +26,13 @@ pub fn built() -> PathBuf {
     std::env::current_exe().unwrap().ancestors().nth(2).unwrap().into()
 }
 
+/// Where `scripts/released` put the programs of the last release.
+pub fn released() -> PathBuf {
+    let programs = built().with_file_name("released/bin");
+    assert!(programs.exists(), "run scripts/released first");
+    programs
+}
+
 /// One that `scripts/install-tools` has put on the PATH.
 pub fn tool(name: &str) -> PathBuf {
     let path = std::env::var_os("PATH").unwrap();

@@ -14,6 +14,8 @@ pub struct Site {
     pub controller: Option<Background>,
     pub broker: Option<Background>,
     pub port: u16,
+    /// Where those that are started next come from.
+    pub programs: PathBuf,
     scratch: tempfile::TempDir,
 }
 
@@ -36,7 +38,13 @@ impl Site {
 
     /// With not even a directory.
     pub fn empty() -> Self {
-        Self { controller: None, broker: None, port: free_port(), scratch: tempfile::tempdir().unwrap() }
+        Self {
+            controller: None,
+            broker: None,
+            port: free_port(),
+            programs: built(),
+            scratch: tempfile::tempdir().unwrap(),
+        }
     }
 
     /// For `--metrics-listen`.
@@ -72,7 +80,7 @@ impl Site {
     }
 
     pub fn start_broker(&mut self) {
-        let broker = Background::start(self.command(built().join("slipway-controller")).arg("broker"), "");
+        let broker = Background::start(self.command(self.programs.join("slipway-controller")).arg("broker"), "");
         self.broker.insert(broker).await_output("Server is ready");
     }
 
@@ -81,7 +89,8 @@ impl Site {
     }
 
     pub fn spawn_controller(&mut self, arguments: &[&str]) -> &mut Background {
-        self.controller.insert(Background::start(self.command(built().join("slipway-controller")).args(arguments), ""))
+        self.controller
+            .insert(Background::start(self.command(self.programs.join("slipway-controller")).args(arguments), ""))
     }
 
     pub fn slipway(&self, arguments: &[&str]) -> Ran {
@@ -89,7 +98,7 @@ impl Site {
     }
 
     pub fn spawn_slipway(&self, arguments: &[&str]) -> Background {
-        Background::start(self.command(built().join("slipway")).args(arguments), "")
+        Background::start(self.command(self.programs.join("slipway")).args(arguments), "")
     }
 
     /// A line for a shell in which `nats` has the administrator's context.
@@ -104,7 +113,7 @@ impl Site {
     /// `machine` is the directory that stands for a machine.
     pub fn join(&self, machine: &str, token: &str, flags: &[&str]) -> Ran {
         Ran::of(
-            self.command(built().join("slipway-agent"))
+            self.command(self.programs.join("slipway-agent"))
                 .args(["join", "-", "--no-service", "--dir", machine])
                 .args(flags),
             token,
@@ -120,7 +129,10 @@ impl Site {
     }
 
     pub fn spawn_agent_with(&self, machine: &str, flags: &[&str]) -> Background {
-        Background::start(self.command(built().join("slipway-agent")).args(["run", "--dir", machine]).args(flags), "")
+        Background::start(
+            self.command(self.programs.join("slipway-agent")).args(["run", "--dir", machine]).args(flags),
+            "",
+        )
     }
 
     /// Enrols a node, and returns once the controller has its facts.

@@ -23,3 +23,4 @@ mod revocation;
 mod rights;
 mod runs;
 mod servers;
+mod upgrade;

@@ -24,6 +24,15 @@ pub fn identity(site: &Site, machine: &str) -> Value {
     read_json(&site.path(machine).join("identity.json"))["record"].take()
 }
 
+pub async fn await_refusal(site: &Site, identity: &Value) {
+    let refusal = async {
+        while Peer::with_identity(site, identity).await.is_ok() {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(180), refusal).await.expect("the broker still takes it");
+}
+
 impl Peer {
     async fn connect(site: &Site, options: ConnectOptions, inbox: &str) -> Result<Self, ConnectError> {
         let (sender, errors) = mpsc::unbounded_channel();

@@ -1,7 +1,5 @@
 //! What is revoked stays revoked: with all that it had set up, after a restore, and however many came before it.
 
-use std::time::Duration;
-
 use futures::{StreamExt, stream};
 use nkeys::{KeyPair, XKey};
 use serde_json::{Value, json};
@@ -11,18 +9,18 @@ use slipway_messages::{
 };
 use slipway_tests::{Ran, Site, eventually};
 
-use crate::peer::{Peer, identity};
+use crate::peer::{Peer, await_refusal, identity};
 
-fn slipway(site: &Site, line: &str) -> Ran {
+pub fn slipway(site: &Site, line: &str) -> Ran {
     site.slipway(&Vec::from_iter(line.split(' ')))
 }
 
-fn back_up(site: &Site) {
+pub fn back_up(site: &Site) {
     std::fs::write(site.path("key"), "correct horse battery").unwrap();
     slipway(site, "backup backup.age --passphrase-file key").ok();
 }
 
-fn lose_and_restore(site: &mut Site) {
+pub fn lose_and_restore(site: &mut Site) {
     (site.controller, site.broker) = (None, None);
     std::fs::remove_dir_all(site.directory()).unwrap();
     slipway(site, "restore backup.age --passphrase-file key").ok();
@@ -39,15 +37,6 @@ fn revoke_and_await(site: &Site, node: &str, revoke: &str) {
     let before = kept_revocations(site, node);
     slipway(site, revoke).ok();
     eventually("the node keeps the revocation", || kept_revocations(site, node) != before);
-}
-
-async fn await_refusal(site: &Site, identity: &Value) {
-    let refusal = async {
-        while Peer::with_identity(site, identity).await.is_ok() {
-            tokio::time::sleep(Duration::from_millis(100)).await;
-        }
-    };
-    tokio::time::timeout(Duration::from_secs(180), refusal).await.expect("the broker still takes it");
 }
 
 #[tokio::test]

@@ -20,6 +20,7 @@ mod platform;
 mod recovery;
 mod rolling;
 mod service;
+mod upgrade;
 mod userdata;
 mod vm;
 mod volumes;

@@ -1,0 +1,121 @@
+//! The credentials of an installation that the last release made, under this controller.
+
+use std::time::Duration;
+
+use futures::StreamExt;
+use serde_json::{Value, json};
+use slipway_tests::{Site, built, eventually, released};
+
+use crate::{
+    peer::{Peer, await_refusal, identity},
+    revocation::{back_up, lose_and_restore, slipway},
+};
+
+fn start_released() -> Site {
+    let mut site = Site::empty();
+    site.programs = released();
+    slipway(&site, &format!("init --port {}", site.port)).ok();
+    site.start_broker();
+    site.start_controller(&[]);
+    site
+}
+
+fn holders(site: &Site) -> Value {
+    slipway(site, "status -o json").json()["legacyCredentials"].take()
+}
+
+/// Whether the viewer `vi` and a node together get a request of `admin` past the broker.
+async fn acts_as_admin(site: &Site, identity: &Value) -> bool {
+    let (mut node, viewer) = (Peer::with_identity(site, identity).await.unwrap(), Peer::user(site, "vi").await);
+    let (mut questions, subject) = (node.listen("slipway.all.ping").await, "slipway.api.admin.node-label");
+    viewer.client.publish_with_reply("slipway.all.ping", subject, "".into()).await.unwrap();
+    tokio::time::timeout(Duration::from_secs(60), questions.next()).await.unwrap();
+    let body = json!({"node": identity["name"], "set": {"forged": "yes"}}).to_string();
+    node.client.publish_with_reply(subject, "_INBOX.user.admin.x", body.into()).await.unwrap();
+    node.was_allowed().await
+}
+
+#[tokio::test]
+#[ignore = "long"]
+async fn each_node_gets_new_credentials_when_its_new_agent_connects_and_the_old_ones_end() {
+    let mut site = start_released();
+    let old_agent = site.node("a", "role=x");
+    for name in ["away", "gone"] {
+        site.enrol(name, "role=x");
+    }
+    for (user, role) in [("vi", "viewer"), ("op", "operator"), ("ad", "admin")] {
+        slipway(&site, &format!("user create {user} --role {role}")).ok();
+    }
+    let (token, token_of_op) = (site.token(&[]), slipway(&site, "--dir slipway-op token create --quiet").ok());
+    slipway(&site, "node remove gone").ok();
+    let old = ["a", "away", "gone"].map(|name| identity(&site, name));
+    std::fs::copy(site.path("slipway-ad/ad.creds"), site.path("old.creds")).unwrap();
+    assert!(acts_as_admin(&site, &old[1]).await);
+
+    (site.controller, site.programs) = (None, built());
+    site.start_controller(&[]);
+    eventually("the old agent works", || slipway(&site, "run -n a true").code == Some(0));
+    assert_eq!(holders(&site), json!(["a", "away"]));
+    assert!(slipway(&site, "status").ok().contains("hold old credentials"));
+    assert!(Peer::with_identity(&site, &old[2]).await.is_err());
+
+    // A released agent that enrols now gets the new kind.
+    site.programs = released();
+    site.join("late", &token, &["--name", "late"]).ok();
+    let _late = site.spawn_agent("late");
+    for user in ["vi", "op", "ad"] {
+        eventually("a released command works", || {
+            slipway(&site, &format!("--dir slipway-{user} ping -n late")).code == Some(0)
+        });
+    }
+    site.programs = built();
+    assert!(!acts_as_admin(&site, &identity(&site, "late")).await);
+    slipway(&site, "run -n late true").ok();
+
+    slipway(&site, "--dir slipway-ad user list").ok();
+    assert_ne!(
+        std::fs::read(site.path("slipway-ad/ad.creds")).unwrap(),
+        std::fs::read(site.path("old.creds")).unwrap()
+    );
+    let copy = Peer::with_creds(&site, &site.path("old.creds"), "ad").await.unwrap();
+    copy.client.request("slipway.api.ad.user-list", "".into()).await.unwrap();
+
+    drop(old_agent);
+    let mut agents = Vec::new();
+    for (name, old, left) in [("a", &old[0], json!(["away"])), ("away", &old[1], json!([]))] {
+        agents.push(site.spawn_agent(name));
+        await_refusal(&site, old).await;
+        assert_eq!(holders(&site), left);
+        assert!(!acts_as_admin(&site, &identity(&site, name)).await);
+    }
+    eventually("every node works", || slipway(&site, "run --all true").code == Some(0));
+
+    for user in ["ad", "op"] {
+        slipway(&site, &format!("user revoke {user}")).ok();
+    }
+    assert!(Peer::with_creds(&site, &site.path("old.creds"), "ad").await.is_err());
+    site.join("refused", &token_of_op, &["--name", "refused"]).fails(1, "the join token was revoked");
+}
+
+#[tokio::test]
+#[ignore = "long"]
+async fn a_released_backup_admits_its_own_users_and_none_that_came_after_it() {
+    let mut site = start_released();
+    let old_agent = site.node("a", "role=x");
+    slipway(&site, "user create early --role operator").ok();
+    back_up(&site);
+    for (user, role) in [("op", "operator"), ("ad", "admin")] {
+        slipway(&site, &format!("user create {user} --role {role}")).ok();
+    }
+
+    site.programs = built();
+    lose_and_restore(&mut site);
+    eventually("its user runs a script", || slipway(&site, "--dir slipway-early run -n a true").code == Some(0));
+    slipway(&site, "--dir slipway-op ping -n a").fails(1, "may have been revoked");
+    drop(old_agent);
+    let _agent = site.spawn_agent("a");
+    eventually("the administrator is refused", || {
+        slipway(&site, "--dir slipway-ad ping -n a").stderr.contains("may have been revoked")
+    });
+    eventually("the node still works", || slipway(&site, "run -n a true").code == Some(0));
+}

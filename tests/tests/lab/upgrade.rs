@@ -1,0 +1,82 @@
+//! An installation that the last release made, with a running cluster, is upgraded to these programs.
+
+use slipway_tests::{Lab, built, released};
+
+use crate::{APPLY, VERIFY, await_success, fetch_kubeconfig, write_manifest};
+
+const NODES: [(&str, &str); 3] = [("n1", "role=control-plane"), ("n2", "role=worker"), ("n3", "role=worker")];
+/// The operator `oncall` keeps the released command line.
+const AS_ONCALL: &str = "/root/released/slipway --dir /root/slipway-oncall";
+
+/// With the id of each one's process, which a restart would change.
+fn containers(lab: &Lab) -> [String; 3] {
+    NODES.map(|(host, _)| {
+        lab.sh(host, "ctr --namespace k8s.io task list | sort; systemctl show --property MainPID kubelet containerd")
+    })
+}
+
+fn holders(lab: &Lab) -> String {
+    lab.run("ctl", "slipway status -o json").json()["legacyCredentials"].to_string()
+}
+
+/// Starts the agent's program with a copy of the credentials that the release gave it, and no way to renew them.
+fn old_credentials_are_refused(lab: &Lab, host: &str) -> bool {
+    lab.run(host, "timeout 3 /root/released/slipway-agent run --dir /root/old --root /root/old 2>&1")
+        .stdout
+        .contains("authorization violation")
+}
+
+#[test]
+#[ignore = "long"]
+fn a_released_installation_is_upgraded_with_no_container_restarted_and_nobody_shut_out() {
+    let Some(lab) = Lab::up(&["ctl", "n1", "n2", "n3"]) else { return };
+    lab.deploy_from(&released(), &["controller"]);
+    for (host, labels) in NODES {
+        lab.deploy_from(&released(), &["node", host, labels]);
+        lab.sh(host, "mkdir /root/old /root/released; cp /var/lib/slipway-agent/identity.json /root/old; cp /usr/local/bin/slipway-agent /root/released");
+    }
+    await_success(&lab, "ctl", "test $(slipway node list | grep -c 10.77.0.1) = 3");
+    write_manifest(&lab, &[]);
+    lab.sh("ctl", APPLY);
+    fetch_kubeconfig(&lab);
+    lab.sh("ctl", "kubectl -n kube-system rollout status deployment/coredns --timeout 3m; kubectl -n kube-system rollout status daemonset/kube-proxy --timeout 3m");
+    lab.sh("ctl", "cd /root; slipway user create oncall --role operator; slipway etcd snapshot; mkdir released; cp /usr/local/bin/slipway released");
+    lab.sh("n3", "systemctl stop slipway-agent");
+    let before = containers(&lab);
+
+    lab.sh("ctl", "mkdir /root/new");
+    for program in ["slipway", "slipway-controller", "slipway-agent"] {
+        lab.control(&["install", "ctl", built().join(program).to_str().unwrap(), "/root/new"]);
+    }
+    lab.sh("ctl", "/root/new/slipway-controller install; systemctl restart slipway-broker slipway-controller");
+    await_success(&lab, "ctl", &format!("{AS_ONCALL} run -n n1,n2 true"));
+    assert_eq!(holders(&lab), r#"["n1","n2","n3"]"#);
+    nothing_is_to_be_done(&lab);
+    lab.sh(
+        "ctl",
+        &format!("{AS_ONCALL} logs n2; {AS_ONCALL} etcd snapshot; test $(slipway etcd list | grep -c demo) = 2"),
+    );
+
+    lab.run("ctl", "slipway agent upgrade").fails(1, "these are offline, and keep their agent: n3");
+    await_success(&lab, "ctl", "slipway status | grep 'old credentials.*: n3$'");
+    assert!(old_credentials_are_refused(&lab, "n1") && old_credentials_are_refused(&lab, "n2"));
+    assert!(!old_credentials_are_refused(&lab, "n3"));
+
+    lab.sh("n3", "systemctl start slipway-agent");
+    await_success(&lab, "ctl", &format!("{AS_ONCALL} run -n n3 true"));
+    assert!(lab.sh("ctl", "slipway agent upgrade").ends_with("Upgraded 1 node(s)."));
+    await_success(&lab, "ctl", "! slipway status | grep 'old credentials'");
+    assert!(old_credentials_are_refused(&lab, "n3"));
+    await_success(&lab, "ctl", &format!("{AS_ONCALL} run --all true"));
+    nothing_is_to_be_done(&lab);
+    assert!(lab.sh("ctl", APPLY).contains("Cluster demo is Ready: 3 node"));
+    assert_eq!(containers(&lab), before);
+    lab.sh("ctl", VERIFY);
+}
+
+fn nothing_is_to_be_done(lab: &Lab) {
+    for command in ["slipway", AS_ONCALL] {
+        let plan = lab.sh("ctl", &format!("{command} plan -f /root/cluster.yaml"));
+        assert!(plan.contains("nothing to change"), "{plan}");
+    }
+}
