@@ -8,6 +8,9 @@ use slipway_messages::{
 
 use crate::{commands::Context, facts};
 
+/// Keeps an answer far below the size of a message.
+const MAX_DAMAGED: usize = 50;
+
 /// `commands` are those of the node's assignment, if it has one.
 pub fn run(name: CheckName, context: &Context, commands: &[Command]) -> Check {
     let faults = match name {
@@ -20,7 +23,14 @@ pub fn run(name: CheckName, context: &Context, commands: &[Command]) -> Check {
                 facts.kubernetes = Default::default();
             }
             let tools = vec!["ip".into(), "nft".into()];
-            preflight::faults(&Preflight { pod_network: true, tools, ..Preflight::default() }, &facts, skew)
+            let damaged = context.journal.damaged().into_iter().take(MAX_DAMAGED);
+            let damaged = damaged.map(|found| Finding {
+                name: "Journal".into(),
+                message: found.fault,
+                remedy: found.remedy.into(),
+            });
+            let needs = Preflight { pod_network: true, tools, ..Preflight::default() };
+            damaged.chain(preflight::faults(&needs, &facts, skew)).collect()
         }
         CheckName::Drift => differences(context, commands, "`slipway apply` does that"),
     };

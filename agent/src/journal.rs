@@ -1,13 +1,19 @@
 //! What the agent must remember across a crash: one small JSON file a record, synced before the step that
 //! depends on it.
 
+mod damage;
+
 use std::{
     fs::File,
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, bail};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use anyhow::{Context, Result};
+pub use damage::Damaged;
+use serde::{
+    Deserialize, Serialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 use slipway_messages::values::Mode;
 
 use crate::host::Host;
@@ -40,23 +46,29 @@ impl Journal {
         &self.directory
     }
 
-    /// A damaged record is an error, never an absent one: absence can allow a format or a second run.
+    fn path(&self, key: &str) -> PathBuf {
+        self.directory.join(format!("{key}.json"))
+    }
+
+    /// A record that cannot be read is [`Damaged`], never absent: absence can allow a format or a second run.
     pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
-        let path = self.directory.join(format!("{key}.json"));
-        let Some(bytes) = self.host.read(&path)? else { return Ok(None) };
-        let damaged =
-            |error: serde_json::Error| anyhow::anyhow!("{} is damaged at line {}", path.display(), error.line());
-        match serde_json::from_slice::<Stored<serde::de::IgnoredAny>>(&bytes).map_err(damaged)?.format {
-            FORMAT => Ok(Some(serde_json::from_slice::<Stored<T>>(&bytes).map_err(damaged)?.record)),
-            other => bail!("{} has format {other}, which needs a newer slipway-agent", path.display()),
-        }
+        let path = self.path(key);
+        let bytes = self.host.read(&path).map_err(|error| format!("cannot be read: {}", error.root_cause()));
+        let record = bytes.and_then(|bytes| bytes.as_deref().map(decode).transpose());
+        Ok(record.map_err(|cause| Damaged::new(key, &path, &cause))?)
     }
 
     pub fn put(&self, key: &str, record: &impl Serialize) -> Result<()> {
-        self.put_file(&format!("{key}.json"), &serde_json::to_vec_pretty(&Stored { format: FORMAT, record })?).map(drop)
+        let bytes = serde_json::to_vec_pretty(&Stored { format: FORMAT, record })?;
+        self.keep_if_damaged::<IgnoredAny>(key)?;
+        if key == damage::IDENTITY {
+            self.put_file(damage::SPARE_IDENTITY, &bytes)?;
+        }
+        self.put_file(&format!("{key}.json"), &bytes).map(drop)
     }
 
     pub fn remove(&self, key: &str) -> Result<()> {
+        self.keep_if_damaged::<IgnoredAny>(key)?;
         self.remove_file(&format!("{key}.json"))
     }
 
@@ -91,6 +103,18 @@ impl Journal {
     fn make_directory(&self) -> Result<&Path> {
         self.host.make_directory(&self.directory, Mode::from_bits(0o700))?;
         Ok(&self.directory)
+    }
+}
+
+/// The error quotes nothing of the file, which may hold keys.
+fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
+    let damaged = |error: serde_json::Error| match bytes.is_empty() {
+        true => "is damaged: it is empty".into(),
+        false => format!("is damaged at line {}", error.line()),
+    };
+    match serde_json::from_slice::<Stored<IgnoredAny>>(bytes).map_err(damaged)?.format {
+        FORMAT => Ok(serde_json::from_slice::<Stored<T>>(bytes).map_err(damaged)?.record),
+        other => Err(format!("has format {other}, which needs a newer slipway-agent")),
     }
 }
 

@@ -18,7 +18,7 @@ use crate::{
 
 /// The journal's entries that say who this machine is and what it was told. The rest describes its files, which
 /// every copy has too.
-const IDENTITY: [&str; 5] = ["identity.json", "broker-ca.crt", "revocations.json", "assignment.json", "progress.json"];
+const IDENTITY: [&str; 5] = ["identity.", "broker-ca.", "revocations.", "assignment.", "progress."];
 const SEEDS: [&str; 3] =
     ["/var/lib/dbus/machine-id", "/var/lib/systemd/random-seed", "/var/lib/systemd/credential.secret"];
 /// Only cloud-init makes new host keys by itself. The first line drops Debian's check, which fails without them.
@@ -62,7 +62,9 @@ impl Seal {
             host.remove(format!("{}/multi-user.target.wants/{unit}", paths::UNIT_DIR))?;
         }
         host.remove(paths::JOIN_SCRIPT)?;
-        IDENTITY.iter().try_for_each(|name| host.remove(directory.join(name)))?;
+        // By how their names begin, so that spare and damaged copies go too.
+        let is_identity = |name: &String| IDENTITY.iter().any(|start| name.starts_with(start));
+        host.list(directory)?.into_iter().filter(is_identity).try_for_each(|name| host.remove(directory.join(name)))?;
         host.empty_directory(&directory.join("once"))?;
         forget_machine(host)?;
         install_program(host)?;

@@ -39,8 +39,9 @@ pub fn hold_off_upgrades(journal: &Journal) -> Result<File> {
 
 /// For an agent whose first report the controller has stored.
 pub fn pass_trial(journal: &Journal, program: &Sha256) -> Result<()> {
-    match journal.get::<Trial>(TRIAL)? {
-        Some(trial) if trial.program == *program => journal.put(TRIAL, &Trial { passed: true, ..trial }),
+    // A damaged record passes no trial, so the old agent comes back.
+    match journal.get::<Trial>(TRIAL) {
+        Ok(Some(trial)) if trial.program == *program => journal.put(TRIAL, &Trial { passed: true, ..trial }),
         _ => Ok(()),
     }
 }

@@ -16,7 +16,7 @@ use slipway_messages::{
     values::Mode,
 };
 
-use super::{assignment::ASSIGNMENT, off_thread};
+use super::{off_thread, stored::ASSIGNMENT};
 use crate::{commands::Context, link::revocations, service::Agent};
 
 pub async fn answer(agent: Arc<Agent>, message: Message) {

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use anyhow::Result;
 use serde_json::Value;
 use slipway_messages::{
-    assignment::{Assignment, Progress, Step, StepState},
+    assignment::{Assignment, Step, StepState},
     command::Command,
     link::{Outcome, backoff},
     values::last_lines,
@@ -13,11 +13,13 @@ use slipway_messages::{
 use tokio::sync::watch;
 use tracing::{info, warn};
 
-use super::{off_thread, once, understand};
-use crate::{commands::Final, journal::Journal, service::Agent};
+use super::{
+    off_thread, once,
+    stored::{self, ASSIGNMENT, PROGRESS},
+    understand,
+};
+use crate::{commands::Final, service::Agent};
 
-pub const ASSIGNMENT: &str = "assignment";
-const PROGRESS: &str = "progress";
 /// Keeps a report far below the size of a message.
 const MAX_DETAIL: usize = 4000;
 
@@ -32,42 +34,8 @@ pub fn offer(next: &watch::Sender<Offered>, agent: &Agent, offered: Assignment<V
     }
 }
 
-pub fn stored_progress(journal: &Journal) -> Result<Progress> {
-    let Some(assignment) = journal.get::<Assignment<Value>>(ASSIGNMENT)? else { return Ok(Progress::default()) };
-    let progress = journal.get::<Progress>(PROGRESS)?.filter(|progress| progress.is_of(&assignment));
-    Ok(progress.unwrap_or_else(|| not_begun(&assignment)))
-}
-
-pub fn assigned_commands(journal: &Journal) -> Result<Vec<Command>> {
-    let assignment = journal.get::<Assignment<Value>>(ASSIGNMENT)?;
-    Ok(assignment
-        .iter()
-        .flat_map(|assignment| &assignment.commands)
-        .filter_map(|command| understand(command).ok())
-        .collect())
-}
-
-pub fn forget_assignment(journal: &Journal) -> Result<()> {
-    [ASSIGNMENT, PROGRESS].iter().try_for_each(|key| journal.remove(key))
-}
-
-fn not_begun(assignment: &Assignment<Value>) -> Progress {
-    let step = |command: &Value| {
-        let name = understand(command)
-            .map_or_else(|_| command["type"].as_str().unwrap_or("command").into(), |known| known.to_string());
-        Step { name, state: StepState::Pending, id: None, detail: String::new() }
-    };
-    let Assignment { generation, digest, cluster, commands } = assignment;
-    Progress {
-        generation: *generation,
-        digest: digest.clone(),
-        cluster: cluster.clone(),
-        steps: commands.iter().map(step).collect(),
-    }
-}
-
 pub async fn follow(agent: &Arc<Agent>, mut next: watch::Receiver<Offered>) -> Result<()> {
-    let mut current: Offered = agent.context.journal.get(ASSIGNMENT)?;
+    let mut current: Offered = agent.context.journal.get(ASSIGNMENT).unwrap_or_default();
     let mut attempt = 0;
     loop {
         let try_again = match &current {
@@ -79,11 +47,12 @@ pub async fn follow(agent: &Arc<Agent>, mut next: watch::Receiver<Offered>) -> R
             if try_again { backoff(attempt + 7, Duration::from_secs(120), rand::random()) } else { Duration::MAX };
         attempt += 1;
         if tokio::time::timeout(pause, next.changed()).await.is_ok() {
-            current = next.borrow_and_update().clone();
-            let Some(assignment) = current.clone() else { continue };
-            info!("assignment {}: {} commands", assignment.generation, assignment.commands.len());
-            let progress = not_begun(&assignment);
-            off_thread(agent, move |context| context.journal.put(ASSIGNMENT, &assignment)).await?;
+            let Some(offered) = next.borrow_and_update().clone() else { continue };
+            let (assignment, before) = (offered.clone(), agent.reporter.current().progress.clone());
+            let progress =
+                off_thread(agent, move |context| stored::accept(&context.journal, &assignment, before)).await?;
+            current = Some(offered).filter(|offered| progress.is_of(offered));
+            current.iter().for_each(|new| info!("assignment {}: {} commands", new.generation, new.commands.len()));
             agent.reporter.update(|report| report.progress = progress);
             attempt = 0;
         }

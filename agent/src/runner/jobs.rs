@@ -10,6 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 use slipway_messages::{
     assignment::StepState,
+    command::Command,
     link::{Job, JobResult, Outcome, verb},
     values::CommandId,
 };
@@ -37,13 +38,15 @@ impl Jobs {
     pub fn resume(agent: Arc<Agent>) -> Result<Arc<Self>> {
         let jobs = Arc::new(Self { agent, active: Mutex::default() });
         let journal = &jobs.agent.context.journal;
-        let assigned = assigned_commands(journal)?;
+        let assigned = assigned_commands(journal).ok();
         for id in journal.keys(SECTION)?.iter().filter_map(|key| key.parse::<CommandId>().ok()) {
-            let Some(record) = Record::load(journal, &id)? else { continue };
+            // A damaged one stays, and so its command is not run again.
+            let Ok(Some(record)) = Record::load(journal, &id) else { continue };
+            let is_unassigned = |assigned: &Vec<Command>| assigned.iter().all(|command| command.id() != Some(&id));
             let is_old = Timestamp::now().duration_since(record.granted_at) > KEEP_RECORDS;
             if record.unreported {
                 jobs.spawn(id, None);
-            } else if is_old && !assigned.iter().any(|command| command.id() == Some(&id)) {
+            } else if is_old && assigned.as_ref().is_some_and(is_unassigned) {
                 Record::remove(journal, &id)?;
             }
         }

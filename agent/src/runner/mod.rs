@@ -7,21 +7,22 @@ mod jobs;
 mod once;
 mod renewal;
 mod routes;
+mod stored;
 mod supervisor;
 
 use std::sync::Arc;
 
 use anyhow::Result;
-pub use assignment::{assigned_commands, forget_assignment, stored_progress};
 use futures::StreamExt;
 use slipway_messages::{command::Command, link::verb, subject};
+pub use stored::{assigned_commands, forget_assignment, stored_progress};
 pub use supervisor::{supervise, supervise_with};
 use tokio::sync::watch;
 use tracing::warn;
 
 use crate::{link, service::Agent};
 
-/// Returns only if the journal fails, since nothing is safe to do without it.
+/// Returns only if the journal cannot be written, since nothing is safe to do without it.
 pub async fn run(agent: &Arc<Agent>) -> Result<()> {
     let (assignments, next_assignment) = watch::channel(None);
     let (routes, next_routes) = watch::channel(None);

@@ -16,7 +16,7 @@ use super::{
     off_thread,
     supervisor::{self, Record},
 };
-use crate::service::Agent;
+use crate::{journal::Damaged, service::Agent};
 
 /// How long a machine may take to end this agent, once it has been told to reboot.
 const SHUTDOWN: Duration = Duration::from_secs(10 * 60);
@@ -36,10 +36,15 @@ pub async fn run(
     on_start: impl FnOnce(),
 ) -> Result<Ended> {
     let reboot = command.id().filter(|_| matches!(command, Command::Reboot(_))).cloned();
-    match (run_supervised(agent, command, generation, on_start).await?, reboot) {
-        (Ended::Ran(outcome), Some(id)) => judge_reboot(agent, &id, outcome).await.map(Ended::Ran),
-        (ended, _) => Ok(ended),
-    }
+    let ended = match (run_supervised(agent, command, generation, on_start).await, reboot) {
+        (Ok(Ended::Ran(outcome)), Some(id)) => judge_reboot(agent, &id, outcome).await.map(Ended::Ran),
+        (ended, _) => ended,
+    };
+    ended.or_else(|error| {
+        // An interrupted step may be undone and tried again with nobody asking, and a failed one never is.
+        let state = if generation.is_some() { StepState::Failed } else { StepState::Interrupted };
+        Ok(Ended::Ran(Outcome::without_output(state, Some(error.downcast::<Damaged>()?.to_string()))))
+    })
 }
 
 /// What its supervisor says counts for little, since the reboot may have killed that.
@@ -61,7 +66,7 @@ async fn run_supervised(
     on_start: impl FnOnce(),
 ) -> Result<Ended> {
     let id = command.id().context("a once-only command has an id")?.clone();
-    if Record::load(&agent.context.journal, &id)?.is_some() {
+    if Record::exists(&agent.context.journal, &id) {
         on_start();
         return outcome(agent, id).await.map(Ended::Ran);
     }

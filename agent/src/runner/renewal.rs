@@ -16,7 +16,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
 pub async fn follow(agent: &Arc<Agent>) -> Result<()> {
     loop {
         let progress = agent.reporter.current().progress.clone();
-        let mut commands = assigned_commands(&agent.context.journal)?.into_iter();
+        let mut commands = assigned_commands(&agent.context.journal).unwrap_or_default().into_iter();
         let issued = commands.find(|command| matches!(command, Command::KubeletCertificate(_))).filter(|command| {
             progress.steps.iter().any(|step| step.name == command.to_string() && step.state.succeeded())
         });

@@ -48,6 +48,21 @@ impl Record {
         journal.get(&key(id))
     }
 
+    /// Whole or damaged.
+    pub fn exists(journal: &Journal, id: &CommandId) -> bool {
+        !matches!(Self::load(journal, id), Ok(None))
+    }
+
+    /// For a command that is known from elsewhere to have succeeded.
+    pub fn replace_if_damaged(journal: &Journal, id: &CommandId) -> Result<()> {
+        if Self::load(journal, id).is_ok() {
+            return Ok(());
+        }
+        journal.keep(&key(id))?;
+        let stage = Stage::Ended(Outcome::without_output(StepState::Done, None));
+        Self { granted_at: Timestamp::now(), boot_id: String::new(), unreported: false, stage }.store(journal, id)
+    }
+
     pub fn store(&self, journal: &Journal, id: &CommandId) -> Result<()> {
         journal.put(&key(id), self)
     }
