@@ -46,10 +46,14 @@ fn claim(pass: &Pass, known: Option<Claim>, claim: &Claim) -> Result<()> {
 pub fn remove_claimed(context: &Context, directories: &[&str]) -> Result<()> {
     for name in context.journal.keys("paths")? {
         let claim: Option<Claim> = context.journal.get(&format!("paths/{name}"))?;
-        if let Some(Claim { path, .. }) =
-            claim.filter(|claim| directories.iter().any(|dir| claim.path.as_path().starts_with(dir)))
-        {
-            context.host.remove(path.as_path())?;
+        let is_inside = |claim: &Claim| directories.iter().any(|dir| claim.path.as_path().starts_with(dir));
+        let Some(Claim { path, original, .. }) = claim.filter(is_inside) else { continue };
+        let is_directory = context.host.entry(path.as_path())?.is_some_and(|entry| entry.kind == Kind::Directory);
+        if !is_directory && original.is_none_or(|original| original.bytes().is_empty()) {
+            context.host.remove_tree(path.as_path())?;
+        }
+        // The claim on a file that stays is what keeps an addition from being made twice.
+        if !context.host.exists(path.as_path()) {
             context.journal.remove(&key(&path))?;
         }
     }

@@ -46,12 +46,19 @@ pub fn converge(pass: &mut Pass, install: &Install) -> Result<()> {
         })?;
     }
     if pass.applying && !pass.differences.is_empty() {
-        host.empty_directory(Path::new(DOWNLOADS))?;
+        remove_downloads(host)?;
         let lacking = install.lacking(&facts::gather(host));
         let help = "a bundle holds only the packages that it was given; a program must be built for this machine";
         ensure!(lacking.is_empty(), "after the install, this machine still lacks {}\nhelp: {help}", lacking.join(", "));
     }
     Ok(())
+}
+
+/// By name, since a cache is often a link to a larger disk.
+fn remove_downloads(host: &Host) -> Result<()> {
+    let is_a_package = |name: &str| name.strip_suffix(".deb").is_some_and(|index| index.parse::<u32>().is_ok());
+    let mut names = host.list(DOWNLOADS)?.into_iter().filter(|name| name == "program" || is_a_package(name));
+    names.try_for_each(|name| host.remove(Path::new(DOWNLOADS).join(name)))
 }
 
 fn kept(component: Component, version: &Version) -> String {
@@ -74,9 +81,10 @@ pub fn prefetch(pass: &mut Pass, Prefetch { install, images }: &Prefetch) -> Res
             }
             needed.push(kept(component, version));
         }
-        let all = host.list(KEPT)?.into_iter().map(|name| format!("{KEPT}/{name}"));
+        let is_a_release = |name: &String| ["kubeadm-v", "kubelet-v"].iter().any(|start| name.starts_with(start));
+        let all = host.list(KEPT)?.into_iter().filter(is_a_release).map(|name| format!("{KEPT}/{name}"));
         all.filter(|path| !needed.contains(path)).try_for_each(|path| host.remove(path))?;
-        host.empty_directory(Path::new(DOWNLOADS))?;
+        remove_downloads(host)?;
         let Some(config) = images else { return Ok(()) };
         let path = format!("{}/next.yaml", paths::KUBEADM_DIR);
         host.write(&path, config.bytes(), Mode::PRIVATE)?;

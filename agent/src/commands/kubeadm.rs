@@ -121,6 +121,7 @@ pub fn execute(context: &Context, kubeadm: &Kubeadm) -> Result<Output> {
     let traces = facts::traces(&context.host);
     ensure!(!traces.configured, "this machine is already a Kubernetes node");
     if matches!(kubeadm.action, KubeadmAction::JoinControlPlane { replaces: true, .. }) {
+        context.host.refuse_mounts(Path::new(super::reset::ETCD_MEMBER))?;
         super::reset::set_etcd_aside(context, &kubeadm.id)?;
     } else {
         ensure!(!(runs_etcd && traces.etcd_data), "{} is not empty", paths::ETCD_DIR);
@@ -136,6 +137,10 @@ pub fn execute(context: &Context, kubeadm: &Kubeadm) -> Result<Output> {
         context.host.systemctl("stop", HOLDER).ok();
     }
     context.host.remove(paths::KUBEADM_DISCOVERY)?;
+    if kubeadm.action == KubeadmAction::Init && output.as_ref().is_ok_and(|output| output.failure.is_none()) {
+        // No reason to fail a cluster that is up: without them, the first update infers what it needs.
+        super::addons::note_baselines(&context.host).ok();
+    }
     output
 }
 

@@ -1,6 +1,7 @@
 //! Carries out commands.
 
 mod accounts;
+mod addons;
 mod certificate;
 mod containerd;
 mod files;

@@ -1,5 +1,7 @@
 //! Takes Kubernetes off the machine. Volumes stay mounted, and etcd's data is moved aside.
 
+mod remains;
+
 use std::{path::Path, time::Duration};
 
 use anyhow::{Result, bail, ensure};
@@ -12,15 +14,29 @@ use slipway_messages::{
 use super::{Context, files, kubeadm::CleanStart};
 use crate::{
     facts,
-    host::{Host, Kind, Program},
+    host::{Fstab, Host, Program},
 };
+
+/// All that etcd keeps is in this one entry of its directory.
+pub const ETCD_MEMBER: &str = "/var/lib/etcd/member";
+
+/// `kubeadm reset` empties its directories through any link or mount, and has no phase that only removes the pods.
+/// So it runs where it sees none of them. containerd, which does the removing, sees the machine as it is.
+const KUBEADM_RESET: &str = r#"for directory in /etc/kubernetes /var/lib; do
+  test ! -e $directory || mount --no-mtab --types tmpfs none $directory
+done
+exec kubeadm reset --force --skip-phases=remove-etcd-member --cri-socket=unix:///run/containerd/containerd.sock"#;
 
 pub fn execute(context: &Context, reset: &KubeadmReset) -> Result<()> {
     let (host, journal) = (&context.host, &context.journal);
     let _alone = context.lock_changes()?;
     match journal.get::<CleanStart>(CleanStart::KEY)? {
         Some(start) if start.cluster == reset.cluster => {
-            kubeadm_reset(host)?;
+            refuse_missing_volumes(host)?;
+            remove_pods(host)?;
+            files::remove_claimed(context, &[paths::MANIFEST_DIR, paths::KUBELET_DIR])?;
+            remains::remove_kubernetes(host)?;
+            ensure!(!facts::traces(host).configured, "the node's configuration is still in /etc/kubernetes");
             if start.runs_etcd {
                 set_etcd_aside(context, &reset.id)?;
             }
@@ -36,51 +52,57 @@ pub fn execute(context: &Context, reset: &KubeadmReset) -> Result<()> {
     // If kubeadm never ran, the keys that were sent for it are still here.
     files::remove_claimed(context, &[paths::PKI_DIR, paths::ENCRYPTION_DIR])?;
     [paths::KUBELET_CERTIFICATE, paths::KUBELET_KEY].iter().try_for_each(|path| host.remove(path))?;
-    remove_tree(host, Path::new(paths::KUBEADM_DIR))?;
+    remains::remove_kubeadm_input(host)?;
+    // A restore that was called off leaves its copy of the snapshot.
+    host.remove_tree(super::restore::scratch(journal)?)?;
     journal.remove(super::settings::STAMPS)?;
     journal.remove(CleanStart::KEY)
 }
 
-fn kubeadm_reset(host: &Host) -> Result<()> {
-    // kubeadm empties these, and would take a volume's contents with them.
-    let emptied = [paths::KUBELET_DIR, paths::PKI_DIR, paths::MANIFEST_DIR];
-    for line in crate::host::Fstab::read(host)?.entries() {
-        let is_inside = |directory: &&str| Path::new(&line.path).starts_with(directory) && line.path != **directory;
-        ensure!(!emptied.iter().any(is_inside), "{} is a mount that `kubeadm reset` could empty", line.path);
-        // What is on it would come back with the disk, into a node that was thought clean.
-        let is_missing = [paths::ETCD_DIR, paths::KUBELET_DIR].contains(&line.path.as_str())
-            && !host.mounts()?.iter().any(|mount| mount.path == Path::new(&line.path));
-        ensure!(
-            !is_missing,
-            "{} is not mounted\nhelp: mount it; if its disk is gone for good, take it out of /etc/fstab",
-            line.path
-        );
+/// What is on one would come back with the disk, into a node that was thought clean.
+fn refuse_missing_volumes(host: &Host) -> Result<()> {
+    let directories = [paths::ETCD_DIR, paths::KUBELET_DIR].map(|directory| host.resolve(directory));
+    for line in Fstab::read(host)?.entries().filter(|line| directories.contains(&host.resolve(&line.path))) {
+        let help = "mount it; if its disk is gone for good, take it out of /etc/fstab";
+        ensure!(host.is_mount_point(Path::new(&line.path))?, "{} is not mounted\nhelp: {help}", line.path);
     }
-    // The phase that is skipped is the one that erases etcd's data.
-    let arguments =
-        ["reset", "--force", "--skip-phases=remove-etcd-member", "--cri-socket=unix:///run/containerd/containerd.sock"];
-    Program::new("kubeadm", arguments).timeout(Duration::from_secs(600)).run()?;
-    ensure!(!facts::traces(host).configured, "`kubeadm reset` left the node's configuration in /etc/kubernetes");
     Ok(())
 }
 
+fn remove_pods(host: &Host) -> Result<()> {
+    if host.is_running("kubelet.service")? {
+        host.systemctl("stop", "kubelet.service")?;
+    }
+    host.unmount_pods()?;
+    let arguments = ["--mount", "--propagation=slave", "sh", "-ec", KUBEADM_RESET];
+    let reset = Program::new("unshare", arguments).timeout(Duration::from_secs(600)).run();
+    reset.map(drop).map_err(|error| error.context("`kubeadm reset` failed"))
+}
+
+/// An entry with a mount in it stays. So does all but etcd's own, if the directory may have another use.
 pub fn set_etcd_aside(context: &Context, before: &CommandId) -> Result<()> {
     let (host, aside) = (&context.host, &context.journal.directory().join(format!("etcd-before-{before}")));
-    let data = Path::new(paths::ETCD_DIR);
-    if host.list(data)?.is_empty() {
+    let (data, mut names) = (Path::new(paths::ETCD_DIR), host.list(paths::ETCD_DIR)?);
+    let own = if host.is_shared(data)? { Path::new(ETCD_MEMBER) } else { data };
+    names.retain(|name| data.join(name).starts_with(own));
+    if names.is_empty() {
         return Ok(());
     }
-    if let Some(process) = host.process_using(data)? {
-        bail!("{process} still uses {}", paths::ETCD_DIR);
+    if let Some(process) = host.process_using(own)? {
+        bail!("{process} still uses {}", own.display());
     }
-    let directory = host.make_directory(aside, Mode::from_bits(0o700))?;
+    host.make_directory(aside, Mode::from_bits(0o700))?;
+    host.make_directory(aside.join("data"), Mode::from_bits(0o700))?;
     // The Secrets in the data cannot be read without it.
     if let Some(config) = host.read(paths::ENCRYPTION_CONFIG)? {
         host.write(aside.join("encryption.yaml"), &config, Mode::PRIVATE)?;
     }
-    host.copy_tree(data, &aside.join("data"))?;
-    nix::unistd::syncfs(directory)?;
-    host.remove_copied(data, &aside.join("data"))
+    for name in &names {
+        if host.mount_within(&data.join(name))?.is_none() {
+            host.move_tree(&data.join(name), &aside.join("data").join(name))?;
+        }
+    }
+    Ok(())
 }
 
 fn remove_pod_network(host: &Host) -> Result<()> {
@@ -97,7 +119,7 @@ fn remove_pod_network(host: &Host) -> Result<()> {
     }
     // Adding it first makes the removal succeed when there is none.
     Program::new("nft", [format!("add table inet {name}; delete table inet {name}")]).run()?;
-    remove_tree(host, &Path::new("/var/lib/cni/networks").join(name))?;
+    host.remove_tree(Path::new("/var/lib/cni/networks").join(name))?;
     remove_unit(host, paths::POD_NETWORK_UNIT)
 }
 
@@ -109,14 +131,4 @@ fn remove_unit(host: &Host, name: &str) -> Result<()> {
     ["stop", "disable"].iter().try_for_each(|verb| host.systemctl(verb, name))?;
     host.remove(file)?;
     host.reload_systemd()
-}
-
-fn remove_tree(host: &Host, path: &Path) -> Result<()> {
-    if host.mounts()?.iter().any(|mount| mount.path == path) {
-        bail!("{} is a mount point, and nothing is deleted across one", path.display());
-    }
-    if host.entry(path)?.is_some_and(|entry| entry.kind == Kind::Directory) {
-        host.empty_directory(path)?;
-    }
-    host.remove(path)
 }

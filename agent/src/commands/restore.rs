@@ -11,7 +11,11 @@ use slipway_messages::{
 };
 use uuid::Uuid;
 
-use super::{Context, Controller, Pass, health::manifest_of, reset::set_etcd_aside};
+use super::{
+    Context, Controller, Pass,
+    health::manifest_of,
+    reset::{ETCD_MEMBER, set_etcd_aside},
+};
 use crate::{
     host::{Host, Program, StaticPod},
     journal::Journal,
@@ -22,7 +26,7 @@ const PLACED: &str = "restored";
 /// etcd's manifest, for as long as its data is not whole. On an empty directory it would found an empty cluster.
 const WITHHELD: &str = "/etc/slipway/kubeadm/etcd-withheld.yaml";
 
-fn scratch(journal: &Journal) -> Result<String> {
+pub fn scratch(journal: &Journal) -> Result<String> {
     Ok(journal.directory().join("restore").to_str().context("the agent's directory is not UTF-8")?.into())
 }
 
@@ -37,7 +41,13 @@ pub fn converge(pass: &mut Pass, unpack: &EtcdUnpack) -> Result<()> {
     if journal.get::<Uuid>(PLACED)? == Some(unpack.token) {
         return Ok(());
     }
-    pass.mend("fetch and unpack the snapshot", || fetch_and_unpack(host, &scratch(journal)?, controller, unpack))
+    host.refuse_mounts(Path::new(ETCD_MEMBER))?;
+    let scratch = scratch(journal)?;
+    pass.mend("fetch and unpack the snapshot", || {
+        // It may have failed by filling the disk.
+        fetch_and_unpack(host, &scratch, controller, unpack)
+            .inspect_err(|_| drop(host.empty_directory(Path::new(&scratch))))
+    })
 }
 
 fn fetch_and_unpack(host: &Host, scratch: &str, controller: &dyn Controller, restore: &EtcdUnpack) -> Result<()> {
@@ -85,17 +95,19 @@ pub fn execute(context: &Context, restore: &EtcdRestore) -> Result<()> {
     let (_alone, manifest, place) = (context.lock_changes()?, manifest(host)?, manifest_of(KubePart::Etcd));
     if journal.get::<Uuid>(PLACED)? != Some(restore.token) {
         ensure!(host.exists(format!("{scratch}/data/member")), "the unpacked snapshot is gone from {scratch}");
+        host.refuse_mounts(Path::new(ETCD_MEMBER))?;
         host.systemctl("stop", "kubelet.service")?;
         host.write(WITHHELD, manifest.as_bytes(), Mode::PRIVATE)?;
         host.remove(&place)?;
         host.stop_pods()?;
         set_etcd_aside(context, &restore.id)?;
-        host.copy_tree(&Path::new(&scratch).join("data"), Path::new(paths::ETCD_DIR))?;
-        nix::unistd::syncfs(std::fs::File::open(paths::ETCD_DIR)?)?;
+        let directory = host.make_directory(paths::ETCD_DIR, Mode::from_bits(0o700))?;
+        host.copy_tree(&Path::new(&scratch).join("data/member"), Path::new(ETCD_MEMBER))?;
+        nix::unistd::syncfs(directory)?;
         journal.put(PLACED, &restore.token)?;
     }
     host.write(place, manifest.as_bytes(), Mode::PRIVATE)?;
     host.remove(WITHHELD)?;
-    host.empty_directory(Path::new(&scratch))?;
-    host.systemctl("start", "kubelet.service")
+    host.systemctl("start", "kubelet.service")?;
+    host.empty_directory(Path::new(&scratch))
 }

@@ -59,9 +59,9 @@ pub fn upload(pass: &mut Pass, upload: &KubeadmUpload) -> Result<()> {
     pass.mend("upload the settings, and update CoreDNS and kube-proxy", || {
         kubeadm::write_input(host, &upload.input)?;
         kubeadm::validate_input(host, &upload.input)?;
-        let phases: [&[&str]; 3] =
-            [&["upload-config", "all"], &["bootstrap-token", "--skip-token-print"], &["addon", "all"]];
-        phases.iter().try_for_each(|words| phase(words).run().map(drop))
+        phase(&["upload-config", "all"]).run()?;
+        phase(&["bootstrap-token", "--skip-token-print"]).run()?;
+        super::addons::update(host)
     })
 }
 

@@ -90,7 +90,7 @@ impl Host {
         }
     }
 
-    fn open_if_there(&self, path: &Path, flags: OFlag) -> Result<Option<File>> {
+    pub(super) fn open_if_there(&self, path: &Path, flags: OFlag) -> Result<Option<File>> {
         match self.open(path, flags) {
             Ok(file) => Ok(Some(file)),
             Err(Errno::ENOENT | Errno::ENOTDIR) => Ok(None),

@@ -1,6 +1,7 @@
 //! The machine: the only code that touches its processes, disks, systemd and files.
 
 mod accounts;
+mod api;
 mod blocks;
 mod disks;
 mod etcd;
@@ -12,6 +13,7 @@ mod network;
 mod packages;
 mod pods;
 mod program;
+mod removal;
 mod systemd;
 mod trees;
 
@@ -22,6 +24,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+pub use api::{Api, Invalid};
 pub use files::{Attributes, Entry, Kind};
 pub use fstab::{Fstab, Line as FstabLine};
 pub use mounts::MountInfo;

@@ -45,6 +45,13 @@ pub(super) fn parse(line: &str) -> Option<MountInfo> {
     })
 }
 
+/// The mount that a resolved path is on, and the path within its filesystem.
+pub(super) fn holder_of<'a>(path: &Path, mounts: &'a [MountInfo]) -> Option<(&'a MountInfo, PathBuf)> {
+    let above = mounts.iter().filter(|mount| path.starts_with(&mount.path));
+    let holder = above.max_by_key(|mount| mount.path.as_os_str().len())?;
+    Some((holder, holder.root.join(path.strip_prefix(&holder.path).ok()?)))
+}
+
 impl Host {
     /// In the order of mounting, so the last at a path is the one that shows.
     pub fn mounts(&self) -> Result<Vec<MountInfo>> {

@@ -41,13 +41,6 @@ impl StaticPod {
     }
 }
 
-impl MountInfo {
-    pub fn is_a_pods(&self) -> bool {
-        let trees = ["pods", "plugins"].map(|name| Path::new(paths::KUBELET_DIR).join(name));
-        trees.iter().any(|tree| self.path.starts_with(tree) && self.path != *tree)
-    }
-}
-
 fn ctr<'a>(arguments: impl IntoIterator<Item = &'a str>) -> Program {
     Program::new("ctr", ["--namespace", "k8s.io"].into_iter().chain(arguments))
 }
@@ -111,8 +104,33 @@ impl Host {
                 left = tasks()?;
             }
         }
-        let mounts = self.mounts()?.into_iter().rev().filter(MountInfo::is_a_pods);
-        mounts.into_iter().try_for_each(|mount| Program::new("umount", [mount.path]).run().map(drop))
+        self.unmount_pods()
+    }
+
+    /// The directory of each pod. `pods` may be a link to a directory that holds other things too.
+    pub fn pod_directories(&self) -> Result<Vec<PathBuf>> {
+        let pods = self.resolve(Path::new(paths::KUBELET_DIR).join("pods"));
+        let uids = self.list(&pods)?.into_iter().filter(|name| uuid::Uuid::try_parse(name).is_ok());
+        Ok(uids.map(|uid| pods.join(uid)).filter(|pod| self.exists(pod.join("volumes"))).collect())
+    }
+
+    /// What the kubelet and storage drivers have mounted for pods, in the order of mounting.
+    pub fn pod_mounts(&self) -> Result<Vec<MountInfo>> {
+        let mut trees = self.pod_directories()?;
+        trees.push(self.resolve(paths::KUBELET_DIR).join("plugins"));
+        let is_a_pods =
+            |mount: &MountInfo| trees.iter().any(|tree| mount.path.starts_with(tree) && mount.path != *tree);
+        Ok(self.mounts()?.into_iter().filter(is_a_pods).collect())
+    }
+
+    pub fn unmount_pods(&self) -> Result<()> {
+        for mount in self.pod_mounts()?.iter().rev() {
+            // Where mounts propagate, one may have gone with another.
+            if self.mounts()?.contains(mount) {
+                Program::new("umount", [&mount.path]).run()?;
+            }
+        }
+        Ok(())
     }
 
     /// Runs a program of an image that containerd has, with one directory of this machine at the same path.

@@ -29,16 +29,13 @@ impl Host {
 
     /// A process that has something under `directory` open, works there, or has it mounted as a container does.
     pub fn process_using(&self, directory: &Path) -> Result<Option<String>> {
-        let mounts = self.mounts()?;
-        let holder = mounts
-            .iter()
-            .filter(|mount| directory.starts_with(&mount.path))
-            .max_by_key(|mount| mount.path.as_os_str().len());
-        let inside =
-            holder.and_then(|holder| Some((holder, holder.root.join(directory.strip_prefix(&holder.path).ok()?))));
+        let (mounts, resolved) = (self.mounts()?, self.resolve(directory));
+        let inside = mounts::holder_of(&resolved, &mounts);
+        // A container knows it by the name that it was mounted under.
+        let is_inside = |path: &Path| path.starts_with(directory) || path.starts_with(&resolved);
         let shows_it = |mount: MountInfo| {
             let mut layers = mount.options.split([',', '=', ':']).filter(|_| mount.format == "overlay");
-            layers.any(|layer| Path::new(layer).starts_with(directory))
+            layers.any(|layer| is_inside(Path::new(layer)))
                 || inside.as_ref().is_some_and(|(holder, inside)| {
                     mount.device_number == holder.device_number
                         && mount.root.starts_with(inside)
@@ -57,8 +54,7 @@ impl Host {
                     .lines()
                     .filter_map(mounts::parse)
                     .any(shows_it);
-            if has_it_mounted || links.any(|link| fs::read_link(link).is_ok_and(|target| target.starts_with(directory)))
-            {
+            if has_it_mounted || links.any(|link| fs::read_link(link).is_ok_and(|target| is_inside(&target))) {
                 let name = self.text(format!("/proc/{pid}/comm")).unwrap_or_default();
                 return Ok(Some(format!(
                     "{name} (process {pid}){}",
@@ -67,26 +63,6 @@ impl Host {
             }
         }
         Ok(None)
-    }
-
-    /// Removes all that is in `directory`, unless anything is mounted below it.
-    pub fn empty_directory(&self, directory: &Path) -> Result<()> {
-        if let Some(mount) =
-            self.mounts()?.iter().find(|mount| mount.path.starts_with(directory) && mount.path != directory)
-        {
-            bail!("{} is a mount point, and nothing is deleted across one", mount.path.display());
-        }
-        self.remove_below(directory)
-    }
-
-    fn remove_below(&self, directory: &Path) -> Result<()> {
-        for path in self.list(directory)?.iter().map(|name| directory.join(name)) {
-            if self.entry(&path)?.is_some_and(|entry| entry.kind == super::Kind::Directory) {
-                self.remove_below(&path)?;
-            }
-            self.remove(path)?;
-        }
-        Ok(())
     }
 
     /// Moves to `aside` all that is in `copy` and has no counterpart in `original`.
@@ -122,34 +98,56 @@ impl Host {
     }
 
     /// Empties `original`, entry by entry, of what has a twin in `copy`. It stops at anything that changed since
-    /// it was copied, and does not cross into another filesystem.
+    /// it was copied, and touches nothing if something is mounted in it.
     pub fn remove_copied(&self, original: &Path, copy: &Path) -> Result<()> {
-        assert!(self.is_live(), "trees are moved only on the running machine");
-        let filesystem = fs::metadata(original)?.dev();
-        for entry in fs::read_dir(original)? {
-            let entry = entry?;
-            let (path, twin, found) = (entry.path(), copy.join(entry.file_name()), entry.metadata()?);
-            let copied = match fs::symlink_metadata(&twin) {
-                Err(error) if error.kind() == ErrorKind::NotFound => false,
-                other => is_twin(&found, &other?),
-            };
-            if !copied || (found.is_dir() && found.dev() != filesystem) {
-                bail!("{} changed after it was copied, so it is kept\nhelp: move it away", path.display());
-            }
-            if found.is_dir() {
-                self.remove_copied(&path, &twin)?;
-            }
-            let removed = if found.is_dir() { fs::remove_dir(&path) } else { fs::remove_file(&path) };
-            removed.with_context(|| format!("cannot remove {}", path.display()))?;
-        }
-        Ok(())
+        let names = fs::read_dir(original)?.map(|entry| Ok(entry?.file_name())).collect::<Result<Vec<_>>>()?;
+        names.iter().try_for_each(|name| self.refuse_mounts(&original.join(name)))?;
+        names.iter().try_for_each(|name| remove_twin(&original.join(name), &copy.join(name)))
     }
+
+    /// Moves a file, a link or a tree to any filesystem. It can be repeated.
+    pub fn move_tree(&self, from: &Path, to: &Path) -> Result<()> {
+        self.refuse_mounts(from)?;
+        self.copy_tree(from, to)?;
+        nix::unistd::syncfs(fs::File::open(to.parent().unwrap_or(to))?)?;
+        remove_twin(from, to)
+    }
+
+    /// `cp --one-file-system` and device numbers both miss a bind mount of the same filesystem.
+    pub fn refuse_mounts(&self, tree: &Path) -> Result<()> {
+        assert!(self.is_live(), "trees are moved only on the running machine");
+        let Some(mount) = self.mount_within(tree)? else { return Ok(()) };
+        bail!("{} is a mount point, and nothing is moved across one\nhelp: unmount it", mount.display())
+    }
+}
+
+fn remove_twin(path: &Path, twin: &Path) -> Result<()> {
+    let found = fs::symlink_metadata(path)?;
+    let copied = match fs::symlink_metadata(twin) {
+        Err(error) if error.kind() == ErrorKind::NotFound => false,
+        other => is_twin(&found, &other?),
+    };
+    if !copied {
+        bail!("{} changed after it was copied, so it is kept\nhelp: move it away", path.display());
+    }
+    if found.is_dir() {
+        for entry in fs::read_dir(path)? {
+            let name = entry?.file_name();
+            remove_twin(&path.join(&name), &twin.join(&name))?;
+        }
+    }
+    let removed = if found.is_dir() { fs::remove_dir(path) } else { fs::remove_file(path) };
+    removed.with_context(|| format!("cannot remove {}", path.display()))
 }
 
 fn is_twin(original: &Metadata, copy: &Metadata) -> bool {
     // A filesystem that keeps only whole seconds has dropped the rest.
     let same_time = original.mtime() == copy.mtime() && [original.mtime_nsec(), 0].contains(&copy.mtime_nsec());
-    original.file_type() == copy.file_type() && (original.is_dir() || (original.len() == copy.len() && same_time))
+    // Through a link, a file would pass for its own copy.
+    let is_another = (original.dev(), original.ino()) != (copy.dev(), copy.ino());
+    is_another
+        && original.file_type() == copy.file_type()
+        && (original.is_dir() || (original.len() == copy.len() && same_time))
 }
 
 #[cfg(test)]
@@ -167,6 +165,15 @@ mod tests {
             host.set_aside_orphans(to.path(), from.path(), &to.path().join("aside")).unwrap();
             assert_eq!(["d", "aside/d"].map(|name| host.list(to.path().join(name)).unwrap()), [["kept"], ["rotated"]]);
         }
+    }
+
+    #[test]
+    fn a_file_is_not_its_own_copy() {
+        let (from, to, host) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap(), Host::new(None).unwrap());
+        fs::write(from.path().join("f"), "only").unwrap();
+        std::os::unix::fs::symlink(from.path(), to.path().join("link")).unwrap();
+        assert!(host.remove_copied(from.path(), &to.path().join("link")).is_err());
+        assert_eq!(host.list(from.path()).unwrap(), ["f"]);
     }
 
     #[test]

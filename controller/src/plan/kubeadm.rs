@@ -14,7 +14,10 @@ use slipway_messages::{
 use super::{commands::Subject, software};
 use crate::{
     manifest::{API_PORT, HostPathMount, Plugin, Pool, Settings},
-    store::records::{Cluster, Origin},
+    store::{
+        records::{Cluster, Origin},
+        upkeep::Uploaded,
+    },
 };
 
 const API_VERSION: &str = "kubeadm.k8s.io/v1beta4";
@@ -45,7 +48,26 @@ pub fn settings(subject: Subject, stamps: Stamps) -> KubeadmSettings {
 }
 
 pub fn upload(subject: Subject) -> KubeadmUpload {
-    KubeadmUpload { input: input(subject, init_documents(subject)) }
+    let mut input = input(subject, init_documents(subject));
+    input.patches.insert(KubeadmUpload::PREVIOUS.parse().expect("words and a dot"), previous_addons(subject));
+    KubeadmUpload { input }
+}
+
+/// Only what CoreDNS and kube-proxy depend on, since a newer kubeadm may refuse the rest of the earlier settings.
+fn previous_addons(subject: Subject) -> Contents {
+    let mut documents = init_documents(Subject { cluster: &subject.cluster.as_uploaded(), ..subject });
+    documents.retain(|document| document["kind"] != "KubeletConfiguration");
+    for field in ["apiServer", "controllerManager", "scheduler", "etcd", "featureGates"] {
+        documents[1][field] = Value::Null;
+    }
+    if has_new_dns_patches(subject.cluster) {
+        documents[0]["patches"] = Value::Null;
+    }
+    join(documents)
+}
+
+pub fn has_new_dns_patches(cluster: &Cluster) -> bool {
+    cluster.uploaded.patches_digest != Uploaded::of(&cluster.spec, None).patches_digest
 }
 
 /// A worker pulls nothing: kubeadm would fetch it all of the control plane's images, for the sake of kube-proxy's.

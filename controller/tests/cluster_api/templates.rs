@@ -68,3 +68,13 @@ fn a_template_names_each_variable_that_goes_into_a_script_or_a_file() {
     ];
     assert_eq!(named(&slipway(&["validate"], text, &[&ENVIRONMENT[..], &more].concat()).ok().stderr), expected);
 }
+
+#[test]
+fn a_variable_that_an_addon_takes_is_named() {
+    let manifest = include_str!("../../../examples/minimal.yaml").to_owned() + "  addons: [{name: hetzner-ccm}]\n";
+    let said = slipway(&["validate"], manifest, &[("HCLOUD_TOKEN", "hunter2")]).ok().stderr;
+    assert!(
+        said.contains("note: the add-on hetzner-ccm takes its secret token from the variable HCLOUD_TOKEN"),
+        "{said}"
+    );
+}

@@ -57,6 +57,13 @@ pub struct KubeadmUpload {
     pub input: KubeadmInput,
 }
 
+impl KubeadmUpload {
+    /// Among the patches: kubeadm's configuration for CoreDNS and kube-proxy as they were last brought up to date. It
+    /// has no `patches` if CoreDNS's have changed since. kubeadm passes over a file with this ending, and an agent
+    /// that does not know of it still can carry out the command.
+    pub const PREVIOUS: &str = "previous.config";
+}
+
 /// Fetches what an upgrade needs, and changes nothing that runs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

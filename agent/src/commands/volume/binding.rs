@@ -69,7 +69,8 @@ pub fn inspect_mount_point(host: &Host, path: &Path, disk: &Disk, device: &str) 
         None => {}
     }
     // Those of pods go when the pods are stopped for the move.
-    refuse_to_hide(path, mounts.iter().filter(|mount| !mount.is_a_pods()))?;
+    let of_pods = host.pod_mounts()?;
+    refuse_to_hide(path, mounts.iter().filter(|mount| !of_pods.contains(mount)))?;
     let is_own = |source: &str| source == device || disk.is_called(source);
     if let Some(line) = Fstab::read(host)?.at(path).iter().find(|line| disk.is_blank() || !is_own(&line.source)) {
         bail!("/etc/fstab mounts {} at {}\nhelp: remove that line, or name that disk", line.source, path.display());

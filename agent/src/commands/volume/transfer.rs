@@ -79,7 +79,7 @@ fn move_in(bound: &mut Bound, stage: &Path) -> Result<()> {
         if let Some(Err(error)) = host.exists(path).then(|| host.copy_tree(path, stage)) {
             // The services go on with the original, so this part of a copy would be out of date at the next try.
             if was_empty {
-                host.empty_directory(stage)?;
+                host.remove_contents(stage)?;
             }
             return Err(error);
         }

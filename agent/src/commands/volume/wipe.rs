@@ -61,8 +61,9 @@ fn refuse_if_needed(context: &Context, record: &Record) -> Result<()> {
     let is_it = |command: &Command| matches!(command, Command::Volume(volume) if volume.uuid == Some(record.volume));
     let is_assigned = crate::runner::assigned_commands(&context.journal)?.iter().any(is_it);
     ensure!(record.is_unused() || !is_assigned, "that disk is the volume {path}, so nothing was erased");
-    let is_kubernetes =
-        [paths::ETCD_DIR, paths::KUBELET_DIR, paths::CONTAINERD_DIR].iter().any(|directory| path.overlaps(directory));
+    let is_kubernetes = [paths::ETCD_DIR, paths::KUBELET_DIR, paths::CONTAINERD_DIR]
+        .iter()
+        .any(|directory| path.overlaps(directory) || context.host.resolve(directory).starts_with(path.as_path()));
     ensure!(
         record.is_unused() || !is_kubernetes || !facts::traces(&context.host).configured,
         "this node's Kubernetes runs from {path}, so nothing was erased"
