@@ -99,12 +99,12 @@ pub async fn create(directory: &Directory, to: &Path, passphrase: &Secret, salva
     );
     tokio::time::timeout(Duration::from_secs(5), connected.notified()).await.ok().context(absent)?;
     ensure!(!directory.restored_records().exists(), "a backup has been restored here\nhelp: start the controller once");
-    let (jetstream, witnessed) = (async_nats::jetstream::new(client), Witness::read(&directory.witness())?);
-    let (records, damage) = store::read_records(&jetstream, witnessed, salvage).await.map_err(|error| {
-        match error.downcast_ref::<Damage>() {
-            Some(damage) => anyhow!("no backup was written, since {}", recovery(damage, directory)),
-            None => error,
-        }
+    let (jetstream, seen) = (async_nats::jetstream::new(client), Witness::read(&directory.witness())?);
+    let (records, damage) = store::read_records(&jetstream, &keys, seen, salvage).await.map_err(|error| match error
+        .downcast_ref::<Damage>(
+    ) {
+        Some(damage) => anyhow!("no backup was written, since {}", recovery(damage, directory)),
+        None => error,
     })?;
     let damage = damage.map(|damage| damage.to_string());
     ensure!(

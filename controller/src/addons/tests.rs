@@ -258,3 +258,16 @@ fn a_block_is_added_changed_and_taken_out_and_never_stands_twice() {
     assert_eq!(put(&added, "\n").unwrap(), theirs);
     assert!(put(&format!("{theirs}{lines}"), lines).unwrap_err().to_string().contains("\"corp:53 {\" already"));
 }
+
+#[tokio::test]
+async fn a_patch_cannot_double_an_object_without_end() {
+    let copies = Vec::from_iter((0..45).map(|number| json!({"op": "copy", "from": "", "path": format!("/{number}")})));
+    let object =
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "c"}, "data": {"a": "x".repeat(9999)}});
+    let recipe = json!({"namespace": "x", "manifests": [{"content": object.to_string()}],
+        "patches": [{"kind": "ConfigMap", "name": "c", "operations": copies}]});
+    let (shelf, known, used) = (crate::bundle::Shelf("unused".into()), Default::default(), Default::default());
+    let mut fetcher = sources::Fetcher { shelf, trusted_cas: Vec::new(), known, used };
+    let error = fetcher.objects(&serde_json::from_value(recipe).unwrap()).await.unwrap_err();
+    assert!(error.to_string().contains("the limit of 16 MiB"), "{error}");
+}

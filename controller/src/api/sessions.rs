@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slipway_messages::values::{Name, Period, Secret, digest};
 
-use super::{Failure, Verb, not_found, not_now};
+use super::{Failure, Verb, not_found, not_now, page};
 use crate::{
     broker::UserRole,
     controller::Controller,
@@ -140,20 +140,26 @@ fn visible(controller: &Controller, user: &Name) -> impl Iterator<Item = Summary
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct List {}
+pub struct List {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after: Option<Name>,
+}
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Listed {
     pub tokens: Vec<Summary>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next: Option<Name>,
 }
 
 impl Verb for List {
     const NAME: &str = "api-token-list";
-    const ABOUT: &str = "List your bearer tokens and sessions; an administrator sees everybody's";
+    const ABOUT: &str = "List your bearer tokens and sessions; an administrator sees everybody's: {after?}";
     type Reply = Listed;
 
     async fn handle(self, controller: &Controller, user: &Name) -> Result<Listed, Failure> {
-        Ok(Listed { tokens: visible(controller, user).collect() })
+        let (tokens, next) = page(visible(controller, user), self.after.as_ref(), |token| &token.id);
+        Ok(Listed { tokens, next })
     }
 }
 

@@ -9,7 +9,7 @@ use slipway_messages::{
     values::{Name, Period, Secret},
 };
 
-use super::{Failure, Verb, bad_request, not_found};
+use super::{Failure, Verb, bad_request, nodes::check_labels, not_found, page};
 use crate::{
     controller::Controller,
     fleet::{
@@ -95,6 +95,7 @@ impl Verb for Create {
     }
 
     async fn handle(self, controller: &Controller, user: &Name) -> Result<Created, Failure> {
+        check_labels(&self.labels)?;
         if self.uses == Some(0) {
             return Err(bad_request("uses must be at least 1"));
         }
@@ -122,23 +123,30 @@ impl Verb for Create {
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct List {}
+pub struct List {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after: Option<Name>,
+}
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Listed {
     pub tokens: Vec<Summary>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next: Option<Name>,
 }
 
 impl Verb for List {
     const NAME: &str = "token-list";
-    const ABOUT: &str = "List the join tokens that can still be used";
+    const ABOUT: &str = "List the join tokens that can still be used: {after?}";
     type Reply = Listed;
 
     async fn handle(self, controller: &Controller, _: &Name) -> Result<Listed, Failure> {
         let usable = controller.store.tokens.matching(|_, token| {
             token.machine.is_none() && token.used < token.uses && Timestamp::now() < token.expires
         });
-        Ok(Listed { tokens: usable.into_iter().map(|(id, token)| Summary::of(id, &token)).collect() })
+        let summaries = usable.into_iter().map(|(id, token)| Summary::of(id, &token));
+        let (tokens, next) = page(summaries, self.after.as_ref(), |token| &token.id);
+        Ok(Listed { tokens, next })
     }
 }
 

@@ -30,7 +30,12 @@ impl ApiToken {
                 session.output.print(&issued, || issued.token.expose().into())
             }
             Self::List => {
-                let listed = client.call(&sessions::List {}).await?;
+                let mut listed = client.call(&sessions::List { after: None }).await?;
+                while let after @ Some(_) = listed.next.take() {
+                    let more = client.call(&sessions::List { after }).await?;
+                    listed.tokens.extend(more.tokens);
+                    listed.next = more.next;
+                }
                 let row = |Summary { id, user, purpose, expires }: &Summary| {
                     [id.to_string(), user.to_string(), format!("{purpose:?}").to_lowercase(), format!("{expires:.0}")]
                 };

@@ -116,7 +116,12 @@ impl Token {
                 })
             }
             Self::List => {
-                let listed = client.call(&tokens::List {}).await?;
+                let mut listed = client.call(&tokens::List { after: None }).await?;
+                while let after @ Some(_) = listed.next.take() {
+                    let more = client.call(&tokens::List { after }).await?;
+                    listed.tokens.extend(more.tokens);
+                    listed.next = more.next;
+                }
                 let row = |token: &tokens::Summary| {
                     [
                         token.id.to_string(),

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use async_nats::{
     connection::State as Connection,
     jetstream::{
@@ -123,7 +123,10 @@ impl Bucket {
         if !reading.is_balanced() {
             let ledger = Ledger::new(floor, (reading.revision + 1).saturating_sub(reading.writes_of_keys()));
             let unchanged = PublishMessage::build().expected_last_sequence(reading.revision);
-            bucket.send(ledger::KEY, unchanged, 0, serde_json::to_vec(&ledger)?).await?;
+            bucket
+                .send(ledger::KEY, unchanged, 0, serde_json::to_vec(&ledger)?)
+                .await
+                .context("cannot store the ledger")?;
         }
         Ok(bucket)
     }

@@ -11,7 +11,10 @@ use anyhow::{Context, Result, ensure};
 use async_nats::jetstream::kv;
 use serde::{Deserialize, Serialize};
 
-use super::streams::{self, Entry};
+use super::{
+    streams::{self, Entry},
+    witness::Seen,
+};
 
 pub const KEY: &str = "ledger";
 const FORMAT: u32 = 1;
@@ -64,8 +67,6 @@ pub struct Reading {
     pub ledger_revision: u64,
     /// Of the last write that could be read.
     pub revision: u64,
-    /// The last revision, and the number of messages, that the broker said it had before any was read.
-    announced: (u64, u64),
     pub server: Option<String>,
 }
 
@@ -76,16 +77,16 @@ impl Reading {
         let first = info.state.first_sequence.max(floor.unwrap_or_default().floor + 1);
         let written = streams::read_from(bucket, first, info.state.last_sequence).await?;
         let server = info.cluster.filter(|cluster| !cluster.replicas.is_empty()).and_then(|cluster| cluster.leader);
-        Self::new(written, (info.state.last_sequence, info.state.messages), server)
+        Self::new(written, server)
     }
 
-    fn new(written: Vec<Entry>, announced: (u64, u64), server: Option<String>) -> Result<Self> {
+    fn new(written: Vec<Entry>, server: Option<String>) -> Result<Self> {
         let revision = written.last().map_or(0, |entry| entry.revision);
         let mut entries: BTreeMap<_, _> = written.into_iter().map(|entry| (entry.key.clone(), entry)).collect();
         let stored = entries.remove(KEY);
         let (ledger, ledger_revision) = (Ledger::of(stored.as_ref())?, stored.map_or(0, |entry| entry.revision));
         entries.retain(|_, entry| entry.revision > ledger.unwrap_or_default().floor);
-        Ok(Self { entries, ledger, ledger_revision, revision, announced, server })
+        Ok(Self { entries, ledger, ledger_revision, revision, server })
     }
 
     pub fn writes_of_keys(&self) -> u64 {
@@ -103,9 +104,8 @@ impl Reading {
         self.total() == Some(self.revision)
     }
 
-    /// `witnessed` is a revision that the bucket had reached before this reading began.
-    pub fn check(&self, witnessed: u64) -> Result<(), Damage> {
-        let (reached, messages) = (witnessed.max(self.announced.0), self.announced.1);
+    /// Against what was seen of the bucket before this reading began.
+    pub fn check(&self, Seen { revision: reached, messages }: Seen) -> Result<(), Damage> {
         let read = self.entries.len() as u64 + u64::from(self.ledger_revision > 0);
         let has_lost_records = match self.ledger {
             Some(_) => self.total().is_some_and(|total| total < self.revision),
@@ -133,6 +133,10 @@ mod tests {
         Entry { key: key.into(), revision, writes, value: b"x".into() }
     }
 
+    fn seen(revision: u64) -> Seen {
+        Seen { revision, messages: 0 }
+    }
+
     fn ledger(revision: u64, floor: u64, carried: u64) -> Entry {
         Entry { value: serde_json::to_vec(&Ledger::new(floor, carried)).unwrap(), ..entry(KEY, revision, Some(0)) }
     }
@@ -149,25 +153,32 @@ mod tests {
         let current = 0b1110_0110;
         for kept in 0..=u8::MAX {
             let left = history().into_iter().filter(|entry| kept >> (entry.revision - 1) & 1 == 1).collect();
-            let reading = Reading::new(left, (0, 0), None).unwrap();
-            assert_eq!(reading.check(8).is_ok(), kept & current == current, "{kept:08b}");
+            let reading = Reading::new(left, None).unwrap();
+            assert_eq!(reading.check(seen(8)).is_ok(), kept & current == current, "{kept:08b}");
         }
     }
 
     #[test]
     fn a_crash_after_any_write_leaves_it_whole() {
         for made in 0..=8 {
-            let reading = Reading::new(history().into_iter().take(made).collect(), (made as u64, 0), None).unwrap();
-            assert!(reading.check(made as u64).is_ok());
+            let reading = Reading::new(history().into_iter().take(made).collect(), None).unwrap();
+            assert!(reading.check(seen(made as u64)).is_ok());
             assert_eq!(reading.is_balanced(), made >= 3);
         }
     }
 
     #[test]
+    fn a_store_with_no_ledger_yet_must_have_all_that_the_broker_said_it_had() {
+        let reading = Reading::new(vec![entry("a", 1, None), entry("c", 3, None)], None).unwrap();
+        let is_whole = |revision, messages| reading.check(Seen { revision, messages }).is_ok();
+        assert_eq!([is_whole(3, 2), is_whole(3, 3), is_whole(4, 2)], [true, false, false]);
+    }
+
+    #[test]
     fn a_purged_record_that_the_broker_brings_back_stays_removed() {
         let written = vec![entry("removed", 2, Some(1)), entry("kept", 5, Some(2)), ledger(6, 4, 4)];
-        let reading = Reading::new(written, (6, 3), None).unwrap();
-        assert!(reading.is_balanced() && reading.check(6).is_ok());
+        let reading = Reading::new(written, None).unwrap();
+        assert!(reading.is_balanced() && reading.check(seen(6)).is_ok());
         assert_eq!(Vec::from_iter(reading.entries.keys()), ["kept"]);
     }
 }

@@ -10,6 +10,7 @@ pub mod made;
 pub mod records;
 #[cfg(test)]
 mod released;
+mod salvage;
 mod scrub;
 pub mod streams;
 mod table;
@@ -20,9 +21,9 @@ use std::{fmt, str::FromStr, sync::Arc};
 
 use anyhow::{Context, Result};
 use async_nats::jetstream;
-use base64::{Engine, prelude::BASE64_STANDARD};
 pub use lease::Lease;
 pub use ledger::Damage;
+pub use salvage::read_records;
 use slipway_messages::values::{CommandId, Name, NodeName};
 use uuid::Uuid;
 pub use witness::Witness;
@@ -107,17 +108,19 @@ impl Store {
         lease: Arc<Lease>,
         witness: Arc<Witness>,
     ) -> Result<Self> {
-        let (restored, replicas, witnessed) = (directory.restored_records(), keys.site.replicas(), witness.revision());
+        let (restored, replicas) = (directory.restored_records(), keys.site.replicas());
         let read = || async {
-            let kv = match bucket::find(jetstream, witnessed).await? {
+            let kv = match bucket::find(jetstream, witness.revision()).await? {
                 Some(kv) => kv,
                 None => streams::bucket(jetstream, BUCKET, replicas).await.context("cannot make the store")?,
             };
+            // Before anything is read: once the broker has met the damage, it forgets what it had.
+            witness.note_stream(&kv.stream);
             export::import(&kv, keys, &restored)
                 .await
                 .with_context(|| format!("cannot store {}", restored.display()))?;
             let reading = Reading::of(&kv).await.context("cannot read the store")?;
-            reading.check(witnessed)?;
+            reading.check(witness.seen())?;
             Ok((kv, reading))
         };
         let ((kv, reading), disk) = (bucket::confirming_damage(read).await?, Disk::new(directory, replicas));
@@ -167,23 +170,4 @@ impl Store {
         self.runs.settle().await?;
         self.executions.settle().await
     }
-}
-
-/// The records as they were at one instant, for a backup. With `salvage`, a damaged store gives what is left of it.
-pub async fn read_records(
-    jetstream: &jetstream::Context,
-    witnessed: u64,
-    salvage: bool,
-) -> Result<(export::Records, Option<Damage>)> {
-    let read = || async {
-        let kv = bucket::find(jetstream, witnessed).await?;
-        let reading = Reading::of(&kv.context("there is no store yet\nhelp: start the controller once")?).await?;
-        match reading.check(witnessed) {
-            Err(damage) if !salvage => Err(damage.into()),
-            checked => Ok((reading, checked.err())),
-        }
-    };
-    let (reading, damage) = bucket::confirming_damage(read).await?;
-    let records = reading.entries.into_values().filter(|entry| !entry.value.is_empty());
-    Ok((records.map(|entry| (entry.key, BASE64_STANDARD.encode(entry.value))).collect(), damage))
 }

@@ -56,14 +56,14 @@ impl Bucket {
     }
 
     async fn check(&self) -> Result<Reading> {
-        let (known, witnessed) = (self.state().versions.clone(), self.witness.revision());
-        bucket::find(&self.jetstream, witnessed).await?;
+        let (known, seen) = (self.state().versions.clone(), self.witness.seen());
+        bucket::find(&self.jetstream, seen.revision).await?;
         let reading = Reading::of(&self.kv).await?;
         let floor = reading.ledger.unwrap_or_default().floor;
         let writes = |key: &String| reading.entries.get(key).map_or(0, Entry::count);
         let lost = known.iter().filter(|(key, known)| known.revision > floor && writes(key) < known.writes).count();
         let checked = match lost {
-            0 => reading.check(witnessed),
+            0 => reading.check(seen),
             _ => Err(reading.damage(format!("it has lost {lost} of the records that this controller holds"))),
         };
         if let Err(damage) = checked {

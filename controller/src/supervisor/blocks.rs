@@ -9,10 +9,10 @@ use anyhow::{Context, Result};
 use highway::{HighwayHash, HighwayHasher, Key};
 use sha2::{Digest, Sha256};
 
-use crate::installation;
+use crate::{installation, store};
 
 /// Those that nothing else could replace.
-const STREAMS: [&str; 2] = [crate::store::STREAM, "audit"];
+const STREAMS: [&str; 2] = [store::STREAM, "audit"];
 /// A record's length in 4 bytes, its sequence and time in 8 each, and its subject's length in 2.
 const HEAD: usize = 22;
 const CHECKSUM: usize = 8;
@@ -20,6 +20,7 @@ const CHECKSUM: usize = 8;
 const HAS_HEADERS: u32 = 1 << 31;
 
 pub struct Damaged {
+    pub stream: &'static str,
     pub file: PathBuf,
     pub offset: usize,
     /// Whether no sound record follows, as when the power fails during a write.
@@ -33,7 +34,7 @@ pub fn keep_damaged(data: &Path, kept: &Path) -> Result<Vec<Damaged>> {
     for account in list(&data.join("jetstream")) {
         for stream in STREAMS {
             let number = |file: &Path| file.file_name()?.to_str()?.strip_suffix(".blk")?.parse::<u32>().ok();
-            for file in list(&account.join("streams").join(stream).join("msgs")) {
+            for file in list(&messages(&account, stream)) {
                 let Some(number) = number(&file) else { continue };
                 let bytes = fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
                 let key = key(stream, number);
@@ -45,11 +46,22 @@ pub fn keep_damaged(data: &Path, kept: &Path) -> Result<Vec<Damaged>> {
                     installation::write_as(&copy, &bytes, 0o600)?;
                 }
                 let is_at_the_end = (offset + 1..bytes.len()).all(|start| sound_length(&bytes[start..], key).is_none());
-                found.push(Damaged { file, offset, is_at_the_end, copy });
+                found.push(Damaged { stream, file, offset, is_at_the_end, copy });
             }
         }
     }
     Ok(found)
+}
+
+/// Whether a controller has counted a write to the store, and so can tell for itself what is lost.
+pub fn is_counted(data: &Path) -> bool {
+    let header = store::streams::WRITES.as_bytes();
+    let mut blocks = list(&data.join("jetstream")).flat_map(|account| list(&messages(&account, store::STREAM)));
+    blocks.any(|file| fs::read(file).is_ok_and(|bytes| bytes.windows(header.len()).any(|window| window == header)))
+}
+
+fn messages(account: &Path, stream: &str) -> PathBuf {
+    account.join("streams").join(stream).join("msgs")
 }
 
 fn list(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {

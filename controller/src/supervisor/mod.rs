@@ -24,7 +24,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::{broker, disk::Space, installation::Directory};
+use crate::{broker, disk::Space, installation::Directory, store};
 
 /// How nats-server's log spells ENOSPC and EDQUOT, and its giving up for either.
 const OUT_OF_SPACE: [&str; 3] = ["no space left on device", "disk quota exceeded", "resources, will be DISABLED"];
@@ -121,6 +121,16 @@ fn check_blocks(directory: &Directory) -> Result<()> {
             "this server's copy of the store is damaged, so its broker does not start\n\
              help: while the other servers run, move {} aside; this one then copies theirs",
             directory.broker_data().join("jetstream").display()
+        );
+    }
+    let lost = damaged.iter().find(|block| !block.is_at_the_end && block.stream == store::STREAM);
+    if let Some(blocks::Damaged { file, offset, .. }) = lost.filter(|_| !blocks::is_counted(&directory.broker_data())) {
+        bail!(
+            "the store is damaged, and has no ledger by which the controller could tell, so the broker does not start\n\
+             help: move {} aside, and `slipway restore` the newest backup. If there is none, cut {} to {offset} bytes, start only \
+             the broker, and save what is left with `slipway backup --salvage`",
+            directory.path().display(),
+            file.display()
         );
     }
     Ok(())

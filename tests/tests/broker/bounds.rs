@@ -60,17 +60,20 @@ fn delete_markers_are_purged_and_a_crash_brings_nothing_back() {
     let mut site = Site::start();
     site.enrol("a", "role=x");
     let api = Api::new(&site);
-    let tokens = api.call_each("token-create", 16, vec![json!({}); 1010]);
-    api.call_each("token-revoke", 16, tokens[5..].iter().map(|token| json!({"id": token["id"]})));
+    api.call_each("api-token-create", 1, vec![json!({}); 5]);
+    for _ in 0..12 {
+        let tokens = api.call_each("api-token-create", 16, vec![json!({}); 84]);
+        api.call_each("api-token-revoke", 16, tokens.iter().map(|token| json!({"id": token["id"]})));
+    }
     site.controller.as_mut().unwrap().await_output("delete markers from the store");
     site.slipway(&["node", "label", "a", "after=yes"]).ok();
-    let listed = site.slipway(&["token", "list"]).ok();
-    assert_eq!(listed.lines().count(), 1 + 5 + 1);
+    let listed = site.slipway(&["api-token", "list"]).ok();
+    assert_eq!(listed.lines().count(), 1 + 5);
 
     (site.controller, site.broker) = (None, None);
     site.start_broker();
     site.start_controller(&[]);
-    assert_eq!(site.slipway(&["token", "list"]).ok(), listed);
+    assert_eq!(site.slipway(&["api-token", "list"]).ok(), listed);
     assert!(site.slipway(&["node", "label", "a", "again=yes"]).ok().contains("after=yes"));
 }
 
@@ -153,6 +156,7 @@ fn large_and_refused_requests_leave_the_lists_and_the_audit_trail_readable() {
     for (verb, body) in [
         ("node-label", json!({"node": "a", "set": labels(4500)})),
         ("node-label", json!({"node": "a", "set": labels(63)})),
+        ("token-create", json!({"labels": labels(65)})),
     ] {
         let refusal = api.call(verb, body);
         assert!(refusal["error"]["message"].as_str().unwrap().contains("pass the limit of 64"), "{refusal}");
@@ -166,6 +170,8 @@ fn large_and_refused_requests_leave_the_lists_and_the_audit_trail_readable() {
         assert!(text.contains("needle=yes") && text.contains("refused (404)"), "{text}");
         site.slipway(&[listing, &["--limit", "1000"]].concat()).ok();
     }
+    api.call_each("token-create", 16, vec![json!({"labels": labels(64)}); 130]);
+    assert_eq!(site.slipway(&["token", "list", "-o", "json"]).json()["tokens"].as_array().unwrap().len(), 1 + 130);
 }
 
 #[test]

@@ -73,6 +73,10 @@ fn assert_noticed(site: &mut Site) {
     site.broker = None;
 }
 
+fn run_broker(site: &Site) -> Ran {
+    site.shell(&format!("timeout 60 {} broker", slipway_tests::built().join("slipway-controller").display())).wait()
+}
+
 fn recover(site: &mut Site, backup: &str) -> Ran {
     (site.controller, site.broker) = (None, None);
     fs::rename(site.directory(), site.path(&format!("before-{backup}"))).unwrap();
@@ -117,6 +121,21 @@ fn a_store_that_has_lost_records_is_not_acted_on_and_can_be_recovered() {
     assert!((1..19).contains(&count_nodes(&site)));
     assert_eq!(recover(&mut site, "whole").stderr, "");
     assert_eq!(count_nodes(&site), 19);
+}
+
+#[test]
+fn a_broker_does_not_start_on_a_damaged_store_that_has_no_ledger() {
+    let mut site = Site::start();
+    enrol(&site, 0..40);
+    with_passphrase(&site, &["backup", "whole"]).ok();
+    // A restore stores its records uncounted, and the ledger after them.
+    recover(&mut site, "whole");
+    (site.controller, site.broker) = (None, None);
+    let bytes = fs::read(block(&site)).unwrap();
+    let ledger = bytes.windows(18).position(|window| window == b"$KV.slipway.ledger").unwrap();
+    fs::write(block(&site), &bytes[..ledger]).unwrap();
+    zero_the_middle(&site);
+    run_broker(&site).fails(1, "has no ledger");
 }
 
 #[test]
@@ -173,8 +192,8 @@ fn of_three_servers_one_with_a_damaged_copy_stays_out_and_none_takes_an_emptied_
 
     sites[2].broker = None;
     zero_the_middle(&sites[2]);
-    let (damaged, program) = (fs::read(block(&sites[2])).unwrap(), slipway_tests::built().join("slipway-controller"));
-    sites[2].shell(&format!("{} broker", program.display())).wait().fails(1, "jetstream aside");
+    let damaged = fs::read(block(&sites[2])).unwrap();
+    run_broker(&sites[2]).fails(1, "jetstream aside");
     assert_eq!(fs::read(block(&sites[2])).unwrap(), damaged);
     fs::rename(data(&sites[2]).join("jetstream"), sites[2].path("aside")).unwrap();
     sites[2].start_broker();
@@ -256,6 +275,7 @@ fn a_full_disk_is_named_and_a_command_that_frees_space_mends_it() {
     site.start_broker();
     site.start_controller(&["--metrics-listen", &address]);
     enrol(&site, 0..1);
+    site.slipway(&["user", "create", "leaver", "--role", "viewer"]).ok();
     import_bundle(&site, "1.34.3", &[&vec![1; 30 << 20]]).ok();
     import_bundle(&site, "1.35.0", &[&vec![2; 25 << 20]]).fails(2, "too full");
     site.slipway(&["node", "label", "n0", "before=yes"]).ok();
@@ -263,6 +283,7 @@ fn a_full_disk_is_named_and_a_command_that_frees_space_mends_it() {
     disk.fill("first");
     site.controller.as_mut().unwrap().await_output("gave the store half");
     site.slipway(&["node", "label", "n0", "full=yes"]).fails(1, "disk is full");
+    site.slipway(&["user", "revoke", "leaver"]).ok();
     let ready = get(&site, "readyz");
     assert!(ready.contains("disk is full") && ready.ends_with("503"), "{ready}");
     // Both start on a disk that is nearly full.

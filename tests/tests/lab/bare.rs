@@ -90,6 +90,8 @@ fn hosts_with_two_nics_and_no_software_join_from_a_bundle_alone() {
     assert!(lab.sh("ctl", APPLY).contains("install containerd, runc, CNI plugins, kubelet, kubeadm, xfsprogs\n"));
     assert!(lab.sh("ctl", APPLY).starts_with("Cluster demo: nothing to change."));
 
+    lab.run("ctl", "slipway bundle remove $(slipway bundle list | awk 'NR == 2 {print $NF}')")
+        .fails(1, "the cluster demo installs from");
     everything_is_on_the_second_network(&lab);
     a_change_that_cuts_the_agent_off_is_rolled_back(&lab, edits);
 }
