@@ -36,11 +36,17 @@ pub async fn list(client: &Client) -> Result<Storage> {
     let at = Timestamp::now();
     let mut volumes: Vec<_> = all(Api::all(client.clone())).await?.into_iter().filter_map(digest).collect();
     // Only its pods show which node has the data of such a one.
-    for volume in volumes.iter_mut().filter(|volume| volume.path.is_some() && volume.terms.is_empty()) {
-        let namespace = volume.claim.split('/').next().unwrap_or_default();
-        let pods = all(Api::<Pod>::namespaced(client.clone(), namespace)).await?;
-        let users = pods.iter().filter(|pod| claims_of(pod).any(|claim| claim == volume.claim));
-        volume.used_on = users.filter_map(|pod| pod.spec.as_ref()?.node_name.clone()).collect();
+    let mut unpinned: Vec<_> =
+        volumes.iter_mut().filter(|volume| volume.path.is_some() && volume.terms.is_empty()).collect();
+    let namespaces: BTreeSet<String> =
+        unpinned.iter().filter_map(|volume| Some(volume.claim.split_once('/')?.0.into())).collect();
+    for namespace in namespaces {
+        for pod in all(Api::<Pod>::namespaced(client.clone(), &namespace)).await? {
+            let (claims, node) = (Vec::from_iter(claims_of(&pod)), pod.spec.and_then(|spec| spec.node_name));
+            for volume in unpinned.iter_mut().filter(|volume| claims.contains(&volume.claim)) {
+                volume.used_on.extend(node.clone());
+            }
+        }
     }
     let mut attachments = BTreeMap::<_, Vec<_>>::new();
     for attachment in all(Api::<VolumeAttachment>::all(client.clone())).await? {
