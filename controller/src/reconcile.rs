@@ -117,6 +117,7 @@ pub async fn record(controller: &Controller, cluster: &Cluster, observed: &Obser
         revoke_if_removed(controller, cluster, observed, name).await?;
     }
     controller.store.clusters.update(&cluster.name, |old| old.map(|old| change.apply(old))).await?;
+    controller.watches.forget_volumes(cluster.uid);
     let event = match &change {
         Change::Live => Event::new("live", "the control plane is up"),
         Change::Drop(name) => Event::new("left", "it has left the cluster").node(name),

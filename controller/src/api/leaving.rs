@@ -36,9 +36,7 @@ impl Volumes {
             return Self(None);
         };
         let listed = tokio::time::timeout(PATIENCE, kubernetes::storage::list(&client)).await;
-        if let Ok(Ok(storage)) = &listed {
-            controller.watches.note_volumes(uid, storage.clone());
-        }
+        controller.watches.forget_volumes(uid);
         Self(Some((uid, listed.unwrap_or_else(|_| Err(anyhow::anyhow!("the API server does not answer"))))))
     }
 

@@ -194,9 +194,11 @@ impl Watches {
         });
     }
 
-    /// So that an order is not held up by an older list than the one that it was checked against.
-    pub fn note_volumes(&self, cluster: Uuid, listed: Storage) {
-        self.state().views.entry(cluster).and_modify(|view| Arc::make_mut(view).note_storage(Ok(listed)));
+    /// So that a node whose time to leave has just come is judged by a new list.
+    pub fn forget_volumes(&self, cluster: Uuid) {
+        if let Some(view) = self.state().views.get_mut(&cluster).filter(|view| view.storage.is_some()) {
+            Arc::make_mut(view).storage = None;
+        }
     }
 
     pub fn client(&self, cluster: Uuid) -> Option<Client> {
