@@ -6,6 +6,7 @@
 
 mod addresses;
 mod advance;
+mod builtin_addons;
 mod change;
 mod commands;
 mod consent;

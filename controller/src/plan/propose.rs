@@ -139,6 +139,7 @@ pub fn propose(manifest: &Manifest, observed: &Observed, origin: Origin) -> Resu
         upgrades_from: Some(cluster.uploaded.kubernetes_version.clone())
             .filter(|old| *old != cluster.spec.kubernetes_version),
         uploads: !cluster.is_uploaded(),
+        builtin_addons: super::builtin_addons::notes(&cluster, observed),
         resumes,
         paused: cluster.rollout.paused,
         nodes,

@@ -22,8 +22,11 @@ pub struct Plan {
     pub changed_fields: Vec<String>,
     /// The version that the cluster has, if the manifest's is another.
     pub upgrades_from: Option<Version>,
-    /// Whether the cluster's own copy of the settings, CoreDNS and kube-proxy are brought up to date.
+    /// Whether the cluster's own copy of the settings is brought up to date.
     pub uploads: bool,
+    /// What is done to CoreDNS and kube-proxy, and which changes by hand there are not kept.
+    #[serde(default)]
+    pub builtin_addons: Vec<String>,
     /// Whether it lets a rollout that had stopped go on.
     pub resumes: bool,
     /// Whether what restarts anything waits for `rollout resume`.
@@ -114,6 +117,7 @@ impl Plan {
             changed_fields,
             upgrades_from: None,
             uploads: false,
+            builtin_addons: Vec::new(),
             resumes: false,
             paused: false,
             nodes,
@@ -193,7 +197,8 @@ impl fmt::Display for Plan {
         let notes = [
             self.upgrades_from.as_ref().map(|old| format!("To upgrade from {old}, programs and images are fetched first, and a snapshot of etcd is taken.")),
             (turns > 0).then(|| format!("{turns} node(s) will be changed in turn: one control plane at a time, and then each pool by its maxUnavailable.")),
-            self.uploads.then(|| "The cluster's copy of its settings, CoreDNS and kube-proxy will be brought up to date.".into()),
+            self.uploads.then(|| "The cluster's copy of its settings will be brought up to date.".into()),
+            (!self.builtin_addons.is_empty()).then(|| self.builtin_addons.join("\n")),
             self.resumes.then(|| "The rollout has stopped, and will go on.".into()),
             (!self.maintains.is_empty()).then(|| format!("So will the MAINTENANCE of {} node(s); `slipway node maintain --cancel` gives that up.", self.maintains.len())),
             self.shortens_retention.then(|| format!("Scheduled snapshots will be ERASED sooner, {} of them at once.", self.erases_snapshots)),
