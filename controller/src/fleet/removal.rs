@@ -47,8 +47,8 @@ async fn end_disowned_orders(controller: &Controller) -> Result<()> {
         let author = cluster.rollout.maintenance.as_ref().and_then(|maintenance| maintenance.author.as_ref());
         if let Some(author) = author.filter(|author| controller.is_disowned(author)) {
             store.clusters.put(&name, plan::without_maintenance(&cluster)).await?;
-            let why = format!("the maintenance that {} ordered is cancelled, since that user is revoked", author.user);
-            controller.events.emit(Event::new("cancelled", why).cluster(&name));
+            let why = format!("the maintenance that {} ordered is called off, since that user is revoked", author.user);
+            controller.events.emit(Event::new("called-off", why).cluster(&name));
         }
     }
     Ok(())
