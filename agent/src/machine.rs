@@ -9,12 +9,12 @@ use slipway_messages::{
     values::{CommandId, Sha256},
 };
 
-use crate::{commands::Context, facts, host::Host};
+use crate::{commands::Context, facts, host::Host, journal::Journal};
 
 pub trait Machine: Send + Sync {
     /// Of the agent that runs.
     fn program(&self) -> Option<Sha256>;
-    fn facts(&self, host: &Host) -> Facts;
+    fn facts(&self, host: &Host, journal: &Journal) -> Facts;
     /// Readies a once-only command. Gives a lock to hold until its supervisor has started.
     fn prepare(&self, context: &Context, command: &Command) -> Result<Option<File>>;
     fn start_supervisor(&self, context: &Context, id: &CommandId) -> Result<()>;
@@ -38,8 +38,8 @@ impl Machine for ThisMachine {
         Some(self.sum.clone())
     }
 
-    fn facts(&self, host: &Host) -> Facts {
-        facts::gather(host)
+    fn facts(&self, host: &Host, journal: &Journal) -> Facts {
+        facts::of_node(host, journal)
     }
 
     fn prepare(&self, context: &Context, command: &Command) -> Result<Option<File>> {

@@ -34,7 +34,7 @@ impl Agent {
             issuer: Some(settled.identity.issuer),
             revocations: link::revocations::kept(&journal).map(|kept| kept.digest),
         };
-        let reporter = Reporter::new(runner::stored_progress(&journal), state, machine.facts(&host));
+        let reporter = Reporter::new(runner::stored_progress(&journal), state, machine.facts(&host, &journal));
         let uplink = Arc::new(Uplink::open(&journal, settled).await?);
         let context = Context { host, journal, controller: Some(uplink.clone()) };
         Ok(Arc::new(Self { context, uplink, reporter, machine }))
@@ -51,7 +51,7 @@ impl Agent {
     }
 
     pub fn facts(&self) -> Facts {
-        self.machine.facts(&self.context.host)
+        self.machine.facts(&self.context.host, &self.context.journal)
     }
 }
 

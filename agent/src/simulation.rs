@@ -44,7 +44,7 @@ impl Machine for Simulated {
         None
     }
 
-    fn facts(&self, _: &Host) -> Facts {
+    fn facts(&self, _: &Host, _: &Journal) -> Facts {
         self.0.clone()
     }
 

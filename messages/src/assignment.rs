@@ -12,7 +12,7 @@ use crate::{
     values::{CommandId, Name, Sha256, digest},
 };
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ClusterRef {
     pub name: Name,
     /// Tells a cluster from an earlier one of the same name.

@@ -44,6 +44,10 @@ impl Seal {
             context.journal.keys("volumes")?.is_empty(),
             "this machine has volumes, which its copies would claim\n{help}"
         );
+        ensure!(
+            crate::commands::kept_etcd::list(host, &context.journal).is_empty(),
+            "this machine keeps etcd's data of an earlier cluster, and its copies would too\nhelp: `slipway node erase` deletes it"
+        );
         let has_settings = ["network.json", "containerd.json"].iter().any(|record| host.exists(directory.join(record)));
         ensure!(
             !has_settings,

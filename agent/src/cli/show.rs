@@ -20,7 +20,7 @@ pub enum Check {
 }
 
 pub fn facts(context: &Context, output: Output) -> Result<()> {
-    let facts = facts::gather(&context.host);
+    let facts = facts::of_node(&context.host, &context.journal);
     output.print(&facts, || facts.to_string())
 }
 

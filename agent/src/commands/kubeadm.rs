@@ -121,8 +121,8 @@ pub fn execute(context: &Context, kubeadm: &Kubeadm) -> Result<Output> {
     let traces = facts::traces(&context.host);
     ensure!(!traces.configured, "this machine is already a Kubernetes node");
     if matches!(kubeadm.action, KubeadmAction::JoinControlPlane { replaces: true, .. }) {
-        context.host.refuse_mounts(Path::new(super::reset::ETCD_MEMBER))?;
-        super::reset::set_etcd_aside(context, &kubeadm.id)?;
+        context.host.refuse_mounts(Path::new(super::kept_etcd::ETCD_MEMBER))?;
+        super::kept_etcd::set_aside(context, &kubeadm.id)?;
     } else {
         ensure!(!(runs_etcd && traces.etcd_data), "{} is not empty", paths::ETCD_DIR);
     }

@@ -9,6 +9,7 @@ mod filesystems;
 mod health;
 mod hostname;
 mod install;
+pub mod kept_etcd;
 mod kernel;
 mod kubeadm;
 mod network;
@@ -154,6 +155,7 @@ impl Context {
             Command::Shell(shell) => shell::execute(self, shell).map(outcome),
             Command::KubeadmReset(reset) => reset::execute(self, reset).map(done),
             Command::EtcdRestore(restore) => restore::execute(self, restore).map(done),
+            Command::EtcdErase(erase) => kept_etcd::erase(self, erase).map(done),
             Command::Reboot(_) => self.host.reboot().map(done),
             Command::AgentUpgrade(upgrade) => upgrade::execute(self, upgrade).map(done),
             Command::Wipe(wipe) => volume::wipe(self, wipe).map(done),
@@ -202,6 +204,7 @@ impl Pass<'_> {
             Command::Kubeadm(_)
             | Command::KubeadmReset(_)
             | Command::EtcdRestore(_)
+            | Command::EtcdErase(_)
             | Command::Reboot(_)
             | Command::AgentUpgrade(_)
             | Command::Shell(_)

@@ -5,20 +5,13 @@ mod remains;
 use std::{path::Path, time::Duration};
 
 use anyhow::{Result, bail, ensure};
-use slipway_messages::{
-    command::KubeadmReset,
-    paths,
-    values::{CommandId, Mode},
-};
+use slipway_messages::{command::KubeadmReset, paths};
 
-use super::{Context, files, kubeadm::CleanStart};
+use super::{Context, files, kept_etcd, kubeadm::CleanStart};
 use crate::{
     facts,
     host::{Fstab, Host, Program},
 };
-
-/// All that etcd keeps is in this one entry of its directory.
-pub const ETCD_MEMBER: &str = "/var/lib/etcd/member";
 
 /// `kubeadm reset` empties its directories through any link or mount, and has no phase that only removes the pods.
 /// So it runs where it sees none of them. containerd, which does the removing, sees the machine as it is.
@@ -38,7 +31,7 @@ pub fn execute(context: &Context, reset: &KubeadmReset) -> Result<()> {
             remains::remove_kubernetes(host)?;
             ensure!(!facts::traces(host).configured, "the node's configuration is still in /etc/kubernetes");
             if start.runs_etcd {
-                set_etcd_aside(context, &reset.id)?;
+                kept_etcd::set_aside(context, &reset.id)?;
             }
         }
         _ if facts::traces(host).configured => {
@@ -77,32 +70,6 @@ fn remove_pods(host: &Host) -> Result<()> {
     let arguments = ["--mount", "--propagation=slave", "sh", "-ec", KUBEADM_RESET];
     let reset = Program::new("unshare", arguments).timeout(Duration::from_secs(600)).run();
     reset.map(drop).map_err(|error| error.context("`kubeadm reset` failed"))
-}
-
-/// An entry with a mount in it stays. So does all but etcd's own, if the directory may have another use.
-pub fn set_etcd_aside(context: &Context, before: &CommandId) -> Result<()> {
-    let (host, aside) = (&context.host, &context.journal.directory().join(format!("etcd-before-{before}")));
-    let (data, mut names) = (Path::new(paths::ETCD_DIR), host.list(paths::ETCD_DIR)?);
-    let own = if host.is_shared(data)? { Path::new(ETCD_MEMBER) } else { data };
-    names.retain(|name| data.join(name).starts_with(own));
-    if names.is_empty() {
-        return Ok(());
-    }
-    if let Some(process) = host.process_using(own)? {
-        bail!("{process} still uses {}", own.display());
-    }
-    host.make_directory(aside, Mode::from_bits(0o700))?;
-    host.make_directory(aside.join("data"), Mode::from_bits(0o700))?;
-    // The Secrets in the data cannot be read without it.
-    if let Some(config) = host.read(paths::ENCRYPTION_CONFIG)? {
-        host.write(aside.join("encryption.yaml"), &config, Mode::PRIVATE)?;
-    }
-    for name in &names {
-        if host.mount_within(&data.join(name))?.is_none() {
-            host.move_tree(&data.join(name), &aside.join("data").join(name))?;
-        }
-    }
-    Ok(())
 }
 
 fn remove_pod_network(host: &Host) -> Result<()> {

@@ -14,7 +14,7 @@ use uuid::Uuid;
 use super::{
     Context, Controller, Pass,
     health::manifest_of,
-    reset::{ETCD_MEMBER, set_etcd_aside},
+    kept_etcd::{self, ETCD_MEMBER},
 };
 use crate::{
     host::{Host, Program, StaticPod},
@@ -100,7 +100,7 @@ pub fn execute(context: &Context, restore: &EtcdRestore) -> Result<()> {
         host.write(WITHHELD, manifest.as_bytes(), Mode::PRIVATE)?;
         host.remove(&place)?;
         host.stop_pods()?;
-        set_etcd_aside(context, &restore.id)?;
+        kept_etcd::set_aside(context, &restore.id)?;
         let directory = host.make_directory(paths::ETCD_DIR, Mode::from_bits(0o700))?;
         host.copy_tree(&Path::new(&scratch).join("data/member"), Path::new(ETCD_MEMBER))?;
         nix::unistd::syncfs(directory)?;

@@ -15,7 +15,7 @@ use slipway_messages::{
 pub use software::{Containerd, software};
 pub use virtualization::virtualization;
 
-use crate::host::Host;
+use crate::{commands::kept_etcd, host::Host, journal::Journal};
 
 pub fn gather(host: &Host) -> Facts {
     let (disks, disks_error) = match host.disks() {
@@ -44,6 +44,7 @@ pub fn gather(host: &Host) -> Facts {
         virtualization: virtualization(host),
         kubernetes: traces(host),
         certificates: certificates::all(host),
+        kept_etcd: Vec::new(),
         // Last, so that the time is as fresh as it can be.
         clock: machine::clock(host),
     }
@@ -66,4 +67,9 @@ fn fields<'a>(text: &'a str, key: &'a str) -> impl Iterator<Item = &'a str> {
         .filter_map(|line| line.split_once(':'))
         .filter(move |(name, _)| name.trim() == key)
         .map(|(_, value)| value.trim())
+}
+
+/// With what the agent's own directory holds.
+pub fn of_node(host: &Host, journal: &Journal) -> Facts {
+    Facts { kept_etcd: kept_etcd::list(host, journal), ..gather(host) }
 }

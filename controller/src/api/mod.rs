@@ -11,6 +11,7 @@ pub mod clusters;
 pub mod diagnosis;
 pub mod disks;
 pub mod events;
+pub mod kept_etcd;
 pub mod leaving;
 pub mod nodes;
 pub mod registered;

@@ -38,6 +38,9 @@ pub struct Summary {
     pub twinned: bool,
     /// Another node with the same machine id or product UUID.
     pub shares_ids_with: Option<NodeName>,
+    /// Whether it holds etcd's data that a reset or a restore has moved aside.
+    #[serde(default)]
+    pub keeps_etcd: bool,
     pub public_key: String,
     pub labels: Labels,
     pub cluster: Option<Name>,
@@ -82,6 +85,7 @@ fn summary_with(ids: &Ids, observed: &Observed, name: &NodeName, node: &Observed
             .flat_map(|id| &ids[id])
             .find(|other| **other != name)
             .map(|other| (*other).clone()),
+        keeps_etcd: !facts.kept_etcd.is_empty(),
         public_key: node.record.public_key.clone(),
         labels: node
             .record

@@ -13,8 +13,8 @@ use slipway_messages::{
 use tracing::warn;
 
 use super::{
-    Verb, abridge, addons, admission, agents, brokers, bundles, clusters, diagnosis, disks, events, leaving, nodes,
-    registered, rollouts, runs, sessions, snapshots, tokens, users, zones,
+    Verb, abridge, addons, admission, agents, brokers, bundles, clusters, diagnosis, disks, events, kept_etcd, leaving,
+    nodes, registered, rollouts, runs, sessions, snapshots, tokens, users, zones,
 };
 use crate::{audit, broker::UserRole, controller::Controller, events::Event};
 
@@ -51,6 +51,7 @@ pub static VERBS: &[Entry] = &[
     entry::<nodes::Show>(),
     entry::<nodes::Label>(),
     entry::<nodes::Approve>(),
+    entry::<kept_etcd::Erase>(),
     entry::<disks::List>(),
     entry::<disks::Wipe>(),
     entry::<bundles::Import>(),

@@ -187,7 +187,7 @@ impl Delete {
         }
         session.output.print(&deleting, || {
             let notes = [
-                (!deleting.nodes.is_empty()).then(|| " Its nodes stay enrolled, with their volumes mounted.".into()),
+                (!deleting.nodes.is_empty()).then(|| " A control plane keeps etcd's data until `slipway node erase`. The nodes stay enrolled, with their volumes mounted.".into()),
                 (!deleting.vms.is_empty()).then(|| format!(" {} VM(s) are deleted.", deleting.vms.len())),
                 (!deleting.kept.is_empty())
                     .then(|| format!("\nKept, and now yours to delete: {}", deleting.kept.join(", "))),

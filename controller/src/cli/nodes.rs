@@ -1,7 +1,8 @@
 //! `slipway node` and `slipway logs`.
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
 use clap::{Args, Subcommand};
+use serde_json::json;
 use slipway_messages::{
     facts::Verdict,
     query::{self, Answer, LogsRequest},
@@ -9,13 +10,21 @@ use slipway_messages::{
 };
 
 use super::{
-    Session, bad_input, label,
+    Session, bad_input,
+    client::Client,
+    consent::confirm_by_name,
+    label,
     leaving::Leave,
-    output::{gist, indented, table},
+    output::{Output, gist, indented, table},
     rollouts::Maintain,
+    run::gather,
 };
 use crate::{
-    api::nodes::{self, Shown, Summary},
+    api::{
+        kept_etcd,
+        nodes::{self, Shown, Summary},
+        runs::State,
+    },
     manifest::{self, Key, LabelValue},
 };
 
@@ -53,6 +62,13 @@ pub enum Node {
     },
     /// Take a node out of its cluster, and leave the machine as it is for inspection
     Retain(Leave),
+    /// Delete etcd's data, and the key to its Secrets, that a reset or a restore has moved aside on a node
+    Erase {
+        node: NodeName,
+        /// Do not ask for the node's name again
+        #[arg(short, long)]
+        yes: bool,
+    },
     /// Drain nodes in turn, run a command, reboot and uncordon them
     Maintain(Box<Maintain>),
 }
@@ -90,10 +106,30 @@ impl Node {
                 output.print(&node, || format!("Approved {}, with the key {}.", node.name, node.public_key))
             }
             Self::Remove { leave, dead } => leave.remove(&client, output, dead).await,
+            Self::Erase { node, yes } => erase(&client, output, node, yes).await,
             Self::Maintain(maintain) => maintain.run(&client, output).await,
             Self::Retain(leave) => leave.retain(&client, output).await,
         }
     }
+}
+
+async fn erase(client: &Client, output: Output, node: NodeName, yes: bool) -> Result<()> {
+    let Shown { summary, facts, .. } = client.call(&nodes::Show { node: node.clone() }).await?;
+    ensure!(summary.online, "{node} does not answer, and erasing is never queued");
+    let kept = facts.map(|facts| facts.kept_etcd).unwrap_or_default();
+    let listing: String = kept.iter().map(|kept| format!("\n  {kept}")).collect();
+    if !kept.is_empty() {
+        confirm_by_name(yes, &format!("This deletes, for good, etcd's data and its key from {node}:{listing}"), &node)?;
+        let before = kept.iter().map(|kept| kept.before.clone()).collect();
+        let results = gather(client, client.call(&kept_etcd::Erase { node: node.clone(), before }).await?).await?;
+        if let Some(result) = results.results.iter().find(|result| result.state != State::Succeeded) {
+            bail!("{node}: {}", result.error.as_deref().unwrap_or("no result came; see `slipway node show`"));
+        }
+    }
+    output.print(&json!({"node": node, "erased": kept}), || match kept.is_empty() {
+        true => format!("{node} reports no kept data of etcd."),
+        false => format!("Erased from {node}:{listing}"),
+    })
 }
 
 fn warnings(node: &Summary) -> String {
@@ -104,6 +140,12 @@ fn warnings(node: &Summary) -> String {
         node.shares_ids_with
             .as_ref()
             .map(|other| format!("it has the machine id or product UUID of {other}, as a clone does")),
+        (node.keeps_etcd && node.cluster.is_none()).then(|| {
+            format!(
+                "it keeps a cluster's etcd data and Secrets, and joins no other until `slipway node erase {}`",
+                node.name
+            )
+        }),
     ];
     all.into_iter().flatten().map(|warning: String| format!("\nwarning: {}: {warning}", node.name)).collect()
 }

@@ -9,7 +9,7 @@ use ipnet::IpNet;
 use slipway_messages::{
     command::{DiskIdentity, DiskSelector, Source, Volume},
     disk_choice::{self, Choice},
-    facts::{Facts, Mount},
+    facts::{Facts, KeptEtcd, Mount},
     paths, preflight,
     values::{MountPath, NodeName},
 };
@@ -61,6 +61,7 @@ pub fn assess(
         reasons.extend(facts.virtualization.fault().map(|fault| fault.to_string()));
     }
     reasons.extend(reserved_name(cluster, pool, name));
+    reasons.extend(keeps_secrets(cluster, pool, name, facts));
 
     let (addresses, nic) =
         addresses::choose(cluster, name, given, facts).map_err(|reason| reasons.push(reason)).unwrap_or_default();
@@ -132,6 +133,13 @@ fn origin(cluster: &Cluster, pool: &Pool, name: &NodeName, facts: &Facts) -> Ori
         true if brings_etcd => Origin::Replacement,
         _ => Origin::Joiner,
     }
+}
+
+/// Whoever is root in this cluster could read them. Only a control plane of their own cluster has them anyway.
+fn keeps_secrets(cluster: &Cluster, pool: &Pool, name: &NodeName, facts: &Facts) -> Option<String> {
+    let is_at_home = |kept: &KeptEtcd| pool.is_control_plane() && kept.cluster.iter().any(|own| own.uid == cluster.uid);
+    let kept = facts.kept_etcd.iter().find(|kept| !is_at_home(kept))?;
+    Some(format!("it keeps etcd's data and the key to its Secrets in {kept}; `slipway node erase {name}` deletes that"))
 }
 
 /// A member's name and address go into a certificate from the cluster's CA, with which it could pose as whatever

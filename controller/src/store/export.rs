@@ -6,10 +6,13 @@ use anyhow::{Context, Result};
 use async_nats::jetstream::{self, kv};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::{StreamExt, TryStreamExt};
+use jiff::Timestamp;
+use serde::{Serialize, de::DeserializeOwned};
 use slipway_messages::values::Secret;
 
 use super::{
     BUCKET, CURRENT,
+    addons::{Addons, State},
     cipher::Cipher,
     records::{Cluster, Reported, Trust},
     streams,
@@ -38,15 +41,32 @@ pub fn for_restore(mut records: Records, key: &Secret) -> Result<Records> {
         ["run.", "token.", "bearer.", "report.", "brokers.", MARK].into_iter().chain(runs.iter().map(String::as_str))
     };
     records.retain(|key, _| !stale().any(|prefix| key.starts_with(prefix)));
-    for (key, value) in records.iter_mut().filter(|(key, _)| key.starts_with("cluster.")) {
-        let cluster: Cluster = cipher.open(key, &BASE64_STANDARD.decode(&*value)?)?;
-        *value = BASE64_STANDARD.encode(cipher.seal(key, &Cluster { trust: Trust::FromBackup, ..cluster })?);
-    }
-    for (key, value) in records.iter_mut().filter(|(key, _)| key.starts_with("ack.")) {
-        let record: ack::Record = cipher.open(key, &BASE64_STANDARD.decode(&*value)?)?;
-        *value = BASE64_STANDARD.encode(cipher.seal(key, &ack::Record { from_backup: true, ..record })?);
-    }
+    edit(&mut records, &cipher, "cluster.", |cluster: &mut Cluster| cluster.trust = Trust::FromBackup)?;
+    edit(&mut records, &cipher, "ack.", |record: &mut ack::Record| record.from_backup = true)?;
+    edit(&mut records, &cipher, "addons.", call_off_removals)?;
     Ok(records)
+}
+
+fn edit<T: Serialize + DeserializeOwned>(
+    records: &mut Records,
+    cipher: &Cipher,
+    prefix: &str,
+    change: impl Fn(&mut T),
+) -> Result<()> {
+    for (key, value) in records.iter_mut().filter(|(key, _)| key.starts_with(prefix)) {
+        let mut record = cipher.open(key, &BASE64_STANDARD.decode(&*value)?)?;
+        change(&mut record);
+        *value = BASE64_STANDARD.encode(cipher.seal(key, &record)?);
+    }
+    Ok(())
+}
+
+/// The add-on may have been removed and installed again since.
+fn call_off_removals(addons: &mut Addons) {
+    let why = "its removal came back with a backup, and was called off\nhelp: give the order again";
+    for addon in addons.all.values_mut().filter(|addon| addon.state == State::Removing) {
+        addon.turn(State::Failed, why, Timestamp::now());
+    }
 }
 
 /// Has the nodes move to a new key, which shuts out those that enrolled after the backup, and has users wait for the
@@ -63,7 +83,7 @@ fn renew_signers(records: &mut Records, cipher: &Cipher) -> Result<()> {
             signers.awaited.insert(node.parse().map_err(anyhow::Error::msg)?);
         }
     }
-    let sealed = cipher.seal(&name, &signers.rotated(jiff::Timestamp::now()))?;
+    let sealed = cipher.seal(&name, &signers.rotated(Timestamp::now()))?;
     records.insert(name, BASE64_STANDARD.encode(sealed));
     Ok(())
 }

@@ -29,8 +29,8 @@ use serde::{Deserialize, Serialize};
 pub use shell::Shell;
 pub use unit::{DropinName, Unit};
 pub use upkeep::{
-    AgentUpgrade, EtcdRestore, EtcdUnpack, Health, KubePart, KubeadmSettings, KubeadmUpload, Prefetch, PullImages,
-    Reboot, Stamps,
+    AgentUpgrade, EtcdErase, EtcdRestore, EtcdUnpack, Health, KubePart, KubeadmSettings, KubeadmUpload, Prefetch,
+    PullImages, Reboot, Stamps,
 };
 pub use volume::{DiskIdentity, DiskSelector, Format, Luks, Volume, Wipe};
 pub use volume_options::MountOption;
@@ -113,6 +113,7 @@ commands! {
     "health" => Health,
     "etcdUnpack" => EtcdUnpack,
     "etcdRestore" => EtcdRestore,
+    "etcdErase" => EtcdErase,
     "reboot" => Reboot,
     "agentUpgrade" => AgentUpgrade,
     "shell" => Shell,
@@ -125,6 +126,7 @@ impl Command {
             Self::Kubeadm(Kubeadm { id, .. })
             | Self::KubeadmReset(KubeadmReset { id, .. })
             | Self::EtcdRestore(EtcdRestore { id, .. })
+            | Self::EtcdErase(EtcdErase { id, .. })
             | Self::Reboot(Reboot { id })
             | Self::AgentUpgrade(AgentUpgrade { id, .. })
             | Self::Wipe(Wipe { id, .. })

@@ -149,3 +149,17 @@ called! {
     EtcdUnpack: "etcd unpack",
     EtcdRestore: "etcd restore",
 }
+
+/// Deletes etcd's data and keys that these commands have moved aside.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct EtcdErase {
+    pub id: CommandId,
+    pub before: Vec<CommandId>,
+}
+
+impl fmt::Display for EtcdErase {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("erase etcd's kept data")
+    }
+}

@@ -11,6 +11,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use virtualization::{Known, KvmDevice, Verdict, Virtualization};
 
+use crate::{assignment::ClusterRef, values::CommandId};
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Facts {
@@ -41,6 +43,18 @@ pub struct Facts {
     pub virtualization: Virtualization,
     pub kubernetes: KubernetesTraces,
     pub certificates: Vec<Certificate>,
+    pub kept_etcd: Vec<KeptEtcd>,
+}
+
+/// etcd's data as a reset or a restore has moved it aside, with the key to its Secrets.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct KeptEtcd {
+    /// The command that moved it.
+    pub before: CommandId,
+    pub path: String,
+    /// Unset if that was not recorded.
+    pub cluster: Option<ClusterRef>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

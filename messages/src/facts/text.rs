@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{Facts, KvmDevice, Verdict, Virtualization};
+use super::{Facts, KeptEtcd, KvmDevice, Verdict, Virtualization};
 use crate::values::Size;
 
 fn row(f: &mut Formatter, name: &str, values: impl IntoIterator<Item = impl Display>) -> fmt::Result {
@@ -41,8 +41,18 @@ impl Display for Facts {
         row(f, "runc", &self.software.runc)?;
         let certificates = self.certificates.iter();
         row(f, "Certificates", certificates.map(|found| format!("until {:.0}  {}", found.not_after, found.path)))?;
+        row(f, "Kept etcd data", &self.kept_etcd)?;
         row(f, "Agent", [&self.agent_version])?;
         row(f, "Virtualization", [&self.virtualization.reason])
+    }
+}
+
+impl Display for KeptEtcd {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        match &self.cluster {
+            Some(cluster) => write!(f, "{}, from cluster {}", self.path, cluster.name),
+            None => write!(f, "{}, from an unknown cluster", self.path),
+        }
     }
 }
 

@@ -62,6 +62,7 @@ fn builds_a_cluster_through_outages_runs_it_and_deletes_it() {
     a_worker_comes_back_from_a_reboot_without_slipway(&lab);
     a_budget_holds_up_a_scale_down_and_the_node_can_join_again(&lab);
     delete_keeps_volumes_and_sets_etcd_aside(&lab);
+    the_former_control_plane_joins_no_other_cluster_until_it_is_erased(&lab);
 }
 
 fn builds_with_a_node_offline_and_the_agent_and_controller_killed(lab: &Lab) {
@@ -286,4 +287,19 @@ fn delete_keeps_volumes_and_sets_etcd_aside(lab: &Lab) {
         assert!(kubeadm_runs(lab, host).ends_with(" reset"));
     }
     assert!(lab.sh("ctl", "slipway status").starts_with("There is no cluster"));
+}
+
+fn the_former_control_plane_joins_no_other_cluster_until_it_is_erased(lab: &Lab) {
+    let other = "apiVersion: slipway.dev/v1\nkind: Cluster\nmetadata: {name: other}\n\
+                 spec: {kubernetesVersion: v1.34.3, controlPlane: {selector: {role: control-plane}}}";
+    lab.write("ctl", "/root/other.yaml", other);
+    lab.run("ctl", "slipway plan -f /root/other.yaml").fails(1, "from cluster demo; `slipway node erase n1`");
+    lab.sh("ctl", "slipway node show n1 | grep 'Kept etcd data.*/etcd-before-.*from cluster demo'");
+    lab.sh("ctl", "slipway node list | grep 'warning: n1: it keeps'");
+
+    lab.run("ctl", "slipway node erase n1").fails(2, "pass --yes");
+    lab.sh("n1", "ls /var/lib/slipway-agent/etcd-before-*/encryption.yaml");
+    assert!(lab.sh("ctl", "slipway node erase n1 --yes").starts_with("Erased from n1"));
+    assert_eq!(lab.sh("n1", "find /var/lib/slipway-agent -name 'etcd-before-*' -o -name encryption.yaml"), "");
+    assert!(lab.sh("ctl", "slipway plan -f /root/other.yaml").contains("+ n1  control-plane"));
 }

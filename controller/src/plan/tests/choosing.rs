@@ -1,6 +1,6 @@
 //! Which nodes and disks a plan chooses, and which edits it refuses.
 
-use slipway_messages::facts::{Verdict, Virtualization};
+use slipway_messages::facts::{KeptEtcd, Verdict, Virtualization};
 
 use super::*;
 
@@ -164,5 +164,24 @@ fn a_wide_selector_does_not_give_the_keys_to_a_worker_whose_name_comes_first() {
         }
         let plan = world.apply(&format!("controlPlane: {{selector: {{site: a}}}}\npools: {pools}")).unwrap();
         assert!(plan.to_string().contains("+ zzz  control-plane"), "{plan}");
+    }
+}
+
+#[test]
+fn a_node_that_keeps_etcds_data_is_only_a_control_plane_of_that_cluster_again() {
+    let from = |uid| Some(slipway_messages::assignment::ClusterRef { name: "old".parse().unwrap(), uid });
+    for (node, cluster, is_taken) in [
+        ("cp1", from(Uuid::max()), true),
+        ("cp1", from(Uuid::nil()), false),
+        ("cp1", None, false),
+        ("w1", from(Uuid::max()), false),
+    ] {
+        let mut world = World::new(&["cp1", "w1"]);
+        let kept = KeptEtcd { before: "reset-1".parse().unwrap(), path: "/kept".into(), cluster };
+        world.reported(node).facts.kept_etcd.push(kept);
+        match world.apply(SPEC) {
+            Ok(_) => assert!(is_taken),
+            Err(why) => assert!(!is_taken && why.contains(&format!("`slipway node erase {node}`")), "{why}"),
+        }
     }
 }
