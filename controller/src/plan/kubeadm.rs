@@ -13,7 +13,7 @@ use slipway_messages::{
 
 use super::{commands::Subject, software};
 use crate::{
-    manifest::{API_PORT, HostPathMount, Plugin, Pool, Settings},
+    manifest::{API_PORT, HostPathMount, PatchTarget, Plugin, Pool, Settings},
     store::{
         records::{Cluster, Origin},
         upkeep::Uploaded,
@@ -55,12 +55,18 @@ pub fn upload(subject: Subject) -> KubeadmUpload {
 
 /// Only what CoreDNS and kube-proxy depend on, since a newer kubeadm may refuse the rest of the earlier settings.
 fn previous_addons(subject: Subject) -> Contents {
-    let mut documents = init_documents(Subject { cluster: &subject.cluster.as_uploaded(), ..subject });
+    // A snapshot may be from before any of the settings and patches, so after a restore all of them count as new.
+    let (mut earlier, restores) = (subject.cluster.as_uploaded().into_owned(), subject.cluster.restore.is_some());
+    if restores {
+        earlier.spec.kubeadm.kube_proxy_configuration.clear();
+    }
+    let is_patched = subject.pool().patches.iter().any(|patch| patch.target == PatchTarget::Corednsdeployment);
+    let mut documents = init_documents(Subject { cluster: &earlier, ..subject });
     documents.retain(|document| document["kind"] != "KubeletConfiguration");
     for field in ["apiServer", "controllerManager", "scheduler", "etcd", "featureGates"] {
         documents[1][field] = Value::Null;
     }
-    if has_new_dns_patches(subject.cluster) {
+    if has_new_dns_patches(subject.cluster) || (restores && is_patched) {
         documents[0]["patches"] = Value::Null;
     }
     join(documents)
