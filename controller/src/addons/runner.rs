@@ -64,6 +64,11 @@ pub struct Task {
 impl Task {
     async fn run(self, step: Step) {
         let ended = match (step, self.installation.order.action) {
+            (Step::Wait(why), Action::Remove { .. })
+                if !self.target.is_up(&self.controller) && self.installation.inventory != Default::default() =>
+            {
+                Err(anyhow::anyhow!("its removal was called off: {why}\nhelp: give the order again"))
+            }
             (Step::Wait(why), _) => Ok((self.installation.state, why)),
             (Step::Skip(other), _) => Ok((State::Skipped, format!("{other} had to go first, and did not succeed"))),
             (Step::Begin, Action::Remove { delete_data }) => removal::remove(&self, delete_data).await,

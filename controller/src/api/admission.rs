@@ -14,8 +14,9 @@ const MAX_IN_HAND: usize = 64;
 /// Of one user's refused requests, so many a minute are events. The audit trail has them all.
 const REFUSAL_EVENTS: u32 = 10;
 /// They free space, take a right away, or are needed to keep a cluster out of harm.
-const ON_A_FULL_DISK: [&str; 8] = [
+const ON_A_FULL_DISK: [&str; 9] = [
     "etcd-remove",
+    "etcd-remove-stray",
     "bundle-remove",
     "user-revoke",
     "token-revoke",

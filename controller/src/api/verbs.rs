@@ -79,6 +79,7 @@ pub static VERBS: &[Entry] = &[
     entry::<snapshots::Take>(),
     entry::<snapshots::List>(),
     entry::<snapshots::Remove>(),
+    entry::<snapshots::RemoveStray>(),
     entry::<snapshots::Restore>(),
     entry::<diagnosis::Verify>(),
     entry::<diagnosis::Support>(),

@@ -26,8 +26,10 @@ pub enum Etcd {
         /// [default: all of them]
         cluster: Option<Name>,
     },
-    /// Erase a snapshot, or many
-    Remove(Remove),
+    /// Erase a snapshot
+    Remove { snapshot: Name },
+    /// Erase many snapshots
+    Prune(Prune),
     /// Take a cluster back to a snapshot; this needs no quorum
     Restore {
         snapshot: Name,
@@ -46,9 +48,7 @@ pub enum Etcd {
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("which").required(true).multiple(true)))]
-pub struct Remove {
-    #[arg(group = "which", conflicts_with_all = ["cluster", "older_than"])]
-    snapshot: Option<Name>,
+pub struct Prune {
     /// All those of this cluster, which may have been deleted
     #[arg(long, group = "which")]
     cluster: Option<Name>,
@@ -56,31 +56,21 @@ pub struct Remove {
     #[arg(long, group = "which", value_name = "AGE")]
     older_than: Option<Period>,
     /// The files that no snapshot names, as a crash or a lost store leaves them
-    #[arg(long, group = "which", conflicts_with_all = ["snapshot", "cluster", "older_than"])]
+    #[arg(long, group = "which", conflicts_with_all = ["cluster", "older_than"])]
     strays: bool,
     #[command(flatten)]
     consent: Consent,
 }
 
-impl Remove {
+impl Prune {
     async fn run(self, client: &Client, output: Output) -> Result<()> {
         let mut doomed = list(client, self.cluster).await?;
         let cutoff = self.older_than.map(|age| jiff::Timestamp::now() - age.duration());
-        doomed.snapshots.retain(|own| {
-            !self.strays
-                && self.snapshot.as_ref().is_none_or(|id| *id == own.id)
-                && cutoff.is_none_or(|cutoff| own.taken_at < cutoff)
-        });
+        doomed.snapshots.retain(|own| !self.strays && cutoff.is_none_or(|cutoff| own.taken_at < cutoff));
         doomed.strays.retain(|_| self.strays);
         let count = doomed.snapshots.len() + doomed.strays.len();
-        match &self.snapshot {
-            Some(id) if count == 0 => {
-                anyhow::bail!("there is no snapshot {id}\nhelp: see `slipway etcd list`")
-            }
-            None if count == 0 => {
-                return output.print(&doomed, || "There is no such snapshot.".into());
-            }
-            _ => {}
+        if count == 0 {
+            return output.print(&doomed, || "There is no such snapshot.".into());
         }
         let text = format!("ERASE for good:\n{}", describe_all(&doomed));
         if !self.consent.to(Stakes::Destructive { has_read_stdin: false }, output, &doomed, &text)? {
@@ -92,10 +82,7 @@ impl Remove {
         for stray in &doomed.strays {
             client.call(&snapshots::RemoveStray { sha256: stray.sha256.clone() }).await?;
         }
-        match self.snapshot {
-            Some(id) => output.print(&doomed.snapshots[0], || format!("Removed the snapshot {id}.")),
-            None => output.print(&doomed, || format!("Removed {count} snapshot(s).")),
-        }
+        output.print(&doomed, || format!("Removed {count} snapshot(s)."))
     }
 }
 
@@ -123,7 +110,11 @@ impl Etcd {
                 let listed = list(&client, cluster).await?;
                 output.print(&listed, || describe_all(&listed))
             }
-            Self::Remove(remove) => remove.run(&client, output).await,
+            Self::Remove { snapshot } => {
+                let removed = client.call(&snapshots::Remove { snapshot }).await?;
+                output.print(&removed, || format!("Removed the snapshot {}.", removed.id))
+            }
+            Self::Prune(prune) => prune.run(&client, output).await,
             Self::Restore { snapshot, cancel: true, .. } => {
                 let ended = client.call(&cancelling(snapshot)).await?;
                 output.print(&ended, || format!("Called off the restore of {}. etcd is as it was.", ended.snapshot.id))

@@ -91,9 +91,9 @@ fn a_snapshots_file_that_no_record_names_is_listed_and_erased_on_request() {
     fs::create_dir_all(file.parent().unwrap()).unwrap();
     fs::write(&file, "left by a crash").unwrap();
     assert!(site.slipway(&["etcd", "list"]).ok().contains(&format!("stray: {}", file.display())));
-    site.slipway(&["etcd", "remove", "--strays"]).fails(2, "pass --yes");
-    site.slipway(&["etcd", "remove", "--older-than", "1s", "--yes"]).ok();
+    site.slipway(&["etcd", "prune", "--strays"]).fails(2, "pass --yes");
+    site.slipway(&["etcd", "prune", "--older-than", "1s", "--yes"]).ok();
     assert!(file.exists());
-    site.slipway(&["etcd", "remove", "--strays", "--yes"]).ok();
+    site.slipway(&["etcd", "prune", "--strays", "--yes"]).ok();
     assert!(!file.exists());
 }

@@ -194,7 +194,7 @@ fn it_is_verified_snapshotted_and_described_without_its_secrets(lab: &Lab) {
     );
     lab.sh(
         "ctl",
-        "slipway etcd remove $(slipway etcd list | awk 'NR == 2 {print $1}') --yes; test -z $(ls /var/lib/slipway/snapshots)",
+        "slipway etcd remove $(slipway etcd list | awk 'NR == 2 {print $1}'); test -z $(ls /var/lib/slipway/snapshots)",
     );
 
     let key = lab.sh("n1", r#"grep -o '"secret":"[^"]*' /etc/kubernetes/encryption/config.yaml | cut -d'"' -f4"#);

@@ -131,9 +131,9 @@ fn a_node_leaves_only_with_consent_and_with_its_volumes_given_up(lab: &Lab) {
 
 fn the_snapshots_of_a_deleted_cluster_can_all_be_removed(lab: &Lab) {
     lab.sh("ctl", "slipway delete demo --yes");
-    lab.run("ctl", "slipway etcd remove --cluster demo").fails(2, "pass --yes");
-    assert_eq!(lab.sh("ctl", "slipway etcd remove --older-than 1d --yes"), "There is no such snapshot.");
-    assert!(lab.sh("ctl", "slipway etcd remove --cluster demo --yes").ends_with("Removed 2 snapshot(s)."));
+    lab.run("ctl", "slipway etcd prune --cluster demo").fails(2, "pass --yes");
+    assert_eq!(lab.sh("ctl", "slipway etcd prune --older-than 1d --yes"), "There is no such snapshot.");
+    assert!(lab.sh("ctl", "slipway etcd prune --cluster demo --yes").ends_with("Removed 2 snapshot(s)."));
     assert_eq!(lab.sh("ctl", "ls -A /var/lib/slipway/snapshots"), "");
 }
 
