@@ -11,7 +11,7 @@ use slipway_messages::{
 };
 
 use super::Context;
-use crate::{host::Host, journal::Journal, runner};
+use crate::{facts, host::Host, journal::Journal, runner};
 
 /// All that etcd keeps is in this one entry of its directory.
 pub const ETCD_MEMBER: &str = "/var/lib/etcd/member";
@@ -69,8 +69,23 @@ pub fn list(host: &Host, journal: &Journal) -> Vec<KeptEtcd> {
 pub fn erase(context: &Context, erase: &EtcdErase) -> Result<()> {
     let (host, _alone) = (&context.host, context.lock_changes()?);
     for path in erase.before.iter().map(|before| directory(&context.journal, before)) {
+        if let Some(place) = left_behind(host, &path) {
+            bail!(
+                "some of etcd's data is behind a link or a mount, in {}, and nothing is deleted through one\n\
+                 help: remove that yourself, and erase again",
+                place.display()
+            );
+        }
         host.remove_tree(&path)?;
         ensure!(!host.exists(&path), "{} holds a mount, and nothing is deleted across one", path.display());
     }
     Ok(())
+}
+
+/// Where [`set_aside`] has left data that was behind a mount or a link.
+fn left_behind(host: &Host, aside: &Path) -> Option<PathBuf> {
+    let moved = host.resolve(aside.join("data")).join("member");
+    let linked = Some(host.resolve(&moved)).filter(|target| *target != moved);
+    let in_place = (!facts::traces(host).configured).then(|| ETCD_MEMBER.into());
+    linked.into_iter().chain(in_place).find(|place: &PathBuf| host.exists(place))
 }

@@ -144,5 +144,6 @@ fn a_reset_deletes_nothing_through_a_mount_that_is_busy(lab: &Lab) {
     assert_eq!(lab.sh("n1", "cat /srv/v/f; systemctl stop user"), "kept");
     lab.sh("ctl", "slipway delete demo --yes");
     assert_eq!(lab.sh("n1", "cat /srv/v/f"), "kept");
+    lab.sh("ctl", "slipway node erase n1 --yes");
     assert!(lab.sh("ctl", "slipway plan -f /root/cluster.yaml").contains("keeping its ext4, at /var/lib/etcd"));
 }
