@@ -219,6 +219,7 @@ async fn open_store(
     watched: &Watched,
     state: &async_nats::jetstream::Context,
     for_users: &async_nats::Client,
+    revoker: &Revoker,
     lease: &Arc<Lease>,
     witness: &Arc<Witness>,
 ) -> Result<Store> {
@@ -230,6 +231,9 @@ async fn open_store(
                 Ok(store) => return Ok(store),
                 Err(error) => match error.downcast_ref::<Damage>().map(|damage| backup::recovery(damage, directory)) {
                     Some(why) if told.borrow().as_ref() != Some(&why) => {
+                        if let Err(error) = revoker.close_if_untold(&keys.accounts).await {
+                            warn!("{error:#}");
+                        }
                         error!("{why}");
                         told.send_replace(Some(why));
                         sd_notify::notify(&[sd_notify::NotifyState::Ready])?;
@@ -261,8 +265,8 @@ async fn serve(
     let (connected, changed, replicas) = (Arc::new(Notify::new()), Arc::new(Notify::new()), keys.site.replicas());
     let client = broker::connect(directory, keys, Role::Controller, connected.clone()).await?;
     let for_users = broker::connect(directory, keys, Role::Api, Arc::default()).await?;
-    let store = open_store(watched, &state, &for_users, &lease, &witness).await?;
     let revoker = Revoker::new(broker::connect(directory, keys, Role::System, Arc::default()).await?);
+    let store = open_store(watched, &state, &for_users, &revoker, &lease, &witness).await?;
     let (events, audit) =
         tokio::try_join!(Events::open(client.clone(), state.clone(), replicas), Audit::open(state.clone(), replicas))?;
     if let Err(error) = audit.keep_unfinished().await {

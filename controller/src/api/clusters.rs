@@ -276,7 +276,7 @@ pub struct Listed {
     /// The first 1000 nodes, in a cluster or not, that hold credentials which `slipway agent upgrade` would replace.
     #[serde(default)]
     pub legacy_credentials: Vec<NodeName>,
-    /// After a restore, no user but the first is admitted until one of these nodes has reported.
+    /// After a restore, no user but the first is admitted until most of these nodes have reported.
     #[serde(default)]
     pub awaited_nodes: Vec<NodeName>,
 }

@@ -241,10 +241,10 @@ impl Verb for Label {
     async fn handle(self, controller: &Controller, _: &Name) -> Result<Summary, Failure> {
         let _alone = controller.decide().await?;
         let node = controller.store.nodes.get(&self.node).ok_or_else(|| unknown_node(&self.node))?;
-        let labels =
+        let labels: Labels =
             node.labels.clone().into_iter().filter(|(key, _)| !self.remove.contains(key)).chain(self.set).collect();
         // A node that is over the limit can always be brought nearer to it.
-        if manifest::spell(&labels).len() > manifest::spell(&node.labels).len() {
+        if labels.len() > node.labels.len() || manifest::spell(&labels).len() > manifest::spell(&node.labels).len() {
             check_labels(&labels)?;
         }
         controller.store.nodes.put(&self.node, Node { labels, ..(*node).clone() }).await?;

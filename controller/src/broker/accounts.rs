@@ -107,8 +107,7 @@ impl Accounts {
     /// The values that the broker's configuration needs, by their names there. With these alone it admits no node and
     /// only the first user, so a broker that has lost what the controller told it lets no revoked key in.
     pub fn for_config(&self) -> Result<Vec<(String, String)>> {
-        // The broker keeps the later of two JWTs for an account, and must never prefer these to the controller's.
-        let issued = Timestamp::from_second(1)?;
+        let issued = jwt::PRELOADED;
         let (operator, system_account) = (key(&self.operator)?, key(&self.system)?.public_key());
         let jwt = Jwt {
             name: "slipway",
@@ -124,6 +123,10 @@ impl Accounts {
             values.push((format!("{name}_jwt"), self.account_jwt(name, seed, issued, admitted.as_ref())?));
         }
         Ok(values)
+    }
+
+    pub fn fleet_key(&self) -> Result<String> {
+        Ok(key(&self.fleet)?.public_key())
     }
 
     pub fn fleet_jwt(&self, admitted: &Admitted) -> Result<String> {
@@ -196,7 +199,7 @@ impl Accounts {
     }
 
     fn scoped_jwt(&self, name: &str, public_key: &str, signer: KeyPair) -> Result<String> {
-        let claims = Claims::ScopedUser { issuer_account: key(&self.fleet)?.public_key() };
+        let claims = Claims::ScopedUser { issuer_account: self.fleet_key()? };
         Jwt { name, subject: public_key, issued: jwt::ISSUED, expires: None, claims }.sign(&signer)
     }
 

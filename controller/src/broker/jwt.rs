@@ -15,6 +15,10 @@ pub const MAX_BYTES: usize = 1 << 20;
 /// revocations. So a revocation as of the second before hits all legacy JWTs and no other, whatever any clock said.
 pub const ISSUED: Timestamp = Timestamp::constant(4_102_444_800, 0);
 
+/// The date of the JWTs in the broker's configuration. It keeps the later of two for an account, and must never prefer
+/// these to the controller's.
+pub const PRELOADED: Timestamp = Timestamp::constant(1, 0);
+
 /// A limit that is left out is zero, not unlimited.
 pub const UNLIMITED: i64 = -1;
 
@@ -121,9 +125,17 @@ impl Jwt<'_> {
     }
 }
 
-/// Whether it is of the kind that Slipway 0.1 issued, which for nodes and administrators holds its rights itself.
+/// In Unix seconds.
+fn issued(jwt: &str) -> Option<i64> {
+    let json = BASE64.decode(jwt.split('.').nth(1)?).ok()?;
+    serde_json::from_slice::<serde_json::Value>(&json).ok()?["iat"].as_i64()
+}
+
+/// Whether a user's JWT is of the kind that Slipway 0.1 issued, which for nodes and administrators holds its rights.
 pub fn is_legacy(jwt: &str) -> bool {
-    let body = jwt.split('.').nth(1).and_then(|body| BASE64.decode(body).ok());
-    let claims = body.and_then(|json| serde_json::from_slice::<serde_json::Value>(&json).ok());
-    claims.is_some_and(|claims| claims["iat"] != ISSUED.as_second())
+    issued(jwt).is_some_and(|second| second != ISSUED.as_second())
+}
+
+pub fn is_preloaded(account_jwt: &str) -> bool {
+    issued(account_jwt) == Some(PRELOADED.as_second())
 }

@@ -12,7 +12,7 @@ use std::{sync::Arc, time::Duration};
 pub use accounts::{Accounts, Admitted, Person, Revocation, Role};
 use anyhow::{Result, bail};
 use async_nats::{AuthError, Client, ConnectOptions, Event};
-pub use jwt::is_legacy;
+pub use jwt::{is_legacy, is_preloaded};
 pub use people::UserRole;
 pub use server::{ensure_recent, exec_server, find_server};
 use slipway_messages::{link::backoff, subject};

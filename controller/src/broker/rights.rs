@@ -67,6 +67,9 @@ pub fn of(role: Role) -> Rights {
         ),
         Role::Api => Rights::on(list(&["_INBOX.user.>"]), list(&["slipway.api.*.*", "$SRV.>"])),
         Role::Store => Rights::on(list(&[">"]), list(&[">"])),
-        Role::System => Rights::on(list(&["$SYS.REQ.CLAIMS.UPDATE", "$SYS.REQ.SERVER.*.RELOAD"]), vec![own_inbox]),
+        Role::System => Rights::on(
+            list(&["$SYS.REQ.CLAIMS.UPDATE", "$SYS.REQ.ACCOUNT.*.CLAIMS.LOOKUP", "$SYS.REQ.SERVER.*.RELOAD"]),
+            vec![own_inbox],
+        ),
     }
 }

@@ -13,6 +13,7 @@ use slipway_messages::values::NodeName;
 pub const LEGACY: u64 = 0;
 /// How many nodes are revoked under one key before there is a new one.
 pub const ROTATE_AFTER: usize = 2000;
+pub const KEEPERS: usize = 5;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -22,7 +23,9 @@ pub struct Signers {
     /// Those that the broker still takes.
     pub older: BTreeSet<u64>,
     pub legacy: Legacy,
-    /// After a restore, the nodes that kept revocations. No user but the first is admitted until one has handed them in.
+    /// The nodes that have been chosen to keep the newest revocations.
+    pub keepers: BTreeSet<NodeName>,
+    /// After a restore, no user but the first is admitted until most of these nodes have handed in what they keep.
     pub awaited: BTreeSet<NodeName>,
 }
 
@@ -39,7 +42,13 @@ pub enum Legacy {
 
 impl Default for Signers {
     fn default() -> Self {
-        Self { newest: 1, older: BTreeSet::new(), legacy: Legacy::Honoured, awaited: BTreeSet::new() }
+        Self {
+            newest: 1,
+            older: BTreeSet::new(),
+            legacy: Legacy::Honoured,
+            keepers: BTreeSet::new(),
+            awaited: BTreeSet::new(),
+        }
     }
 }
 
@@ -69,13 +78,15 @@ impl Signers {
         self
     }
 
-    /// With one key less, for when the revocations do not fit. Its holders get new JWTs over HTTPS. An agent that has
-    /// only ever had a legacy JWT may be unable to, so those stay.
-    pub fn shed(mut self, held: &BTreeSet<u64>) -> Option<Self> {
-        if self.older.pop_first().is_some() {
+    /// With one key less, for when the revocations do not fit. Its holders get new JWTs over HTTPS. `pinned` has the
+    /// generations of the nodes whose agents cannot, and those stay.
+    pub fn shed(mut self, pinned: &BTreeSet<u64>) -> Option<Self> {
+        if let Some(oldest) = self.older.difference(pinned).next().copied() {
+            self.older.remove(&oldest);
             return Some(self);
         }
-        (self.legacy != Legacy::Retired && !held.contains(&LEGACY)).then_some(Self { legacy: Legacy::Retired, ..self })
+        (self.legacy != Legacy::Retired && !pinned.contains(&LEGACY))
+            .then_some(Self { legacy: Legacy::Retired, ..self })
     }
 }
 
@@ -112,11 +123,17 @@ mod tests {
 
     #[test]
     fn sheds_the_oldest_key_first_and_legacy_jwts_last() {
-        let held = [1, 500].into();
-        let signers = Signers::default().rotated(at(500)).shed(&held).unwrap();
+        let pinned = BTreeSet::new();
+        let signers = Signers::default().rotated(at(500)).shed(&pinned).unwrap();
         assert_eq!((signers.generations(), signers.legacy), (vec![500], Legacy::Honoured));
-        let signers = signers.shed(&held).unwrap();
+        let signers = signers.shed(&pinned).unwrap();
         assert_eq!(signers.legacy, Legacy::Retired);
-        assert_eq!(signers.shed(&held), None);
+        assert_eq!(signers.shed(&pinned), None);
+    }
+
+    #[test]
+    fn never_sheds_the_key_of_an_agent_that_can_take_no_other() {
+        let signers = Signers::default().rotated(at(500)).rotated(at(600)).shed(&[1].into()).unwrap();
+        assert_eq!(signers.generations(), [1, 600]);
     }
 }

@@ -52,15 +52,15 @@ fn describe_access(listed: &clusters::Listed) -> String {
     let mut text = String::new();
     if !listed.legacy_credentials.is_empty() {
         text += &format!(
-            "\nwarning: these nodes hold old credentials, with which any user could have them act as another: {}\n\
+            "\nwarning: these nodes hold old credentials, which may allow more than they should: {}\n\
              help: run `slipway agent upgrade`, and remove those that are gone for good\n",
             spell(&listed.legacy_credentials)
         );
     }
     if !listed.awaited_nodes.is_empty() {
         text += &format!(
-            "\nOnly admin is admitted until one of these nodes has said who was revoked after the backup: {}\n\
-             help: start one of them, or remove them all\n",
+            "\nOnly admin is admitted until most of these nodes have said who was revoked after the backup: {}\n\
+             help: start them, and remove those that are gone for good\n",
             spell(&listed.awaited_nodes)
         );
     }

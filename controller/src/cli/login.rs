@@ -37,9 +37,10 @@ pub async fn connect(directory: &Directory) -> Result<Client> {
             Ok(renewed) => Ok(renewed),
             Err(_) => login.connect(&jwt).await.map_err(|error| login.explain(error)),
         },
-        Err(error) if error.kind() == ConnectErrorKind::AuthorizationViolation => {
-            login.renew(None).await.map_err(|_| login.explain(error))
-        }
+        Err(error) if error.kind() == ConnectErrorKind::AuthorizationViolation => login
+            .renew(None)
+            .await
+            .map_err(|why| anyhow!("{}\nnote: no new credentials were had: {why:#}", login.explain(error))),
         connected => connected.map_err(|error| login.explain(error)),
     }
 }
@@ -85,7 +86,7 @@ impl Login<'_> {
         match error.kind() {
             ConnectErrorKind::AuthorizationViolation => anyhow!(
                 "the broker refuses the user {}, who may have been revoked\n\
-                 help: an administrator's `slipway user list` shows who is admitted",
+                 help: after a restore, users wait for the nodes; an administrator's `slipway status` says so",
                 self.user
             ),
             _ => anyhow!(
@@ -115,7 +116,8 @@ impl Login<'_> {
     fn fetch(&self) -> Result<Access> {
         let path = format!("credentials/user/{}/{}", self.user, self.key.public_key());
         let ca = std::fs::read(&self.context.ca)?;
-        let json = controllers(&self.brokers(), self.context.https_port).iter().find_map(|controller| {
+        let mut failure = anyhow!("{} names no broker", self.directory.context_file().display());
+        for controller in controllers(&self.brokers(), self.context.https_port) {
             let download = Download {
                 trust: Trust::Only(vec![ca.clone()]),
                 proxy: Proxy::None,
@@ -123,8 +125,11 @@ impl Login<'_> {
                 retries: 0,
                 ..Download::new(controller.join(&path).as_str())
             };
-            download.to_vec().ok()
-        });
-        Ok(serde_json::from_slice(&json.context("no controller gives a JWT")?)?)
+            match download.to_vec() {
+                Ok(json) => return Ok(serde_json::from_slice(&json)?),
+                Err(error) => failure = error,
+            }
+        }
+        Err(anyhow!("{failure:#} (`https_port` in nats-context.json names another port)"))
     }
 }

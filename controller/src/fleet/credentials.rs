@@ -28,6 +28,11 @@ fn reported_issuer(controller: &Controller, name: &NodeName) -> Option<Issuer> {
     controller.store.reports.get(name)?.agent.issuer
 }
 
+/// Whether it would be shut out for good if its JWT were refused.
+pub(super) fn cannot_renew(controller: &Controller, name: &NodeName, node: &Node) -> bool {
+    node.generation == LEGACY || controller.store.reports.get(name).is_some_and(|own| own.agent.issuer.is_none())
+}
+
 /// For a node that has older ones, and an agent that can take new ones.
 pub(super) fn due(controller: &Controller, name: &NodeName) -> Result<Option<Credentials>> {
     let is_outdated = reported_issuer(controller, name).is_some_and(|held| held != issuer(controller));
@@ -48,7 +53,9 @@ pub(super) async fn note_taken(controller: &Controller) -> Result<()> {
     Ok(())
 }
 
-/// The nodes whose legacy JWT is still honoured. With a user's help, each of them can act as any user.
+/// The nodes that hold an outdated JWT, and keep it until their agent is upgraded.
 pub fn legacy_holders(controller: &Controller) -> Vec<NodeName> {
-    controller.store.nodes.matching(|_, node| node.generation == LEGACY).into_keys().collect()
+    let newest = controller.signers().newest;
+    let behind = controller.store.nodes.matching(|_, node| node.generation != newest);
+    behind.into_iter().filter(|(name, node)| cannot_renew(controller, name, node)).map(|(name, _)| name).collect()
 }

@@ -3,7 +3,11 @@
 //! A backup knows nothing of what was revoked after it, and the nodes are all that outlives a lost controller. The
 //! list is sealed, so a node can withhold it and cannot add to it.
 
-use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    time::{Duration, Instant},
+};
 
 use anyhow::{Result, anyhow};
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -17,7 +21,7 @@ use slipway_messages::{
 use tracing::warn;
 
 use crate::{
-    broker::signers::Signers,
+    broker::signers::{KEEPERS, Signers},
     controller::Controller,
     events::Event,
     plan::Presence,
@@ -27,10 +31,13 @@ use crate::{
     },
 };
 
-const KEEPERS: usize = 5;
 /// Of nodes, and as many of users, so that no number of the one pushes out the other.
 const MAX_KEPT: usize = 1000;
 const INTERVAL: Duration = Duration::from_secs(2);
+/// While users wait.
+const SHORT_INTERVAL: Duration = Duration::from_millis(200);
+/// Long enough for a keeper that was chosen after the backup to reconnect.
+const GRACE: Duration = Duration::from_secs(15);
 const PATIENCE: Duration = Duration::from_secs(5);
 /// What the list is sealed for, in the place of a subject.
 const PURPOSE: &str = "revocations";
@@ -39,45 +46,68 @@ const PURPOSE: &str = "revocations";
 type Revocations = BTreeMap<String, Revoked>;
 
 pub async fn run(controller: &Controller) {
+    let mut most_heard_at = None;
     loop {
-        if let Err(error) = round(controller).await {
+        if let Err(error) = round(controller, &mut most_heard_at).await {
             warn!("cannot exchange revocations with the nodes: {error:#}");
         }
-        tokio::time::sleep(INTERVAL).await;
+        tokio::time::sleep(if controller.signers().awaited.is_empty() { INTERVAL } else { SHORT_INTERVAL }).await;
     }
 }
 
-async fn round(controller: &Controller) -> Result<()> {
-    let (store, is_online) =
-        (&controller.store, |name: &NodeName| controller.roster.presence(name) == Presence::Online);
-    let mut keepers = store.reports.matching(|_, reported| reported.agent.revocations.is_some());
-    keepers.retain(|name, _| is_online(name));
-    let known = digest(&newest(controller));
-    let is_current = |name: &NodeName| keepers[name].agent.revocations.as_ref() == Some(&known);
+async fn round(controller: &Controller, most_heard_at: &mut Option<Instant>) -> Result<()> {
+    let (reports, current) = (&controller.store.reports, Some(digest(&newest(controller))));
+    let is_online = |name: &NodeName| controller.roster.presence(name) == Presence::Online;
+    let holders = reports.matching(|_, reported| reported.agent.revocations.is_some());
+    let has_other = |name: &NodeName| holders.get(name).is_some_and(|own| own.agent.revocations != current);
 
-    let recalls = keepers.keys().filter(|name| !is_current(name)).map(|name| recall(controller, name));
+    // Any node's list is taken in, since a list can only add revocations that this controller has made.
+    let recalls = holders.keys().filter(|name| has_other(name) && is_online(name)).map(|name| recall(controller, name));
     let recalled: BTreeMap<_, _> = join_all(recalls).await.into_iter().flatten().collect();
     for revocations in recalled.values() {
         take_in(controller, revocations).await?;
     }
-    stop_waiting(controller, !recalled.is_empty() || keepers.keys().any(is_current)).await?;
+    let is_taken_in = |name: &NodeName| match holders.contains_key(name) {
+        true => !has_other(name) || recalled.contains_key(name),
+        false => reports.get(name).is_some_and(|own| own.agent.revocations.is_none()),
+    };
+    match controller.signers().awaited.is_empty() {
+        true => choose_keepers(controller).await?,
+        false => stop_waiting(controller, is_taken_in, most_heard_at).await?,
+    }
 
-    // Only a node whose list has been taken in may be given another.
-    let mut updates = Vec::new();
-    for (place, name) in keepers.keys().enumerate() {
-        let stays = place < KEEPERS;
-        if recalled.contains_key(name) || (!stays && is_current(name)) {
-            updates.push((name.clone(), stays));
-        }
-    }
-    if keepers.len() < KEEPERS && controller.signers().awaited.is_empty() {
-        let able = store.reports.matching(|_, own| own.agent.issuer.is_some() && own.agent.revocations.is_none());
-        let is_fit = |name: &NodeName| is_online(name) && store.nodes.get(name).is_some_and(|node| node.approved);
-        updates.extend(able.into_keys().filter(is_fit).take(KEEPERS - keepers.len()).map(|name| (name, true)));
-    }
-    if !updates.is_empty() {
+    // Only a list that has been taken in may be replaced.
+    let signers = controller.signers();
+    let is_to_keep = |name: &NodeName| signers.keepers.contains(name) || !signers.awaited.is_empty();
+    let is_due = |name: &NodeName| has_other(name) || holders.contains_key(name) != is_to_keep(name);
+    let concerned: BTreeSet<_> = holders.keys().chain(&signers.keepers).collect();
+    let due = Vec::from_iter(concerned.into_iter().filter(|name| is_due(name) && is_online(name) && is_taken_in(name)));
+    if !due.is_empty() {
         let sealed = seal(controller)?;
-        join_all(updates.iter().map(|(name, stays)| give(controller, name, stays.then_some(&sealed)))).await;
+        join_all(due.into_iter().map(|name| give(controller, name, is_to_keep(name).then_some(&sealed)))).await;
+    }
+    Ok(())
+}
+
+/// The nodes that enrolled first, so that none can put itself forward. One that is offline stays until another can
+/// take its place.
+async fn choose_keepers(controller: &Controller) -> Result<()> {
+    let (store, old) = (&controller.store, controller.signers().keepers.clone());
+    let is_approved = |name: &NodeName| store.nodes.get(name).is_some_and(|node| node.approved);
+    let approved = old.iter().filter(|name| is_approved(name)).cloned();
+    let (offline, mut keepers): (Vec<_>, Vec<_>) =
+        approved.partition(|name| controller.roster.presence(name) == Presence::Offline);
+    if keepers.len() < KEEPERS {
+        let mut able = Vec::from_iter(store.reports.matching(|_, own| own.agent.issuer.is_some()).into_keys());
+        able.retain(|name| !old.contains(name) && is_approved(name));
+        able.retain(|name| controller.roster.presence(name) == Presence::Online);
+        able.sort_by_cached_key(|name| store.nodes.get(name).map(|node| node.enrolled_at));
+        keepers.extend(able.into_iter().chain(offline));
+    }
+    let keepers: BTreeSet<_> = keepers.into_iter().take(KEEPERS).collect();
+    if keepers != old {
+        let _alone = controller.decide().await?;
+        store.signers.put(&CURRENT.into(), Signers { keepers, ..(*controller.signers()).clone() }).await?;
     }
     Ok(())
 }
@@ -115,7 +145,15 @@ async fn give(controller: &Controller, name: &NodeName, revocations: Option<&Sea
 
 async fn take_in(controller: &Controller, revocations: &Revocations) -> Result<()> {
     let store = &controller.store;
+    let is_known = |key: &String| {
+        !store.users.matching(|_, user| user.public_key == *key).is_empty()
+            || !store.nodes.matching(|_, node| node.public_key == *key).is_empty()
+    };
     for (key, revoked) in revocations.iter().filter(|(key, _)| store.revoked.get(key).is_none()) {
+        // This controller may have dropped it itself.
+        if super::revoker::is_spent(revoked, &controller.signers()) && !is_known(key) {
+            continue;
+        }
         let _alone = controller.decide().await?;
         let enrolled = revoked.name.parse().ok().and_then(|name: NodeName| Some((store.nodes.get(&name)?, name)));
         let in_cluster = enrolled.filter(|(node, name)| {
@@ -137,13 +175,23 @@ async fn take_in(controller: &Controller, revocations: &Revocations) -> Result<(
     Ok(())
 }
 
-/// Admits the users of a backup once a keeper has spoken, or none is left to.
-async fn stop_waiting(controller: &Controller, has_heard: bool) -> Result<()> {
-    let awaited = &controller.signers().awaited;
-    if !awaited.is_empty() && (has_heard || awaited.iter().all(|name| controller.store.nodes.get(name).is_none())) {
+/// Admits the users of a backup once most of its keepers have been heard, since any one of them may have been away,
+/// or removed, when a user was revoked.
+async fn stop_waiting(
+    controller: &Controller,
+    is_taken_in: impl Fn(&NodeName) -> bool,
+    most_heard_at: &mut Option<Instant>,
+) -> Result<()> {
+    let (store, nodes) = (&controller.store, controller.store.nodes.matching(|_, node| node.approved));
+    let (heard, silent): (Vec<_>, Vec<_>) =
+        controller.signers().awaited.iter().filter(|name| nodes.contains_key(*name)).cloned().partition(&is_taken_in);
+    if !silent.is_empty() && heard.len() <= silent.len() {
+        return Ok(());
+    }
+    if most_heard_at.get_or_insert_with(Instant::now).elapsed() > GRACE || nodes.keys().all(is_taken_in) {
         let _alone = controller.decide().await?;
         let signers = Signers { awaited: Default::default(), ..(*controller.signers()).clone() };
-        controller.store.signers.put(&CURRENT.into(), signers).await?;
+        store.signers.put(&CURRENT.into(), signers).await?;
         controller.changed.notify_one();
     }
     Ok(())

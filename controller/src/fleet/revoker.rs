@@ -11,7 +11,7 @@ use tracing::warn;
 use super::credentials;
 use crate::{
     broker::{
-        self, Admitted, MAX_USERS, Person, Revocation,
+        self, Accounts, Admitted, MAX_USERS, Person, Revocation,
         signers::{LEGACY, Legacy, ROTATE_AFTER, Signers},
     },
     controller::Controller,
@@ -31,6 +31,22 @@ pub struct Revoker {
 impl Revoker {
     pub fn new(client: Client) -> Self {
         Self { client, sent: Mutex::default() }
+    }
+
+    /// For when the store cannot be read. A broker that has lost the account too has only the JWT in its configuration,
+    /// which in an installation made by Slipway 0.1 admits every key that was ever revoked.
+    pub async fn close_if_untold(&self, accounts: &Accounts) -> Result<()> {
+        let subject = format!("$SYS.REQ.ACCOUNT.{}.CLAIMS.LOOKUP", accounts.fleet_key()?);
+        let held = self.client.request(subject, Default::default()).await?;
+        match broker::is_preloaded(&String::from_utf8_lossy(&held.payload)) {
+            true => self.send(accounts, &Admitted::default()).await,
+            false => Ok(()),
+        }
+    }
+
+    async fn send(&self, accounts: &Accounts, admitted: &Admitted) -> Result<()> {
+        let order = broker::order(&self.client, "$SYS.REQ.CLAIMS.UPDATE".into(), accounts.fleet_jwt(admitted)?);
+        order.await.context("cannot tell the broker whom to admit")
     }
 
     /// A broker that comes back may have lost what it was told.
@@ -56,8 +72,10 @@ pub async fn update_broker(controller: &Controller) -> Result<()> {
     if sent.as_ref() == Some(&wanted) {
         return store.signers.put(&CURRENT.into(), signers).await;
     }
+    let pinned = behind.iter().filter(|(name, node)| credentials::cannot_renew(controller, name, node));
+    let pinned: BTreeSet<u64> = pinned.map(|(_, node)| node.generation).collect();
     while wanted.revoked.len() > accounts.room_for_revocations(&wanted)?
-        && let Some(fewer) = signers.clone().shed(&held)
+        && let Some(fewer) = signers.clone().shed(&pinned)
     {
         signers = fewer;
         wanted = admitted(controller, &signers);
@@ -70,9 +88,7 @@ pub async fn update_broker(controller: &Controller) -> Result<()> {
         warn!("the broker has no room for the {left_out} least urgent revocations; `slipway agent upgrade` makes room");
     }
     *sent = None;
-    let order =
-        broker::order(&controller.revoker.client, "$SYS.REQ.CLAIMS.UPDATE".into(), accounts.fleet_jwt(&fitted)?);
-    order.await.context("cannot tell the broker whom to admit")?;
+    controller.revoker.send(accounts, &fitted).await?;
     *sent = Some(wanted);
     Ok(())
 }
@@ -110,11 +126,16 @@ fn admitted(controller: &Controller, signers: &Signers) -> Admitted {
     }
 }
 
+/// Whether nothing needs this tombstone any more.
+pub(super) fn is_spent(revoked: &Revoked, signers: &Signers) -> bool {
+    let now = Timestamp::now();
+    revoked.at < now - KEEP_TOMBSTONES && !needs_revocation(revoked, signers, now)
+}
+
 /// Only after the records that the tombstones stand for are gone.
 pub(super) async fn drop_old_tombstones(controller: &Controller) -> Result<()> {
-    let (store, signers, now) = (&controller.store, controller.signers(), Timestamp::now());
-    let is_old = |revoked: &Revoked| revoked.at < now - KEEP_TOMBSTONES && !needs_revocation(revoked, &signers, now);
-    for key in store.revoked.matching(|_, revoked| is_old(revoked)).keys() {
+    let (store, signers) = (&controller.store, controller.signers());
+    for key in store.revoked.matching(|_, revoked| is_spent(revoked, &signers)).keys() {
         if store.nodes.matching(|_, node| node.public_key == *key).is_empty() {
             store.revoked.remove(key).await?;
         }

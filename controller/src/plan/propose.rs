@@ -362,7 +362,9 @@ fn fill_pools(
     for pool in pools {
         let mut count = cluster.staying(pool.name()).count() + machines::coming(cluster, pool.name()).len();
         let (mut unfit, mut unselected) = (Vec::new(), Vec::new());
-        for &(name, node) in &candidates {
+        let mut candidates = candidates.clone();
+        candidates.sort_by_cached_key(|(_, node)| selection::is_last_choice(&spec, pool, &node.record.labels));
+        for (name, node) in candidates {
             let pass = |reasons| PassedOver { node: name.clone(), pool: pool.name().into(), reasons };
             if count >= pool.replicas().into() {
                 break;

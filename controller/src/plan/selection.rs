@@ -30,6 +30,12 @@ pub fn refusal(spec: &Spec, pool: &Pool, name: &NodeName, labels: &Labels) -> Op
     }
 }
 
+/// The control plane takes such a node only when there is no other, whatever their names.
+pub fn is_last_choice(spec: &Spec, pool: &Pool, labels: &Labels) -> bool {
+    let selects = |other: &Pool| !other.selector.is_empty() && manifest::matches(&other.selector, labels);
+    pool.is_control_plane() && spec.pools.iter().any(selects)
+}
+
 /// A wide selector, such as `site=a`, also matches the workers there, and their names would then decide.
 fn is_meant_as_worker(spec: &Spec, selector: &Labels, labels: &Labels) -> bool {
     let is_narrower = |other: &Labels| other.len() > selector.len() && manifest::matches(selector, other);

@@ -1,6 +1,10 @@
 //! The records on their way into a backup, and out of one. They stay encrypted.
 
-use std::{collections::BTreeMap, io::ErrorKind, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io::ErrorKind,
+    path::Path,
+};
 
 use anyhow::{Context, Result};
 use async_nats::jetstream::{self, kv};
@@ -8,18 +12,18 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
 use serde::{Serialize, de::DeserializeOwned};
-use slipway_messages::values::Secret;
+use slipway_messages::values::{NodeName, Secret};
 
 use super::{
     BUCKET, CURRENT,
     addons::{Addons, State},
     cipher::Cipher,
-    records::{Cluster, Reported, Trust},
+    records::{Cluster, Node, Trust},
     streams,
 };
 use crate::{
     ack,
-    broker::signers::{Legacy, Signers},
+    broker::signers::{KEEPERS, Legacy, Signers},
     installation::Keys,
 };
 
@@ -77,15 +81,25 @@ fn renew_signers(records: &mut Records, cipher: &Cipher) -> Result<()> {
         Some(value) => cipher.open(&name, &BASE64_STANDARD.decode(value)?)?,
         None => Signers { legacy: Legacy::Retiring, ..Signers::default() },
     };
-    for (key, value) in records.iter() {
-        let Some(node) = key.strip_prefix("report.") else { continue };
-        if cipher.open::<Reported>(key, &BASE64_STANDARD.decode(value)?)?.agent.revocations.is_some() {
-            signers.awaited.insert(node.parse().map_err(anyhow::Error::msg)?);
-        }
-    }
+    signers.awaited = match signers.keepers.is_empty() {
+        true => first_enrolled(records, cipher)?,
+        false => signers.keepers.clone(),
+    };
     let sealed = cipher.seal(&name, &signers.rotated(Timestamp::now()))?;
     records.insert(name, BASE64_STANDARD.encode(sealed));
     Ok(())
+}
+
+/// Those that would have been chosen as keepers, if their agents were upgraded after the backup.
+fn first_enrolled(records: &Records, cipher: &Cipher) -> Result<BTreeSet<NodeName>> {
+    let mut nodes = BTreeSet::new();
+    for (key, value) in records {
+        if let Some(name) = key.strip_prefix("node.").filter(|name| records.contains_key(&format!("report.{name}"))) {
+            let node: Node = cipher.open(key, &BASE64_STANDARD.decode(value)?)?;
+            nodes.insert((node.enrolled_at, name.parse::<NodeName>().map_err(anyhow::Error::msg)?));
+        }
+    }
+    Ok(nodes.into_iter().take(KEEPERS).map(|(_, name)| name).collect())
 }
 
 /// Stores what `slipway restore` has left in this file, if anything. It can be repeated until the file is gone.

@@ -147,11 +147,17 @@ async fn pass_on(log: ChildStderr, out_of_space: watch::Sender<bool>) {
     let mut lines = BufReader::new(log).split(b'\n');
     while let Ok(Some(line)) = lines.next_segment().await {
         let line = String::from_utf8_lossy(&line);
-        if OUT_OF_SPACE.iter().any(|words| line.contains(words)) {
+        if says_out_of_space(&line) {
             out_of_space.send_replace(true);
         }
         say(line);
     }
+}
+
+/// A line about a connection can quote what any stranger has sent. Its id comes first, so that cannot hide it.
+fn says_out_of_space(line: &str) -> bool {
+    let is_of_connection = ["cid:", "rid:"].iter().any(|id| line.contains(id));
+    !is_of_connection && OUT_OF_SPACE.iter().any(|words| line.contains(words))
 }
 
 fn send(server: &Child, signal: Signal) -> Result<()> {
@@ -164,4 +170,17 @@ async fn stop(server: &mut Child) -> Result<()> {
         server.kill().await?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stranger_cannot_say_that_the_disk_is_full() {
+        assert!(says_out_of_space("[7] [ERR] JetStream failed to store a msg: write 1.blk: no space left on device"));
+        assert!(!says_out_of_space(
+            r#"[7] [ERR] 192.0.2.1:4 - cid:9 - authentication error - User "no space left on device""#
+        ));
+    }
 }

@@ -33,7 +33,7 @@ fn kept_revocations(site: &Site, node: &str) -> Option<String> {
 }
 
 /// Does `revoke`, and waits until that node keeps it.
-fn revoke_and_await(site: &Site, node: &str, revoke: &str) {
+pub fn revoke_and_await(site: &Site, node: &str, revoke: &str) {
     let before = kept_revocations(site, node);
     slipway(site, revoke).ok();
     eventually("the node keeps the revocation", || kept_revocations(site, node) != before);
@@ -109,12 +109,10 @@ async fn a_restore_undoes_no_revocation_that_a_node_has_seen() {
     let mut site = Site::start();
     let keeper = site.node("keeper", "role=x");
     site.enrol("stolen", "role=control-plane");
-    for user in ["stays", "fired", "passing"] {
+    for user in ["stays", "fired"] {
         slipway(&site, &format!("user create {user} --role admin")).ok();
     }
     eventually("the node keeps revocations", || kept_revocations(&site, "keeper").is_some());
-    // Only a controller that has stored the node's report of the first list gives it a second.
-    revoke_and_await(&site, "keeper", "user revoke passing");
     back_up(&site);
     site.enrol("late", "role=x");
     revoke_and_await(&site, "keeper", "node remove stolen");
@@ -133,6 +131,28 @@ async fn a_restore_undoes_no_revocation_that_a_node_has_seen() {
     await_refusal(&site, &identity(&site, "late")).await;
     assert!(!slipway(&site, "node list").ok().contains("stolen"));
     slipway(&site, "run --all true").ok();
+}
+
+#[test]
+fn a_keeper_that_was_away_for_a_revocation_does_not_end_the_wait_alone() {
+    let mut site = Site::start();
+    let (away, present) = (site.node("away", "role=x"), site.node("present", "role=x"));
+    slipway(&site, "user create fired --role admin").ok();
+    eventually("both keep revocations", || {
+        ["away", "present"].iter().all(|node| kept_revocations(&site, node).is_some())
+    });
+    back_up(&site);
+    drop(away);
+    revoke_and_await(&site, "present", "user revoke fired");
+    drop(present);
+
+    lose_and_restore(&mut site);
+    let _away = site.spawn_agent("away");
+    eventually("it runs a script", || slipway(&site, "run -n away sleep 1").code == Some(0));
+    slipway(&site, "--dir slipway-fired node list").fails(1, "the broker refuses");
+    let _present = site.spawn_agent("present");
+    eventually("the wait ends", || slipway(&site, "status -o json").json()["awaitedNodes"] == json!([]));
+    slipway(&site, "--dir slipway-fired node list").fails(1, "the broker refuses");
 }
 
 /// Its key was begun after the backup, so the restored broker has never heard of it.

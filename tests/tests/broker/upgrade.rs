@@ -8,7 +8,7 @@ use slipway_tests::{Site, built, eventually, released};
 
 use crate::{
     peer::{Peer, await_refusal, identity},
-    revocation::{back_up, lose_and_restore, slipway},
+    revocation::{back_up, lose_and_restore, revoke_and_await, slipway},
 };
 
 fn start_released() -> Site {
@@ -113,9 +113,36 @@ async fn a_released_backup_admits_its_own_users_and_none_that_came_after_it() {
     eventually("its user runs a script", || slipway(&site, "--dir slipway-early run -n a true").code == Some(0));
     slipway(&site, "--dir slipway-op ping -n a").fails(1, "may have been revoked");
     drop(old_agent);
-    let _agent = site.spawn_agent("a");
+    let agent = site.spawn_agent("a");
     eventually("the administrator is refused", || {
         slipway(&site, "--dir slipway-ad ping -n a").stderr.contains("may have been revoked")
     });
     eventually("the node still works", || slipway(&site, "run -n a true").code == Some(0));
+
+    eventually("the node keeps revocations", || site.path("a/revocations.json").exists());
+    revoke_and_await(&site, "a", "user revoke early");
+    drop(agent);
+    lose_and_restore(&mut site);
+    slipway(&site, "--dir slipway-early node list").fails(1, "the broker refuses");
+    let _agent = site.spawn_agent("a");
+    eventually("the revocation is back", || !slipway(&site, "user list").ok().contains("early"));
+}
+
+#[tokio::test]
+#[ignore = "long"]
+async fn a_released_broker_that_has_lost_its_data_lets_no_revoked_key_in() {
+    let mut site = start_released();
+    site.enrol("gone", "role=x");
+    slipway(&site, "node remove gone").ok();
+    (site.controller, site.programs) = (None, built());
+    site.start_controller(&[]);
+    site.token(&[]);
+
+    site.controller.take().unwrap().terminate();
+    site.broker = None;
+    std::fs::remove_dir_all(site.directory().join("broker/data")).unwrap();
+    site.start_broker();
+    site.spawn_controller(&[]).await_output("The controller does nothing meanwhile");
+    assert!(Peer::with_identity(&site, &identity(&site, "gone")).await.is_err());
+    eventually("the administrator is told", || slipway(&site, "node list").stderr.contains("`slipway restore`"));
 }

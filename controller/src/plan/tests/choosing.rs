@@ -156,7 +156,11 @@ fn a_name_and_an_address_do_not_make_a_control_plane() {
 
 #[test]
 fn a_wide_selector_does_not_give_the_keys_to_a_worker_whose_name_comes_first() {
-    for (role, pools) in [("worker", "[]"), ("gpu", "[{name: w, selector: {site: a, role: gpu}}]")] {
+    for (role, pools) in [
+        ("worker", "[]"),
+        ("gpu", "[{name: w, selector: {site: a, role: gpu}}]"),
+        ("gpu", "[{name: w, selector: {role: gpu}}]"),
+    ] {
         let mut world = World::new(&[]);
         for (node, role) in [("aaa", role), ("zzz", "other")] {
             world.enrol(node, role);
