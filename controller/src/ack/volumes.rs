@@ -19,7 +19,8 @@ pub async fn losses(client: &Client, record: &Record, zone: &HostName) -> Result
     let listed = tokio::try_join!(kubernetes::storage::list(client), kubernetes::storage::nodes(client));
     let (storage, nodes) = listed.context("cannot list the PersistentVolumes")?;
     let there = nodes.iter().filter(|(_, node)| node.labels.get(ZONE_LABEL).is_some_and(|own| own == zone.as_str()));
-    let departure = |node| Departure { node, deletes_vm: true, disks: Vec::new(), successor: None };
+    let departure =
+        |node| Departure { node, deletes_vm: true, known: BTreeSet::new(), disks: Vec::new(), successor: None };
     let departures: Vec<_> = there.filter_map(|(name, _)| name.parse().ok()).map(departure).collect();
     let losses = plan::volume_losses(&storage, &nodes, &departures).into_iter();
     Ok(losses.map(|loss| VolumeLoss { given_up: record.forfeited.contains(&loss.uid), ..loss }).collect())

@@ -53,7 +53,7 @@ impl From<Refused> for Failure {
 fn read(controller: &Controller, manifest: &serde_json::Value) -> Result<Manifest, Failure> {
     let mut manifest: Manifest =
         Node::parse(&manifest.to_string()).and_then(|tree| tree.read()).map_err(|fault| wrong_manifest(vec![fault]))?;
-    manifest.spec.keep_sizes(controller.store.clusters.get(&manifest.metadata.name).as_ref().map(|old| &old.spec));
+    plan::keep_sizes(&mut manifest.spec, controller.store.clusters.get(&manifest.metadata.name).as_deref());
     match manifest::validate(&manifest).faults {
         faults if faults.is_empty() => Ok(manifest),
         faults => Err(wrong_manifest(faults)),
@@ -406,6 +406,11 @@ pub struct Delete {
     /// Says that the nodes which are offline are gone for good, so that they are removed and never reset.
     #[serde(default)]
     pub dead: bool,
+    /// The PersistentVolumes that may be deleted with the VMs that they are attached to.
+    #[serde(default, rename = "giveUpVolumes")]
+    pub give_up_volumes: BTreeSet<String>,
+    #[serde(default, rename = "dryRun")]
+    pub dry_run: bool,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -417,25 +422,26 @@ pub struct Deleting {
     pub vms: Vec<String>,
     /// The retained VMs and the persistent disks that will be left.
     pub kept: Vec<String>,
+    /// The PersistentVolumes that go with the VMs, if the API server answers.
+    pub volumes: Vec<plan::VolumeLoss>,
 }
 
 impl Verb for Delete {
     const NAME: &str = "delete";
-    const ABOUT: &str =
-        "Reset a cluster's nodes, delete the VMs made for it, and forget it: {cluster, persistentDisks?, dead?}";
+    const ABOUT: &str = "Reset a cluster's nodes, delete the VMs made for it, and forget it: {cluster, persistentDisks?, dead?, giveUpVolumes?, dryRun?}";
     type Reply = Deleting;
 
     fn audit(&self) -> Option<String> {
-        Some(format!(
-            "delete cluster {}{}",
-            self.cluster,
-            if self.persistent_disks { " and its persistent disks" } else { "" }
-        ))
+        let disks = if self.persistent_disks { " and its persistent disks" } else { "" };
+        let volumes = super::leaving::spell_given_up(&self.give_up_volumes);
+        (!self.dry_run).then(|| format!("delete cluster {}{disks}{volumes}", self.cluster))
     }
 
     async fn handle(self, controller: &Controller, _: &Name) -> Result<Deleting, Failure> {
+        let with_vms = controller.store.clusters.get(&self.cluster).filter(|cluster| !cluster.made.machines.is_empty());
+        let volumes = Volumes::of(controller, with_vms).await;
         let _alone = controller.decide().await?;
-        let (old, observed) = (find(controller, Some(&self.cluster))?, controller.observe());
+        let (old, observed) = (find(controller, Some(&self.cluster))?, volumes.lay_over(controller.observe()));
         // Only the API server knows which Nodes say that their VMs are to be retained.
         let is_unasked = old.live && !old.deleting && !observed.apis.contains_key(&old.uid);
         if is_unasked && !old.made.machines.is_empty() {
@@ -445,12 +451,14 @@ impl Verb for Delete {
         if !self.dead && !old.deleting {
             plan::may_delete(&cluster, &observed).map_err(not_now)?;
         }
+        let volumes = plan::volumes_of_deletion(&cluster, &self.give_up_volumes, &observed);
+        plan::volume_refusal(&volumes).map_or(Ok(()), |why| Err(not_now(why)))?;
         let made = &cluster.made;
         let enrolled = cluster.members.keys().filter(|name| !made.machines.contains_key(*name)).cloned();
         let is_offline =
             |name: &NodeName| observed.nodes.get(name).is_some_and(|node| node.presence == plan::Presence::Offline);
         let (dead, nodes): (Vec<_>, Vec<_>) = enrolled.partition(|name| self.dead && is_offline(name));
-        for name in dead {
+        for name in dead.into_iter().filter(|_| !self.dry_run) {
             fleet::revoke_node(controller, &name, &observed.nodes[&name].record).await?;
         }
         let vms = |phase| made.machines.values().filter(move |vm| vm.phase == phase).map(|vm| vm.order.name());
@@ -459,7 +467,9 @@ impl Verb for Delete {
             made.disks.iter().filter(|(name, _)| !made.deletes_disks || is_held(*name)).map(|(_, own)| &own.holder);
         let disks = holders.flat_map(|own| own.slot.persistent_disks.iter().map(|disk| own.disk_name(disk)));
         let (vms, kept) = (vms(VmPhase::Ending).collect(), vms(VmPhase::Retained).chain(disks).collect());
-        controller.store.clusters.put(&self.cluster, cluster).await?;
-        Ok(Deleting { cluster: self.cluster, nodes, vms, kept })
+        if !self.dry_run {
+            controller.store.clusters.put(&self.cluster, cluster).await?;
+        }
+        Ok(Deleting { cluster: self.cluster, nodes, vms, kept, volumes })
     }
 }

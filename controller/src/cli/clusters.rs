@@ -7,7 +7,7 @@ use slipway_messages::values::{Name, NodeName, Period};
 
 use super::{
     Session,
-    consent::confirm_by_name,
+    consent::{GiveUp, confirm_by_name},
     output::{gist, table},
     progress,
 };
@@ -164,6 +164,8 @@ pub struct Delete {
     /// The nodes that are offline are gone for good: remove them, and never reset them
     #[arg(long)]
     dead: bool,
+    #[command(flatten)]
+    give_up: GiveUp,
     /// Do not ask for the cluster's name again
     #[arg(short, long)]
     yes: bool,
@@ -178,10 +180,19 @@ impl Delete {
             (Some(_), false) => "The VMs that Slipway made are DELETED, with all but their persistent disks.",
             (Some(_), true) => "The VMs that Slipway made are DELETED, and their persistent disks too.",
         };
-        let warning = format!("This stops every pod on {} node(s) and resets them. {fate}", status.nodes.len());
+        let request = |dry_run| clusters::Delete {
+            cluster: name.clone(),
+            persistent_disks,
+            dead: self.dead,
+            give_up_volumes: self.give_up.names(),
+            dry_run,
+        };
+        let volumes: String =
+            client.call(&request(true)).await?.volumes.iter().map(|loss| format!("\n  {loss}")).collect();
+        let warning =
+            format!("This stops every pod on {} node(s) and resets them. {fate}{volumes}", status.nodes.len());
         confirm_by_name(self.yes, &warning, &name)?;
-        let deleting =
-            client.call(&clusters::Delete { cluster: name.clone(), persistent_disks, dead: self.dead }).await?;
+        let deleting = client.call(&request(false)).await?;
         if let Some(status) = progress::follow(&client, &name, session.output, None, false).await? {
             progress::ensure_not_stuck(&status)?;
         }
@@ -189,6 +200,7 @@ impl Delete {
             let notes = [
                 (!deleting.nodes.is_empty()).then(|| " A control plane keeps etcd's data until `slipway node erase`. The nodes stay enrolled, with their volumes mounted.".into()),
                 (!deleting.vms.is_empty()).then(|| format!(" {} VM(s) are deleted.", deleting.vms.len())),
+                Some(volumes),
                 (!deleting.kept.is_empty())
                     .then(|| format!("\nKept, and now yours to delete: {}", deleting.kept.join(", "))),
             ];

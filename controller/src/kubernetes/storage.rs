@@ -50,6 +50,10 @@ pub async fn list(client: &Client) -> Result<Storage> {
     }
     let mut attachments = BTreeMap::<_, Vec<_>>::new();
     for attachment in all(Api::<VolumeAttachment>::all(client.clone())).await? {
+        let source = attachment.spec.source.persistent_volume_name.as_ref();
+        if let Some(volume) = volumes.iter_mut().find(|volume| Some(&volume.name) == source) {
+            volume.attached_to.insert(attachment.spec.node_name.clone());
+        }
         attachments.entry(attachment.spec.node_name.clone()).or_default().push(attachment.name_any());
     }
     Ok(Storage { at, volumes, attachments })
@@ -66,7 +70,15 @@ fn digest(volume: PersistentVolume) -> Option<KubeVolume> {
     let spec = volume.spec?;
     let path = spec.local.map(|local| local.path).or(spec.host_path.map(|host| host.path));
     let terms = spec.node_affinity.and_then(|affinity| affinity.required).map(|required| required.node_selector_terms);
-    Some(KubeVolume { name, uid, claim, path, terms: terms.unwrap_or_default(), used_on: BTreeSet::new() })
+    Some(KubeVolume {
+        name,
+        uid,
+        claim,
+        path,
+        terms: terms.unwrap_or_default(),
+        used_on: BTreeSet::new(),
+        attached_to: BTreeSet::new(),
+    })
 }
 
 fn claim_of(volume: &PersistentVolume) -> Option<String> {

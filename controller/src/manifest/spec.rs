@@ -101,9 +101,9 @@ impl Spec {
     }
 
     /// Fills in each `replicas` that is missing, so that no pool shrinks for want of it.
-    pub fn keep_sizes(&mut self, old: Option<&Self>) {
+    pub fn keep_sizes(&mut self, size_of: impl Fn(&str) -> u16) {
         for pool in std::iter::once(&mut self.control_plane).chain(&mut self.pools) {
-            let had = old.and_then(|old| old.pool(pool.name())).map_or(0, Pool::replicas);
+            let had = size_of(pool.name());
             pool.replicas.get_or_insert(had.max(1));
         }
     }

@@ -109,7 +109,13 @@ fn for_member(turns: &Turns, name: &NodeName, member: &Member, node: &ObservedNo
             return Vec::from_iter(rollout::end_leavers_turn(cluster, name, member, node, turn));
         }
         return Vec::from_iter(match leaving::step(cluster, name, member, how, node, observed) {
-            Step::AwaitKubeadm | Step::Paused | Step::Queued | Step::AwaitApi | Step::LeaveEtcd => None,
+            Step::AwaitKubeadm
+            | Step::AwaitAgent
+            | Step::AwaitEtcd
+            | Step::Paused
+            | Step::Queued
+            | Step::AwaitApi
+            | Step::LeaveEtcd => None,
             Step::Drain => Some(Action::Drain(name.clone())),
             Step::ListVolumes | Step::HoldsVolumes(_) => Some(Action::ListVolumes),
             Step::Clear => Some(Action::Record(Change::Clear(name.clone()))),

@@ -8,6 +8,7 @@ use super::{
     machines::{Note, note_departure},
 };
 use crate::store::{
+    made::VmPhase,
     records::{Cluster, Trust},
     upkeep::{Rotation, Turn, Uploaded},
 };
@@ -50,7 +51,9 @@ impl Change {
                 note_departure(&mut cluster, node, how);
                 cluster.spare_maintenance(node);
                 cluster.rollout.cleared.remove(node);
-                cluster.rollout.forfeited.remove(node);
+                if cluster.made.machines.get(node).is_none_or(|vm| vm.phase != VmPhase::Retained) {
+                    cluster.rollout.forfeited.remove(node);
+                }
                 cluster.revision += 1;
             }
             Self::Clear(node) => drop(cluster.rollout.cleared.insert(node.clone())),

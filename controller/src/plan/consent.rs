@@ -3,7 +3,17 @@
 use std::collections::BTreeSet;
 
 use super::{Observed, Plan, Refused, ZoneAction, departures, machines::MachineAction, snapshots, volumes::MAX_NAMED};
-use crate::store::records::Cluster;
+use crate::{manifest::Spec, store::records::Cluster};
+
+/// A missing `replicas` is no order to shrink a pool, not even one whose scale-down was called off.
+pub fn keep_sizes(spec: &mut Spec, old: Option<&Cluster>) {
+    spec.keep_sizes(|name| {
+        let Some((old, pool)) = old.and_then(|old| Some((old, old.spec.pool(name)?))) else { return 0 };
+        let members = old.staying(name).count() - super::machines::surge_in_use(old, pool);
+        let size = pool.replicas().max(members.try_into().unwrap_or(u16::MAX));
+        if pool.is_control_plane() && size.is_multiple_of(2) { size + 1 } else { size }
+    });
+}
 
 /// Completes what `propose` gave. `named` are the PersistentVolumes that the operator gives up.
 pub fn weigh(
@@ -35,7 +45,10 @@ fn note_volumes(
     observed: &Observed,
 ) -> Result<(), String> {
     let going: Vec<_> = departures::going(cluster).into_iter().cloned().collect();
-    cluster.rollout.forfeited.retain(|node, _| going.contains(node));
+    cluster
+        .rollout
+        .forfeited
+        .retain(|node, _| going.contains(node) || cluster.made.machines.get(node).is_some_and(|vm| !vm.is_wanted()));
     let leavers = plan.nodes.iter().filter(|node| node.leaves && node.retries.is_none()).map(|node| &node.name);
     let planned: BTreeSet<_> = leavers.chain(plan.machines.iter().map(|machine| &machine.name)).collect();
     let has_joined = |name: &&_| observed.nodes.get(*name).is_some_and(|node| node.has_joined(cluster));

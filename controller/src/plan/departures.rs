@@ -15,6 +15,7 @@ use crate::{
     store::{
         made::{Vm, VmPhase, ZonePhase},
         records::Cluster,
+        upkeep::VolumeFate,
     },
 };
 
@@ -55,7 +56,9 @@ pub fn losses(
     };
     losses.retain(|loss| names.contains(&loss.node) && has_run_pods(&loss.node) && !cluster.made.is_canary(&loss.node));
     for loss in &mut losses {
-        loss.given_up = cluster.rollout.forfeited.get(&loss.node).is_some_and(|uids| uids.contains(&loss.uid));
+        // Consent to strand a volume is no consent to lose it.
+        let agreed = cluster.rollout.forfeited.get(&loss.node).and_then(|volumes| volumes.get(&loss.uid));
+        loss.given_up = agreed.is_some_and(|fate| [loss.fate, VolumeFate::Lost].contains(fate));
     }
     losses
 }
@@ -80,20 +83,53 @@ pub fn give_up(
     };
     let mut losses = losses(cluster, names, storage, observed);
     for loss in losses.iter_mut().filter(|loss| named.contains(&loss.volume)) {
-        cluster.rollout.forfeited.entry(loss.node.clone()).or_default().insert(loss.uid.clone());
+        cluster.rollout.forfeited.entry(loss.node.clone()).or_default().insert(loss.uid.clone(), loss.fate);
         loss.given_up = true;
     }
     Ok(losses)
 }
 
+/// What goes with the VMs of a cluster that is being deleted. The deletion gives up what is on their own disks. What is
+/// attached to them may be meant to outlive the cluster, and must be `named`.
+pub fn of_deletion(deleted: &Cluster, named: &BTreeSet<String>, observed: &Observed) -> Vec<VolumeLoss> {
+    let Some((api, storage)) = observed.api(deleted).zip(storage(deleted, observed)) else { return Vec::new() };
+    let ending = deleted.made.machines.iter().filter(|(_, vm)| vm.phase == VmPhase::Ending);
+    let mut departures: Vec<_> = ending.map(|(name, _)| departure(deleted, name, observed)).collect();
+    let mut attached = Vec::new();
+    for departure in &mut departures {
+        departure.disks.retain(|_| !deleted.made.deletes_disks);
+        attached.extend(
+            storage.volumes.iter().filter(|volume| volume.attached_to.contains(departure.node.as_str())).map(
+                |volume| VolumeLoss {
+                    volume: volume.name.clone(),
+                    uid: volume.uid.clone(),
+                    claim: volume.claim.clone(),
+                    node: departure.node.clone(),
+                    fate: VolumeFate::Attached,
+                    given_up: named.contains(&volume.name),
+                },
+            ),
+        );
+    }
+    attached.sort_by_key(|loss| loss.given_up);
+    let lost =
+        volumes::losses(storage, &api.nodes, &departures).into_iter().filter(|loss| loss.fate == VolumeFate::Lost);
+    attached
+        .into_iter()
+        .chain(lost.map(|loss| VolumeLoss { given_up: true, ..loss }))
+        .take(volumes::MAX_NAMED)
+        .collect()
+}
+
 fn departure(cluster: &Cluster, name: &NodeName, observed: &Observed) -> Departure {
+    let known = cluster.rollout.forfeited.get(name).into_iter().flat_map(BTreeMap::keys).cloned().collect();
     let vm = cluster
         .made
         .machines
         .get(name)
         .filter(|vm| vm.phase == VmPhase::Ending || !is_retained(cluster, name, observed));
     let Some(vm) = vm else {
-        return Departure { node: name.clone(), deletes_vm: false, disks: Vec::new(), successor: None };
+        return Departure { node: name.clone(), deletes_vm: false, known, disks: Vec::new(), successor: None };
     };
     let is_short = |pool: &&Pool| {
         cluster.staying(pool.name()).filter(|(other, _)| !is_outdated(cluster, other)).count() < pool.replicas().into()
@@ -114,7 +150,7 @@ fn departure(cluster: &Cluster, name: &NodeName, observed: &Observed) -> Departu
         let lasts = |value: &String| value != name.as_str() && (is_in_same_zone || Some(value) != zone);
         BTreeMap::from_iter(found.labels.clone().into_iter().filter(|(_, value)| lasts(value)))
     });
-    Departure { node: name.clone(), deletes_vm: true, disks: persistent.chain(own).collect(), successor }
+    Departure { node: name.clone(), deletes_vm: true, known, disks: persistent.chain(own).collect(), successor }
 }
 
 /// Slots whose disks hold something are filled first, so all of them are if the pool is large enough.

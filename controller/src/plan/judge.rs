@@ -99,7 +99,8 @@ impl Judge<'_> {
             Leave::Queued => (NodePhase::Waiting, "waiting for its turn to leave".into()),
             Leave::AwaitApi => self.without_api().unwrap_or_else(|| working("reaching the API server")),
             Leave::Drain => self.draining(),
-            Leave::LeaveEtcd => match etcd::view(self.cluster, self.observed)
+            Leave::AwaitAgent => self.needs_agent("waiting for its agent"),
+            Leave::LeaveEtcd | Leave::AwaitEtcd => match etcd::view(self.cluster, self.observed)
                 .and_then(|view| Some((view, view.refuses_removal(self.member)?)))
             {
                 Some((view, why)) => self.held_up_by_etcd(view, why),

@@ -79,7 +79,7 @@ fn untouched(cluster: &Cluster, observed: &Observed) -> Option<Order> {
             || observed.drains.contains_key(name)
             || observed.kube_node(cluster, name).is_some_and(|found| found.cordoned)
     };
-    if leavers.iter().any(is_in_hand) {
+    if leavers.iter().any(|name| is_in_hand(name) && !leaving::is_blocked(cluster, name, observed)) {
         return None;
     }
     // The manifest itself asks for a replacement, so that would only be ordered again.

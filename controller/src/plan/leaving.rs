@@ -27,6 +27,10 @@ pub enum Step {
     /// These have not been given up.
     HoldsVolumes(Vec<VolumeLoss>),
     Drain,
+    /// It is not cleared for a reset that cannot be carried out now.
+    AwaitAgent,
+    /// Nor while etcd cannot spare it.
+    AwaitEtcd,
     Clear,
     LeaveEtcd,
     Reset,
@@ -67,7 +71,8 @@ pub fn step(
         } else if must_drain && observed.drains.contains_key(name) {
             Step::Drain
         } else {
-            held_by_volumes(cluster, name, observed).unwrap_or(if must_drain { Step::Drain } else { Step::Clear })
+            held_by_volumes(cluster, name, observed)
+                .unwrap_or_else(|| if must_drain { Step::Drain } else { clearance(cluster, member, node, observed) })
         };
     }
     if !is_resetting && member.is_control_plane() && cluster.live && !etcd::is_out(cluster, name, member, observed) {
@@ -86,6 +91,27 @@ pub fn step(
     } else {
         Step::Drop
     }
+}
+
+fn clearance(cluster: &Cluster, member: &Member, node: &ObservedNode, observed: &Observed) -> Step {
+    let is_spare = || etcd::view(cluster, observed).is_some_and(|view| view.refuses_removal(member).is_none());
+    if node.presence != Presence::Online && member.leaving != Some(Leaving::Retained) {
+        Step::AwaitAgent
+    } else if member.is_control_plane() && cluster.live && !is_spare() {
+        Step::AwaitEtcd
+    } else {
+        Step::Clear
+    }
+}
+
+/// Whether its drain, which can be undone, is all that has been done to it, and all that can be.
+pub fn is_blocked(cluster: &Cluster, name: &NodeName, observed: &Observed) -> bool {
+    let member = &cluster.members[name];
+    let next = member
+        .leaving
+        .zip(observed.nodes.get(name))
+        .map(|(how, node)| step(cluster, name, member, how, node, observed));
+    matches!(next, Some(Step::AwaitAgent | Step::AwaitEtcd))
 }
 
 pub fn is_cleared(cluster: &Cluster, name: &NodeName, observed: &Observed) -> bool {
@@ -157,6 +183,9 @@ pub fn may_leave(
             "{name} does not look dead: its {}\nhelp: leave out --dead; or power it off, and try again in a minute",
             if is_online { "agent is not known to be offline" } else { "Node is Ready" }
         )),
+        Leaving::Removed | Leaving::Retained if cluster.rollout.paused && member.leaving.is_none() => {
+            Err("the rollout is paused, so no node leaves\nhelp: `slipway rollout resume` first".into())
+        }
         Leaving::Removed if !is_online => {
             Err(format!("the agent of {name} is offline\nhelp: if the machine is gone for good, pass --dead"))
         }
@@ -177,10 +206,6 @@ pub fn may_leave(
 pub fn with_tombstone(cluster: &Cluster, name: &NodeName, how: Leaving, observed: &Observed) -> Cluster {
     let mut next = cluster.with_leaving(name, how);
     next.rollout.called_off = None;
-    if cluster.members[name].leaving == Some(Leaving::Retained) && how != Leaving::Retained {
-        // What was given up as stranded would now be lost.
-        next.rollout.forfeited.remove(name);
-    }
     next.retry.extend(halted_commands(std::iter::once(name), observed));
     next
 }

@@ -45,8 +45,8 @@ mod zones;
 
 pub use advance::Action;
 pub use change::Change;
-pub use consent::weigh;
-pub use departures::give_up as give_up_volumes;
+pub use consent::{keep_sizes, weigh};
+pub use departures::{give_up as give_up_volumes, of_deletion as volumes_of_deletion};
 pub use etcd::EtcdView;
 pub use lapses::{advance, status};
 pub use leaving::{cancel as cancel_removal, may_delete, may_leave, with_tombstone};

@@ -50,7 +50,7 @@ pub enum Refused {
 pub fn propose(manifest: &Manifest, observed: &Observed, origin: Origin) -> Result<(Cluster, Plan), Refused> {
     let (name, mut spec) = (&manifest.metadata.name, manifest.spec.clone());
     let old = observed.clusters.get(name).map(|old| &**old);
-    spec.keep_sizes(old.map(|old| &old.spec));
+    super::keep_sizes(&mut spec, old);
     let is_adopted = old.is_some_and(|old| old.trust == Trust::Adopted);
     if let Some(why) = observed.frozen(name).filter(|_| !is_adopted || observed.first_ahead(name).is_some()) {
         return Err(Refused::State(why));

@@ -221,7 +221,11 @@ fn may_format(step: &str) -> bool {
 
 impl fmt::Display for NodePlan {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let offline = if self.offline { "  (offline: it starts when it returns)" } else { "" };
+        let offline = match (self.offline, self.leaves) {
+            (true, true) => "  (offline: it cannot be reset; if it is gone for good, `slipway node remove --dead` it)",
+            (true, false) => "  (offline: it starts when it returns)",
+            (false, _) => "",
+        };
         let sign = if self.leaves {
             '-'
         } else if self.new {

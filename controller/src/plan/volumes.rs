@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use slipway_messages::values::{MountPath, NodeName};
 
 use super::KubeNode;
-use crate::manifest::CANARY_LABEL;
+use crate::{manifest::CANARY_LABEL, store::upkeep::VolumeFate};
 
 /// So that a plan or a refusal fits in a message. The rest are named once these have been given up.
 pub const MAX_NAMED: usize = 1000;
@@ -42,12 +42,16 @@ pub struct KubeVolume {
     pub terms: Vec<NodeSelectorTerm>,
     /// The nodes whose pods have its claim. It is looked up only for a path that is pinned to no one node.
     pub used_on: BTreeSet<String>,
+    /// The nodes that a VolumeAttachment has it on.
+    pub attached_to: BTreeSet<String>,
 }
 
 /// A node that goes.
 pub struct Departure {
     pub node: NodeName,
     pub deletes_vm: bool,
+    /// The UIDs of the volumes that were found on it earlier, as while it had a Node and pods.
+    pub known: BTreeSet<String>,
     pub disks: Vec<(MountPath, DiskFate)>,
     /// The labels that the machine which takes its place is sure to have, if one does.
     pub successor: Option<BTreeMap<String, String>>,
@@ -72,15 +76,6 @@ pub struct VolumeLoss {
     pub node: NodeName,
     pub fate: VolumeFate,
     pub given_up: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub enum VolumeFate {
-    /// Its data is deleted with the VM.
-    Lost,
-    /// Its data stays, where no node of the cluster can mount it.
-    Stranded,
 }
 
 impl KubeVolume {
@@ -145,6 +140,7 @@ pub fn losses(storage: &Storage, nodes: &BTreeMap<String, Arc<KubeNode>>, depart
         for departure in departures {
             let name = departure.node.as_str();
             let fate = match &volume.path {
+                Some(path) if departure.known.contains(&volume.uid) => departure.fate_of_path(path),
                 _ if !nodes
                     .get(name)
                     .map_or_else(|| volume.names(name), |node| volume.fits(Some(name), &node.labels)) =>
@@ -196,6 +192,9 @@ impl fmt::Display for VolumeLoss {
         let Self { volume, claim, node, .. } = self;
         match self.fate {
             VolumeFate::Lost => write!(f, "{volume} (claim {claim}): LOST with the VM of {node}"),
+            VolumeFate::Attached => {
+                write!(f, "{volume} (claim {claim}): ATTACHED to {node}, and may be deleted with its VM")
+            }
             VolumeFate::Stranded => write!(f, "{volume} (claim {claim}): STRANDED without {node}"),
         }?;
         f.write_str(if self.given_up { ", and given up" } else { "" })

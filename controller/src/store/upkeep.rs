@@ -63,12 +63,24 @@ pub struct Rollout {
     /// The leavers that are drained, and take no volume with them but those given up. They can no longer be held.
     #[serde(default)]
     pub cleared: BTreeSet<NodeName>,
-    /// By node, the UIDs of the PersistentVolumes that an operator has given up with it.
+    /// By node, the UIDs of the PersistentVolumes that an operator has given up with it, and to what fate. They
+    /// are kept for as long as its VM is retained.
     #[serde(default)]
-    pub forfeited: BTreeMap<NodeName, BTreeSet<String>>,
+    pub forfeited: BTreeMap<NodeName, BTreeMap<String, VolumeFate>>,
     /// What became of the last order, if it was called off.
     #[serde(default)]
     pub called_off: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum VolumeFate {
+    /// Its data is deleted with the VM.
+    Lost,
+    /// Its data stays, where no node of the cluster can mount it.
+    Stranded,
+    /// It is attached to a VM whose cluster is deleted, so nothing is left to detach it.
+    Attached,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

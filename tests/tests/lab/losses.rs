@@ -71,11 +71,15 @@ fn a_cluster_loses_nothing_unasked() {
 }
 
 fn a_restore_that_fails_on_a_full_disk_is_over(lab: &Lab, snapshot: &str) {
-    let (scratch, etcd) = ("/var/lib/slipway-agent/restore", lab.sh("n1", "pgrep -x etcd"));
-    lab.sh("n1", &format!("mkdir -p {scratch}; mount -t tmpfs -o size=64k full {scratch}"));
+    let (directory, etcd) = ("/var/lib/slipway-agent", lab.sh("n1", "pgrep -x etcd"));
+    // With room for the agent's records, and none for a snapshot.
+    let mount = format!("mount -t tmpfs -o size=$(($(du -sk /root/agent | cut -f1) + 1024))k small {directory}");
+    lab.sh("n1", &format!("systemctl stop slipway-agent; cp -a {directory} /root/agent; {mount}"));
+    lab.sh("n1", &format!("cp -a /root/agent/. {directory}; systemctl start slipway-agent"));
+    await_success(lab, "ctl", "slipway ping -n n1 && slipway run -n n1 true");
     let failed = lab.run("ctl", &format!("slipway etcd restore {snapshot} --yes --timeout 5m"));
     failed.fails(1, "No space left").fails(1, "was called off before it touched etcd");
-    await_success(lab, "n1", &format!("umount {scratch}"));
+    lab.sh("n1", &format!("mount -o remount,size=2g {directory}"));
     await_success(lab, "ctl", "slipway status | grep '^Cluster demo: Ready'");
     assert!(lab.sh("ctl", STATUS).contains("was called off"));
     // The agent would try again for as long as it held the order.
@@ -107,6 +111,7 @@ fn a_node_leaves_only_with_consent_and_with_its_volumes_given_up(lab: &Lab) {
 
     let apply = format!("{APPLY} --yes --give-up-volume early");
     lab.sh("ctl", "slipway rollout pause");
+    lab.run("ctl", "slipway node remove n2 --yes").fails(1, "the rollout is paused");
     assert!(lab.sh("ctl", &apply).contains("The rollout of demo is paused"));
     make_volume(lab, "late", "n2", "/opt/late");
     lab.run("ctl", "slipway rollout resume").fails(1, "the removal of n2 was called off").fails(1, "late (claim");

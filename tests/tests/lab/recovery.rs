@@ -136,11 +136,11 @@ fn a_controller_from_an_older_backup_does_nothing_until_it_is_told() {
     lab.sh("ctl", "kubectl create secret generic s --from-literal k=v");
 
     // This one holds a tombstone, which is carried out and then overtaken.
-    lab.sh("n4", "systemctl stop slipway-agent");
+    lab.sh("ctl", "slipway rollout pause");
     write("replicas: 0");
     lab.sh("ctl", &format!("{APPLY} --no-wait --yes"));
     back_up("with-tombstone");
-    lab.sh("n4", "systemctl start slipway-agent");
+    lab.sh("ctl", "slipway rollout resume --no-wait");
     await_ready(&lab);
     write("replicas: 1");
     lab.sh("ctl", &format!("{APPLY}; slipway rotate encryption-key --timeout 10m"));

@@ -104,6 +104,7 @@ fn delete(pass: &mut Pass, name: &NodeName, vm: &Vm) {
         Some((Job::Delete(_), Answer::Seen(None))) => {
             if !is_enrolled {
                 pass.cluster.made.machines.remove(name);
+                pass.cluster.rollout.forfeited.remove(name);
                 pass.note(Some(name), format!("its VM {} is deleted", vm.order.name()));
             }
             return;

@@ -15,7 +15,12 @@ type Event = fn(&mut World);
 
 fn ready() -> World {
     let mut world = World::running(SPEC);
-    world.api().nodes = ["cp1", "w1"].map(|node| (node.into(), kube_node(node).into())).into();
+    show_ready(&mut world, &["cp1", "w1"]);
+    world
+}
+
+fn show_ready(world: &mut World, nodes: &[&str]) {
+    world.api().nodes = nodes.iter().map(|node| (node.to_string(), kube_node(node).into())).collect();
     for action in advance(&world.cluster(), &world.0) {
         let Action::MarkNode(node, marks) = action else { continue };
         let found = Arc::make_mut(world.api().nodes.get_mut(node.as_str()).unwrap());
@@ -23,12 +28,11 @@ fn ready() -> World {
         found.annotations.extend(marks.annotations.into_iter().filter_map(|(key, value)| Some((key, value?))));
         (found.taints, found.pod_range) = (marks.taints, Some(String::new()));
     }
-    for node in ["cp1", "w1"] {
+    for node in nodes {
         world.reported(node).routes.digest = routes(&world.cluster()).unwrap().digest();
     }
     world.list_volumes(Vec::new());
     assert_eq!(status(&world.cluster(), &world.0).phase, ClusterPhase::Ready);
-    world
 }
 
 /// Of a snapshot that has a key which the cluster has retired.
@@ -277,4 +281,25 @@ fn a_schedule_that_erases_snapshots_sooner_is_known() {
             "{new}"
         );
     }
+}
+
+#[test]
+fn a_node_that_is_offline_is_not_reset_when_it_returns_nor_for_a_missing_replicas() {
+    let mut world = World::new(&["cp1", "w1", "w2"]);
+    world.apply(&SPEC.replace("name: w", "name: w, replicas: 2")).unwrap();
+    ["cp1", "w1", "w2"].into_iter().for_each(|node| world.finish(node));
+    show_ready(&mut world, &["cp1", "w1", "w2"]);
+    world.node("w2").presence = Presence::Offline;
+    world.apply(&SPEC.replace("name: w", "name: w, replicas: 1")).unwrap();
+    drain(&mut world, "w2");
+    assert!(called_off(&world).contains("w2: its agent is offline") && world.steps("w2") != ["kubeadm reset"]);
+    assert!(!world.apply(SPEC).unwrap().destroys);
+}
+
+#[test]
+fn no_removal_is_stored_while_the_rollout_is_paused() {
+    let world = ready();
+    let refusal =
+        may_leave(&paused(&world.cluster(), true), &name("w1"), Leaving::Removed, &world.0, &EtcdView::default());
+    assert!(refusal.unwrap_err().contains("paused"));
 }

@@ -4,7 +4,10 @@ use super::{
     driven::{Cloud, SLOTS, ZONES, with_b},
     *,
 };
-use crate::{manifest::ZONE_LABEL, store::records::Trust};
+use crate::{
+    manifest::ZONE_LABEL,
+    store::records::{Leaving, Trust},
+};
 
 fn with_volumes(spec: &str, volumes: Vec<KubeVolume>) -> Cloud {
     let mut cloud = Cloud::with(spec);
@@ -93,4 +96,32 @@ fn a_replacement_that_comes_back_with_a_backup_needs_consent_again() {
     cloud.world.store(Cluster { trust: Trust::Adopted, ..(*cloud.world.cluster()).clone() });
     let plan = cloud.world.store_plan(&edited).unwrap();
     assert!(plan.destroys && plan.to_string().contains("REPLACE w1"), "{plan}");
+}
+
+#[test]
+fn what_was_given_up_as_stranded_is_named_again_when_its_retained_vm_is_deleted() {
+    let unpinned = KubeVolume { terms: Vec::new(), used_on: ["w2".into()].into(), ..local_volume("data", "") };
+    let (mut cloud, w2) = (with_volumes(SLOTS, vec![unpinned]), name("w2"));
+    let mut cluster = with_tombstone(&cloud.world.cluster(), &w2, Leaving::Retained, &cloud.world.0);
+    give_up_volumes(&mut cluster, &[&w2].into(), &["data".into()].into(), &cloud.world.0).unwrap();
+    cloud.world.store(cluster);
+    cloud.volumes[0].used_on = ["w1".into()].into();
+    cloud.run();
+    let mut cluster = (*cloud.world.cluster()).clone();
+    assert!(!cluster.members.contains_key(&w2));
+    end_machine(&mut cluster, &w2);
+    let losses = give_up_volumes(&mut cluster, &[&w2].into(), &BTreeSet::new(), &cloud.world.0).unwrap();
+    assert!(volume_refusal(&losses).unwrap().contains("data (claim default/data): LOST with the VM of w2"));
+}
+
+#[test]
+fn a_deletion_names_what_is_lost_and_is_refused_for_what_is_attached() {
+    let disk =
+        KubeVolume { path: None, terms: Vec::new(), attached_to: ["w2".into()].into(), ..local_volume("disk", "") };
+    let cloud = with_volumes(SLOTS, vec![local_volume("root", "w1"), disk]);
+    let deleted = propose_deletion(&cloud.world.cluster(), false, &cloud.world.0);
+    let losses = volumes_of_deletion(&deleted, &BTreeSet::new(), &cloud.world.0);
+    assert_eq!(Vec::from_iter(losses.iter().map(|loss| loss.volume.as_str())), ["disk", "root"]);
+    assert!(volume_refusal(&losses).unwrap().ends_with("--give-up-volume disk"));
+    assert_eq!(volume_refusal(&volumes_of_deletion(&deleted, &["disk".into()].into(), &cloud.world.0)), None);
 }

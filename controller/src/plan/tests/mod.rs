@@ -63,7 +63,7 @@ fn kube_volume(name: &str, path: Option<&str>, (key, value): (&str, &str)) -> Ku
         claim: format!("default/{name}"),
         path: path.map(Into::into),
         terms: serde_json::from_value(terms).unwrap(),
-        used_on: BTreeSet::new(),
+        ..KubeVolume::default()
     }
 }
 
