@@ -78,7 +78,7 @@ fn a_restore_that_fails_on_a_full_disk_is_over(lab: &Lab, snapshot: &str) {
     lab.sh("n1", &format!("cp -a /root/agent/. {directory}; systemctl start slipway-agent"));
     await_success(lab, "ctl", "slipway ping -n n1 && slipway run -n n1 true");
     let failed = lab.run("ctl", &format!("slipway etcd restore {snapshot} --yes --timeout 5m"));
-    failed.fails(1, "No space left").fails(1, "was called off before it touched etcd");
+    failed.fails(1, "space left on device").fails(1, "was called off before it touched etcd");
     lab.sh("n1", &format!("mount -o remount,size=2g {directory}"));
     await_success(lab, "ctl", "slipway status | grep '^Cluster demo: Ready'");
     assert!(lab.sh("ctl", STATUS).contains("was called off"));
