@@ -25,7 +25,9 @@ impl Settings {
         let path = Self::path(journal);
         let Some(bytes) = Host::new(None)?.read(&path)? else { return Ok(Self { allow_shell: true }) };
         let settings = document::decode(&bytes).and_then(|text| Node::parse(&text)?.read());
-        settings.map_err(|fault| anyhow!(fault.in_file(path.display())))
+        settings.map_err(|fault| {
+            anyhow!("{}\nhelp: write `allowShell: true` or `allowShell: false` there", fault.in_file(path.display()))
+        })
     }
 
     pub fn forbid_shell(journal: &Journal) -> Result<()> {

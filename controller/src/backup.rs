@@ -26,6 +26,7 @@ use crate::{
 
 const FORMAT: u32 = 1;
 const INDEX: &str = "backup.json";
+const UNPACKING: &str = ".unpacking";
 const MAX_INDEX: u64 = 4 << 30;
 /// The directories of the installation that are taken as they are.
 const SHELVES: [&str; 3] = ["files", "snapshots", "agents"];
@@ -150,7 +151,9 @@ pub fn restore(directory: &Directory, from: &Path, passphrase: &Secret, site: Op
         .mode(0o700)
         .create(&root)
         .with_context(|| format!("cannot make {}", root.display()))?;
-    let scratch = tempfile::tempdir_in(&root)?;
+    // Always under one name, so that what an interrupted restore has unpacked does not stay.
+    fs::remove_dir_all(root.join(UNPACKING)).ok();
+    let scratch = tempfile::Builder::new().prefix(UNPACKING).rand_bytes(0).tempdir_in(&root)?;
     let (mut index, files) =
         unpack(from, passphrase, scratch.path()).with_context(|| format!("cannot read {}", from.display()))?;
     let records = export::for_restore(index.records.clone(), &index.keys.store_key)?;

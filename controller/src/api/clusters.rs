@@ -279,6 +279,9 @@ pub struct Listed {
     /// After a restore, no user but the first is admitted until most of these nodes have reported.
     #[serde(default)]
     pub awaited_nodes: Vec<NodeName>,
+    /// Set while the controller's disk is full.
+    #[serde(default)]
+    pub disk_shortage: Option<String>,
 }
 
 impl Verb for List {
@@ -294,6 +297,7 @@ impl Verb for List {
             registered: registered.collect(),
             legacy_credentials: fleet::credentials::legacy_holders(controller).into_iter().take(MAX_NAMED).collect(),
             awaited_nodes: controller.signers().awaited.iter().cloned().collect(),
+            disk_shortage: controller.disk.shortage(),
         })
     }
 }

@@ -36,18 +36,19 @@ impl Status {
             "clusters": clusters,
             "legacyCredentials": listed.legacy_credentials,
             "awaitedNodes": listed.awaited_nodes,
+            "diskShortage": listed.disk_shortage,
         });
         session.output.print(&all, || {
             let text = match clusters.is_empty() {
                 true => "There is no cluster. Make one with `slipway apply -f FILE`.\n".into(),
                 false => clusters.iter().map(describe).collect::<Vec<_>>().join("\n"),
             };
-            text + &describe_access(&listed)
+            text + &describe_installation(&listed)
         })
     }
 }
 
-fn describe_access(listed: &clusters::Listed) -> String {
+fn describe_installation(listed: &clusters::Listed) -> String {
     let spell = |nodes: &[NodeName]| nodes.iter().map(NodeName::as_str).collect::<Vec<_>>().join(", ");
     let mut text = String::new();
     if !listed.legacy_credentials.is_empty() {
@@ -63,6 +64,9 @@ fn describe_access(listed: &clusters::Listed) -> String {
              help: start them, and remove those that are gone for good\n",
             spell(&listed.awaited_nodes)
         );
+    }
+    if let Some(shortage) = &listed.disk_shortage {
+        text += &format!("\nwarning: {shortage}\n");
     }
     text
 }

@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     api::{clusters, leaving, nodes},
+    manifest::CONTROL_PLANE,
     plan::{ClusterPhase, NodePhase},
 };
 
@@ -41,17 +42,19 @@ impl Leave {
         if self.cancel {
             return self.call_back(client, output, dead).await;
         }
-        self.confirm(
-            client,
-            true,
-            if dead { "declares it gone for good" } else { "drains and resets it, keeping its volumes" },
-        )
-        .await?;
+        let what = if dead { "declares it gone for good" } else { "drains and resets it, keeping its volumes" };
+        self.confirm(client, true, what).await?;
         let node = client
             .call(&leaving::Remove { node: self.node, dead, give_up_volumes: self.give_up.names(), cancel: false })
             .await?;
         follow(client, output, &node).await?;
-        output.print(&node, || format!("Removed {}, and revoked its credentials.{}", node.name, afterwards(&node)))
+        let had_etcd = node.keeps_etcd || node.pool.as_deref() == Some(CONTROL_PLANE);
+        let kept = match had_etcd && !node.made {
+            true => "\nIts disk still holds etcd's data. Wipe the disk, or enrol it again and `slipway node erase` it.",
+            false => "",
+        };
+        output
+            .print(&node, || format!("Removed {}, and revoked its credentials.{kept}{}", node.name, afterwards(&node)))
     }
 
     pub async fn retain(self, client: &Client, output: Output) -> Result<()> {

@@ -40,7 +40,7 @@ pub async fn connect(directory: &Directory) -> Result<Client> {
         Err(error) if error.kind() == ConnectErrorKind::AuthorizationViolation => login
             .renew(None)
             .await
-            .map_err(|why| anyhow!("{}\nnote: no new credentials were had: {why:#}", login.explain(error))),
+            .map_err(|why| anyhow!("{}\nnote: the controller gave no new credentials: {why:#}", login.explain(error))),
         connected => connected.map_err(|error| login.explain(error)),
     }
 }
@@ -130,6 +130,6 @@ impl Login<'_> {
                 Err(error) => failure = error,
             }
         }
-        Err(anyhow!("{failure:#} (`https_port` in nats-context.json names another port)"))
+        Err(failure)
     }
 }

@@ -8,7 +8,11 @@ use serde_json::json;
 use slipway_messages::values::Name;
 
 use super::{Session, bad_input, output::table};
-use crate::{api::users, audit::Entry, broker::UserRole};
+use crate::{
+    api::{clusters, users},
+    audit::Entry,
+    broker::UserRole,
+};
 
 #[derive(Subcommand)]
 pub enum User {
@@ -41,6 +45,9 @@ impl User {
                     client.call(&users::Create { user: name.clone(), role, public_key: key.public_key() }).await;
                 let access = access.inspect_err(|_| drop(std::fs::remove_dir(&out)))?;
                 access.write(&key, &out).with_context(|| format!("revoke {name}, and try again"))?;
+                if !client.call(&clusters::List {}).await?.awaited_nodes.is_empty() {
+                    eprintln!("note: since the restore, only admin is admitted; `slipway status` says what is awaited");
+                }
                 let context = out.join("nats-context.json");
                 session.output.print(&json!({"user": name, "role": role, "dir": out, "natsContext": context}), || {
                     let (role, out, context) = (role.as_str(), out.display(), context.display());

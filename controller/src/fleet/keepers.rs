@@ -21,7 +21,7 @@ use slipway_messages::{
 use tracing::warn;
 
 use crate::{
-    broker::signers::{KEEPERS, Signers},
+    broker::signers::{KEEPERS, LEGACY, Signers},
     controller::Controller,
     events::Event,
     plan::Presence,
@@ -168,7 +168,12 @@ async fn take_in(controller: &Controller, revocations: &Revocations) -> Result<(
                 controller.events.emit(Event::new("removed", why).node(&name));
             }
             Some(_) => {}
-            None => store.revoked.put(key, revoked.clone()).await?,
+            None => {
+                // Until now, a node of the backup could fetch a JWT of the generation that the restore began.
+                let newest = if is_known(key) { controller.signers().newest } else { LEGACY };
+                let generation = revoked.generation.map(|generation| generation.max(newest));
+                store.revoked.put(key, Revoked { generation, ..revoked.clone() }).await?;
+            }
         }
         controller.changed.notify_one();
     }

@@ -286,6 +286,7 @@ fn a_full_disk_is_named_and_a_command_that_frees_space_mends_it() {
     site.slipway(&["user", "revoke", "leaver"]).ok();
     let ready = get(&site, "readyz");
     assert!(ready.contains("disk is full") && ready.ends_with("503"), "{ready}");
+    assert!(site.slipway(&["status"]).ok().contains("disk is full"));
     // Both start on a disk that is nearly full.
     (site.controller, site.broker) = (None, None);
     site.start_broker();

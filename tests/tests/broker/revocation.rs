@@ -133,6 +133,24 @@ async fn a_restore_undoes_no_revocation_that_a_node_has_seen() {
     slipway(&site, "run --all true").ok();
 }
 
+#[tokio::test]
+async fn a_removed_node_that_is_back_before_the_keepers_loses_the_jwt_that_it_fetched() {
+    let mut site = Site::start();
+    let keeper = site.node("keeper", "role=x");
+    site.enrol("stolen", "role=x");
+    eventually("the node keeps revocations", || kept_revocations(&site, "keeper").is_some());
+    back_up(&site);
+    revoke_and_await(&site, "keeper", "node remove stolen");
+    drop(keeper);
+
+    lose_and_restore(&mut site);
+    let (old, stolen) = (identity(&site, "stolen"), site.spawn_agent("stolen"));
+    eventually("it has a new JWT", || identity(&site, "stolen")["jwt"] != old["jwt"]);
+    drop(stolen);
+    let _keeper = site.spawn_agent("keeper");
+    await_refusal(&site, &identity(&site, "stolen")).await;
+}
+
 #[test]
 fn a_keeper_that_was_away_for_a_revocation_does_not_end_the_wait_alone() {
     let mut site = Site::start();
