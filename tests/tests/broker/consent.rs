@@ -80,7 +80,9 @@ fn over_the_api_consent_is_the_digest_of_the_plan() {
     assert_eq!(plan["destroys"], true);
     ask("apply", json!({"manifest": manifest, "digest": plan["digest"]}));
     assert_eq!(workers(&site), 1);
-    assert_eq!(ask("apply", json!({"manifest": write(&site, Some(2))}))["destroys"], false);
+    eventually("the slots are free again", || status(&site)["machines"].as_array().unwrap().len() == 2);
+    let grown = ask("apply", json!({"manifest": write(&site, Some(2))}));
+    assert_eq!(grown["destroys"], false, "{grown}");
     assert_eq!(workers(&site), 2);
 }
 
