@@ -32,6 +32,22 @@ impl Vm {
     }
 }
 
+/// See [`Lab::on_failure`].
+#[must_use = "it acts when it is dropped"]
+pub struct OnFailure<F: FnMut()>(F);
+
+impl<F: FnMut()> Drop for OnFailure<F> {
+    fn drop(&mut self) {
+        if std::thread::panicking() && !is_kept() {
+            (self.0)();
+        }
+    }
+}
+
+pub(crate) fn is_kept() -> bool {
+    std::env::var_os("SLIPWAY_TEST_KEEP").is_some()
+}
+
 fn lab_name() -> String {
     std::env::var("SLIPWAY_TEST_LAB").unwrap_or("test".into())
 }
@@ -166,6 +182,30 @@ impl Lab {
         self.run(host, shell).code == Some(0)
     }
 
+    /// For a lone `grep`, `pgrep` or `findmnt`. `! grep` would also pass if a path were missing, and `bash -e` ignores
+    /// a negated command unless it is the last.
+    #[track_caller]
+    pub fn assert_finds_nothing(&self, host: &str, search: &str) {
+        let ran = self.run(host, search);
+        assert!(ran.code == Some(1) && ran.stdout.is_empty() && ran.stderr.is_empty(), "{host}: {search}: {ran:?}");
+    }
+
+    /// Runs all of `shell` if the check that holds the result fails, so that the next finds a working lab.
+    pub fn on_failure(&self, host: &str, shell: &str) -> OnFailure<impl FnMut() + use<'_>> {
+        let (host, shell) = (host.to_owned(), format!("set +e; {shell}"));
+        OnFailure(move || drop(self.run(&host, &shell)))
+    }
+
+    /// The end of each host's journal.
+    pub fn print_logs(&self) {
+        for host in ["ctl", "n1", "n2", "n3"].into_iter().filter(|host| self.is_running(host)) {
+            // A broker that misses a peer says so several times a second.
+            let last = "journalctl --unit='slipway-*' | grep -v 'Error trying to connect to route' | tail -n 30";
+            let log = script("lab", &["exec", host, "sh", "-c", last]).output();
+            eprintln!("--- {host}:\n{}", String::from_utf8_lossy(&log.map(|log| log.stdout).unwrap_or_default()));
+        }
+    }
+
     /// From outside: a host that shuts down stops each process in it, and `nsenter` then stops for good.
     pub fn is_running(&self, host: &str) -> bool {
         Ran::of(&mut script("lab", &["running", host]), "").code == Some(0)
@@ -179,15 +219,10 @@ impl Lab {
 impl Drop for Lab {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            if std::env::var_os("SLIPWAY_TEST_KEEP").is_some() {
+            if is_kept() {
                 return;
             }
-            for host in ["ctl", "n1", "n2", "n3"].into_iter().filter(|host| self.is_running(host)) {
-                // A broker that misses a peer says so several times a second.
-                let last = "journalctl --unit='slipway-*' | grep -v 'Error trying to connect to route' | tail -n 30";
-                let log = script("lab", &["exec", host, "sh", "-c", last]).output();
-                eprintln!("--- {host}:\n{}", String::from_utf8_lossy(&log.map(|log| log.stdout).unwrap_or_default()));
-            }
+            self.print_logs();
         }
         let removed = Ran::of(&mut script("lab", &["down"]), "");
         assert!(removed.code == Some(0) || std::thread::panicking(), "{removed:?}");

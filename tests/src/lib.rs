@@ -1,6 +1,7 @@
 //! What the end-to-end tests stand on: the built programs, a real broker, and the lab.
 
 mod browser;
+mod checks;
 mod cloud;
 mod lab;
 mod process;
@@ -12,8 +13,9 @@ use std::{
 };
 
 pub use browser::Browser;
+pub use checks::Checks;
 pub use cloud::Cloud;
-pub use lab::{Lab, Vm};
+pub use lab::{Lab, OnFailure, Vm};
 pub use process::{Background, Ran};
 pub use site::Site;
 

@@ -1,6 +1,6 @@
 //! The engine of add-ons on a real cluster: a user's own, a chart, and other projects' manifests.
 
-use slipway_tests::{Lab, Ran, repository, tool};
+use slipway_tests::{Lab, Ran, checks, repository, tool};
 
 use crate::{APPLY, await_success, fetch_kubeconfig, write_manifest};
 
@@ -45,28 +45,41 @@ fn addons_are_installed_in_order_checked_and_removed_without_their_data() {
     );
     await_success(&lab, "ctl", "slipway node list | grep 10.77");
     let said = lab.sh("ctl", APPLY);
-    assert!(said.contains("Install the add-ons widgets, slow") && said.contains("Cluster demo is Ready"), "{said}");
     fetch_kubeconfig(&lab);
+
+    checks!(lab =>
+        the_manifests_addons_are_installed_in_order(&lab, &said),
+        installing_again_changes_nothing(&lab),
+        a_failure_shows_the_log_and_skips_only_its_dependents(&lab),
+        a_deleted_object_fails_the_check_until_it_is_installed_again(&lab),
+        an_addon_that_cannot_work_here_is_refused(&lab),
+        a_chart_survives_a_killed_controller_and_needs_its_site_only_once(&lab),
+        a_chart_leaves_its_data_unless_told_to_delete_it(&lab),
+        removal_spares_data(&lab),
+        an_object_of_somebody_elses_is_taken_over_only_on_request(&lab),
+        a_registered_cluster_gets_hetzners_secret_beside_other_keys(&lab),
+        real_manifests_apply_twice_without_change_and_cannot_pull(&lab),
+    );
+}
+
+fn the_manifests_addons_are_installed_in_order(lab: &Lab, said: &str) {
+    assert!(said.contains("Install the add-ons widgets, slow") && said.contains("Cluster demo is Ready"), "{said}");
     assert_eq!(
         lab.sh("ctl", "kubectl get widget first -o name; kubectl -n slow logs deploy/slow"),
         "widget.example.org/first\nhello"
     );
-    assert!(lab.sh("ctl", APPLY).contains("nothing to change"));
-    let before = fingerprint(&lab);
-    assert_eq!(addon(&lab, "install slow widgets").ok().matches("Ready: nothing changed").count(), 2);
-    assert_eq!(fingerprint(&lab), before);
-    lab.sh("ctl", "kubectl get widget first");
+}
 
-    a_failure_shows_the_log_and_skips_only_its_dependents(&lab);
-    a_chart_survives_a_killed_controller_and_leaves_its_data(&lab);
-    removal_spares_data_and_what_is_somebody_elses(&lab);
-    a_registered_cluster_gets_hetzners_secret_beside_other_keys(&lab);
-    if let Ok(corpus) = std::env::var("SLIPWAY_CORPUS") {
-        real_manifests_apply_twice_without_change_and_cannot_pull(&lab, &corpus);
-    }
+fn installing_again_changes_nothing(lab: &Lab) {
+    assert!(lab.sh("ctl", APPLY).contains("nothing to change"));
+    let before = fingerprint(lab);
+    assert_eq!(addon(lab, "install slow widgets").ok().matches("Ready: nothing changed").count(), 2);
+    assert_eq!(fingerprint(lab), before);
+    lab.sh("ctl", "kubectl get widget first");
 }
 
 fn a_failure_shows_the_log_and_skips_only_its_dependents(lab: &Lab) {
+    let _broken = lab.on_failure("ctl", "slipway addon remove broken after-broken");
     lab.sh(
         "ctl",
         "cd /root/addons; sed 's/slow/after-broken/; s/\\[widgets\\]/[broken]/' slow.yaml >after-broken.yaml",
@@ -77,7 +90,7 @@ fn a_failure_shows_the_log_and_skips_only_its_dependents(lab: &Lab) {
         .fails(1, "\n  cannot log in with [removed]")
         .fails(1, "after-broken: Skipped");
     assert!(!ran.stderr.contains("error: slow"), "{ran:?}");
-    assert!(!lab.succeeds("ctl", "kubectl get namespace after-broken"));
+    lab.run("ctl", "kubectl get namespace after-broken").fails(1, "NotFound");
     let secret = lab.sh("ctl", "kubectl -n broken get secret broken -o 'jsonpath={.data.password}' | base64 -d");
     assert_eq!(secret.len(), 24);
     assert!(
@@ -85,38 +98,50 @@ fn a_failure_shows_the_log_and_skips_only_its_dependents(lab: &Lab) {
             .contains(&secret)
     );
     lab.sh("ctl", "slipway user create vi --role viewer --out /root/vi; slipway --dir /root/vi addon list -o json >/root/seen; grep 'status 3' /root/seen");
-    assert!(!lab.succeeds("ctl", "grep 'log in' /root/seen"));
+    lab.assert_finds_nothing("ctl", "grep 'log in' /root/seen");
     addon(lab, "remove broken").fails(1, "after-broken depends on broken");
     addon(lab, "remove broken after-broken").ok();
+}
 
+fn a_deleted_object_fails_the_check_until_it_is_installed_again(lab: &Lab) {
     lab.sh("ctl", "kubectl -n slow delete deployment slow");
     addon(lab, "check slow --timeout 1s").fails(1, "slow: Failed: there is no Deployment slow");
     addon(lab, "install slow --no-wait").ok();
     assert!(addon(lab, "check slow").ok().contains("Ready"));
+}
+
+fn an_addon_that_cannot_work_here_is_refused(lab: &Lab) {
     addon(lab, "install kubevirt").fails(1, "no node can run virtual machines\n  n1: ");
     addon(lab, "install cilium").fails(1, "network.plugin: none");
 }
 
-fn a_chart_survives_a_killed_controller_and_leaves_its_data(lab: &Lab) {
+fn a_chart_survives_a_killed_controller_and_needs_its_site_only_once(lab: &Lab) {
     let revisions = || lab.sh("ctl", "helm -n charted list -o json | grep -o '\"revision\":\"[0-9]*\"'");
     let install = lab.spawn("ctl", "cd /root/addons; slipway addon install -f charted.yaml --set pause=4");
     await_success(lab, "ctl", "kubectl -n charted get secret -l status=pending-install | grep charted");
     lab.sh("ctl", "systemctl kill --signal=KILL slipway-controller");
     assert!(install.wait().ok().contains("Ready: its chart was installed"));
     let before = revisions();
+    let serve_again = "cd /var/www/addons; systemd-run --quiet --same-dir --unit sites-again openssl s_server -quiet -WWW -accept 127.0.0.3:443 -cert /root/sites.crt -key /root/sites.key";
+    let _sites = lab.on_failure("ctl", serve_again);
     lab.sh("ctl", "systemctl stop addon-sites");
     assert!(addon(lab, "install charted").ok().contains("Ready: nothing changed"));
     assert_eq!(revisions(), before);
     addon(lab, "install charted --set pause=0 --set 'text=a, b: {c}'").ok();
     assert_eq!(lab.sh("ctl", "kubectl -n charted get configmap charted -o 'jsonpath={.data.text}'"), "a, b: {c}");
-    lab.sh("ctl", "cd /var/www/addons; systemd-run --quiet --same-dir --unit sites-again openssl s_server -quiet -WWW -accept 127.0.0.3:443 -cert /root/sites.crt -key /root/sites.key");
+    lab.sh("ctl", serve_again);
+}
 
+fn a_chart_leaves_its_data_unless_told_to_delete_it(lab: &Lab) {
+    addon(lab, "install -f charted.yaml --set pause=0").ok();
     lab.sh("ctl", "echo 'persists: false' >/root/addons/values");
     addon(lab, "install charted --chart-values values").ok();
-    lab.sh("ctl", "test -z \"$(helm -n charted get manifest charted | grep Claim)\"; kubectl -n charted get pvc data");
+    assert!(!lab.sh("ctl", "helm -n charted get manifest charted").contains("Claim"));
+    lab.sh("ctl", "kubectl -n charted get pvc data");
     assert!(addon(lab, "remove charted").ok().contains("PersistentVolumeClaim data"));
-    lab.sh("ctl", "kubectl -n charted get pvc/data crd/gadgets.example.org; test -z \"$(helm -n charted list -q)\"");
-    assert!(!lab.succeeds("ctl", "kubectl -n charted get configmap charted"));
+    lab.sh("ctl", "kubectl -n charted get pvc/data crd/gadgets.example.org");
+    assert_eq!(lab.sh("ctl", "helm -n charted list -q"), "");
+    lab.run("ctl", "kubectl -n charted get configmap charted").fails(1, "NotFound");
     lab.sh("ctl", "echo 'persists: true' >/root/addons/values");
     addon(lab, "install charted --chart-values values").ok();
     addon(lab, "remove charted --delete-data").fails(2, "--yes");
@@ -124,14 +149,17 @@ fn a_chart_survives_a_killed_controller_and_leaves_its_data(lab: &Lab) {
     assert_eq!(lab.sh("ctl", "kubectl get --ignore-not-found namespace/charted crd/gadgets.example.org"), "");
 }
 
-fn removal_spares_data_and_what_is_somebody_elses(lab: &Lab) {
+fn removal_spares_data(lab: &Lab) {
+    let _addons = lab.on_failure("ctl", "slipway addon remove slow widgets");
     lab.sh("ctl", "kubectl apply -f - <<<'{\"apiVersion\": \"example.org/v1\", \"kind\": \"Widget\", \"metadata\": {\"name\": \"mine\"}}'");
     await_success(lab, "ctl", "kubectl -n widgets get pvc data-store-0 -o yaml | grep 'kind: StatefulSet'");
     let said = addon(lab, "remove slow widgets").ok();
     assert!(said.contains("StatefulSet store") && said.contains("1 CRD(s)"), "{said}");
     lab.sh("ctl", "kubectl get widget mine; kubectl -n widgets get pvc data-store-0");
-    assert!(!lab.succeeds("ctl", "kubectl -n slow get deployment slow"));
+    lab.run("ctl", "kubectl -n slow get deployment slow").fails(1, "NotFound");
+}
 
+fn an_object_of_somebody_elses_is_taken_over_only_on_request(lab: &Lab) {
     lab.sh("ctl", "kubectl -n slow create deployment slow --image theirs");
     addon(lab, "install -f slow.yaml -f widgets.yaml").fails(1, "has Deployment slow already, which is not Slipway's");
     addon(lab, "remove slow").ok();
@@ -176,7 +204,8 @@ fn a_registered_cluster_gets_hetzners_secret_beside_other_keys(lab: &Lab) {
     assert_eq!(secret(), "csi=theirs token=t0ken-1");
 }
 
-fn real_manifests_apply_twice_without_change_and_cannot_pull(lab: &Lab, corpus: &str) {
+fn real_manifests_apply_twice_without_change_and_cannot_pull(lab: &Lab) {
+    let Ok(corpus) = std::env::var("SLIPWAY_CORPUS") else { return };
     lab.control(&["install", "ctl", &format!("{corpus}/addons"), "/var/www/addons"]);
     lab.sh(
         "ctl",

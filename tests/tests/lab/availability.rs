@@ -1,6 +1,6 @@
 //! Control planes behind a virtual address or a load balancer, through deaths, replacements and scaling.
 
-use slipway_tests::Lab;
+use slipway_tests::{Lab, checks, eventually};
 
 use crate::{APPLY, await_success, count_kubeadm, fetch_kubeconfig, kubeadm_runs, write_manifest};
 
@@ -23,7 +23,7 @@ pub fn enrol(lab: &Lab, host: &str) {
     await_success(lab, "ctl", &format!("slipway node show {host} | grep 10.77.0.1"));
 }
 
-fn holder(lab: &Lab) -> &'static str {
+pub fn holder(lab: &Lab) -> &'static str {
     let holders: Vec<_> =
         CONTROL_PLANES.into_iter().filter(|host| lab.succeeds(host, &format!("ip address | grep -F {VIP}/"))).collect();
     assert_eq!(holders.len(), 1, "{holders:?}");
@@ -46,7 +46,10 @@ fn declare_dead(lab: &Lab, host: &str) {
         &format!("slipway node list | grep '{host} .*offline' && kubectl get node {host} | grep NotReady"),
     );
     lab.sh("ctl", &format!("slipway node remove {host} --dead --yes"));
-    await_success(lab, "ctl", &format!("! slipway node show {host}"));
+    eventually(&format!("{host} is forgotten"), || {
+        let listed = lab.run("ctl", "slipway node list");
+        listed.code == Some(0) && !listed.stdout.lines().any(|line| line.starts_with(&format!("{host} ")))
+    });
 }
 
 #[test]
@@ -59,20 +62,31 @@ fn three_control_planes_outlive_their_machines() {
     manifest(&lab, 3, 2);
     assert!(lab.sh("ctl", APPLY).contains("Cluster demo is Ready: 5 node"));
     fetch_kubeconfig(&lab);
-    assert_eq!(
-        hosts().map(|host| kubeadm_runs(&lab, host)).collect::<Vec<_>>(),
-        ["init", "join", "join", "join", "join"]
-    );
-    assert_eq!(etcd_members(&lab, "n1"), "n1 n2 n3");
+    lab.sh("ctl", "kubectl create secret generic before --from-literal k=v");
 
-    the_address_moves_and_the_dead_are_replaced_with_their_volumes(&lab);
-    the_cluster_comes_back_from_a_power_cut_without_slipway(&lab);
-    a_retained_node_is_left_as_it_is_when_its_drain_times_out(&lab);
-    the_control_plane_shrinks_to_one(&lab);
+    checks!(lab =>
+        each_node_joins_once_and_each_control_plane_is_a_member(&lab),
+        the_address_moves_and_the_dead_are_replaced_with_their_volumes(&lab),
+        the_cluster_comes_back_from_a_power_cut_without_slipway(&lab),
+        a_retained_node_is_left_as_it_is_when_its_drain_times_out(&lab),
+        the_control_plane_shrinks_to_one(&lab),
+    );
+}
+
+fn each_node_joins_once_and_each_control_plane_is_a_member(lab: &Lab) {
+    let runs: Vec<_> = CONTROL_PLANES.into_iter().chain(WORKERS).map(|host| kubeadm_runs(lab, host)).collect();
+    assert_eq!(runs, ["init", "join", "join", "join", "join"]);
+    assert_eq!(etcd_members(lab, "n1"), "n1 n2 n3");
+}
+
+/// A pod on n5, unless an earlier check has started it.
+fn ensure_stubborn_pod(lab: &Lab) {
+    let pod = r#"kubectl --request-timeout 5s run stubborn --image registry.k8s.io/busybox:lab --overrides '{"spec":{"nodeName":"n5"}}' --command -- sleep 9999"#;
+    await_success(lab, "ctl", &format!("kubectl --request-timeout 5s get pod stubborn || {pod}"));
+    lab.sh("ctl", "kubectl wait --for condition=Ready pod/stubborn --timeout 2m");
 }
 
 fn the_address_moves_and_the_dead_are_replaced_with_their_volumes(lab: &Lab) {
-    lab.sh("ctl", "kubectl create secret generic before --from-literal k=v");
     lab.sh("n4", "echo kept >/var/lib/containerd/mine; sync");
     let (dead, began) = (holder(lab), std::time::Instant::now());
     lab.control(&["destroy", dead]);
@@ -89,6 +103,7 @@ fn the_address_moves_and_the_dead_are_replaced_with_their_volumes(lab: &Lab) {
         lab.control(&["up", host]);
         enrol(lab, host);
     }
+    let _filter = lab.on_failure(dead, "nft delete table inet t");
     // Its first join ends when etcd has taken it as a learner, which would block every later one.
     lab.sh(dead, "nft 'add table inet t; add chain inet t in { type filter hook input priority 0; }; add rule inet t in tcp dport 2380 drop; add rule inet t in tcp sport 2380 drop'");
     let apply = lab.spawn("ctl", APPLY);
@@ -109,16 +124,18 @@ fn the_address_moves_and_the_dead_are_replaced_with_their_volumes(lab: &Lab) {
 }
 
 fn the_cluster_comes_back_from_a_power_cut_without_slipway(lab: &Lab) {
-    lab.sh("ctl", "systemctl stop slipway-controller slipway-broker");
     let hosts = [&CONTROL_PLANES[..], &WORKERS].concat();
+    let _controller = lab.on_failure("ctl", "systemctl start slipway-controller");
+    let _agents: Vec<_> =
+        hosts.iter().map(|host| lab.on_failure(host, "systemctl enable --now slipway-agent")).collect();
+    lab.sh("ctl", "systemctl stop slipway-controller slipway-broker");
     for host in &hosts {
         lab.sh(host, "systemctl --quiet disable slipway-agent");
         lab.control(&["stop", host]);
     }
     lab.control(&[&["up"], &hosts[..]].concat());
-    let pod = r#"kubectl --request-timeout 5s run stubborn --image registry.k8s.io/busybox:lab --overrides '{"spec":{"nodeName":"n5"}}' --command -- sleep 9999"#;
-    await_success(lab, "ctl", &format!("kubectl --request-timeout 5s get pod stubborn || {pod}"));
-    lab.sh("ctl", "kubectl wait --for condition=Ready pod/stubborn --timeout 2m; kubectl get secret before");
+    ensure_stubborn_pod(lab);
+    lab.sh("ctl", "kubectl get secret before");
 
     lab.sh("ctl", "systemctl start slipway-controller");
     hosts.iter().for_each(|host| drop(lab.sh(host, "systemctl --quiet enable --now slipway-agent")));
@@ -126,6 +143,8 @@ fn the_cluster_comes_back_from_a_power_cut_without_slipway(lab: &Lab) {
 }
 
 fn a_retained_node_is_left_as_it_is_when_its_drain_times_out(lab: &Lab) {
+    ensure_stubborn_pod(lab);
+    let _budget = lab.on_failure("ctl", "kubectl delete pdb never");
     lab.sh("ctl", "kubectl create pdb never --selector run=stubborn --min-available 1");
     let said = lab.sh("ctl", "slipway node retain n5 --yes");
     assert!(said.contains("pod default/stubborn cannot be evicted"), "{said}");
@@ -141,7 +160,8 @@ fn the_control_plane_shrinks_to_one(lab: &Lab) {
     assert_eq!((etcd_members(lab, last).as_str(), nodes(lab)), (last, format!("{last} n4")));
     lab.sh("ctl", "kubectl get secret before");
     for host in CONTROL_PLANES.into_iter().filter(|host| *host != last) {
-        lab.sh(host, "! pgrep keepalived && ! grep -r 'PRIVATE KEY' /etc/kubernetes");
+        lab.assert_finds_nothing(host, "pgrep keepalived");
+        lab.assert_finds_nothing(host, "grep -rl 'PRIVATE KEY' /etc/kubernetes");
         assert!(kubeadm_runs(lab, host).ends_with(" reset"));
     }
 }

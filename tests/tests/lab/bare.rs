@@ -1,6 +1,6 @@
 //! Machines that have nothing of Kubernetes on them.
 
-use slipway_tests::{Lab, repository};
+use slipway_tests::{Lab, checks, repository};
 
 use crate::{APPLY, await_success, fetch_kubeconfig, write_manifest};
 
@@ -88,16 +88,28 @@ fn hosts_with_two_nics_and_no_software_join_from_a_bundle_alone() {
     lab.run("ctl", APPLY).fails(1, "there is no bundle for v1.34.3");
     assert!(lab.sh("ctl", "slipway bundle import /var/b.tar").contains("with 9 image(s) and 1 package(s)"));
     assert!(lab.sh("ctl", APPLY).contains("install containerd, runc, CNI plugins, kubelet, kubeadm, xfsprogs\n"));
-    assert!(lab.sh("ctl", APPLY).starts_with("Cluster demo: nothing to change."));
+    fetch_kubeconfig(&lab);
 
+    checks!(lab =>
+        a_second_apply_changes_nothing(&lab),
+        a_bundle_that_is_in_use_is_not_removed(&lab),
+        everything_is_on_the_second_network(&lab),
+        pods_talk_over_ipv6_and_the_settings_outlast_a_reboot(&lab),
+        a_change_that_cuts_the_agent_off_is_rolled_back(&lab, &edits),
+        name_servers_that_leave_the_manifest_leave_the_node(&lab, &edits),
+    );
+}
+
+fn a_second_apply_changes_nothing(lab: &Lab) {
+    assert!(lab.sh("ctl", APPLY).starts_with("Cluster demo: nothing to change."));
+}
+
+fn a_bundle_that_is_in_use_is_not_removed(lab: &Lab) {
     lab.run("ctl", "slipway bundle remove $(slipway bundle list | awk 'NR == 2 {print $NF}')")
         .fails(1, "the cluster demo installs from");
-    everything_is_on_the_second_network(&lab);
-    a_change_that_cuts_the_agent_off_is_rolled_back(&lab, edits);
 }
 
 fn everything_is_on_the_second_network(lab: &Lab) {
-    fetch_kubeconfig(lab);
     assert_eq!(
         lab.sh("ctl", "kubectl get node n2 -o 'jsonpath={.status.addresses[*].address}'"),
         "10.78.0.12 fd00:78::12 n2"
@@ -110,7 +122,9 @@ fn everything_is_on_the_second_network(lab: &Lab) {
     assert_eq!(lab.sh("n2", "ip route show proto 83"), "10.244.0.0/24 via 10.78.0.11 dev eth1");
     let names = lab.sh("n2", "openssl x509 -in /etc/kubernetes/pki/kubelet.crt -noout -ext subjectAltName | tail -1");
     assert_eq!(names.trim(), "DNS:n2, IP Address:10.78.0.12, IP Address:FD00:78:0:0:0:0:0:12");
+}
 
+fn pods_talk_over_ipv6_and_the_settings_outlast_a_reboot(lab: &Lab) {
     await_success(lab, "ctl", "kubectl get serviceaccount default");
     for node in ["n1", "n2"] {
         let serve = "sh -c 'hostname >/tmp/index.html; httpd -f -h /tmp'";
@@ -119,6 +133,7 @@ fn everything_is_on_the_second_network(lab: &Lab) {
     let over_ipv6 = "kubectl exec on-n1 -- wget -T 2 -qO- http://[$(kubectl get pod on-n2 -o 'jsonpath={.status.podIPs[1].ip}')] | grep on-n2";
     await_success(lab, "ctl", over_ipv6);
 
+    let _agent = lab.on_failure("n2", "systemctl enable --now slipway-agent");
     lab.sh("n2", "systemctl disable slipway-agent");
     lab.control(&["stop", "n2"]);
     lab.control(&["up", "n2"]);
@@ -133,13 +148,12 @@ fn everything_is_on_the_second_network(lab: &Lab) {
     await_success(lab, "ctl", "slipway node list | grep 'n2 *online'");
 }
 
-fn a_change_that_cuts_the_agent_off_is_rolled_back(lab: &Lab, mut edits: Vec<(&str, &str)>) {
+fn a_change_that_cuts_the_agent_off_is_rolled_back(lab: &Lab, edits: &[(&str, &str)]) {
     let state = "ip -br address show eth1 | grep -o '10[.0-9/]*'; cat /etc/systemd/network/05-*";
     let before = lab.sh("n2", state);
     // This subnet holds the broker's address, and is narrower than eth0's. Linux would answer for it on any NIC.
     lab.sh("ctl", "sysctl net.ipv4.conf.all.arp_ignore=1");
-    edits.push(("[10.78.0.12/24,", "[10.78.0.12/24, 10.77.0.9/30,"));
-    write_manifest(lab, &edits);
+    write_manifest(lab, &[edits, &[("[10.78.0.12/24,", "[10.78.0.12/24, 10.77.0.9/30,")]].concat());
     let apply = lab.spawn("ctl", APPLY);
     await_success(lab, "n2", "ip address show eth1 | grep 10.77.0.9");
     lab.sh("n2", "systemctl kill --signal=KILL slipway-agent");
@@ -150,10 +164,10 @@ fn a_change_that_cuts_the_agent_off_is_rolled_back(lab: &Lab, mut edits: Vec<(&s
         "slipway status | grep 'the change was rolled back: it cut the agent off from the broker'",
     );
     assert_eq!(lab.sh("n2", state), before);
+}
 
-    edits.pop();
-    edits.push(("    dns: {servers: [10.77.0.1], search: [lab.example]}\n", ""));
-    write_manifest(lab, &edits);
+fn name_servers_that_leave_the_manifest_leave_the_node(lab: &Lab, edits: &[(&str, &str)]) {
+    write_manifest(lab, &[edits, &[("    dns: {servers: [10.77.0.1], search: [lab.example]}\n", "")]].concat());
     lab.sh("ctl", APPLY);
     assert_eq!(lab.sh("n1", "cat /etc/resolv.conf"), "nameserver 10.77.0.1");
 }
@@ -189,28 +203,51 @@ fn a_host_installs_from_upstream_through_a_proxy_and_pulls_from_a_private_mirror
         ("    replicas: 1\n", merging),
     ];
     write_manifest(&lab, &edits);
-    lab.sh("ctl", "printf 'a pass:word\\r\\n' >/root/password; cd /var/www/opencontainers/runc/*/*/*; cp runc.a* /root/runc; echo >>$(ls runc.a*)");
+    lab.sh("ctl", "printf 'a pass:word\\r\\n' >/root/password");
+
+    checks!(lab =>
+        a_download_with_the_wrong_checksum_is_not_installed(&lab),
+        packages_and_files_arrive_through_the_proxy(&lab),
+        the_clusters_own_addresses_bypass_the_proxy(&lab),
+        no_password_is_shown(&lab),
+        what_leaves_the_manifest_leaves_the_node(&lab, &edits[..2]),
+    );
+}
+
+fn a_download_with_the_wrong_checksum_is_not_installed(lab: &Lab) {
+    let repair = "cp /root/runc /var/www/opencontainers/runc/*/*/*/runc.a*";
+    let _download = lab.on_failure("ctl", repair);
+    lab.sh("ctl", "cd /var/www/opencontainers/runc/*/*/*; cp runc.a* /root/runc; echo >>$(ls runc.a*)");
     lab.run("ctl", APPLY)
         .fails(1, "/runc.amd64 has SHA-256".replace("amd64", &lab.sh("n1", "dpkg --print-architecture")).as_str());
-    assert!(!lab.succeeds("n1", "ls /usr/local/bin/runc"));
+    lab.sh("n1", "test ! -e /usr/local/bin/runc");
+    lab.sh("ctl", repair);
+}
 
-    lab.sh("ctl", "cp /root/runc /var/www/opencontainers/runc/*/*/*/runc.a*");
+fn packages_and_files_arrive_through_the_proxy(lab: &Lab) {
     lab.sh("ctl", APPLY);
     assert_eq!(
         lab.sh("n1", "findmnt -no FSTYPE /var/lib/etcd; stat -c %a /etc/containerd/config.toml /etc/slipway/proxy.env"),
         "xfs\n600\n600"
     );
     assert_eq!(lab.sh("n1", "cat /opt/list"), lab.sh("ctl", "cat /var/www/Packages"));
+}
+
+fn the_clusters_own_addresses_bypass_the_proxy(lab: &Lab) {
     let exempt = lab.sh("n1", "tr '\\0' '\\n' </proc/$(systemctl show -P MainPID containerd)/environ | grep ^no_proxy");
     assert!(exempt.ends_with(",.svc,.cluster.local,10.244.0.0/16,10.96.0.0/12,10.77.0.0/24"), "{exempt}");
+}
+
+fn no_password_is_shown(lab: &Lab) {
     let said = lab
         .sh("ctl", "slipway events; slipway status -o json; slipway logs n1 -n 1000; journalctl -u slipway-controller");
     assert!(said.contains("install kubeadm") && !said.contains("through") && !said.contains("pass:word"));
+}
 
-    // What leaves the manifest leaves the node.
-    write_manifest(&lab, &[edits[0], edits[1], ("  pools:", "  trustedCAs: []\n  pools:")]);
+fn what_leaves_the_manifest_leaves_the_node(lab: &Lab, edits: &[(&str, &str)]) {
+    write_manifest(lab, &[edits, &[("  pools:", "  trustedCAs: []\n  pools:")]].concat());
     assert!(lab.sh("ctl", APPLY).contains("restart containerd"));
-    lab.sh("n1", "! grep -r -e pass:word -e sites.example -e through /etc/containerd /etc/slipway /proc/$(systemctl show -P MainPID containerd)/environ");
+    lab.assert_finds_nothing("n1", "grep -r -e pass:word -e sites.example -e through /etc/containerd /etc/slipway /proc/$(systemctl show -P MainPID containerd)/environ");
     assert!(!lab.sh("n1", "cat /etc/ssl/certs/ca-certificates.crt").contains(&lab.sh("ctl", "sed -n 2p /root/ca.crt")));
 }
 
@@ -223,7 +260,10 @@ fn a_sealed_machine_joins_at_its_next_boot_as_a_new_node() {
     lab.write("n1", "/root/token", &token(&lab, "copy", "--quiet"));
     lab.sh("n1", "mkdir -p /etc/kubernetes; touch /etc/kubernetes/kubelet.conf");
     lab.run("n1", "slipway-agent seal").fails(1, "this machine is in a cluster");
-    lab.sh("n1", "rm /etc/kubernetes/kubelet.conf; slipway-agent seal --join - </root/token; ! grep -r SU[A-Z2-7]\\{56\\} /var/lib/slipway-agent");
+    let seeds = "grep -rlE 'SU[A-Z2-7]{56}' /var/lib/slipway-agent";
+    lab.sh("n1", seeds);
+    lab.sh("n1", "rm /etc/kubernetes/kubelet.conf; slipway-agent seal --join - </root/token");
+    lab.assert_finds_nothing("n1", seeds);
     lab.sh("n1", "echo copy-1 >/etc/hostname");
     lab.control(&["stop", "n1"]);
     lab.control(&["up", "n1"]);

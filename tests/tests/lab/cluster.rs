@@ -1,8 +1,11 @@
-//! One cluster's whole life. The parts share it, since building one takes most of the time.
+//! One cluster's whole life. The checks share it, since building one takes most of the time.
 
-use slipway_tests::Lab;
+use slipway_tests::{Lab, Ran, checks, eventually};
 
-use crate::{APPLY, VERIFY, await_success, count_kubeadm, fetch_kubeconfig, kubeadm_runs, write_manifest};
+use crate::{
+    APPLY, VERIFY, await_agents, await_success, count_kubeadm, ensure_deleted, fetch_kubeconfig, kubeadm_runs,
+    write_manifest,
+};
 
 const NODES: [(&str, &str); 3] = [("n1", "role=control-plane"), ("n2", "role=worker"), ("n3", "role=worker")];
 
@@ -51,21 +54,31 @@ fn builds_a_cluster_through_outages_runs_it_and_deletes_it() {
     NODES.iter().for_each(|(host, _)| count_kubeadm(&lab, host));
     write_manifest(&lab, &[CONTROL_PLANE, CLUSTER, KUBELET, WORKERS]);
 
-    builds_with_a_node_offline_and_the_agent_and_controller_killed(&lab);
-    the_nodes_are_as_the_manifest_says(&lab);
-    a_second_apply_changes_nothing(&lab);
-    pods_reach_each_other_through_a_service(&lab);
-    secrets_are_ciphertext_and_there_is_no_bootstrap_token(&lab);
-    it_is_verified_snapshotted_and_described_without_its_secrets(&lab);
-    a_kubeconfig_has_the_rights_of_its_role(&lab);
-    edits_reach_running_nodes_and_drift_is_mended_on_request(&lab);
-    a_worker_comes_back_from_a_reboot_without_slipway(&lab);
-    a_budget_holds_up_a_scale_down_and_the_node_can_join_again(&lab);
-    delete_keeps_volumes_and_sets_etcd_aside(&lab);
-    the_former_control_plane_joins_no_other_cluster_until_it_is_erased(&lab);
+    let first_apply = build_with_a_node_offline_and_the_agents_and_controller_killed(&lab);
+    checks!(lab =>
+        an_offline_node_fails_the_apply_and_holds_up_no_other(first_apply),
+        kubeadm_runs_once_on_each_node_despite_the_kills(&lab),
+        the_nodes_are_as_the_manifest_says(&lab),
+        a_worker_holds_no_key_but_its_own(&lab),
+        a_second_apply_changes_nothing(&lab),
+        pods_reach_each_other_through_a_service(&lab),
+        secrets_are_ciphertext_and_there_is_no_bootstrap_token(&lab),
+        verify_passes_on_every_node(&lab),
+        a_snapshot_can_be_unpacked_and_removed(&lab),
+        a_support_bundle_holds_no_secret(&lab),
+        a_kubeconfig_has_the_rights_of_its_role(&lab),
+        the_metrics_count_the_ready_nodes(&lab),
+        drift_is_reported_and_fixed_only_on_request(&lab),
+        edits_reach_running_nodes(&lab),
+        a_skipped_version_and_unsafe_removals_are_refused(&lab),
+        a_worker_comes_back_from_a_reboot_without_slipway(&lab),
+        a_budget_holds_up_a_scale_down_and_the_node_can_join_again(&lab),
+        delete_keeps_volumes_and_sets_etcd_aside(&lab),
+        the_former_control_plane_joins_no_other_cluster_until_it_is_erased(&lab),
+    );
 }
 
-fn builds_with_a_node_offline_and_the_agent_and_controller_killed(lab: &Lab) {
+fn build_with_a_node_offline_and_the_agents_and_controller_killed(lab: &Lab) -> Ran {
     await_success(lab, "ctl", "slipway node show n3 | grep 10.77.0.13");
     lab.control(&["offline", "n3"]);
     let apply = lab.spawn("ctl", APPLY);
@@ -76,16 +89,23 @@ fn builds_with_a_node_offline_and_the_agent_and_controller_killed(lab: &Lab) {
     await_success(lab, "n2", "test -e /root/kubeadm-runs");
     lab.sh("n2", "systemctl kill --signal=KILL slipway-agent");
 
-    let ran = apply.wait().fails(1, "error: n3: its agent is offline");
+    let ran = apply.wait();
+    lab.control(&["online", "n3"]);
+    await_success(lab, "ctl", "slipway status | grep 'Ready, 3/3'");
+    fetch_kubeconfig(lab);
+    ran
+}
+
+fn an_offline_node_fails_the_apply_and_holds_up_no_other(apply: Ran) {
+    let ran = apply.fails(1, "error: n3: its agent is offline");
     assert!(
         ["n1  kubeadm init: done", "n1  Ready", "n2  Ready"].iter().all(|line| ran.stdout.contains(line)),
         "{}",
         ran.stdout
     );
-    lab.control(&["online", "n3"]);
-    await_success(lab, "ctl", "slipway status | grep 'Ready, 3/3'");
+}
 
-    fetch_kubeconfig(lab);
+fn kubeadm_runs_once_on_each_node_despite_the_kills(lab: &Lab) {
     assert_eq!(
         lab.sh("ctl", "kubectl get nodes --no-headers | awk '{print $1, $2}' | xargs"),
         "n1 Ready n2 Ready n3 Ready"
@@ -106,8 +126,6 @@ fn the_nodes_are_as_the_manifest_says(lab: &Lab) {
             lab.sh(worker, "xargs </root/scripts; stat -c '%a %U' /etc/token; cat /etc/token"),
             format!("boot {worker} 10.77.0.1{} pre post\n600 deploy\n/root", &worker[1..])
         );
-        assert_eq!(lab.sh(worker, "ls /etc/kubernetes/pki | xargs"), "ca.crt kubelet.crt kubelet.key");
-        assert!(!lab.succeeds(worker, "grep -r 'PRIVATE KEY' /var/lib/slipway-agent /etc/slipway"));
     }
     let fields = r"{.status.capacity.pods} {.metadata.labels.from} {.metadata.annotations.example\.org/owner} {.spec.taints[*].key} {.spec.podCIDR}";
     assert_eq!(
@@ -122,6 +140,13 @@ fn the_nodes_are_as_the_manifest_says(lab: &Lab) {
     assert!(lab.sh("ctl", "slipway logs n2 --unit hello").contains("Hello from Ignition"));
 }
 
+fn a_worker_holds_no_key_but_its_own(lab: &Lab) {
+    for worker in ["n2", "n3"] {
+        assert_eq!(lab.sh(worker, "ls /etc/kubernetes/pki | xargs"), "ca.crt kubelet.crt kubelet.key");
+        lab.assert_finds_nothing(worker, "grep -rl 'PRIVATE KEY' /var/lib/slipway-agent /etc/slipway");
+    }
+}
+
 fn a_second_apply_changes_nothing(lab: &Lab) {
     let state = || {
         let nodes = NODES.map(|(host, _)| {
@@ -134,7 +159,11 @@ fn a_second_apply_changes_nothing(lab: &Lab) {
     assert_eq!(state(), before);
 }
 
-fn pods_reach_each_other_through_a_service(lab: &Lab) {
+/// A server on n2 and its client on n3, unless an earlier check has started them.
+fn ensure_pods(lab: &Lab) {
+    if lab.succeeds("ctl", "kubectl get pod client") {
+        return;
+    }
     let pod = |name: &str, node: &str, script: &str| {
         format!(
             r#"kubectl run {name} --image registry.k8s.io/busybox:lab --overrides '{{"spec":{{"nodeName":"{node}"}}}}' --command -- sh -c '{script}'"#
@@ -144,7 +173,10 @@ fn pods_reach_each_other_through_a_service(lab: &Lab) {
     lab.sh("ctl", &pod("server", "n2", "echo served >/tmp/index.html; httpd -f -v -p 8080 -h /tmp"));
     lab.sh("ctl", "kubectl expose pod server --port 80 --target-port 8080");
     lab.sh("ctl", &pod("client", "n3", "while true; do wget -T 2 -qO- http://server; sleep 1; done"));
+}
 
+fn pods_reach_each_other_through_a_service(lab: &Lab) {
+    ensure_pods(lab);
     lab.sh("n1", "pgrep -af '^kube-apiserver' | grep -e --kubelet-certificate-authority=/etc/kubernetes/pki/ca.crt");
     await_success(lab, "ctl", "kubectl logs client | grep served");
     // The server sees the client's own address, not its node's.
@@ -179,24 +211,30 @@ fn a_kubeconfig_has_the_rights_of_its_role(lab: &Lab) {
         lab.run("ctl", &format!("{certificate} | openssl x509 -checkend 3700")).stdout,
         "Certificate will expire\n"
     );
+}
+
+fn the_metrics_count_the_ready_nodes(lab: &Lab) {
     lab.sh(
         "ctl",
         r#"curl --silent localhost:4225/metrics | grep -F 'slipway_cluster_nodes{cluster="demo",phase="Ready"} 3'"#,
     );
 }
 
-fn it_is_verified_snapshotted_and_described_without_its_secrets(lab: &Lab) {
+fn verify_passes_on_every_node(lab: &Lab) {
     let checks = lab.sh("ctl", &format!("{VERIFY} | grep ok$ | cut -d' ' -f1 | sort | uniq -c | xargs"));
     assert_eq!(checks, "3 dns 3 endpoint 3 pod 3 service");
+}
+
+fn a_snapshot_can_be_unpacked_and_removed(lab: &Lab) {
     lab.sh(
         "ctl",
         "slipway etcd snapshot; etcdutl snapshot restore /var/lib/slipway/snapshots/* --data-dir /root/restored",
     );
-    lab.sh(
-        "ctl",
-        "slipway etcd remove $(slipway etcd list | awk 'NR == 2 {print $1}'); test -z $(ls /var/lib/slipway/snapshots)",
-    );
+    lab.sh("ctl", "slipway etcd remove $(slipway etcd list | awk 'NR == 2 {print $1}')");
+    assert_eq!(lab.sh("ctl", "ls /var/lib/slipway/snapshots"), "");
+}
 
+fn a_support_bundle_holds_no_secret(lab: &Lab) {
     let key = lab.sh("n1", r#"grep -o '"secret":"[^"]*' /etc/kubernetes/encryption/config.yaml | cut -d'"' -f4"#);
     lab.write("n1", "/root/leak", &format!("found {key} here\n"));
     lab.sh("n1", "systemd-run --quiet --wait --unit slipway-vip sh -c 'cat /root/leak; sleep 1'");
@@ -205,25 +243,32 @@ fn it_is_verified_snapshotted_and_described_without_its_secrets(lab: &Lab) {
     assert!(!all.contains(&key) && !all.contains("echo post"));
 }
 
-fn edits_reach_running_nodes_and_drift_is_mended_on_request(lab: &Lab) {
+fn drift_is_reported_and_fixed_only_on_request(lab: &Lab) {
     lab.sh("n2", "echo edited >/etc/hello/message; systemctl restart slipway-agent");
     await_success(lab, "ctl", "slipway status | grep '  n2: file /etc/hello/message: rewrite /etc/hello/message'");
     assert!(!lab.sh("ctl", "slipway status").contains("  n3: "));
     assert_eq!(lab.sh("n2", "cat /etc/hello/message"), "edited");
 
-    let workers =
-        WORKERS.1.replace("example.org/lab", "example.org/other").replace("two words", "changed").replace("42", "43");
-    write_manifest(lab, &[CONTROL_PLANE, CLUSTER, KUBELET, (WORKERS.0, &workers)]);
     assert!(lab.sh("ctl", APPLY).contains("mend    file /etc/hello/message"));
     assert_eq!(
         lab.sh("n2", "cat /etc/hello/message; xargs </root/scripts"),
         "Hello from Ignition\nboot n2 10.77.0.12 pre post"
     );
+}
+
+fn edits_reach_running_nodes(lab: &Lab) {
+    let workers =
+        WORKERS.1.replace("example.org/lab", "example.org/other").replace("two words", "changed").replace("42", "43");
+    write_manifest(lab, &[CONTROL_PLANE, CLUSTER, KUBELET, (WORKERS.0, &workers)]);
+    lab.sh("ctl", APPLY);
+    assert_eq!(lab.sh("n2", "xargs </root/scripts"), "boot n2 10.77.0.12 pre post");
     lab.sh("n3", "grep 'maxPods: 43' /var/lib/kubelet/config.yaml");
     let fields = r"{.metadata.annotations.example\.org/owner} {.spec.taints[*].key}";
     assert_eq!(lab.sh("ctl", &format!("kubectl get node n3 -o 'jsonpath={fields}'")), "changed example.org/other");
+}
 
-    write_manifest(lab, &[CONTROL_PLANE, CLUSTER, KUBELET, (WORKERS.0, &workers), ("v1.34.3", "v1.36.0")]);
+fn a_skipped_version_and_unsafe_removals_are_refused(lab: &Lab) {
+    write_manifest(lab, &[CONTROL_PLANE, CLUSTER, KUBELET, WORKERS, ("v1.34.3", "v1.36.0")]);
     lab.run("ctl", APPLY).fails(2, "cluster.yaml:7:3: spec.kubernetesVersion: the cluster has v1.34.3");
     lab.run("ctl", "slipway node remove n2").fails(2, "takes n2 out of cluster demo");
     lab.run("ctl", "slipway node remove n2 --dead --yes").fails(1, "n2 does not look dead");
@@ -231,19 +276,24 @@ fn edits_reach_running_nodes_and_drift_is_mended_on_request(lab: &Lab) {
 }
 
 fn a_worker_comes_back_from_a_reboot_without_slipway(lab: &Lab) {
+    ensure_pods(lab);
+    let _controller = lab.on_failure("ctl", "systemctl start slipway-controller");
+    let _agent = lab.on_failure("n2", "systemctl enable --now slipway-agent");
     lab.sh("ctl", "systemctl stop slipway-controller slipway-broker");
     lab.sh("n2", "systemctl disable slipway-agent");
     lab.control(&["stop", "n2"]);
     lab.control(&["up", "n2"]);
     assert_eq!(lab.sh("n2", "findmnt -no FSTYPE /var/lib/containerd"), "xfs");
     await_success(lab, "ctl", "kubectl exec client -- wget -T 2 -qO- http://server | grep served");
-    assert!(!lab.succeeds("n2", "systemctl is-active slipway-agent"));
+    assert_eq!(lab.run("n2", "systemctl is-active slipway-agent").stdout, "inactive\n");
     lab.sh("n2", "systemctl enable --now slipway-agent");
     lab.sh("ctl", "systemctl start slipway-controller");
 }
 
 fn a_budget_holds_up_a_scale_down_and_the_node_can_join_again(lab: &Lab) {
-    await_success(lab, "ctl", "test $(slipway node list | grep -c online) = 3");
+    ensure_pods(lab);
+    let _budget = lab.on_failure("ctl", "kubectl delete pdb precious");
+    await_agents(lab, 3);
     lab.sh("ctl", "kubectl create pdb precious --selector run=client --min-available 1");
     lab.sh("n3", "echo kept >/var/lib/containerd/mine");
     let resize = |replicas: &str| {
@@ -270,26 +320,27 @@ fn a_budget_holds_up_a_scale_down_and_the_node_can_join_again(lab: &Lab) {
 fn delete_keeps_volumes_and_sets_etcd_aside(lab: &Lab) {
     lab.sh("n2", "echo kept >/var/lib/containerd/mine");
     lab.run("ctl", "slipway delete demo").fails(2, "pass --yes");
-    await_success(lab, "ctl", "test $(slipway node list | grep -c online) = 3");
+    await_agents(lab, 3);
     assert!(lab.sh("ctl", "slipway delete demo --yes").ends_with("with their volumes mounted."));
 
     assert_eq!(
         lab.sh("n2", "cat /var/lib/containerd/mine; findmnt -no FSTYPE /var/lib/containerd; ip route show proto 83"),
         "kept\nxfs"
     );
-    lab.sh("n1", "cd /var/lib/slipway-agent/etcd-before-*; test -s data/member/snap/db -a -s encryption.yaml; test -z \"$(ls /var/lib/etcd)\"");
+    lab.sh("n1", "cd /var/lib/slipway-agent/etcd-before-*; test -s data/member/snap/db -a -s encryption.yaml");
+    assert_eq!(lab.sh("n1", "ls /var/lib/etcd"), "");
     for (host, _) in NODES {
-        await_success(
-            lab,
-            host,
-            "slipway-agent check preflight && ! grep -r 'PRIVATE KEY' /etc/kubernetes /var/lib/slipway-agent",
-        );
+        await_success(lab, host, "slipway-agent check preflight");
+        let search = "grep -rl 'PRIVATE KEY' /etc/kubernetes /var/lib/slipway-agent";
+        eventually(&format!("{host} holds no key"), || lab.run(host, search).code != Some(0));
+        lab.assert_finds_nothing(host, search);
         assert!(kubeadm_runs(lab, host).ends_with(" reset"));
     }
     assert!(lab.sh("ctl", "slipway status").starts_with("There is no cluster"));
 }
 
 fn the_former_control_plane_joins_no_other_cluster_until_it_is_erased(lab: &Lab) {
+    ensure_deleted(lab);
     let other = "apiVersion: slipway.dev/v1\nkind: Cluster\nmetadata: {name: other}\n\
                  spec: {kubernetesVersion: v1.34.3, controlPlane: {selector: {role: control-plane}}}";
     lab.write("ctl", "/root/other.yaml", other);

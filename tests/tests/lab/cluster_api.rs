@@ -2,7 +2,7 @@
 
 use std::{io::Write, path::Path};
 
-use slipway_tests::Lab;
+use slipway_tests::{Lab, checks};
 
 use crate::{availability::etcd_members, await_success, fetch_kubeconfig};
 
@@ -65,18 +65,34 @@ fn the_manifests_of_the_hcs_manual_build_a_control_plane_on_enrolled_hosts() {
     lab.write("ctl", "/root/cluster.yaml", &fitted_to_the_lab(&manual));
     assert!(lab.sh("ctl", APPLY).contains("Cluster prod is Ready: 3 node"));
     fetch_kubeconfig(&lab);
+
+    checks!(lab =>
+        the_endpoint_members_and_labels_are_the_manuals(&lab),
+        each_node_has_its_volumes(&lab),
+        each_kubelet_is_patched(&lab),
+        each_api_server_audits_admits_and_encrypts(&lab),
+        the_converted_manifest_is_the_same_cluster(&lab),
+    );
+}
+
+fn the_endpoint_members_and_labels_are_the_manuals(lab: &Lab) {
     lab.sh("ctl", "grep https://10.77.0.10:6443 /root/.kube/config");
     lab.sh("ctl", "kubectl --tls-server-name api.prod.example get --raw /readyz");
-    assert_eq!(etcd_members(&lab, "n3"), "master-1 master-2 master-3");
+    assert_eq!(etcd_members(lab, "n3"), "master-1 master-2 master-3");
     let labelled = "kubectl get nodes -l kube-ovn/role=master -o 'jsonpath={.items[*].metadata.name}'";
     assert_eq!(lab.sh("ctl", labelled), "master-1 master-2 master-3");
+}
 
-    for (host, name) in NODES {
-        it_has_its_volumes(&lab, host);
-        its_kubelet_is_patched(&lab, host, name);
-        its_api_server_audits_admits_and_encrypts(&lab, host);
-    }
-    the_converted_manifest_is_the_same_cluster(&lab);
+fn each_node_has_its_volumes(lab: &Lab) {
+    NODES.iter().for_each(|(host, _)| it_has_its_volumes(lab, host));
+}
+
+fn each_kubelet_is_patched(lab: &Lab) {
+    NODES.iter().for_each(|(host, name)| its_kubelet_is_patched(lab, host, name));
+}
+
+fn each_api_server_audits_admits_and_encrypts(lab: &Lab) {
+    NODES.iter().for_each(|(host, _)| its_api_server_audits_admits_and_encrypts(lab, host));
 }
 
 fn it_has_its_volumes(lab: &Lab, host: &str) {

@@ -1,11 +1,11 @@
 //! Disks that hold things: which are refused, and how an operator wipes one.
 
-use slipway_tests::Lab;
+use slipway_tests::{Lab, checks};
 
 use crate::{
     APPLY, await_success,
     disk_host::{DISKS, Host, name_disk},
-    write_manifest,
+    ensure_deleted, write_manifest,
 };
 
 /// A lab host cannot assemble an array, so this writes the superblock of one's member: metadata 1.2, with its checksum.
@@ -53,7 +53,8 @@ fn mounts_or_refuses_each_kind_of_disk_under_each_selector_and_a_refusal_leaves_
         for (format, selector) in cases().filter(|case| !is_mounted(case)) {
             host.apply("/data", format, selector, "").fails(1, &format!("{}  1Gi  serial s1  {found}", host.disk));
         }
-        assert_eq!(host.sh("sha256sum </dev/same; ! grep /data /etc/fstab"), before, "{make}");
+        assert_eq!(host.sh("sha256sum </dev/same"), before, "{make}");
+        host.lab.assert_finds_nothing("n1", "grep /data /etc/fstab");
         for (format, selector) in cases().filter(is_mounted) {
             assert!(!host.apply("/data", format, selector, "").ok().contains("format"), "{make}");
             assert_eq!(host.sh(forget), host.disk);
@@ -87,6 +88,17 @@ fn refuses_a_name_that_two_disks_have_and_a_disk_that_changes_just_before_mkfs()
     assert_eq!(host.sh("blkid -p -o value -s TYPE $disk"), "swap");
 }
 
+const WIPE: &str = "slipway disk wipe n1 --serial big --yes";
+
+fn write_with_the_volume(lab: &Lab) {
+    let own = "  nodes: [{name: n1, labels: {own: a}, volumes: [{mountPath: /data, format: xfs, disk: {serial: big}}]}]\n  pools:";
+    write_manifest(lab, &[("replicas: 2", "replicas: 0"), ("  pools:", own)]);
+}
+
+fn write_without_the_volume(lab: &Lab) {
+    write_manifest(lab, &[("replicas: 2", "replicas: 0")]);
+}
+
 #[test]
 fn an_operator_wipes_what_they_saw_and_never_a_volume_of_the_manifest() {
     let Some(lab) = Lab::with_nodes(&[("n1", "role=control-plane")]) else { return };
@@ -94,49 +106,65 @@ fn an_operator_wipes_what_they_saw_and_never_a_volume_of_the_manifest() {
         "n1",
         &format!("{DISKS}; {}; mkfs.ext4 -q -L old $large; mount $large /mnt", name_disk("$large", "big", "1")),
     );
-    let own = "  nodes: [{name: n1, labels: {own: a}, volumes: [{mountPath: /data, format: xfs, disk: {serial: big}}]}]\n  pools:";
-    write_manifest(&lab, &[("replicas: 2", "replicas: 0"), ("  pools:", own)]);
-    await_success(&lab, "ctl", "slipway disk list | grep -E 'n1 .* 4Gi +big +1 +ext4, label \"old\" +/mnt'");
+
+    checks!(lab =>
+        a_disk_that_holds_data_is_wiped_only_with_consent_and_when_unused(&lab),
+        a_blank_disk_becomes_a_volume_that_cannot_be_wiped(&lab),
+        out_of_the_manifest_and_back_in_it_is_the_same_volume(&lab),
+        a_former_volume_is_wiped_once_nothing_uses_it(&lab),
+        a_reset_deletes_nothing_through_a_mount_that_is_busy(&lab),
+        an_erased_node_keeps_its_volumes(&lab),
+    );
+}
+
+fn a_disk_that_holds_data_is_wiped_only_with_consent_and_when_unused(lab: &Lab) {
+    let _disk = lab.on_failure("n1", &format!("{DISKS}; umount /mnt; blkdiscard -qf $large"));
+    write_with_the_volume(lab);
+    await_success(lab, "ctl", "slipway disk list | grep -E 'n1 .* 4Gi +big +1 +ext4, label \"old\" +/mnt'");
     lab.run("ctl", APPLY).fails(1, "erase this one with `slipway disk wipe`");
 
-    let wipe = "slipway disk wipe n1 --serial big --yes";
     lab.run("ctl", "slipway disk wipe n1 --serial big").fails(2, "holds ext4, label \"old\"");
-    lab.run("ctl", wipe).fails(1, "is in use by /mnt, so nothing was erased");
+    lab.run("ctl", WIPE).fails(1, "is in use by /mnt, so nothing was erased");
     lab.sh("n1", "umount /mnt");
-    assert!(lab.sh("ctl", wipe).ends_with("It is blank."));
-    assert!(lab.sh("ctl", APPLY).contains("(4Gi, serial big), blank, as xfs, at /data"));
-    crate::fetch_kubeconfig(&lab);
-    assert_eq!(lab.sh("ctl", "kubectl get nodes -l own=a -o name"), "node/n1");
-    lab.sh("n1", "echo kept >/data/f");
-    lab.run("ctl", wipe).fails(1, "that disk is the volume /data of n1");
+    assert!(lab.sh("ctl", WIPE).ends_with("It is blank."));
+}
 
-    // Out of the manifest and back in, it is the same volume.
-    let without = || write_manifest(&lab, &[("replicas: 2", "replicas: 0")]);
-    without();
+fn a_blank_disk_becomes_a_volume_that_cannot_be_wiped(lab: &Lab) {
+    write_with_the_volume(lab);
+    assert!(lab.sh("ctl", APPLY).contains("(4Gi, serial big), blank, as xfs, at /data"));
+    crate::fetch_kubeconfig(lab);
+    assert_eq!(lab.sh("ctl", "kubectl get nodes -l own=a -o name"), "node/n1");
+    lab.run("ctl", WIPE).fails(1, "that disk is the volume /data of n1");
+}
+
+fn out_of_the_manifest_and_back_in_it_is_the_same_volume(lab: &Lab) {
+    lab.sh("n1", "mountpoint /data; echo kept >/data/f");
+    write_without_the_volume(lab);
     assert!(lab.sh("ctl", APPLY).contains("leave   volume /data as it is"));
-    write_manifest(&lab, &[("replicas: 2", "replicas: 0"), ("  pools:", own)]);
+    write_with_the_volume(lab);
     assert!(lab.sh("ctl", APPLY).contains("keeping its xfs, at /data"));
     assert_eq!(lab.sh("n1", "cat /data/f"), "kept");
+}
 
-    without();
+fn a_former_volume_is_wiped_once_nothing_uses_it(lab: &Lab) {
+    let _users = lab.on_failure("n1", "systemctl stop user container");
+    lab.sh("n1", "mountpoint /data; echo kept >/data/f");
+    write_without_the_volume(lab);
     lab.sh("ctl", APPLY);
     lab.sh("n1", "systemd-run -q --unit user --service-type exec -p WorkingDirectory=/data sleep 600");
-    lab.run("ctl", wipe).fails(1, "nothing was erased: umount exited");
+    lab.run("ctl", WIPE).fails(1, "nothing was erased: umount exited");
     assert_eq!(lab.sh("n1", "cat /data/f; systemctl stop user"), "kept");
     lab.sh("n1", "systemd-run -q --unit container --service-type exec unshare --mount sleep 600; sleep 1");
-    lab.run("ctl", wipe).fails(1, "is in use");
+    lab.run("ctl", WIPE).fails(1, "is in use");
     assert_eq!(lab.sh("n1", "cat /data/f; systemctl stop container"), "kept");
-    lab.sh("ctl", wipe);
-    assert_eq!(
-        lab.sh("n1", "! mountpoint -q /data; grep -c '^UUID' /etc/fstab; systemctl is-active kubelet"),
-        "1\nactive"
-    );
+    lab.sh("ctl", WIPE);
+    lab.assert_finds_nothing("n1", "findmnt --mountpoint /data");
+    assert_eq!(lab.sh("n1", "grep -c '^UUID' /etc/fstab; systemctl is-active kubelet"), "1\nactive");
     assert!(lab.sh("ctl", "slipway events").contains("wipe the disk with serial big of n1: accepted"));
-
-    a_reset_deletes_nothing_through_a_mount_that_is_busy(&lab);
 }
 
 fn a_reset_deletes_nothing_through_a_mount_that_is_busy(lab: &Lab) {
+    let _user = lab.on_failure("n1", "systemctl stop user");
     let inside = "/var/lib/kubelet/plugins/volume";
     lab.sh("n1", &format!("mkdir -p /srv/v {inside}; echo kept >/srv/v/f; mount --bind /srv/v {inside}"));
     lab.sh("n1", &format!("systemd-run -q --unit user --service-type exec -p WorkingDirectory={inside} sleep 600"));
@@ -144,6 +172,10 @@ fn a_reset_deletes_nothing_through_a_mount_that_is_busy(lab: &Lab) {
     assert_eq!(lab.sh("n1", "cat /srv/v/f; systemctl stop user"), "kept");
     lab.sh("ctl", "slipway delete demo --yes");
     assert_eq!(lab.sh("n1", "cat /srv/v/f"), "kept");
+}
+
+fn an_erased_node_keeps_its_volumes(lab: &Lab) {
+    ensure_deleted(lab);
     lab.sh("ctl", "slipway node erase n1 --yes");
     assert!(lab.sh("ctl", "slipway plan -f /root/cluster.yaml").contains("keeping its ext4, at /var/lib/etcd"));
 }

@@ -1,6 +1,6 @@
 //! A stuck cluster says why, and goes on when the cause is mended.
 
-use slipway_tests::Lab;
+use slipway_tests::{Lab, checks};
 
 use crate::{APPLY, await_success, count_kubeadm, kubeadm_runs, write_manifest};
 
@@ -11,8 +11,17 @@ fn says_what_is_stuck_and_goes_on_when_the_manifest_is_mended() {
     let Some(lab) = Lab::with_nodes(&[("n1", "role=control-plane"), ("n2", "role=worker")]) else { return };
     ["n1", "n2"].iter().for_each(|host| count_kubeadm(&lab, host));
 
+    checks!(lab =>
+        unfit_nodes_are_named_and_nothing_is_done(&lab),
+        a_failed_init_shows_kubeadms_reason(&lab),
+        an_unknown_kubelet_setting_is_named(&lab),
+        a_failed_script_is_shown_and_runs_again_only_on_an_apply(&lab),
+    );
+}
+
+fn unfit_nodes_are_named_and_nothing_is_done(lab: &Lab) {
     write_manifest(
-        &lab,
+        lab,
         &[("replicas: 2", "replicas: 1\n      require: [virtualization]"), ("size: 4Gi", "size: 100Gi")],
     );
     let ran =
@@ -23,22 +32,28 @@ fn says_what_is_stuck_and_goes_on_when_the_manifest_is_mended() {
         "{}",
         ran.stderr
     );
-    assert!(!lab.succeeds("n1", "findmnt /var/lib/etcd"), "nothing is done for part of a plan");
+    lab.assert_finds_nothing("n1", "findmnt /var/lib/etcd");
+}
 
-    write_manifest(&lab, &[ONE_WORKER, ("3.5.16-0", "0.0.0-absent")]);
+fn a_failed_init_shows_kubeadms_reason(lab: &Lab) {
+    write_manifest(lab, &[ONE_WORKER, ("3.5.16-0", "0.0.0-absent")]);
     let ran = lab.run("ctl", APPLY).fails(1, "error: n1: kubeadm init failed: exited with status 1");
     assert!(ran.stderr.contains("etcd:0.0.0-absent") && ran.stderr.contains("help: "), "{}", ran.stderr);
     lab.run("ctl", "slipway kubeconfig").fails(1, "is not up");
+}
 
-    write_manifest(&lab, &[("replicas: 2", "replicas: 1\n      kubeletConfiguration: {maxPodz: 1}")]);
+fn an_unknown_kubelet_setting_is_named(lab: &Lab) {
+    write_manifest(lab, &[("replicas: 2", "replicas: 1\n      kubeletConfiguration: {maxPodz: 1}")]);
     lab.run("ctl", APPLY).fails(1, "unknown field \"maxPodz\"");
+}
 
+fn a_failed_script_is_shown_and_runs_again_only_on_an_apply(lab: &Lab) {
     let script = "replicas: 1\n      postKubeadmCommands: ['echo x >>/root/tries; test -e /root/fine || { echo not fine >&2; exit 7; }']";
-    write_manifest(&lab, &[("replicas: 2", script)]);
+    write_manifest(lab, &[("replicas: 2", script)]);
     lab.run("ctl", APPLY)
         .fails(1, "error: n2: postKubeadmCommands[0] failed: exited with status 7\n  not fine\nhelp: ");
     lab.sh("n2", "touch /root/fine; systemctl restart slipway-agent");
-    await_success(&lab, "n2", "test $(journalctl -u slipway-agent | grep -c 'connected to the broker') = 2");
+    await_success(lab, "n2", "test $(journalctl -u slipway-agent | grep -c 'connected to the broker') = 2");
     assert!(lab.sh("ctl", "slipway status").contains("not fine"));
     let viewer = "slipway user create v --role viewer --out /root/v; export SLIPWAY_DIR=/root/v";
     let seen = lab.sh("ctl", &format!("{viewer}; slipway status -o json; slipway node show n2 -o json"));
@@ -46,7 +61,7 @@ fn says_what_is_stuck_and_goes_on_when_the_manifest_is_mended() {
 
     assert!(lab.sh("ctl", APPLY).contains("retry   postKubeadmCommands[0]"));
     assert_eq!(
-        [kubeadm_runs(&lab, "n1"), kubeadm_runs(&lab, "n2"), lab.sh("n2", "xargs </root/tries")],
+        [kubeadm_runs(lab, "n1"), kubeadm_runs(lab, "n2"), lab.sh("n2", "xargs </root/tries")],
         ["init reset init", "join", "x x"]
     );
 }

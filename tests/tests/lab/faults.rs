@@ -134,7 +134,7 @@ fn no_command_is_lost_or_run_twice(nats_server: Option<&str>, version: &str) {
         await_success(&lab, "ctl", &format!("test $({show} | grep -c ': ok') = {AGENTS}"));
     }
     for host in SERVERS {
-        assert_eq!(lab.sh(host, "journalctl --unit 'slipway-*' | grep 'store is damaged' || true"), "");
+        assert!(!lab.sh(host, "journalctl --unit 'slipway-*'").contains("store is damaged"), "{host}");
     }
     let ran = lab.sh("ctl", "cat /root/ran");
     let distinct: BTreeSet<&str> = ran.lines().collect();

@@ -1,8 +1,8 @@
 //! What an operator has done by hand outlasts Slipway's work: data behind links and mounts, and tuned add-ons.
 
-use slipway_tests::{Lab, repository};
+use slipway_tests::{Lab, checks};
 
-use crate::{APPLY, await_success, count_kubeadm, fetch_kubeconfig, kubeadm_runs};
+use crate::{APPLY, await_success, count_kubeadm, fetch_kubeconfig, kubeadm_runs, serve_upstream};
 
 const KUBECTL: &str = "kubectl -n kube-system";
 const JOURNAL: &str = "/var/lib/slipway-agent";
@@ -104,12 +104,17 @@ spec:
 fn tuning_and_data_behind_links_outlast_edits_a_damaged_journal_and_a_reset() {
     let Some(lab) = Lab::with_nodes(&[("n1", "role=control-plane")]) else { return };
     let mut cluster = Cluster::create(&lab, "v1.34.3");
-    each_addon_changes_only_by_its_own_settings(&mut cluster);
-    a_damaged_journal_repeats_nothing(&mut cluster);
-    a_reset_takes_only_what_is_kubernetess(&cluster);
+    checks!(lab =>
+        coredns_changes_only_by_its_own_settings(&mut cluster),
+        kube_proxy_changes_only_by_its_own_settings(&mut cluster),
+        a_kubelet_setting_touches_neither_addon(&mut cluster),
+        a_damaged_journal_repeats_nothing(&mut cluster),
+        a_damaged_record_of_kubeadm_holds_up_a_reset(&lab),
+        a_reset_takes_only_what_is_kubernetess(&cluster),
+    );
 }
 
-fn each_addon_changes_only_by_its_own_settings(cluster: &mut Cluster) {
+fn coredns_changes_only_by_its_own_settings(cluster: &mut Cluster) {
     cluster.dns = "imageTag: v1.12.4";
     cluster.patches = "{target: corednsdeployment, content: 'spec: {template: {spec: {hostname: patched}}}'}";
     let plan = cluster.apply();
@@ -123,13 +128,17 @@ fn each_addon_changes_only_by_its_own_settings(cluster: &mut Cluster) {
             .contains("patched registry.k8s.io/coredns/coredns:v1.12.4")
     );
     cluster.assert_tuned();
+}
 
+fn kube_proxy_changes_only_by_its_own_settings(cluster: &mut Cluster) {
     (cluster.patches, cluster.proxy) = ("", "oomScoreAdj: -900");
     assert!(cluster.apply().contains("but for: `oomScoreAdj`"));
     assert_eq!(cluster.get("deployment coredns", "{.spec..hostname}"), "");
     assert!(cluster.get("configmap kube-proxy", "{.data}").contains("oomScoreAdj: -900"));
     cluster.assert_tuned();
+}
 
+fn a_kubelet_setting_touches_neither_addon(cluster: &mut Cluster) {
     cluster.drop_annotations();
     let before = cluster.versions();
     cluster.max_pods = 60;
@@ -159,7 +168,10 @@ fn a_damaged_journal_repeats_nothing(cluster: &mut Cluster) {
     assert_eq!(lab.sh("ctl", &format!("{KUBECTL} get deployments -o name")), "");
     assert_eq!([kubeadm_runs(lab, "n1"), lab.sh("n1", "cat /root/post")], ["init", "ran"]);
     assert_eq!(lab.sh("n1", "systemctl show --value -p NRestarts slipway-agent"), "0");
+}
 
+fn a_damaged_record_of_kubeadm_holds_up_a_reset(lab: &Lab) {
+    let _record = lab.on_failure("n1", &format!("cp /root/kubeadm.json {JOURNAL}"));
     lab.sh("n1", &format!("cd {JOURNAL}; cp kubeadm.json /root; truncate -s 0 kubeadm.json"));
     lab.run("ctl", "slipway delete demo --yes").fails(1, "kubeadm.json is damaged");
     lab.sh("n1", &format!("test -e /etc/kubernetes/admin.conf; cp /root/kubeadm.json {JOURNAL}"));
@@ -182,22 +194,37 @@ fn tuning_and_data_behind_links_outlast_an_upgrade_and_a_restore() {
     let Some(lab) = Lab::with_versions("1.34.3 1.33.4", &["n1", "ctl"]) else { return };
     lab.deploy(&["controller"]);
     lab.deploy(&["node", "n1", "role=control-plane"]);
-    lab.control(&["install", "ctl", repository().join("tests/lab/upstream").to_str().unwrap(), "/root"]);
-    lab.sh("ctl", "/root/upstream");
+    serve_upstream(&lab);
     let mut cluster = Cluster::create(&lab, "v1.33.4");
     cluster.drop_annotations();
-    let assert_upgraded = |cluster: &Cluster| {
-        let images = cluster.get("deployment/coredns daemonset/kube-proxy", "{.items[*].spec..image}");
-        assert_eq!(images, "registry.k8s.io/coredns/coredns:v1.12.1 registry.k8s.io/kube-proxy:v1.34.3");
-        assert!(cluster.get("configmap kube-proxy", "{.data}").contains("oomScoreAdj: -900"));
-        cluster.assert_tuned();
-        lab.sh("ctl", &format!("for kind in deployment/coredns daemonset/kube-proxy; do {KUBECTL} rollout status --timeout 3m $kind; done"));
-    };
+    checks!(lab =>
+        an_upgrade_keeps_the_tuning(&mut cluster),
+        a_restore_from_before_the_upgrade_keeps_the_data_and_the_new_settings(&cluster),
+    );
+}
+
+fn assert_upgraded(cluster: &Cluster) {
+    let images = cluster.get("deployment/coredns daemonset/kube-proxy", "{.items[*].spec..image}");
+    assert_eq!(images, "registry.k8s.io/coredns/coredns:v1.12.1 registry.k8s.io/kube-proxy:v1.34.3");
+    assert!(cluster.get("configmap kube-proxy", "{.data}").contains("oomScoreAdj: -900"));
+    cluster.assert_tuned();
+    cluster.lab.sh(
+        "ctl",
+        &format!(
+            "for kind in deployment/coredns daemonset/kube-proxy; do {KUBECTL} rollout status --timeout 3m $kind; done"
+        ),
+    );
+}
+
+fn an_upgrade_keeps_the_tuning(cluster: &mut Cluster) {
     cluster.proxy = "oomScoreAdj: -900";
     cluster.version = "v1.34.3";
     cluster.apply();
-    assert_upgraded(&cluster);
+    assert_upgraded(cluster);
+}
 
+fn a_restore_from_before_the_upgrade_keeps_the_data_and_the_new_settings(cluster: &Cluster) {
+    let lab = cluster.lab;
     let snapshot = lab.sh("ctl", "slipway etcd list | awk '/upgrade/ {print $1}'");
     lab.sh("ctl", &format!("slipway etcd restore {snapshot} --yes --timeout 10m"));
     cluster.assert_data_is_kept();
@@ -207,5 +234,5 @@ fn tuning_and_data_behind_links_outlast_an_upgrade_and_a_restore() {
             "test -L /var/lib/etcd -a -s /db/member/snap/db -a -s {JOURNAL}/etcd-before-restore-*/data/member/snap/db"
         ),
     );
-    assert_upgraded(&cluster);
+    assert_upgraded(cluster);
 }

@@ -1,8 +1,11 @@
 //! Nothing is destroyed unasked, and an order that has failed does not come back.
 
-use slipway_tests::Lab;
+use slipway_tests::{Lab, checks, eventually};
 
-use crate::{APPLY, await_success, count_kubeadm, example, fetch_kubeconfig, kubeadm_runs, machines, write_manifest};
+use crate::{
+    APPLY, await_success, count_kubeadm, ensure_deleted, example, fetch_kubeconfig, kubeadm_runs, machines,
+    write_manifest,
+};
 
 const NO_WORKER: (&str, &str) = ("replicas: 2", "replicas: 0");
 const STATUS: &str = "slipway status";
@@ -60,18 +63,24 @@ fn a_cluster_loses_nothing_unasked() {
     fetch_kubeconfig(&lab);
 
     let snapshot = lab.sh("ctl", "slipway etcd snapshot | cut -d' ' -f4; kubectl create configmap later >/dev/null");
-    a_restore_that_fails_on_a_full_disk_is_over(&lab, &snapshot);
-    only_an_administrator_has_snapshots_erased_sooner(&lab);
-    a_node_leaves_only_with_consent_and_with_its_volumes_given_up(&lab);
+    checks!(lab =>
+        a_restore_that_fails_on_a_full_disk_is_over(&lab, &snapshot),
+        only_an_administrator_has_snapshots_erased_sooner(&lab),
+        a_node_leaves_only_with_consent_and_with_its_volumes_given_up(&lab),
+        a_restore_happens_only_when_it_is_ordered_again(&lab, &snapshot),
+        the_snapshots_of_a_deleted_cluster_can_all_be_removed(&lab),
+    );
+}
 
+fn a_restore_happens_only_when_it_is_ordered_again(lab: &Lab, snapshot: &str) {
     lab.sh("ctl", "kubectl get configmap later");
     lab.sh("ctl", &format!("slipway etcd restore {snapshot} --yes --timeout 5m"));
     lab.run("ctl", "kubectl get configmap later").fails(1, "NotFound");
-    the_snapshots_of_a_deleted_cluster_can_all_be_removed(&lab);
 }
 
 fn a_restore_that_fails_on_a_full_disk_is_over(lab: &Lab, snapshot: &str) {
     let (directory, etcd) = ("/var/lib/slipway-agent", lab.sh("n1", "pgrep -x etcd"));
+    let _room = lab.on_failure("n1", &format!("mount -o remount,size=2g {directory}; systemctl start slipway-agent"));
     // With room for the agent's records, and none for a snapshot.
     let mount = format!("mount -t tmpfs -o size=$(($(du -sk /root/agent | cut -f1) + 1024))k small {directory}");
     lab.sh("n1", &format!("systemctl stop slipway-agent; cp -a {directory} /root/agent; {mount}"));
@@ -99,6 +108,7 @@ fn only_an_administrator_has_snapshots_erased_sooner(lab: &Lab) {
 }
 
 fn a_node_leaves_only_with_consent_and_with_its_volumes_given_up(lab: &Lab) {
+    let _removal = lab.on_failure("ctl", "slipway node remove n2 --cancel; slipway rollout resume --no-wait");
     write_manifest(lab, &[NO_WORKER]);
     lab.run("ctl", APPLY).fails(2, "pass --yes");
     lab.run("ctl", "slipway node maintain -n n2").fails(2, "pass --yes");
@@ -135,7 +145,7 @@ fn a_node_leaves_only_with_consent_and_with_its_volumes_given_up(lab: &Lab) {
 }
 
 fn the_snapshots_of_a_deleted_cluster_can_all_be_removed(lab: &Lab) {
-    lab.sh("ctl", "slipway delete demo --yes");
+    ensure_deleted(lab);
     lab.run("ctl", "slipway etcd prune --cluster demo").fails(2, "pass --yes");
     assert_eq!(lab.sh("ctl", "slipway etcd prune --older-than 1d --yes"), "There is no such snapshot.");
     assert!(lab.sh("ctl", "slipway etcd prune --cluster demo --yes").ends_with("Removed 2 snapshot(s)."));
@@ -164,7 +174,7 @@ fn a_vm_is_deleted_only_with_its_volumes_given_up_and_detached() {
     let refused = lab.run("ctl", &apply).fails(1, "root (claim default/root): LOST with the VM of w-1");
     assert!(!refused.stderr.contains("kept"), "{refused:?}");
     lab.sh("ctl", &format!("{apply} --give-up-volume root --no-wait"));
-    await_success(&lab, "ctl", "! kubectl get node w-1");
+    eventually("the Node w-1 is gone", || lab.run("ctl", "kubectl get node w-1").stderr.contains("NotFound"));
     attach(&lab, "disk", "w-1");
     await_success(&lab, "ctl", "slipway status | grep 'w-1 .* Deleting'");
     // Unhindered, the VM is gone within a second of its stop.

@@ -62,6 +62,23 @@ fn await_success(lab: &Lab, host: &str, shell: &str) {
     eventually(&format!("{host}: {shell}"), || lab.succeeds(host, shell));
 }
 
+fn await_agents(lab: &Lab, count: usize) {
+    await_success(lab, "ctl", &format!("test $(slipway node list | grep -c online) = {count}"));
+}
+
+/// Starts the stand-in for the internet on `ctl`.
+fn serve_upstream(lab: &Lab) {
+    lab.control(&["install", "ctl", repository().join("tests/lab/upstream").to_str().unwrap(), "/root"]);
+    lab.sh("ctl", "/root/upstream");
+}
+
+/// For a check that needs the cluster gone, whether or not an earlier one has deleted it.
+fn ensure_deleted(lab: &Lab) {
+    if !lab.sh("ctl", "slipway status").starts_with("There is no cluster") {
+        lab.sh("ctl", "slipway delete demo --yes");
+    }
+}
+
 fn fetch_kubeconfig(lab: &Lab) {
     lab.sh("ctl", "mkdir -p /root/.kube; slipway kubeconfig >/root/.kube/config");
 }

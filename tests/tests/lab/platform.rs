@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use slipway_tests::{Browser, Lab, within};
+use slipway_tests::{Browser, Lab, checks, within};
 
 use crate::{APPLY, addons::prepare_ctl, await_success, fetch_kubeconfig, write_manifest};
 
@@ -34,23 +34,36 @@ fn a_browser_follows_a_rollout_and_runs_all_and_the_platform_works() {
     browser.open(&link);
     browser.await_text("#user", "admin");
     assert_eq!(browser.eval("location.hash"), "#/clusters");
-    the_rollout_is_followed_live(&lab, &mut browser);
-    what_nodes_report_stays_text(&lab, &mut browser);
-    run_all_installs_what_can_be(&mut browser);
+    checks!(lab =>
+        the_rollout_is_followed_live(&lab, &mut browser),
+        what_nodes_report_stays_text(&lab, &mut browser),
+        run_all_installs_what_can_be(&mut browser),
+        the_pages_raise_no_error_and_ask_no_other_site(&browser),
+        another_site_cannot_act(&lab, &mut browser),
+        a_link_signs_in_only_once(browser, &link),
+        metrics_and_extra_names_are_served(&lab),
+        object_storage_wants_its_keys_and_keeps_its_data(&lab),
+        the_api_checks_and_runs_the_setup(&lab),
+        removing_the_coredns_addon_takes_its_names_away(&lab),
+    );
+}
+
+fn the_pages_raise_no_error_and_ask_no_other_site(browser: &Browser) {
     assert!(browser.errors.is_empty(), "{:?}", browser.errors);
     assert_eq!(browser.requests.iter().find(|url| !url.starts_with(SITE)), None);
-    another_site_cannot_act(&lab, &mut browser);
+}
 
+fn a_link_signs_in_only_once(mut browser: Browser, link: &str) {
     browser.open(SITE);
     browser.press("Sign out");
     browser.await_text("h1", "Sign in");
-    browser.open(&link);
+    browser.open(link);
     browser.await_text("#trouble", "this link has been used");
-    drop(browser);
-    the_platform_works(&lab);
 }
 
 fn the_rollout_is_followed_live(lab: &Lab, browser: &mut Browser) {
+    let _cluster =
+        lab.on_failure("ctl", &format!("{APPLY}; mkdir -p /root/.kube; slipway kubeconfig >/root/.kube/config"));
     let apply = lab.spawn("ctl", &APPLY.replace("5m", "10m"));
     browser.press("demo");
     browser.await_text(".lane", "n1 control-plane");
@@ -131,14 +144,16 @@ fn another_site_cannot_act(lab: &Lab, browser: &mut Browser) {
     });
 }
 
-fn the_platform_works(lab: &Lab) {
+fn metrics_and_extra_names_are_served(lab: &Lab) {
     await_success(lab, "ctl", "test $(kubectl top nodes | grep -c '%.*%$\\|% *$') = 3");
     assert!(
         !lab.sh("ctl", "kubectl -n kube-system get deployment metrics-server -o yaml").contains("kubelet-insecure-tls")
     );
     let lookup = "kubectl run lookup --rm -qi --restart Never --image registry.k8s.io/busybox:lab -- nslookup -type=a nas.example.";
     assert!(lab.sh("ctl", lookup).contains("192.0.2.7"));
+}
 
+fn object_storage_wants_its_keys_and_keeps_its_data(lab: &Lab) {
     let address = |name: &str, service: &str| {
         lab.sh("ctl", &format!("kubectl -n {name} get service {service} -o 'jsonpath={{.spec.clusterIP}}'"))
     };
@@ -160,14 +175,17 @@ fn the_platform_works(lab: &Lab) {
     assert!(lab.sh("ctl", "slipway addon remove object-storage").contains("PersistentVolumeClaim seaweedfs"));
     lab.sh("ctl", "slipway addon install object-storage");
     await_success(lab, "n1", &(s3("bucket/file") + " | grep -x kept"));
+}
 
+fn the_api_checks_and_runs_the_setup(lab: &Lab) {
     let post = "curl -fsS --cacert /var/lib/slipway/ca.crt -X POST -H @/root/header https://10.77.0.10:4223/api/v1/admin/setup";
     lab.sh("ctl", "echo \"Authorization: Bearer $(slipway api-token create)\" >/root/header");
     assert_eq!(lab.sh("ctl", &format!("{post}/check")).matches(r#""state":"Ready""#).count(), 6);
     assert!(lab.sh("ctl", &format!("{post}/registry/run?cluster=demo")).contains(r#""state":"Waiting""#));
     await_success(lab, "ctl", "slipway addon list | grep 'registry .*Ready .*nothing changed'");
-    lab.sh(
-        "ctl",
-        "slipway addon remove coredns; ! kubectl -n kube-system get configmap coredns -o yaml | grep nas.example",
-    );
+}
+
+fn removing_the_coredns_addon_takes_its_names_away(lab: &Lab) {
+    lab.sh("ctl", "slipway addon remove coredns");
+    assert!(!lab.sh("ctl", "kubectl -n kube-system get configmap coredns -o yaml").contains("nas.example"));
 }

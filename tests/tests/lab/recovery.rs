@@ -1,6 +1,6 @@
 //! Keys, snapshots and backups: what brings a cluster, or its controller, back.
 
-use slipway_tests::Lab;
+use slipway_tests::{Lab, checks};
 
 use crate::{
     APPLY, VERIFY,
@@ -49,12 +49,16 @@ fn a_key_is_rotated_and_a_snapshot_from_before_outlives_two_of_three_control_pla
     manifest(&lab, 3, 1);
     lab.sh("ctl", APPLY);
 
-    a_rotation_outlives_a_crash_in_each_phase(&lab);
-    two_control_planes_are_lost(&lab, &snapshot);
+    checks!(lab =>
+        a_rotation_outlives_a_crash_in_each_phase(&lab),
+        a_snapshot_outlives_two_of_three_control_planes(&lab, &snapshot),
+        a_restore_on_all_three_has_none_join_again(&lab),
+    );
 }
 
 fn a_rotation_outlives_a_crash_in_each_phase(lab: &Lab) {
     assert_eq!(keys_in_use(lab, "n1"), "key1");
+    let _agent = lab.on_failure("n3", "systemctl start slipway-agent");
     // No API server writes with a key that one of them lacks.
     lab.sh("n3", "systemctl stop slipway-agent");
     lab.run("ctl", "slipway rotate encryption-key --timeout 5m").fails(1, "n3: its agent is offline");
@@ -75,7 +79,8 @@ fn a_rotation_outlives_a_crash_in_each_phase(lab: &Lab) {
     }
 }
 
-fn two_control_planes_are_lost(lab: &Lab, snapshot: &str) {
+fn a_snapshot_outlives_two_of_three_control_planes(lab: &Lab, snapshot: &str) {
+    await_ready(lab);
     lab.sh("ctl", "kubectl create configmap later");
     ["n1", "n2"].iter().for_each(|host| lab.control(&["destroy", host]));
     await_success(lab, "ctl", "test $(slipway node list | grep -c offline) = 2");
@@ -87,7 +92,7 @@ fn two_control_planes_are_lost(lab: &Lab, snapshot: &str) {
     lab.run("ctl", &format!("{restore} --dead n1,n2")).fails(2, "pass --yes");
 
     let restoring = lab.spawn("ctl", &format!("{restore} --dead n1,n2 --yes"));
-    await_success(lab, "n3", "! systemctl is-active kubelet");
+    await_success(lab, "n3", "test $(systemctl show --value -p ActiveState kubelet) != active");
     lab.sh("n3", "systemctl kill --signal=KILL slipway-agent");
     restoring.wait().fails(1, "`slipway apply` chooses another");
     assert_eq!((etcd_members(lab, "n3").as_str(), secrets_through(lab, "n3").as_str()), ("n3", "520 dg=="));
@@ -101,8 +106,10 @@ fn two_control_planes_are_lost(lab: &Lab, snapshot: &str) {
     lab.sh("ctl", "slipway apply -f /root/cluster.yaml --timeout 15m");
     assert_eq!((etcd_members(lab, "n1").as_str(), keys_in_use(lab, "n1").as_str()), ("n1 n2 n3", "key2"));
     lab.sh("ctl", VERIFY);
+}
 
-    // With all three, none has to join again.
+fn a_restore_on_all_three_has_none_join_again(lab: &Lab) {
+    await_ready(lab);
     let snapshot = lab.sh("ctl", "slipway etcd snapshot | cut -d' ' -f4");
     lab.sh("ctl", &format!("kubectl delete secret s1; slipway etcd restore {snapshot} --yes --timeout 15m"));
     assert_eq!(CONTROL_PLANES.map(|host| secrets_through(lab, host)), ["520 dg=="; 3]);
@@ -145,28 +152,41 @@ fn a_controller_from_an_older_backup_does_nothing_until_it_is_told() {
     write("replicas: 1");
     lab.sh("ctl", &format!("{APPLY}; slipway rotate encryption-key --timeout 10m"));
     back_up("fresh");
-    let runs = || ["n1", "n4"].map(|host| kubeadm_runs(&lab, host));
-    assert_eq!(runs(), ["init", "join reset join"]);
+    assert_eq!(runs(&lab), RUNS);
 
-    lose_and_restore(&lab, "fresh");
-    await_ready(&lab);
+    checks!(lab =>
+        a_fresh_backup_carries_on_and_takes_its_snapshots(&lab),
+        an_older_backup_is_refused_until_the_cluster_is_adopted(&lab),
+    );
+}
+
+/// Those of n1 and n4 when the last backup is taken.
+const RUNS: [&str; 2] = ["init", "join reset join"];
+
+fn runs(lab: &Lab) -> [String; 2] {
+    ["n1", "n4"].map(|host| kubeadm_runs(lab, host))
+}
+
+fn a_fresh_backup_carries_on_and_takes_its_snapshots(lab: &Lab) {
+    lose_and_restore(lab, "fresh");
+    await_ready(lab);
     assert!(lab.sh("ctl", APPLY).contains("nothing to change"));
     await_success(
-        &lab,
+        lab,
         "ctl",
         "test $(slipway etcd list | grep -c scheduled) = 1 -a $(ls /var/lib/slipway/snapshots | wc -l) = 1",
     );
+}
 
+fn an_older_backup_is_refused_until_the_cluster_is_adopted(lab: &Lab) {
     for backup in ["before-init", "with-tombstone"] {
-        lose_and_restore(&lab, backup);
+        lose_and_restore(lab, backup);
         lab.run("ctl", APPLY).fails(1, "n4 has been given commands since the backup").fails(1, "slipway adopt demo");
     }
     let api_server = lab.sh("n1", "pgrep -f ^kube-apiserver");
     lab.sh("ctl", &format!("slipway adopt demo; {APPLY}"));
-    assert_eq!(
-        (runs(), lab.sh("n1", "pgrep -f ^kube-apiserver")),
-        (["init", "join reset join"].map(Into::into), api_server)
-    );
+    assert_eq!(runs(lab), RUNS);
+    assert_eq!(lab.sh("n1", "pgrep -f ^kube-apiserver"), api_server);
     lab.sh("ctl", "slipway rotate encryption-key --timeout 10m");
-    assert_eq!((keys_in_use(&lab, "n1").as_str(), secrets_through(&lab, "n1").as_str()), ("key3", "1 dg=="));
+    assert_eq!((keys_in_use(lab, "n1").as_str(), secrets_through(lab, "n1").as_str()), ("key3", "1 dg=="));
 }

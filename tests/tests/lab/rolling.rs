@@ -1,11 +1,11 @@
 //! A cluster of five through an upgrade, edits that go well and badly, maintenance and renewals.
 
-use slipway_tests::{Lab, eventually, repository};
+use slipway_tests::{Lab, checks, eventually};
 
 use crate::{
     APPLY, VERIFY,
     availability::{CONTROL_PLANES, VIP},
-    await_success, fetch_kubeconfig, write_manifest,
+    await_success, fetch_kubeconfig, serve_upstream, write_manifest,
 };
 
 const SLOW_APPLY: &str = "slipway apply -f /root/cluster.yaml --timeout 20m";
@@ -37,6 +37,12 @@ impl Cluster<'_> {
         ];
         write_manifest(self.lab, &edits.each_ref().map(|(old, new)| (*old, new.as_str())));
     }
+
+    /// Changes nothing, unless an earlier check has failed half way.
+    fn settle(&self) {
+        self.write();
+        self.lab.sh("ctl", SLOW_APPLY);
+    }
 }
 
 fn processes(lab: &Lab, hosts: &[&str], name: &str) -> Vec<String> {
@@ -51,22 +57,23 @@ fn a_cluster_is_upgraded_reconfigured_and_maintained_in_turns() {
     for host in NODES {
         lab.deploy(&["node", host, if CONTROL_PLANES.contains(&host) { "role=control-plane" } else { "role=worker" }]);
     }
-    lab.control(&["install", "ctl", repository().join("tests/lab/upstream").to_str().unwrap(), "/root"]);
-    lab.sh("ctl", "/root/upstream");
+    serve_upstream(&lab);
     let mut cluster =
         Cluster { lab: &lab, version: "v1.33.4", api_server: "", control_plane: "", workers: "", workers_volume: "" };
-    cluster.write();
-    lab.sh("ctl", SLOW_APPLY);
+    cluster.settle();
     fetch_kubeconfig(&lab);
 
-    an_upgrade_loses_no_write(&mut cluster);
-    a_bad_flag_stops_at_the_first_node_and_is_put_back(&mut cluster);
-    a_changed_file_restarts_only_what_reads_it_and_can_be_paused(&mut cluster);
-    a_bad_kubelet_setting_is_put_back_and_a_new_volume_takes_the_kubelets_files(&mut cluster);
-    maintenance_drains_runs_and_reboots_one_node_at_a_time(&lab);
-    certificates_are_renewed_before_they_expire(&lab);
-    assert!(lab.sh("ctl", PLAN).contains("nothing to change"));
-    verify_finds_a_filter_that_readiness_does_not(&lab);
+    checks!(lab =>
+        a_downgrade_and_a_skipped_version_are_refused(&cluster),
+        an_upgrade_loses_no_write(&mut cluster),
+        a_bad_flag_stops_at_the_first_node_and_is_put_back(&cluster),
+        a_changed_file_restarts_only_what_reads_it_and_can_be_paused(&mut cluster),
+        a_bad_kubelet_setting_stops_at_the_first_node_and_is_put_back(&cluster),
+        a_new_volume_takes_the_kubelets_files(&mut cluster),
+        maintenance_drains_runs_and_reboots_one_node_at_a_time(&cluster),
+        certificates_are_renewed_before_they_expire(&cluster),
+        verify_finds_a_filter_that_readiness_does_not(&lab),
+    );
 }
 
 fn verify_finds_a_filter_that_readiness_does_not(lab: &Lab) {
@@ -84,20 +91,25 @@ fn verify_finds_a_filter_that_readiness_does_not(lab: &Lab) {
     lab.sh("ctl", "slipway status | grep 'Ready, 5/5'");
 }
 
+fn a_downgrade_and_a_skipped_version_are_refused(cluster: &Cluster) {
+    let lab = cluster.lab;
+    for (version, refusal) in [("v1.33.3", "cannot be downgraded"), ("v1.35.0", "cannot be skipped")] {
+        Cluster { version, ..*cluster }.write();
+        lab.run("ctl", APPLY).fails(2, refusal);
+    }
+}
+
 fn an_upgrade_loses_no_write(cluster: &mut Cluster) {
     let lab = cluster.lab;
     let versions = "kubectl get nodes -o 'jsonpath={.items[*].status.nodeInfo.kubeletVersion}' | xargs -n1 | uniq
         kubectl -n kube-system get pods -o 'jsonpath={..image}' | grep -o 'kube-[a-z-]*:v[0-9.]*' | cut -d: -f2 | sort -u";
     assert_eq!(lab.sh("ctl", versions), "v1.33.4\nv1.33.4");
     let writer = "for ((i = 0; ; i++)); do kubectl --request-timeout 3s create configmap w$i -o name >>/root/acked || echo >>/root/refused; sleep 0.5; done";
+    let _writer = lab.on_failure("ctl", "systemctl stop writer; kubectl uncordon n5");
     lab.write("ctl", "/root/writer", writer);
     lab.sh("ctl", "touch /root/refused; systemd-run --quiet --unit writer --setenv HOME=/root bash /root/writer");
     lab.sh("ctl", "kubectl cordon n5");
 
-    for (version, refusal) in [("v1.33.3", "cannot be downgraded"), ("v1.35.0", "cannot be skipped")] {
-        Cluster { version, ..*cluster }.write();
-        lab.run("ctl", APPLY).fails(2, refusal);
-    }
     cluster.version = "v1.34.3";
     cluster.write();
     let plan = lab.sh("ctl", PLAN);
@@ -124,7 +136,8 @@ fn an_upgrade_loses_no_write(cluster: &mut Cluster) {
     );
 }
 
-fn a_bad_flag_stops_at_the_first_node_and_is_put_back(cluster: &mut Cluster) {
+fn a_bad_flag_stops_at_the_first_node_and_is_put_back(cluster: &Cluster) {
+    cluster.settle();
     let (lab, before) = (cluster.lab, processes(cluster.lab, &["n2", "n3"], "kube-apiserver"));
     Cluster { api_server: "extraArgs: {no-such-flag: 1}", ..*cluster }.write();
     let apply = lab.spawn("ctl", SLOW_APPLY);
@@ -144,6 +157,7 @@ fn a_bad_flag_stops_at_the_first_node_and_is_put_back(cluster: &mut Cluster) {
 }
 
 fn a_changed_file_restarts_only_what_reads_it_and_can_be_paused(cluster: &mut Cluster) {
+    cluster.settle();
     let (lab, etcds) = (cluster.lab, processes(cluster.lab, &CONTROL_PLANES, "etcd"));
     let policy = |level: &str| {
         lab.write(
@@ -160,6 +174,7 @@ fn a_changed_file_restarts_only_what_reads_it_and_can_be_paused(cluster: &mut Cl
     lab.sh("ctl", SLOW_APPLY);
 
     policy("Metadata, resources: [{resources: [secrets]}]");
+    let _pause = lab.on_failure("ctl", "slipway rollout resume --no-wait");
     lab.sh("ctl", "slipway rollout pause");
     assert!(lab.sh("ctl", APPLY).contains("The rollout of demo is paused"));
     lab.sh("n1", "grep None /etc/audit/policy");
@@ -171,13 +186,17 @@ fn a_changed_file_restarts_only_what_reads_it_and_can_be_paused(cluster: &mut Cl
     assert_eq!(processes(lab, &CONTROL_PLANES, "etcd"), etcds);
 }
 
-fn a_bad_kubelet_setting_is_put_back_and_a_new_volume_takes_the_kubelets_files(cluster: &mut Cluster) {
+fn a_bad_kubelet_setting_stops_at_the_first_node_and_is_put_back(cluster: &Cluster) {
+    cluster.settle();
     let (lab, before) = (cluster.lab, processes(cluster.lab, &["n5"], "kubelet"));
     Cluster { workers: "kubeletExtraArgs: {no-such-flag: 1}", ..*cluster }.write();
     lab.run("ctl", SLOW_APPLY).fails(1, "stopped at n4: kubernetes settings failed: kubelet is not healthy");
     assert_eq!(processes(lab, &["n5"], "kubelet"), before);
     lab.sh("n4", "curl --fail --silent localhost:10248/healthz");
+}
 
+fn a_new_volume_takes_the_kubelets_files(cluster: &mut Cluster) {
+    let lab = cluster.lab;
     cluster.workers = "kubeletConfiguration: {maxPods: 77}";
     cluster.workers_volume = "- {mountPath: /var/lib/kubelet, format: ext4, disk: {size: 1Gi}}";
     cluster.write();
@@ -187,12 +206,14 @@ fn a_bad_kubelet_setting_is_put_back_and_a_new_volume_takes_the_kubelets_files(c
     await_success(lab, "ctl", "kubectl get nodes n4 n5 -o 'jsonpath={..capacity.pods}' | grep '77 77'");
 }
 
-fn maintenance_drains_runs_and_reboots_one_node_at_a_time(lab: &Lab) {
+fn maintenance_drains_runs_and_reboots_one_node_at_a_time(cluster: &Cluster) {
+    cluster.settle();
+    let lab = cluster.lab;
     let maintain = "slipway node maintain -n n2,n4,n5 --yes --timeout 20m";
     assert!(lab.sh("ctl", &format!("{maintain} --plan true")).contains("workers, 1 at a time: n4, n5"));
     let script = "echo ran >>/root/maintained; test -e /root/fine";
     lab.run("ctl", &format!("{maintain} '{script}'")).fails(1, "stopped at n2: maintenance failed");
-    assert!(!lab.succeeds("n4", "test -e /root/maintained"));
+    lab.sh("n4", "test ! -e /root/maintained");
 
     let hosts = ["n2", "n4", "n5"];
     hosts.iter().for_each(|host| drop(lab.sh(host, "touch /root/fine")));
@@ -209,7 +230,9 @@ fn maintenance_drains_runs_and_reboots_one_node_at_a_time(lab: &Lab) {
     assert!(!lab.sh("ctl", "kubectl get nodes").contains("SchedulingDisabled"));
 }
 
-fn certificates_are_renewed_before_they_expire(lab: &Lab) {
+fn certificates_are_renewed_before_they_expire(cluster: &Cluster) {
+    cluster.settle();
+    let lab = cluster.lab;
     let age = |file: &str| {
         format!(
             "cd /etc/kubernetes/pki; day() {{ date -d \"$1 days\" +%Y%m%d000000Z; }}
@@ -219,6 +242,7 @@ fn certificates_are_renewed_before_they_expire(lab: &Lab) {
     let is_fresh = |port: u16| {
         format!("openssl s_client -noservername -connect localhost:{port} </dev/null | openssl x509 -checkend 25000000")
     };
+    let _pause = lab.on_failure("ctl", "slipway rollout resume --no-wait");
     let soon = lab.sh("ctl", "slipway rollout pause >/dev/null; date -d '9 days' +%F");
     lab.sh("n3", &age("apiserver.crt"));
     await_success(lab, "ctl", &format!("slipway node show n3 >/dev/null; slipway status | grep 'n3 .* {soon}'"));
@@ -229,9 +253,10 @@ fn certificates_are_renewed_before_they_expire(lab: &Lab) {
     await_success(lab, "n2", &format!("({} || true) | grep 'will expire'", is_fresh(10250)));
     lab.sh("n2", "systemctl restart slipway-agent");
     await_success(lab, "n2", &is_fresh(10250));
-    await_success(lab, "ctl", &format!("! slipway status | grep {soon}"));
+    eventually("the status has the new date", || !lab.sh("ctl", "slipway status").contains(&soon));
 
     lab.sh("n2", "cd /etc/kubernetes/pki; openssl x509 -in kubelet.crt -CA ca.crt -CAkey ca.key -clrext -days 365 -out bare; mv bare kubelet.crt");
     assert!(lab.sh("ctl", APPLY).contains("it is for other addresses"));
     await_success(lab, "ctl", "kubectl -n kube-system logs --tail 1 etcd-n2");
+    assert!(lab.sh("ctl", PLAN).contains("nothing to change"));
 }

@@ -91,6 +91,7 @@ fn the_controller_and_the_broker_have_users_of_their_own() {
     let user = |unit| format!("ps -o user:20= -p $(systemctl show --property MainPID --value slipway-{unit})");
     assert_eq!(lab.sh("ctl", &format!("{}; {}", user("broker"), user("controller"))), "slipway-broker\nslipway");
     let files = "controller/keys.json admin.creds broker/tls/server.pem";
+    lab.sh("ctl", &format!("cd /var/lib/slipway; ls {files}"));
     let readable = |user| {
         lab.sh("ctl", &format!("cd /var/lib/slipway; setpriv --reuid {user} --regid {user} --clear-groups find {files} -readable || true"))
     };

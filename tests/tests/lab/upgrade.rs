@@ -1,6 +1,6 @@
 //! An installation that the last release made, with a running cluster, is upgraded to these programs.
 
-use slipway_tests::{Lab, built, released};
+use slipway_tests::{Lab, built, checks, eventually, released};
 
 use crate::{APPLY, VERIFY, await_success, fetch_kubeconfig, write_manifest};
 
@@ -49,28 +49,48 @@ fn a_released_installation_is_upgraded_with_no_container_restarted_and_nobody_sh
         lab.control(&["install", "ctl", built().join(program).to_str().unwrap(), "/root/new"]);
     }
     lab.sh("ctl", "/root/new/slipway-controller install; systemctl restart slipway-broker slipway-controller");
-    await_success(&lab, "ctl", &format!("{AS_ONCALL} run -n n1,n2 true"));
-    assert_eq!(holders(&lab), r#"["n1","n2","n3"]"#);
-    nothing_is_to_be_done(&lab);
+
+    checks!(lab =>
+        the_new_controller_serves_the_old_agents_and_command_line(&lab),
+        an_upgraded_agent_has_its_old_credentials_revoked(&lab),
+        an_agent_that_was_offline_is_let_in_and_upgraded_later(&lab),
+        the_cluster_works_and_no_container_has_restarted(&lab, &before),
+    );
+}
+
+fn the_new_controller_serves_the_old_agents_and_command_line(lab: &Lab) {
+    await_success(lab, "ctl", &format!("{AS_ONCALL} run -n n1,n2 true"));
+    assert_eq!(holders(lab), r#"["n1","n2","n3"]"#);
+    nothing_is_to_be_done(lab);
     lab.sh(
         "ctl",
         &format!("{AS_ONCALL} logs n2; {AS_ONCALL} etcd snapshot; test $(slipway etcd list | grep -c demo) = 2"),
     );
+}
 
+fn an_upgraded_agent_has_its_old_credentials_revoked(lab: &Lab) {
     lab.run("ctl", "slipway agent upgrade").fails(1, "these are offline, and keep their agent: n3");
-    await_success(&lab, "ctl", "slipway status | grep 'old credentials.*: n3$'");
-    assert!(old_credentials_are_refused(&lab, "n1") && old_credentials_are_refused(&lab, "n2"));
-    assert!(!old_credentials_are_refused(&lab, "n3"));
+    await_success(lab, "ctl", "slipway status | grep 'old credentials.*: n3$'");
+    assert!(old_credentials_are_refused(lab, "n1") && old_credentials_are_refused(lab, "n2"));
+    assert!(!old_credentials_are_refused(lab, "n3"));
+}
 
+fn an_agent_that_was_offline_is_let_in_and_upgraded_later(lab: &Lab) {
     lab.sh("n3", "systemctl start slipway-agent");
-    await_success(&lab, "ctl", &format!("{AS_ONCALL} run -n n3 true"));
+    await_success(lab, "ctl", &format!("{AS_ONCALL} run -n n3 true"));
     assert!(lab.sh("ctl", "slipway agent upgrade").ends_with("Upgraded 1 node(s)."));
-    await_success(&lab, "ctl", "! slipway status | grep 'old credentials'");
-    assert!(old_credentials_are_refused(&lab, "n3"));
-    await_success(&lab, "ctl", &format!("{AS_ONCALL} run --all true"));
-    nothing_is_to_be_done(&lab);
+    eventually("no old credentials are left", || {
+        let status = lab.run("ctl", "slipway status");
+        status.code == Some(0) && !status.stdout.contains("old credentials")
+    });
+    assert!(old_credentials_are_refused(lab, "n3"));
+}
+
+fn the_cluster_works_and_no_container_has_restarted(lab: &Lab, before: &[String; 3]) {
+    await_success(lab, "ctl", &format!("{AS_ONCALL} run --all true"));
+    nothing_is_to_be_done(lab);
     assert!(lab.sh("ctl", APPLY).contains("Cluster demo is Ready: 3 node"));
-    assert_eq!(containers(&lab), before);
+    assert_eq!(&containers(lab), before);
     lab.sh("ctl", VERIFY);
 }
 

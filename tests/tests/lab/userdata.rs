@@ -80,7 +80,7 @@ fn partitions_formats_and_mounts_a_blank_disk_once() {
     assert_eq!(node.sh("partx -gro NR,START,NAME LARGE"), "1 221184 rest\n3 16384 etcd\\x20data");
     assert_eq!(node.sh("ls -A /var/lib/etcd; findmnt -no LABEL,FSTYPE -O noatime /data | wc -l"), "1");
     assert_eq!(
-        node.sh("grep -c '^UUID=.*nofail' /etc/fstab; grep -r loop /etc/fstab /var/lib/slipway-agent || true"),
+        node.sh("grep -c '^UUID=.*nofail' /etc/fstab; grep -r loop /etc/fstab /var/lib/slipway-agent || test $? = 1"),
         "2"
     );
 
