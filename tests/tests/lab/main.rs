@@ -12,6 +12,7 @@ mod disks;
 mod failures;
 mod faults;
 mod leftovers;
+mod lifecycle;
 mod losses;
 mod machines;
 mod network;

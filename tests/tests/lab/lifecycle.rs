@@ -1,0 +1,92 @@
+//! An upgrade, and then three control planes through a restore and a failover, briefly enough for every CI run.
+//! `availability`, `rolling` and `recovery` go into each at length.
+
+use slipway_tests::{Lab, checks};
+
+use crate::{
+    APPLY,
+    availability::{CONTROL_PLANES, VIP, etcd_members, holder},
+    await_success, fetch_kubeconfig, serve_upstream, write_manifest,
+};
+
+const OLD: &str = "v1.33.4";
+const NEW: &str = "v1.34.3";
+const API_VERSION: &str = r"get --raw /version | grep gitVersion | grep -o 'v1\.[0-9.]*'";
+const KUBELET_VERSIONS: &str = "get nodes -o 'jsonpath={..kubeletVersion}'";
+
+#[test]
+fn a_cluster_is_upgraded_grown_to_three_control_planes_and_restored() {
+    let Some(lab) = Lab::with_versions("1.34.3 1.33.4", &["ctl", "n1", "n2", "n3"]) else { return };
+    lab.deploy(&["controller"]);
+    CONTROL_PLANES.iter().for_each(|host| lab.deploy(&["node", host, "role=control-plane"]));
+    serve_upstream(&lab);
+    // An upgrade takes over a minute for each control plane, so the other two join after it.
+    apply(&lab, OLD, 1);
+    fetch_kubeconfig(&lab);
+
+    checks!(lab =>
+        an_upgrade_takes_a_snapshot_and_keeps_the_data(&lab),
+        two_more_control_planes_join_at_the_new_version(&lab),
+        a_restore_takes_every_member_back_to_the_snapshot(&lab),
+        the_api_takes_writes_after_the_holder_of_its_address_dies(&lab),
+    );
+}
+
+fn apply(lab: &Lab, version: &str, control_planes: u8) {
+    let top =
+        format!("  endpoint: {{vip: {VIP}}}\n  install: {{mirrors: {{kubernetes: 'http://ctl:8080'}}}}\n  network:");
+    let edits = [
+        (NEW, version),
+        ("  network:", &top),
+        ("replicas: 2", "replicas: 0"),
+        ("replicas: 1", &format!("replicas: {control_planes}")),
+        // A drain would wait for CoreDNS to end.
+        ("      etcd:", "      dns: {disabled: true}\n      etcd:"),
+        // The kubelet waits this long for an API server that has lost its etcd, and an API server for its clients.
+        ("      etcd:", "      apiServer: {extraArgs: {request-timeout: 8s}}\n      etcd:"),
+    ];
+    write_manifest(lab, &edits);
+    let said = lab.sh("ctl", APPLY);
+    assert!(said.contains(&format!("Cluster demo is Ready: {control_planes} node")), "{said}");
+}
+
+/// What each API server answers.
+fn ask_each(lab: &Lab, question: &str) -> [String; 3] {
+    [11, 12, 13].map(|number| lab.sh("ctl", &format!("kubectl --server https://10.77.0.{number}:6443 {question}")))
+}
+
+fn an_upgrade_takes_a_snapshot_and_keeps_the_data(lab: &Lab) {
+    let versions = || [API_VERSION, KUBELET_VERSIONS].map(|question| lab.sh("ctl", &format!("kubectl {question}")));
+    assert_eq!(versions(), [OLD; 2]);
+    lab.sh("ctl", "kubectl create secret generic old --from-literal k=v");
+
+    apply(lab, NEW, 1);
+    assert_eq!(versions(), [NEW; 2]);
+    assert_eq!(lab.sh("ctl", "kubectl get secret old -o 'jsonpath={.data.k}'"), "dg==");
+    assert_eq!(lab.sh("ctl", "kubectl get nodes --field-selector spec.unschedulable=true -o name"), "");
+    lab.sh("ctl", &format!("slipway etcd list | grep 'upgrade  *{OLD}'"));
+}
+
+fn two_more_control_planes_join_at_the_new_version(lab: &Lab) {
+    apply(lab, NEW, 3);
+    assert_eq!(etcd_members(lab, "n1"), "n1 n2 n3");
+    assert_eq!(ask_each(lab, API_VERSION), [NEW; 3]);
+    assert_eq!(lab.sh("ctl", &format!("kubectl {KUBELET_VERSIONS}")), [NEW; 3].join(" "));
+}
+
+fn a_restore_takes_every_member_back_to_the_snapshot(lab: &Lab) {
+    lab.sh("ctl", "kubectl -n kube-public create secret generic before");
+    let snapshot = lab.sh("ctl", "slipway etcd snapshot | cut -d' ' -f4");
+    lab.sh("ctl", "kubectl -n kube-public delete secret before; kubectl -n kube-public create secret generic after");
+
+    lab.sh("ctl", &format!("slipway etcd restore {snapshot} --yes --timeout 5m"));
+    assert_eq!(ask_each(lab, "-n kube-public get secrets -o name"), ["secret/before"; 3]);
+    assert_eq!(CONTROL_PLANES.map(|host| etcd_members(lab, host)), ["n1 n2 n3"; 3]);
+}
+
+fn the_api_takes_writes_after_the_holder_of_its_address_dies(lab: &Lab) {
+    await_success(lab, "ctl", "kubectl --request-timeout 2s get --raw /readyz");
+    lab.control(&["stop", holder(lab)]);
+    let secret = "{kind: Secret, apiVersion: v1, metadata: {name: later}}";
+    await_success(lab, "ctl", &format!("kubectl --request-timeout 2s apply -f - <<<$'---\\n{secret}'"));
+}
