@@ -1,4 +1,4 @@
-# One more zone for an ACK cluster that is registered as `shop`. See docs/alibaba.md. The IDs and ranges are examples.
+# One more zone for an ACK cluster that is registered as `shop`. See docs/drivers.md. The IDs and ranges are examples.
 apiVersion: slipway.dev/v1
 kind: ACKZones
 metadata:

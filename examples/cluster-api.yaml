@@ -1,4 +1,4 @@
-# Three control planes and two workers on Huawei Cloud Stack, as Cluster API objects. See docs/cluster-api.md.
+# Three control planes and two workers on Huawei Cloud Stack, as Cluster API objects. See docs/manifest.md.
 #   HCS_ACCESS_KEY=... HCS_SECRET_KEY=... slipway validate -f cluster-api.yaml
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: Cluster
