@@ -43,7 +43,7 @@ pub fn differences(context: &Context, commands: &[Command], remedy: &str) -> Vec
         let (message, remedy) = match pass.over(command) {
             Ok(differences) if differences.is_empty() => return None,
             Ok(differences) => (differences.join("; "), remedy.into()),
-            Err(error) => (format!("{error:#}"), "mend that by hand".into()),
+            Err(error) => (format!("{error:#}"), "fix that by hand".into()),
         };
         Some(Finding { name: command.to_string(), message, remedy })
     });

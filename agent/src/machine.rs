@@ -6,15 +6,19 @@ use anyhow::{Context as _, Result};
 use slipway_messages::{
     command::Command,
     facts::Facts,
+    query::{Check, CheckName},
     values::{CommandId, Sha256},
 };
 
-use crate::{commands::Context, facts, host::Host, journal::Journal};
+use crate::{checks, commands::Context, facts, host::Host, journal::Journal};
 
 pub trait Machine: Send + Sync {
     /// Of the agent that runs.
     fn program(&self) -> Option<Sha256>;
     fn facts(&self, host: &Host, journal: &Journal) -> Facts;
+    fn check(&self, name: CheckName, context: &Context, commands: &[Command]) -> Check;
+    /// Carries out a convergent command, and says what it changed.
+    fn converge(&self, context: &Context, command: &Command) -> Result<Vec<String>>;
     /// Readies a once-only command. Gives a lock to hold until its supervisor has started.
     fn prepare(&self, context: &Context, command: &Command) -> Result<Option<File>>;
     fn start_supervisor(&self, context: &Context, id: &CommandId) -> Result<()>;
@@ -40,6 +44,14 @@ impl Machine for ThisMachine {
 
     fn facts(&self, host: &Host, journal: &Journal) -> Facts {
         facts::of_node(host, journal)
+    }
+
+    fn check(&self, name: CheckName, context: &Context, commands: &[Command]) -> Check {
+        checks::run(name, context, commands)
+    }
+
+    fn converge(&self, context: &Context, command: &Command) -> Result<Vec<String>> {
+        context.apply(command)
     }
 
     fn prepare(&self, context: &Context, command: &Command) -> Result<Option<File>> {

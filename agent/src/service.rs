@@ -33,6 +33,7 @@ impl Agent {
             brokers_error: None,
             issuer: Some(settled.identity.issuer),
             revocations: link::revocations::kept(&journal).map(|kept| kept.digest),
+            takes_route_changes: true,
         };
         let reporter = Reporter::new(runner::stored_progress(&journal), state, machine.facts(&host, &journal));
         let uplink = Arc::new(Uplink::open(&journal, settled).await?);

@@ -1,5 +1,5 @@
 //! A fleet in one process. Each agent has the real link, runner and journal, and a connection of its own. Only the
-//! machine is simulated: its facts are this one's, and a once-only command succeeds without running.
+//! machine is simulated: its facts are this one's with an address of its own, and a command or a check succeeds without running.
 
 use std::{fs::File, path::PathBuf, sync::Arc};
 
@@ -10,8 +10,9 @@ use slipway_messages::{
     assignment::StepState,
     command::Command,
     enrolment::JoinToken,
-    facts::Facts,
+    facts::{Facts, Nic},
     link::Outcome,
+    query::{Check, CheckName},
     values::{CommandId, Sha256},
 };
 
@@ -34,10 +35,36 @@ const AT_ONCE: usize = 32;
 struct Fleet {
     /// For their journals
     directory: PathBuf,
-    count: usize,
+    count: u16,
+    /// The number of the first, which gives its name and address
+    #[arg(default_value_t = 0)]
+    first: u16,
 }
 
 struct Simulated(Facts);
+
+impl Simulated {
+    fn new(real: &Facts, name: &str, number: u16) -> Result<Self> {
+        let [high, low] = (number + 256).to_be_bytes();
+        let nic = Nic {
+            name: "eth0".into(),
+            mac: format!("02:00:00:00:{high:02x}:{low:02x}"),
+            mtu: 1500,
+            up: true,
+            default_route: true,
+            addresses: vec![format!("10.10.{high}.{low}/16").parse()?],
+        };
+        Ok(Self(Facts {
+            hostname: name.into(),
+            machine_id: Some(format!("{number:032x}")),
+            product_uuid: None,
+            systemd: true,
+            kubernetes: Default::default(),
+            nics: vec![nic],
+            ..real.clone()
+        }))
+    }
+}
 
 impl Machine for Simulated {
     fn program(&self) -> Option<Sha256> {
@@ -45,7 +72,21 @@ impl Machine for Simulated {
     }
 
     fn facts(&self, _: &Host, _: &Journal) -> Facts {
-        self.0.clone()
+        let mut facts = self.0.clone();
+        facts.clock.now = jiff::Timestamp::now();
+        facts
+    }
+
+    fn check(&self, name: CheckName, _: &Context, _: &[Command]) -> Check {
+        Check::new(name, Vec::new())
+    }
+
+    /// Only a cluster's CA is really written, so that a stand-in for its API server can be given a certificate.
+    fn converge(&self, context: &Context, command: &Command) -> Result<Vec<String>> {
+        match command {
+            Command::File(file) if file.path.as_str().starts_with("/etc/kubernetes/pki/ca.") => context.apply(command),
+            _ => Ok(Vec::new()),
+        }
     }
 
     fn prepare(&self, _: &Context, _: &Command) -> Result<Option<File>> {
@@ -58,22 +99,23 @@ impl Machine for Simulated {
 }
 
 pub fn main() -> Result<()> {
-    let Fleet { directory, count } = Fleet::parse();
+    let Fleet { directory, count, first } = Fleet::parse();
     let token: JoinToken = std::io::read_to_string(std::io::stdin())?.parse().map_err(anyhow::Error::msg)?;
     let (live, directory) = (Host::new(None)?, std::path::absolute(directory)?);
     // Under a root, so that no assignment could touch this machine.
-    let (host, machine) = (Host::new(Some(&directory))?, Arc::new(Simulated(facts::gather(&live))));
+    let (host, real) = (Host::new(Some(&directory))?, facts::gather(&live));
     let start = async |number| {
         let name = format!("node-{number}");
+        let machine = Arc::new(Simulated::new(&real, &name, number)?);
         let journal = Journal::new(live.clone(), directory.join(&name));
         link::enrol(&journal, &token, name.parse().map_err(anyhow::Error::msg)?).await?;
-        let agent = Agent::open(host.clone(), Settled::load(&journal)?, journal, machine.clone()).await?;
+        let agent = Agent::open(host.clone(), Settled::load(&journal)?, journal, machine).await?;
         tokio::task::spawn_local(async move { eprintln!("{name} has ended: {:?}", agent.serve().await) });
         anyhow::Ok(())
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(4).build()?;
     tokio::task::LocalSet::new().block_on(&runtime, async {
-        stream::iter(0..count).map(start).buffer_unordered(AT_ONCE).try_collect::<()>().await?;
+        stream::iter(first..first + count).map(start).buffer_unordered(AT_ONCE).try_collect::<()>().await?;
         println!("{count} agents are enrolled");
         std::future::pending().await
     })

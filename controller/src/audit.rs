@@ -8,44 +8,14 @@ use std::{collections::HashSet, time::Duration};
 
 use anyhow::{Context, Result};
 use async_nats::jetstream::{self, stream::Stream};
-use jiff::Timestamp;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-use slipway_messages::values::{CommandId, Name};
-use uuid::Uuid;
+use slipway_installation::store::streams;
+use slipway_model::{api::abridge, audit::Entry};
 
-use crate::{
-    api::{abridge, newest_that_fit},
-    store::streams,
-};
+use crate::paging::newest_that_fit;
 
-const FORMAT: u32 = 1;
 /// How far back one request looks.
 const MAX_SEARCHED: u64 = 100_000;
 const BATCH: u64 = 256;
-
-/// Stored before the request is acted on, and again with its outcome.
-#[derive(Clone, Serialize, Deserialize, JsonSchema)]
-pub struct Entry {
-    pub format: u32,
-    pub id: Uuid,
-    pub time: Timestamp,
-    pub user: Name,
-    pub verb: String,
-    pub request: String,
-    /// Unset while it is under way, and for good if the controller stopped meanwhile.
-    pub outcome: Option<String>,
-    /// The run that it started.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub run: Option<CommandId>,
-}
-
-impl Entry {
-    pub fn new(user: &Name, verb: &str, request: String) -> Self {
-        let (id, time, user) = (Uuid::new_v4(), Timestamp::now(), user.clone());
-        Self { format: FORMAT, id, time, user, verb: verb.into(), request: abridge(request), outcome: None, run: None }
-    }
-}
 
 pub struct Audit {
     pub trail: Log,
@@ -71,7 +41,9 @@ impl Audit {
     pub async fn keep_unfinished(&self) -> Result<()> {
         let begun = self.requests.last(BATCH as usize, BATCH, &|_| true).await?;
         let kept = self.trail.last(usize::MAX, 2 * BATCH, &|_| true).await?;
-        for entry in begun.iter().filter(|entry| entry.outcome.is_none() && kept.iter().all(|own| own.id != entry.id)) {
+        for entry in
+            begun.iter().filter(|entry| entry.outcome.is_none() && kept.iter().all(|other| other.id != entry.id))
+        {
             self.trail.store(entry).await?;
         }
         Ok(())

@@ -4,82 +4,18 @@ use std::{collections::VecDeque, sync::Mutex, time::Duration};
 
 use anyhow::Result;
 use async_nats::{Client, jetstream};
-use jiff::Timestamp;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-use slipway_messages::{
-    subject,
-    values::{Name, NodeName},
+use slipway_installation::store::streams;
+use slipway_model::{
+    api::abridge,
+    events::{Event, RECENT},
 };
 use tokio::sync::mpsc;
 use tracing::{info, warn};
 
-use crate::{
-    api::{abridge, newest_that_fit},
-    store::streams,
-};
+use crate::paging::newest_that_fit;
 
-const FORMAT: u32 = 1;
-/// How many `slipway events` can show.
-pub const RECENT: usize = 1000;
 /// Past this many waiting to be stored, more are only logged.
 const BACKLOG: usize = 20_000;
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Event {
-    pub format: u32,
-    pub time: Timestamp,
-    /// The last token of the subject.
-    pub kind: String,
-    pub message: String,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub cluster: Option<Name>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub node: Option<NodeName>,
-    /// Set on what an operator asked for.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub user: Option<Name>,
-}
-
-impl Event {
-    pub fn new(kind: &str, message: impl Into<String>) -> Self {
-        Self {
-            format: FORMAT,
-            time: Timestamp::now(),
-            kind: kind.into(),
-            message: abridge(message.into()),
-            cluster: None,
-            node: None,
-            user: None,
-        }
-    }
-
-    pub fn cluster<'a>(self, cluster: impl Into<Option<&'a Name>>) -> Self {
-        Self { cluster: cluster.into().cloned(), ..self }
-    }
-
-    pub fn node(self, node: &NodeName) -> Self {
-        Self { node: Some(node.clone()), ..self }
-    }
-
-    pub fn by(self, user: &Name) -> Self {
-        Self { user: Some(user.clone()), ..self }
-    }
-
-    /// `user`, `node` or `cluster`, and its name.
-    pub fn source(&self) -> (&'static str, String) {
-        match (&self.user, &self.node, &self.cluster) {
-            (Some(user), ..) => ("user", user.to_string()),
-            (_, Some(node), _) => ("node", subject::spell(node)),
-            (.., cluster) => ("cluster", cluster.as_ref().map_or("-".into(), Name::to_string)),
-        }
-    }
-
-    fn subject(&self) -> String {
-        let (sort, name) = self.source();
-        format!("slipway.event.{sort}.{name}.{}", self.kind)
-    }
-}
 
 pub struct Events {
     recent: Mutex<VecDeque<Event>>,

@@ -5,15 +5,19 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
+use slipway_installation::{
+    blobs::BlobStore,
+    store::{OnNode, Store},
+};
 use slipway_messages::{link::Outcome, values::CommandId};
+use slipway_model::records::{Execution, Run};
 use tracing::warn;
 
 use crate::{
-    bundle,
-    controller::Controller,
-    store::{
-        OnNode, Store,
-        records::{Execution, Run},
+    bundle_usage,
+    fleet::{
+        Fleet,
+        runs::{MAX_RESULTS, MAX_RUNS, is_over},
     },
 };
 
@@ -22,36 +26,38 @@ const TICK: Duration = Duration::from_secs(2);
 const SLOW_TICKS: u64 = 30;
 /// How long the results of a run, an expired token, and the grant of a command that is no longer assigned are kept.
 const KEEP_EXPIRED: SignedDuration = SignedDuration::from_hours(7 * 24);
-/// Past either of these, the oldest runs that are over go sooner.
-pub const MAX_RUNS: usize = 1000;
-pub const MAX_RESULTS: usize = 100_000;
 /// Past this much in all, the oldest runs lose their output, and keep their results.
 const MAX_OUTPUT: usize = 64 << 20;
+/// Of deleted clusters.
+const MAX_PAST_OPERATIONS: usize = 200;
+const MAX_AGENT_ROLLOUTS: usize = 20;
 const WRITES_AT_ONCE: usize = 16;
 
-pub async fn run(controller: &Controller) -> ! {
+pub async fn run(fleet: &Fleet, files: &BlobStore, snapshots: &BlobStore) -> ! {
     let (mut tick, mut failure) = (0, None);
     loop {
         let tidied = async {
-            limit_runs(&controller.store).await?;
-            if tick % SLOW_TICKS == 0 { tidy(controller).await } else { Ok(()) }
+            limit_runs(&fleet.store).await?;
+            if tick % SLOW_TICKS == 0 { tidy(fleet, files, snapshots).await } else { Ok(()) }
         };
         let error = tidied.await.err().map(|error| format!("{error:#}"));
-        error.iter().filter(|_| failure.is_none()).for_each(|error| warn!("cannot drop old records: {error}"));
+        if failure.is_none() {
+            error.iter().for_each(|error| warn!("cannot drop old records: {error}"));
+        }
         (tick, failure) = (tick + 1, error);
         tokio::time::sleep(TICK).await;
     }
 }
 
-async fn tidy(controller: &Controller) -> Result<()> {
-    let (store, now) = (&controller.store, Timestamp::now());
-    controller.throttle.forget_idle();
-    controller.snapshots.shelf.sweep(|_| true)?;
+async fn tidy(fleet: &Fleet, files: &BlobStore, snapshots: &BlobStore) -> Result<()> {
+    let (store, now) = (&fleet.store, Timestamp::now());
+    fleet.throttle.forget_idle();
+    snapshots.sweep(|_| true)?;
     {
-        let _alone = controller.decide().await?;
-        controller.roster.forget_absent(store);
-        let used = bundle::files_in_use(store);
-        controller.shelf.sweep(|sum| used.contains(sum))?;
+        let _alone = fleet.store.lock_fleet().await?;
+        fleet.forget_absent();
+        let used = bundle_usage::files_in_use(store);
+        files.sweep(|sum| used.contains(sum))?;
     }
     for id in store.tokens.matching(|_, token| token.expires < now - KEEP_EXPIRED).keys() {
         store.tokens.remove(id).await?;
@@ -59,17 +65,24 @@ async fn tidy(controller: &Controller) -> Result<()> {
     for id in store.bearers.matching(|_, bearer| bearer.expires < now).keys() {
         store.bearers.remove(id).await?;
     }
+    store.texts.sweep().await?;
+    drop_old_operations(store).await?;
     drop_spent_executions(store).await
 }
 
-/// Whether no node will start it or is still to report on it.
-pub fn is_over(store: &Store, id: &CommandId, run: &Run) -> bool {
-    let now = Timestamp::now();
-    run.nodes.iter().all(|name| match store.executions.get(&OnNode(id.clone(), name.clone())).as_deref() {
-        None => now > run.expires,
-        Some(Execution::Started { at, .. }) => now > *at + run.timeout.duration() + SignedDuration::from_hours(1),
-        Some(Execution::Ended(_) | Execution::Missed) => true,
-    })
+/// A cluster's own are limited in its record.
+async fn drop_old_operations(store: &Store) -> Result<()> {
+    let mut past = Vec::from_iter(store.past_operations.all());
+    past.sort_by_key(|(_, past)| std::cmp::Reverse(past.operation.began));
+    for (id, _) in past.iter().skip(MAX_PAST_OPERATIONS) {
+        store.past_operations.remove(id).await?;
+    }
+    let mut ended = Vec::from_iter(store.agent_rollouts.matching(|_, rollout| rollout.end.is_some()));
+    ended.sort_by_key(|(_, rollout)| std::cmp::Reverse(rollout.author.at));
+    for (id, _) in ended.iter().skip(MAX_AGENT_ROLLOUTS) {
+        store.agent_rollouts.remove(id).await?;
+    }
+    Ok(())
 }
 
 async fn limit_runs(store: &Store) -> Result<()> {
@@ -119,7 +132,9 @@ async fn drop_spent_executions(store: &Store) -> Result<()> {
     let (executions, cutoff) = (store.executions.all(), Timestamp::now() - KEEP_EXPIRED);
     let runs: BTreeSet<_> = store.runs.all().into_keys().collect();
     let is_assigned = |OnNode(id, node): &OnNode| {
-        store.assignments.get(node).is_some_and(|own| own.assignment.commands.iter().any(|own| own.id() == Some(id)))
+        store.assignments.get(node).is_some_and(|assignment| {
+            assignment.assignment.commands.iter().any(|assignment| assignment.id() == Some(id))
+        })
     };
     let spent = executions.into_iter().filter(|(key, execution)| {
         let is_recent = matches!(**execution, Execution::Started { at, .. } if at > cutoff);

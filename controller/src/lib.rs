@@ -1,32 +1,31 @@
-//! The code of `slipway-controller` and `slipway`. It is not a library for other programs, which speak to the
-//! controller over NATS.
+//! The code of `slipway-controller`. It is not a library for other programs, which speak to the controller over NATS.
+//!
+//! Its modules form no circle. From the bottom: `fleet`, then `clusters`, then what agents and operators send.
 
-mod ack;
 mod addons;
+mod agent_rollouts;
+mod agents;
+mod alibaba_ack;
 mod api;
 mod audit;
-mod backup;
-mod broker;
-mod bundle;
-mod cli;
-mod controller;
-mod disk;
+mod bundle_usage;
+mod clusters;
 mod drivers;
+mod effects;
+mod errors;
 mod events;
 mod fleet;
 mod housekeeping;
 mod https;
-mod installation;
 mod kubernetes;
-mod manifest;
+mod metrics;
 mod monitoring;
-mod pki;
-mod plan;
-mod reconcile;
+mod paging;
 mod scrub;
 mod service;
-mod store;
+mod services;
+mod snapshots;
 mod supervisor;
+mod wakers;
 
-#[doc(hidden)]
-pub use {addons::serve_if_child, cli::main as cli_main, service::main as controller_main};
+pub use service::main;

@@ -5,36 +5,18 @@ use std::sync::{Arc, OnceLock};
 use anyhow::Result;
 use async_nats::connection::State as Connection;
 use axum::{Router, extract::State, http::StatusCode, routing::get};
-use prometheus::{IntCounter, IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder};
+use prometheus::{IntGaugeVec, Opts, Registry, TextEncoder};
+use slipway_installation::{
+    directory::{Directory, Keys},
+    disk::Disk,
+};
+use slipway_model::pki;
+use slipway_planner::{self as planner, Presence};
 use tokio::sync::watch;
 
-use crate::{
-    controller::Controller,
-    disk::Disk,
-    https::connections,
-    installation::{Directory, Keys},
-    pki,
-    plan::{self, Presence},
-};
+use crate::{api::Api, clusters::Scope, https::connections, metrics::Metrics};
 
 const MAX_CONNECTIONS: usize = 64;
-
-/// What is counted as it happens. The rest is read off at each scrape.
-pub struct Metrics {
-    pub agent_messages: IntCounter,
-    pub failed_passes: IntCounter,
-    pub requests: IntCounterVec,
-}
-
-impl Metrics {
-    pub fn new() -> Result<Self> {
-        Ok(Self {
-            agent_messages: IntCounter::new("agent_messages_total", "Messages from agents.")?,
-            failed_passes: IntCounter::new("reconcile_failures_total", "Passes of the reconciler that failed.")?,
-            requests: IntCounterVec::new(Opts::new("api_requests_total", "Requests from users."), &["verb", "code"])?,
-        })
-    }
-}
 
 pub struct Watched {
     pub directory: Directory,
@@ -43,20 +25,20 @@ pub struct Watched {
     /// Set while the store is damaged, to what is wrong and how to recover.
     pub damage: watch::Sender<Option<String>>,
     /// Set once this is the active controller.
-    pub controller: OnceLock<Arc<Controller>>,
+    pub api: OnceLock<Arc<Api>>,
 }
 
 impl Watched {
-    fn active(&self) -> Option<&Controller> {
+    fn active(&self) -> Option<&Api> {
         let is_serving =
-            |own: &&Controller| own.lease.is_held() && own.client.connection_state() == Connection::Connected;
-        self.controller.get().map(Arc::as_ref).filter(is_serving)
+            |own: &&Api| own.store.lease.is_held() && own.fleet.client.connection_state() == Connection::Connected;
+        self.api.get().map(Arc::as_ref).filter(is_serving)
     }
 
     fn why_not_ready(&self) -> Option<String> {
         let damage = self.damage.borrow().clone();
         damage.or_else(|| self.disk.blocking_shortage()).or_else(|| match self.active() {
-            Some(controller) => Some(format!("the store takes no writes: {}", controller.store.bucket.failure()?)),
+            Some(api) => Some(format!("the store takes no writes: {}", api.store.bucket.failure()?)),
             None => Some("a standby, or without a broker".into()),
         })
     }
@@ -114,9 +96,8 @@ fn scrape(watched: &Watched) -> Result<String> {
         time.into_iter().for_each(|time| expiry(&[name], time.as_second()));
     }
 
-    if let Some(controller) = watched.active() {
-        let (Metrics { agent_messages, failed_passes, requests }, observed) =
-            (&controller.metrics, controller.observe());
+    if let Some(api) = watched.active() {
+        let (Metrics { agent_messages, failed_passes, requests }, observed) = (&api.metrics, api.fleet.observe_all());
         registry.register(Box::new(agent_messages.clone()))?;
         registry.register(Box::new(failed_passes.clone()))?;
         registry.register(Box::new(requests.clone()))?;
@@ -127,7 +108,7 @@ fn scrape(watched: &Watched) -> Result<String> {
             nodes(&[name], observed.nodes.values().filter(|node| node.presence == presence).count() as i64);
         }
         let limited = gauge("node_limited", "Nodes that are shut out for flooding.", &["node"])?;
-        controller.throttle.suspended().iter().for_each(|name| limited(&[name.as_str()], 1));
+        api.fleet.throttle.suspended().iter().for_each(|name| limited(&[name.as_str()], 1));
 
         let phase = gauge("cluster_phase", "The phase that a cluster is in.", &["cluster", "phase"])?;
         let members = gauge("cluster_nodes", "A cluster's nodes in each phase.", &["cluster", "phase"])?;
@@ -139,7 +120,8 @@ fn scrape(watched: &Watched) -> Result<String> {
             &["cluster"],
         )?;
         for cluster in observed.clusters.values() {
-            let (status, name) = (plan::status(cluster, &observed), cluster.name.as_str());
+            let (status, name) =
+                (planner::status(cluster, &api.clusters.observe(&cluster.name, Scope::Members)), cluster.name.as_str());
             phase(&[name, &format!("{:?}", status.phase)], 1);
             status.nodes.iter().for_each(|node| members(&[name, &format!("{:?}", node.phase)], 1));
             status.last_snapshot.into_iter().for_each(|time| snapshot(&[name], time.as_second()));

@@ -5,9 +5,8 @@ use std::sync::LazyLock;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use regex_lite::Regex;
 use serde_json::{Value, json};
-use slipway_messages::values::Secret;
-
-use crate::store::records::Cluster;
+use slipway_messages::{Problem, values::Secret};
+use slipway_model::records::Cluster;
 
 const REMOVED: &str = "[removed]";
 /// Anything shorter would match ordinary words.
@@ -48,6 +47,12 @@ pub struct Scrubber {
 }
 
 impl Scrubber {
+    /// An error as operators may see it, with the advice that any of its causes has.
+    pub fn problem(&self, error: &anyhow::Error) -> Problem {
+        let Problem { cause, help } = crate::errors::problem_of(error);
+        Problem { cause: format!("{:.2000}", self.scrub(&cause)), help: help.map(|help| self.scrub(&help)) }
+    }
+
     pub fn of<'a>(clusters: impl Iterator<Item = &'a Cluster>) -> Self {
         Self::of_json(
             &clusters.map(|cluster| json!([cluster.spec, cluster.keys, cluster.rollout.maintenance])).collect(),

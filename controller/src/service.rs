@@ -18,6 +18,14 @@ use nix::{
     },
     unistd::Pid,
 };
+use slipway_installation::{
+    accounts::Role,
+    backup, broker,
+    directory::Directory,
+    disk::Disk,
+    renewal,
+    store::{Damage, Lease, Store, Witness, export},
+};
 use slipway_logging::Logging;
 use slipway_messages::subject;
 use tokio::{
@@ -29,25 +37,22 @@ use tokio::{
 use tracing::{error, info, warn};
 
 use crate::{
-    addons, api,
+    addons, agent_rollouts, agents, alibaba_ack,
+    api::{self, Api},
     audit::Audit,
-    backup,
-    broker::{self, Role},
-    controller::Controller,
-    disk::Disk,
+    clusters::Clusters,
+    drivers::Drivers,
     events::Events,
-    fleet::{self, Revoker, Roster, snapshots::Snapshots},
-    housekeeping,
-    https::{self, Agents},
-    installation::{Directory, renewal, services},
-    kubernetes::Watches,
-    monitoring::{self, Metrics, Watched},
-    reconcile,
-    store::{Damage, Lease, Store, Witness, export},
+    fleet::{self, Fleet, Revoker},
+    housekeeping, https,
+    metrics::Metrics,
+    monitoring::{self, Watched},
+    services,
+    snapshots::Snapshots,
     supervisor,
 };
 
-/// How often a damaged store is looked at, in case it has been mended.
+/// How often a damaged store is looked at, in case it has been fixed.
 const RECHECK_EVERY: Duration = Duration::from_secs(5);
 /// What systemd is asked to allow for reading the store.
 const READ_WITHIN: Duration = Duration::from_secs(1800);
@@ -95,7 +100,7 @@ pub fn main() -> ExitCode {
     let result = match &cli.instead {
         Some(Instead::Broker { with_parent, exec }) => run_broker(&cli.directory, *with_parent, exec.as_deref()),
         Some(Instead::Install) => services::install(),
-        Some(Instead::Completions { shell }) => crate::cli::print_completions(*shell, Cli::command()),
+        Some(Instead::Completions { shell }) => slipway_cli::print_completions(*shell, Cli::command()),
         Some(Instead::Manual { directory }) => clap_mangen::generate_to(Cli::command(), directory).map_err(Into::into),
         None => tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
             let result = runtime.block_on(run(&cli));
@@ -124,7 +129,7 @@ fn run_broker(directory: &Directory, with_parent: bool, exec: Option<&Path>) -> 
 }
 
 async fn run(cli: &Cli) -> Result<()> {
-    cli.logging.start(env!("CARGO_CRATE_NAME"));
+    cli.logging.start();
     let (directory, (keys, _alone)) = (&cli.directory, cli.directory.claim_keys()?);
     let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most_files.min(65_536), most_files)?;
@@ -135,7 +140,7 @@ async fn run(cli: &Cli) -> Result<()> {
         disk: Disk::new(directory, keys.site.replicas()),
         keys: keys.into(),
         damage: Default::default(),
-        controller: OnceLock::new(),
+        api: OnceLock::new(),
     });
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut child = cli.with_broker.then(|| start_broker(directory)).transpose()?;
@@ -149,8 +154,8 @@ async fn run(cli: &Cli) -> Result<()> {
         never = watched.disk.keep_reserve() => never,
         result = take_over(&watched) => result,
     };
-    if let Some(controller) = watched.controller.get() {
-        controller.lease.give_up().await;
+    if let Some(api) = watched.api.get() {
+        api.store.lease.give_up().await;
     }
     if let Some((id, child)) = child.as_mut().and_then(|child| Some((child.id()?, child))) {
         kill(Pid::from_raw(id as i32), Signal::SIGTERM)?;
@@ -262,7 +267,7 @@ async fn serve(
     witness: Arc<Witness>,
 ) -> Result<()> {
     let Watched { directory, keys, disk, .. } = watched;
-    let (connected, changed, replicas) = (Arc::new(Notify::new()), Arc::new(Notify::new()), keys.site.replicas());
+    let (connected, replicas) = (Arc::new(Notify::new()), keys.site.replicas());
     let client = broker::connect(directory, keys, Role::Controller, connected.clone()).await?;
     let for_users = broker::connect(directory, keys, Role::Api, Arc::default()).await?;
     let revoker = Revoker::new(broker::connect(directory, keys, Role::System, Arc::default()).await?);
@@ -272,70 +277,61 @@ async fn serve(
     if let Err(error) = audit.keep_unfinished().await {
         warn!("{error:#}");
     }
-    let public_keys = store.nodes.all().values().map(|node| node.public_key.clone()).collect();
-    let (roster, metrics) = (Roster::new(keys.curve_key()?, public_keys), Metrics::new()?);
-    let controller = Arc::new_cyclic(|this| Controller {
-        this: this.clone(),
-        keys: keys.clone(),
-        lease,
-        store,
-        client,
-        events,
+    let (store, metrics) = (Arc::new(store), Metrics::new()?);
+    let fleet = Arc::new(Fleet::new(directory, keys.clone(), store.clone(), client.clone(), events.into(), revoker)?);
+    let (drivers, snapshots) =
+        (Drivers::new(directory.drivers()), Snapshots::new(fleet.clone(), directory.snapshots()));
+    let clusters =
+        Arc::new(Clusters::new(fleet.clone(), drivers.into(), snapshots.into(), metrics.failed_passes.clone()));
+    let api = Arc::new(Api {
+        store: store.clone(),
+        fleet: fleet.clone(),
+        clusters: clusters.clone(),
         audit,
         admission: Default::default(),
         disk: disk.clone(),
+        blobs: directory.blobs(),
         metrics,
-        roster,
-        throttle: Default::default(),
-        twins: Default::default(),
-        etcds: Default::default(),
-        snapshots: Snapshots::new(directory.snapshots()),
-        shelf: directory.shelf(),
-        agents: Agents::new(directory.agents()),
-        revoker,
-        drivers: crate::drivers::Drivers::new(directory.drivers()),
-        watches: Watches::new(changed.clone()),
-        changed,
-        decisions: Default::default(),
     });
 
-    // Nothing else decides yet. The reconciler tries again.
-    if let Err(error) = fleet::update_broker(&controller).await {
+    // Nothing else decides yet. The fleet's own loop tries again.
+    if let Err(error) = fleet::update_broker(&fleet).await {
         warn!("{error:#}");
     }
-    let (agents, operators) = (fleet::listen(&controller).await?, api::listen(&controller, &for_users).await?);
-    tokio::try_join!(controller.client.flush(), for_users.flush())?;
-    watched.controller.get_or_init(|| controller.clone());
-    info!(
-        "slipway-controller {} is ready, with {} nodes",
-        env!("CARGO_PKG_VERSION"),
-        controller.store.nodes.all().len()
-    );
+    let (answers, from_agents) =
+        (fleet.listen().await?, agents::listen(&clusters, api.metrics.agent_messages.clone()).await?);
+    let from_operators = api::listen(&api, &for_users).await?;
+    tokio::try_join!(client.flush(), for_users.flush())?;
+    watched.api.get_or_init(|| api.clone());
+    info!("slipway-controller {} is ready, with {} nodes", env!("CARGO_PKG_VERSION"), store.nodes.all().len());
     sd_notify::notify(&[sd_notify::NotifyState::Ready])?;
     tokio::select! {
-        _ = tokio::spawn(agents) => {}
-        damage = controller.store.bucket.scrub() => bail!(backup::recovery(&damage, directory)),
-        never = housekeeping::run(&controller) => never,
-        () = operators => {}
-        () = https::serve(&controller) => {}
-        () = fleet::etcd::watch(&controller) => {}
-        () = fleet::keepers::run(&controller) => {}
-        () = reconcile::run(&controller) => {}
-        () = addons::run(&controller) => {}
-        () = crate::ack::run(&controller) => {}
-        () = stay_together([state.client(), controller.client.clone(), for_users.clone()]) => {}
-        () = call_the_roll(&controller, &connected) => {}
+        _ = tokio::spawn(answers) => {}
+        _ = tokio::spawn(from_agents) => {}
+        _ = tokio::spawn(from_operators) => {}
+        damage = store.bucket.scrub() => bail!(backup::recovery(&damage, directory)),
+        never = housekeeping::run(&fleet, &api.blobs, &clusters.snapshots.blobs) => never,
+        never = fleet.keep() => never,
+        never = clusters.run() => never,
+        never = agent_rollouts::run(&fleet) => never,
+        () = https::serve(&api) => {}
+        () = fleet::keepers::run(&fleet) => {}
+        () = addons::run(&clusters, &api.blobs) => {}
+        () = alibaba_ack::run(&clusters) => {}
+        () = stay_together([state.client(), client.clone(), for_users.clone()]) => {}
+        () = call_the_roll(&fleet, &connected) => {}
     }
     bail!("the connection to the broker was closed")
 }
 
 /// At each connection, so that what was missed meanwhile is learnt at once.
-async fn call_the_roll(controller: &Controller, connected: &Notify) {
+async fn call_the_roll(fleet: &Fleet, connected: &Notify) {
     loop {
         connected.notified().await;
-        controller.roster.listen_anew();
-        controller.revoker.send_again().await;
-        controller.client.publish(subject::ROLL_CALL, Default::default()).await.ok();
+        fleet.roster.listen_anew();
+        fleet.revoker.send_again().await;
+        fleet.wakers.fleet.notify_one();
+        fleet.client.publish(subject::ROLL_CALL, Default::default()).await.ok();
     }
 }
 

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::{
+    Problem,
     command::Command,
     credentials::Issuer,
     facts::Facts,
@@ -87,6 +88,13 @@ pub struct Step {
     pub detail: String,
 }
 
+impl Step {
+    /// For one that has halted.
+    pub fn problem(&self) -> Problem {
+        Problem::decode(&self.detail).about(format_args!("{} {}", self.name, self.state.as_str()))
+    }
+}
+
 /// How far a node is with its assignment. Generation 0 is that of a node that never had one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Progress {
@@ -138,6 +146,9 @@ pub struct AgentState {
     /// The digest of the revocations that it keeps for the controller.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub revocations: Option<String>,
+    /// Whether it can be sent the pod routes packed, or only what has changed in them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub takes_route_changes: bool,
 }
 
 /// All that a node says of itself. Sent at start, on reconnect and on change, until it is acknowledged.

@@ -183,8 +183,8 @@ mod tests {
 
     #[test]
     fn refuses_an_ambiguous_name_and_a_copied_filesystem() {
-        let twins = [disk("a", 1, DiskContent::Blank), disk("a", 1, DiskContent::Blank)];
-        let error = choose(&volume(DiskSelector::Serial("s-a".into())), &twins, "", &[]).unwrap_err();
+        let duplicates = [disk("a", 1, DiskContent::Blank), disk("a", 1, DiskContent::Blank)];
+        let error = choose(&volume(DiskSelector::Serial("s-a".into())), &duplicates, "", &[]).unwrap_err();
         assert!(error.contains("more than one disk"));
         let copies = [disk("a", 1, holding("xfs", Uuid::max())), disk("b", 1, holding("xfs", Uuid::max()))];
         assert!(choose(&sized(1), &copies, "", &[]).unwrap_err().contains("detach the copy"));

@@ -13,8 +13,14 @@ pub mod first_boot;
 pub mod link;
 pub mod paths;
 pub mod preflight;
+mod problem;
 pub mod query;
+#[cfg(test)]
+mod released;
+pub mod routes;
 pub mod sealed;
 pub mod subject;
 pub mod userdata;
 pub mod values;
+
+pub use problem::Problem;

@@ -1,16 +1,11 @@
 //! The rest of what passes between an agent and the controller. All but heartbeats are boxed.
 
-use std::{net::IpAddr, time::Duration};
+use std::time::Duration;
 
-use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{
-    assignment::StepState,
-    command::Command,
-    values::{CommandId, digest},
-};
+use crate::{assignment::StepState, command::Command, values::CommandId};
 
 /// The last token of `slipway.agent.NODE.*` and `slipway.deliver.NODE.*`.
 pub mod verb {
@@ -22,6 +17,8 @@ pub mod verb {
 
     pub const ASSIGNMENT: &str = "assignment";
     pub const ROUTES: &str = "routes";
+    pub const PACKED_ROUTES: &str = "packed-routes";
+    pub const ROUTE_CHANGES: &str = "route-changes";
     pub const JOB: &str = "job";
     /// The list of brokers that the node is to use.
     pub const BROKERS: &str = "brokers";
@@ -135,27 +132,4 @@ impl Outcome {
 pub struct JobResult {
     pub id: CommandId,
     pub outcome: Outcome,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Route {
-    pub to: IpNet,
-    pub via: IpAddr,
-}
-
-/// Where each node's pods are. These travel apart from assignments, or each new node would rewrite them all.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Routes {
-    pub cluster: Uuid,
-    /// The receiver's own route is among them, so that the list is the same for all.
-    pub routes: Vec<Route>,
-    /// Whether a node on another subnet is reached through the default gateway, and so needs no route.
-    #[serde(default)]
-    pub zoned: bool,
-}
-
-impl Routes {
-    pub fn digest(&self) -> String {
-        digest(self)
-    }
 }

@@ -77,7 +77,7 @@ def afresh(bench: Bench, work: Callable[[Bench, int], Figures], count: int) -> F
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=bench.scratch)))
         figures = work(replace(bench, scratch=scratch, stack=stack), count)
-    print(work.__name__, count, {name: round(value, 3) for name, value in figures.items()}, file=sys.stderr)
+    print(count, {name: round(value, 3) for name, value in figures.items()}, file=sys.stderr)
     return figures
 
 

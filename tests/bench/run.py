@@ -1,6 +1,6 @@
 """Measures Slipway beside its baselines. Run it as root, through `make bench`.
 
-usage: run.py PROGRAMS TOOLS [cluster] [peers] [fleet]
+usage: run.py PROGRAMS TOOLS [cluster] [peers] [fleet] [members]
 """
 
 import ctypes
@@ -15,12 +15,13 @@ from pathlib import Path
 
 import cluster
 import fleet
+import members
 import peers
 from harness import Bench, Row, run
 
 CLONE_NEWNET = 0x40000000
 # The cluster comes first, since the lab may have to be built, and that needs a network.
-GROUPS = {"cluster": cluster.measure, "peers": peers.measure, "fleet": fleet.measure}
+GROUPS = {"cluster": cluster.measure, "peers": peers.measure, "fleet": fleet.measure, "members": members.measure}
 
 
 def keep_to_loopback() -> None:

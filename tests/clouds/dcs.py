@@ -1,4 +1,4 @@
-"""A stand-in for Huawei DCS (FusionCompute), written from the sources that docs/dcs.md lists.
+"""A stand-in for Huawei DCS (FusionCompute), written from the sources that docs/drivers.md lists.
 
 Accounts, all with the password `dcs-Secret1`: `slipway` (userType local), `ada` (domain) and `admin` (portal).
 Site `site` (3EB607A6). Template `debian`, with an 8Gi disk on `vms` and a NIC in `nodes`, in compute cluster `a`.

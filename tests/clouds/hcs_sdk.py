@@ -1,4 +1,4 @@
-"""Has Huawei's own SDK do what the test in machines/tests/hcs/sdk.rs had the driver do, against a recorder on loopback.
+"""Has Huawei's own SDK do what the test in controller/drivers/tests/hcs/sdk.rs had the driver do, against a recorder on loopback.
 
 It reads the stand-in's state, and the machine's `name`, `description`, `owner`, `disk` and `userData`. It prints `sent`,
 the SDK's requests, and `signatures`, what the SDK's signer makes of each of the driver's requests.

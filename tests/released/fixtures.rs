@@ -5,9 +5,11 @@ use serde_json::Value;
 
 /// The records of one kind, such as `agent/identity`.
 pub fn of(kind: &str) -> Vec<Value> {
-    let path = format!("{}/../tests/released/format-1/{kind}.jsonl", env!("CARGO_MANIFEST_DIR"));
-    let text = std::fs::read_to_string(&path).unwrap_or_else(|error| panic!("{path}: {error}"));
-    assert!(!text.is_empty(), "{path} is empty");
+    let crate_directory = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
+    let mut places = crate_directory.ancestors().map(|above| above.join("tests/released/format-1"));
+    let path = places.find(|place| place.exists()).unwrap().join(format!("{kind}.jsonl"));
+    let text = std::fs::read_to_string(&path).unwrap_or_else(|error| panic!("{kind}: {error}"));
+    assert!(!text.is_empty(), "{kind} is empty");
     text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 

@@ -143,6 +143,17 @@ impl Site {
         agent
     }
 
+    /// Nodes `node-FIRST` and on, whose machines are simulated: every command succeeds without running.
+    pub fn simulated_nodes(&self, labels: &str, first: u16, count: u16) -> Background {
+        let (first, count) = (first.to_string(), count.to_string());
+        let (root, token) = (self.path(&format!("from-{first}")), self.token(&["--label", labels, "--uses", &count]));
+        std::fs::create_dir(&root).unwrap();
+        let mut fleet = self.command(built().join("examples/fleet"));
+        let mut nodes = Background::start(fleet.arg(root).args([&count, &first]), &token);
+        nodes.await_output("are enrolled");
+        nodes
+    }
+
     pub fn await_online(&self, name: &str) {
         eventually(&format!("{name} is online"), || {
             let listed: serde_json::Value =

@@ -148,7 +148,7 @@ fn dispatch(verb: Verb) -> Result<bool> {
     match verb {
         Verb::Join(join) => block_on(join.run())?,
         Verb::Run { dir, root, logging } => {
-            logging.start(env!("CARGO_CRATE_NAME"));
+            logging.start();
             block_on(service::run(&dir.dir, root.root.as_deref()))?
         }
         Verb::Manual { directory } => clap_mangen::generate_to(Cli::command(), directory)?,

@@ -18,14 +18,14 @@ fn change(pass: &mut Pass, what: String, tool: &str, mut options: Vec<String>, n
     let host = pass.host;
     host.require_account_tool(tool)?;
     options.extend(["--".into(), name.to_string()]);
-    pass.mend(what, || host.change_accounts(tool, &options, ""))
+    pass.fix(what, || host.change_accounts(tool, &options, ""))
 }
 
 /// On standard input, since every user of the machine can read a program's arguments.
 fn set_password(pass: &mut Pass, tool: &str, name: &AccountName, hash: &str) -> Result<()> {
     let host = pass.host;
     host.require_account_tool(tool)?;
-    pass.mend(format!("set the password of {name}"), || {
+    pass.fix(format!("set the password of {name}"), || {
         host.change_accounts(tool, &["--encrypted".into()], &format!("{name}:{hash}\n"))
     })
 }

@@ -31,7 +31,7 @@ pub fn converge(pass: &mut Pass, wanted: &KubeletCertificate) -> Result<()> {
         return Ok(());
     }
     // A kubelet does read a new file, but shows it only to clients that ask by name. The API server asks by address.
-    pass.mend("restart the kubelet", || {
+    pass.fix("restart the kubelet", || {
         host.systemctl("try-restart", "kubelet.service")?;
         journal.remove(UNREAD)
     })
@@ -42,7 +42,7 @@ fn issue_if_needed(pass: &mut Pass, wanted: &KubeletCertificate) -> Result<()> {
     let key = host.text(paths::KUBELET_KEY).and_then(|pem| KeyPair::from_pem(&pem).ok());
     let Err(why) = judge(host, wanted, key.as_ref()) else { return Ok(()) };
     let controller = controller.context("a kubelet certificate comes from a controller, and there is none")?;
-    pass.mend(format!("issue {}: {why}", paths::KUBELET_CERTIFICATE), || {
+    pass.fix(format!("issue {}: {why}", paths::KUBELET_CERTIFICATE), || {
         let key = key.map_or_else(new_key, Ok)?;
         host.write(paths::KUBELET_KEY, key.serialize_pem().as_bytes(), Mode::PRIVATE)?;
         let request =

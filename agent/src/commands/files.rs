@@ -82,7 +82,7 @@ fn attributes(pass: &Pass, mode: Option<Mode>, user: &Option<Account>, group: &O
     Ok(Attributes { mode, uid, gid: group.as_ref().map(|group| id("group", group, pass.host.gid(group))).transpose()? })
 }
 
-fn mend_attributes(pass: &mut Pass, path: &AbsolutePath, found: &Entry, wanted: Attributes) -> Result<()> {
+fn fix_attributes(pass: &mut Pass, path: &AbsolutePath, found: &Entry, wanted: Attributes) -> Result<()> {
     let host = pass.host;
     let (mode, uid, gid) =
         (wanted.mode.unwrap_or(found.mode), wanted.uid.unwrap_or(found.uid), wanted.gid.unwrap_or(found.gid));
@@ -91,7 +91,7 @@ fn mend_attributes(pass: &mut Pass, path: &AbsolutePath, found: &Entry, wanted: 
     }
     let [uid, gid] = [uid, gid].map(|id| if id == UNMADE { "new".into() } else { id.to_string() });
     let what = format!("set {path} to {mode} {uid}:{gid} from {} {}:{}", found.mode, found.uid, found.gid);
-    pass.mend(what, || host.set_attributes(path.as_path(), Attributes { mode: Some(mode), ..wanted }))
+    pass.fix(what, || host.set_attributes(path.as_path(), Attributes { mode: Some(mode), ..wanted }))
 }
 
 pub fn file(pass: &mut Pass, file: &File) -> Result<()> {
@@ -107,11 +107,11 @@ pub fn directory(pass: &mut Pass, directory: &Directory) -> Result<()> {
     let (host, path) = (pass.host, &directory.path);
     let wanted = attributes(pass, directory.mode, &directory.user, &directory.group)?;
     match host.entry(path.as_path())? {
-        Some(found) if found.kind == Kind::Directory => return mend_attributes(pass, path, &found, wanted),
+        Some(found) if found.kind == Kind::Directory => return fix_attributes(pass, path, &found, wanted),
         Some(found) => may_replace(pass, path, &found, directory.overwrite)?,
         None => {}
     }
-    pass.mend(format!("create {path}/"), || {
+    pass.fix(format!("create {path}/"), || {
         host.remove(path.as_path())?;
         host.make_directory(path.as_path(), wanted.mode.unwrap_or(Mode::PUBLIC_DIRECTORY))?;
         host.set_attributes(path.as_path(), wanted)
@@ -133,7 +133,7 @@ pub fn link(pass: &mut Pass, link: &Link) -> Result<()> {
         bail!("there is no file at {} to link to", link.target);
     }
     // A file that is written anew is another file, to which the link must be made again.
-    let target = target.filter(|_| !is_promised);
+    let target = if !is_promised { target } else { None };
     let is_right = |found: &Entry| match link.hard {
         true => target.as_ref().is_some_and(|target| target.identity == found.identity),
         false => found.kind == Kind::Symlink(link.target.clone().into()),
@@ -147,8 +147,8 @@ pub fn link(pass: &mut Pass, link: &Link) -> Result<()> {
         pass.promised.insert(format!("file {path}"));
     }
     match found {
-        Some(found) if is_right(&found) => mend_attributes(pass, path, &found, wanted),
-        _ => pass.mend(format!("link {path} to {}", link.target), || {
+        Some(found) if is_right(&found) => fix_attributes(pass, path, &found, wanted),
+        _ => pass.fix(format!("link {path} to {}", link.target), || {
             if found.is_some_and(|found| found.kind == Kind::Directory) {
                 host.remove(path.as_path())?;
             }

@@ -20,10 +20,10 @@ pub fn converge(pass: &mut Pass, Hostname { name }: &Hostname) -> Result<()> {
     if !String::from_utf8_lossy(&hosts).lines().any(names_it) {
         hosts.extend(hosts.last().is_some_and(|last| *last != b'\n').then_some(b'\n'));
         hosts.extend(format!("127.0.1.1 {name}\n").bytes());
-        pass.mend(format!("add {name} to {HOSTS}"), || host.write(HOSTS, &hosts, Mode::PUBLIC))?;
+        pass.fix(format!("add {name} to {HOSTS}"), || host.write(HOSTS, &hosts, Mode::PUBLIC))?;
     }
     if host.is_live() && crate::facts::hostname(host) != name.as_str() {
-        pass.mend(format!("name this machine {name}"), || {
+        pass.fix(format!("name this machine {name}"), || {
             nix::unistd::sethostname(name.as_str()).context("cannot set the host name")
         })?;
     }

@@ -31,13 +31,13 @@ pub fn converge(pass: &mut Pass, install: &Install) -> Result<()> {
     let (host, software) = (pass.host, facts::software(pass.host));
     let (packages, components) = (install.lacking_packages(&software), install.lacking_components(&software));
     if !packages.is_empty() {
-        pass.mend(format!("install {}", packages.join(", ")), || {
+        pass.fix(format!("install {}", packages.join(", ")), || {
             install_packages(host, &install.source, &packages)
                 .with_context(|| format!("cannot install {}", packages.join(", ")))
         })?;
     }
     for component in &components {
-        pass.mend(format!("install {}", component.as_str()), || {
+        pass.fix(format!("install {}", component.as_str()), || {
             let file = match host.reader(kept(*component, &install.kubernetes_version))? {
                 Some(file) => file,
                 None => download(host, &install.source, &install.components[component], "program")?,
@@ -67,7 +67,7 @@ fn kept(component: Component, version: &Version) -> String {
 
 pub fn prefetch(pass: &mut Pass, Prefetch { install, images }: &Prefetch) -> Result<()> {
     let (host, software, version) = (pass.host, facts::software(pass.host), &install.kubernetes_version);
-    pass.mend(format!("fetch {version}"), || {
+    pass.fix(format!("fetch {version}"), || {
         let mut needed = Vec::new();
         for (component, found) in [(Component::Kubeadm, &software.kubeadm), (Component::Kubelet, &software.kubelet)] {
             let running = found.as_ref().and_then(|found| found.split(['-', '+']).next()?.parse::<Version>().ok());

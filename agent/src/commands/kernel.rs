@@ -16,22 +16,24 @@ pub fn sysctl(pass: &mut Pass, Sysctl { settings }: &Sysctl) -> Result<()> {
     }
     let forwards = settings.iter().any(|(name, value)| name.as_str() == "net.ipv6.conf.all.forwarding" && value != "0");
     let given = settings.iter().map(|(name, value)| (name.to_string(), value.as_str()));
-    let settings: Vec<(String, &str)> =
-        keep_router_advertisements(host).into_iter().filter(|_| forwards).chain(given).collect();
+    let kept = if forwards { keep_router_advertisements(host) } else { Vec::new() };
+    let settings: Vec<(String, &str)> = kept.into_iter().chain(given).collect();
     files::own_file(
         pass,
         paths::SYSCTL_CONFIG,
         settings.iter().map(|(name, value)| format!("{name} = {value}\n")).collect::<String>(),
     )?;
-    for (name, value) in settings.iter().filter(|_| host.is_live()) {
-        let path = format!("/proc/sys/{}", if name.contains('/') { name.clone() } else { name.replace('.', "/") });
-        let current = host.text(&path).unwrap_or_default();
-        // Only what differs is written: in a container most of /proc/sys is read-only.
-        if !current.split_whitespace().eq(value.split_whitespace()) {
-            pass.mend(format!("set {name} to {value}"), || {
-                ensure!(host.exists(&path), "this kernel has no setting {name}");
-                host.write_in_place(&path, value.as_bytes())
-            })?;
+    if host.is_live() {
+        for (name, value) in settings.iter() {
+            let path = format!("/proc/sys/{}", if name.contains('/') { name.clone() } else { name.replace('.', "/") });
+            let current = host.text(&path).unwrap_or_default();
+            // Only what differs is written: in a container most of /proc/sys is read-only.
+            if !current.split_whitespace().eq(value.split_whitespace()) {
+                pass.fix(format!("set {name} to {value}"), || {
+                    ensure!(host.exists(&path), "this kernel has no setting {name}");
+                    host.write_in_place(&path, value.as_bytes())
+                })?;
+            }
         }
     }
     Ok(())
@@ -55,7 +57,7 @@ pub fn modules(pass: &mut Pass, KernelModules { modules }: &KernelModules) -> Re
         modules.iter().map(|module| format!("{module}\n")).collect::<String>(),
     )?;
     for module in modules.iter().filter(|module| host.is_live() && !is_present(host, module.as_str())) {
-        pass.mend(format!("load {module}"), || {
+        pass.fix(format!("load {module}"), || {
             Program::new("modprobe", [module.as_str()]).run().map(drop).with_context(|| format!("cannot load {module}"))
         })?;
     }

@@ -50,7 +50,7 @@ pub fn prepare(context: &Context, kubeadm: &Kubeadm) -> Result<()> {
 /// Unlike `kubeadm config images pull`, preflight heeds imagePullPolicy, and pulls side by side.
 pub fn pull_images(pass: &mut Pass, PullImages { config }: &PullImages) -> Result<()> {
     let (host, path) = (pass.host, format!("{}/images.yaml", paths::KUBEADM_DIR));
-    pass.mend("pull the control plane's images", || {
+    pass.fix("pull the control plane's images", || {
         host.make_directory(paths::KUBEADM_DIR, Mode::from_bits(0o700))?;
         host.write(&path, config.bytes(), Mode::PRIVATE)?;
         // This only saves time. The join pulls what is still missing, and says why if it cannot.
@@ -66,7 +66,9 @@ pub fn write_input(host: &Host, input: &KubeadmInput) -> Result<()> {
     host.make_directory(paths::KUBEADM_PATCHES, Mode::from_bits(0o700))?;
     host.empty_directory(Path::new(paths::KUBEADM_PATCHES))?;
     input.patches.iter().try_for_each(|(name, contents)| write_patch(host, name.as_str(), contents.bytes()))?;
-    if let Some(driver) = Containerd::ask(host).cgroup_driver().filter(|_| input.detect_cgroup_driver) {
+    if let Some(driver) = Containerd::ask(host).cgroup_driver()
+        && input.detect_cgroup_driver
+    {
         // Patches are applied in the order of their names, and this one sorts first.
         write_patch(host, "kubeletconfiguration+merge.json", json!({"cgroupDriver": driver}).to_string().as_bytes())?;
     }
@@ -113,7 +115,7 @@ fn validate(config: &str) -> Result<()> {
     let result = Program::new("kubeadm", ["config", "validate", "--config", config]).run();
     result
         .map(drop)
-        .map_err(|error| anyhow!("{error:#}\nhelp: kubeadm refuses these settings; mend the manifest, and apply it"))
+        .map_err(|error| anyhow!("{error:#}\nhelp: kubeadm refuses these settings; fix the manifest, and apply it"))
 }
 
 pub fn execute(context: &Context, kubeadm: &Kubeadm) -> Result<Output> {

@@ -73,7 +73,7 @@ pub struct Context {
     pub controller: Option<Arc<dyn Controller>>,
 }
 
-/// One walk over convergent commands, which either says what differs or also mends it. Both go through the same
+/// One walk over convergent commands, which either says what differs or also fixes it. Both go through the same
 /// code, so a dry run cannot disagree with the real one.
 pub struct Pass<'a> {
     host: &'a Host,
@@ -101,7 +101,7 @@ impl Context {
         }
     }
 
-    /// Mends what differs, and says what that was.
+    /// Fixes what differs, and says what that was.
     pub fn apply(&self, command: &Command) -> Result<Vec<String>> {
         self.refuse_if_impossible(command)?;
         let _alone = self.lock_changes()?;
@@ -171,7 +171,7 @@ fn outcome(Output { exit_code, stdout, stderr, truncated, failure }: Output) -> 
 }
 
 impl Pass<'_> {
-    /// What differs from `command`. An error is something that the command would refuse to mend.
+    /// What differs from `command`. An error is something that the command would refuse to fix.
     pub fn over(&mut self, command: &Command) -> Result<Vec<String>> {
         self.differences.clear();
         match command {
@@ -213,8 +213,8 @@ impl Pass<'_> {
         Ok(std::mem::take(&mut self.differences))
     }
 
-    /// Notes a difference, in words for what mends it, and mends it unless this pass only checks.
-    fn mend(&mut self, what: impl Into<String>, action: impl FnOnce() -> Result<()>) -> Result<()> {
+    /// Notes a difference, in words for what fixes it, and fixes it unless this pass only checks.
+    fn fix(&mut self, what: impl Into<String>, action: impl FnOnce() -> Result<()>) -> Result<()> {
         self.differences.push(what.into());
         if self.applying { action() } else { Ok(()) }
     }

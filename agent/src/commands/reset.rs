@@ -46,7 +46,7 @@ pub fn execute(context: &Context, reset: &KubeadmReset) -> Result<()> {
     files::remove_claimed(context, &[paths::PKI_DIR, paths::ENCRYPTION_DIR])?;
     [paths::KUBELET_CERTIFICATE, paths::KUBELET_KEY].iter().try_for_each(|path| host.remove(path))?;
     remains::remove_kubeadm_input(host)?;
-    // A restore that was called off leaves its copy of the snapshot.
+    // A restore that was cancelled leaves its copy of the snapshot.
     host.remove_tree(super::restore::scratch(journal)?)?;
     journal.remove(super::settings::STAMPS)?;
     journal.remove(CleanStart::KEY)

@@ -43,7 +43,7 @@ pub fn converge(pass: &mut Pass, unpack: &EtcdUnpack) -> Result<()> {
     }
     host.refuse_mounts(Path::new(ETCD_MEMBER))?;
     let scratch = scratch(journal)?;
-    pass.mend("fetch and unpack the snapshot", || {
+    pass.fix("fetch and unpack the snapshot", || {
         // It may have failed by filling the disk.
         fetch_and_unpack(host, &scratch, controller, unpack)
             .inspect_err(|_| drop(host.empty_directory(Path::new(&scratch))))

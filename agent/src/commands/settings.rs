@@ -1,7 +1,7 @@
 //! Changes and upgrades what kubeadm has set up, one part at a time.
 //!
 //! kubeadm's init phases write each part into a scratch directory, and it is put in place from there. Unlike
-//! `kubeadm upgrade`, that needs no API server, so a node can be put back while its API server is down, and it can be
+//! `kubeadm upgrade`, that needs no API server, so a node can be rolled back while its API server is down, and it can be
 //! repeated after a crash at any point.
 
 use std::{path::Path, time::Duration};
@@ -39,7 +39,7 @@ pub fn converge(pass: &mut Pass, settings: &KubeadmSettings) -> Result<()> {
     }
     for (&part, stamp) in stale {
         let verb = if part == KubePart::Certificates { "renew" } else { "restart" };
-        pass.mend(format!("{verb} {}", part.as_str()), || {
+        pass.fix(format!("{verb} {}", part.as_str()), || {
             stamps.remove(&part);
             journal.put(STAMPS, &stamps)?;
             match part {
@@ -56,7 +56,7 @@ pub fn converge(pass: &mut Pass, settings: &KubeadmSettings) -> Result<()> {
 
 pub fn upload(pass: &mut Pass, upload: &KubeadmUpload) -> Result<()> {
     let host = pass.host;
-    pass.mend("upload the settings, and update CoreDNS and kube-proxy", || {
+    pass.fix("upload the settings, and update CoreDNS and kube-proxy", || {
         kubeadm::write_input(host, &upload.input)?;
         kubeadm::validate_input(host, &upload.input)?;
         phase(&["upload-config", "all"]).run()?;

@@ -17,10 +17,10 @@ pub fn converge(pass: &mut Pass) -> Result<()> {
     let mut fstab = Fstab::read(host)?;
     if fstab.entries().any(|line| line.format == "swap") {
         fstab.disable(|line| line.format == "swap");
-        pass.mend("disable swap in /etc/fstab", || fstab.write(host))?;
+        pass.fix("disable swap in /etc/fstab", || fstab.write(host))?;
     }
     if host.is_live() && host.text("/proc/swaps").is_some_and(|table| table.lines().count() > 1) {
-        pass.mend("turn swap off", || {
+        pass.fix("turn swap off", || {
             Program::new("swapoff", ["--all"]).timeout(Duration::from_secs(1800)).run().map(drop)
         })?;
     }

@@ -21,11 +21,11 @@ pub fn converge(pass: &mut Pass, wanted: &TrustedCas) -> Result<()> {
     }
     let names: Vec<String> = wanted.certificates.iter().map(name).collect();
     for stale in host.list(DIRECTORY)?.iter().filter(|found| !names.contains(found)) {
-        pass.mend(format!("remove {stale}"), || host.remove(format!("{DIRECTORY}/{stale}")))?;
+        pass.fix(format!("remove {stale}"), || host.remove(format!("{DIRECTORY}/{stale}")))?;
     }
     // The record is what makes this happen after a crash that came just after the files were written.
     if host.is_live() && (!pass.differences.is_empty() || journal.get(KEY)? != Some(names.clone())) {
-        pass.mend("update the system's list of CAs", || {
+        pass.fix("update the system's list of CAs", || {
             journal.remove(KEY)?;
             Program::new("update-ca-certificates", [""; 0]).timeout(std::time::Duration::from_secs(300)).run()?;
             journal.put(KEY, &names)

@@ -16,12 +16,16 @@ pub fn converge(pass: &mut Pass, unit: &Unit) -> Result<()> {
     let (host, journal, name) = (pass.host, pass.journal, unit.name.as_str());
     let masked =
         host.entry(unit.path().as_path())?.is_some_and(|found| found.kind == Kind::Symlink("/dev/null".into()));
-    if let Some(path) = mount_point(unit).filter(|_| unit.enabled == Some(true) && unit.now && host.runs_systemd()) {
+    if let Some(path) = mount_point(unit)
+        && unit.enabled == Some(true)
+        && unit.now
+        && host.runs_systemd()
+    {
         filesystems::refuse_to_hide(host, path.as_path())?;
     }
     match unit.mask {
         Some(true) => files::mask(pass, unit.path())?,
-        Some(false) if masked => pass.mend(format!("unmask {name}"), || host.remove(unit.path().as_path()))?,
+        Some(false) if masked => pass.fix(format!("unmask {name}"), || host.remove(unit.path().as_path()))?,
         _ => {}
     }
     for (path, contents) in unit.files() {
@@ -34,8 +38,8 @@ pub fn converge(pass: &mut Pass, unit: &Unit) -> Result<()> {
     match (unit.enabled, host.enablement(name)?.as_str()) {
         // Units with no [Install] section are `static`, and cannot be enabled.
         (Some(true), "enabled" | "static" | "alias" | "indirect" | "generated") => {}
-        (Some(true), _) => pass.mend(format!("enable {name}"), || host.systemctl("enable", name))?,
-        (Some(false), "enabled") => pass.mend(format!("disable {name}"), || host.systemctl("disable", name))?,
+        (Some(true), _) => pass.fix(format!("enable {name}"), || host.systemctl("enable", name))?,
+        (Some(false), "enabled") => pass.fix(format!("disable {name}"), || host.systemctl("disable", name))?,
         _ => {}
     }
 
@@ -53,7 +57,7 @@ pub fn converge(pass: &mut Pass, unit: &Unit) -> Result<()> {
         (Some(true), _) => Some("restart"),
         (None, _) => (!unit.files().is_empty() && host.is_running(name)?).then_some("restart"),
     };
-    pass.mend(format!("{} {name}", verb.unwrap_or("load")), || {
+    pass.fix(format!("{} {name}", verb.unwrap_or("load")), || {
         journal.remove(&key)?;
         host.reload_systemd()?;
         verb.map_or(Ok(()), |verb| host.systemctl(verb, name))?;
@@ -63,8 +67,10 @@ pub fn converge(pass: &mut Pass, unit: &Unit) -> Result<()> {
 
 /// `Where=`, if this is a mount unit.
 fn mount_point(unit: &Unit) -> Option<AbsolutePath> {
-    let text =
-        str::from_utf8(unit.contents.as_ref().filter(|_| unit.name.as_str().ends_with(".mount"))?.bytes()).ok()?;
+    if !unit.name.as_str().ends_with(".mount") {
+        return None;
+    }
+    let text = str::from_utf8(unit.contents.as_ref()?.bytes()).ok()?;
     let mut settings = text.lines().filter_map(|line| line.split_once('='));
     settings.rfind(|(key, _)| key.trim() == "Where")?.1.trim().parse().ok()
 }
@@ -86,7 +92,7 @@ fn enable_for_next_boot(pass: &mut Pass, unit: &Unit, enabled: bool) -> Result<(
     if !presets.lines().any(|known| known == line) {
         let others = presets.lines().filter(|known| known.split_once(' ').is_none_or(|(_, rest)| rest != subject));
         let text: String = others.chain([line.as_str()]).map(|line| format!("{line}\n")).collect();
-        pass.mend(format!("preset: {line}"), || host.write(PRESETS, text.as_bytes(), Mode::PUBLIC))?;
+        pass.fix(format!("preset: {line}"), || host.write(PRESETS, text.as_bytes(), Mode::PUBLIC))?;
     }
 
     let given = unit
@@ -100,10 +106,8 @@ fn enable_for_next_boot(pass: &mut Pass, unit: &Unit, enabled: bool) -> Result<(
     for directory in wanted_by(&text) {
         let link = format!("{}/{directory}/{name}", paths::UNIT_DIR);
         match (enabled, host.exists(&link)) {
-            (true, false) if !name.contains("@.") => {
-                pass.mend(format!("link {link}"), || host.symlink(&link, &file))?
-            }
-            (false, true) => pass.mend(format!("remove {link}"), || host.remove(&link))?,
+            (true, false) if !name.contains("@.") => pass.fix(format!("link {link}"), || host.symlink(&link, &file))?,
+            (false, true) => pass.fix(format!("remove {link}"), || host.remove(&link))?,
             _ => {}
         }
     }

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use anyhow::{Context, Result};
 use ipnet::IpNet;
 use serde::Deserialize;
-use slipway_messages::{facts::Nic, link::Route};
+use slipway_messages::{facts::Nic, routes::Route};
 
 use super::{Host, Program};
 

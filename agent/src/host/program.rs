@@ -17,6 +17,7 @@ use nix::{
     unistd::Pid,
 };
 use slipway_messages::values::last_lines;
+use tracing::debug;
 
 use super::Host;
 
@@ -46,7 +47,7 @@ impl Host {
 
     pub fn find_program(&self, name: &str) -> Option<String> {
         // Before version 255, systemd kept `systemd-cryptsetup` among its own helpers.
-        let helpers = ["/usr/lib/systemd", "/lib/systemd"].iter().filter(|_| name.starts_with("systemd-"));
+        let helpers: &[&str] = if name.starts_with("systemd-") { &["/usr/lib/systemd", "/lib/systemd"] } else { &[] };
         PATH.iter().chain(helpers).map(|directory| format!("{directory}/{name}")).find(|path| self.exists(path))
     }
 }
@@ -83,10 +84,24 @@ impl Program {
         self.command.get_program().to_string_lossy().into_owned()
     }
 
+    /// Without an argument that could be a script, a password's hash, or a URL with a token in it.
+    fn for_log(&self) -> String {
+        let is_plain =
+            |word: &str| word.len() <= 200 && word.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_./=,".contains(&b));
+        let is_script =
+            |index: usize| index > 0 && self.command.get_args().nth(index - 1).is_some_and(|word| word == "-c");
+        let words = self.command.get_args().enumerate().map(|(index, word)| match word.to_str() {
+            Some(word) if is_plain(word) && !is_script(index) => word,
+            _ => "…",
+        });
+        words.fold(self.name(), |line, word| format!("{line} {word}"))
+    }
+
     /// Starts it and lets it go, to outlive this process if need be.
     pub fn detach(mut self) -> Result<()> {
         let child = self.command.stdout(Stdio::null()).stderr(Stdio::null()).spawn();
         let mut child = child.with_context(|| format!("cannot start {}", self.name()))?;
+        debug!("started {}", self.for_log());
         thread::spawn(move || child.wait());
         Ok(())
     }
@@ -135,6 +150,7 @@ impl Program {
                 (None, Some(format!("did not end within {} s, and was killed", self.timeout.as_secs())))
             }
         };
+        debug!("ran {}: {}", self.for_log(), failure.as_deref().unwrap_or("it succeeded"));
         // A process that it left behind may hold the pipes open for ever.
         all_read.recv_timeout(Duration::from_secs(2)).ok();
         let ((stdout, cut_out), (stderr, cut_err)) = (Tail::take(&stdout), Tail::take(&stderr));

@@ -21,7 +21,7 @@ impl Host {
     /// Where a path leads, as the table of mounts would spell it. One that leads nowhere stays as it is.
     pub fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
         let path = path.as_ref();
-        path.canonicalize().ok().filter(|_| self.is_live()).unwrap_or(path.into())
+        if self.is_live() { path.canonicalize().unwrap_or(path.into()) } else { path.into() }
     }
 
     pub fn is_mount_point(&self, path: &Path) -> Result<bool> {

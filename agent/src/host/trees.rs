@@ -34,8 +34,8 @@ impl Host {
         // A container knows it by the name that it was mounted under.
         let is_inside = |path: &Path| path.starts_with(directory) || path.starts_with(&resolved);
         let shows_it = |mount: MountInfo| {
-            let mut layers = mount.options.split([',', '=', ':']).filter(|_| mount.format == "overlay");
-            layers.any(|layer| is_inside(Path::new(layer)))
+            let mut layers = mount.options.split([',', '=', ':']);
+            (mount.format == "overlay" && layers.any(|layer| is_inside(Path::new(layer))))
                 || inside.as_ref().is_some_and(|(holder, inside)| {
                     mount.device_number == holder.device_number
                         && mount.root.starts_with(inside)
@@ -97,12 +97,12 @@ impl Host {
         Program::new("cp", arguments).timeout(Duration::from_secs(6 * 3600)).run().map(drop)
     }
 
-    /// Empties `original`, entry by entry, of what has a twin in `copy`. It stops at anything that changed since
+    /// Empties `original`, entry by entry, of what is the same in `copy`. It stops at anything that changed since
     /// it was copied, and touches nothing if something is mounted in it.
     pub fn remove_copied(&self, original: &Path, copy: &Path) -> Result<()> {
         let names = fs::read_dir(original)?.map(|entry| Ok(entry?.file_name())).collect::<Result<Vec<_>>>()?;
         names.iter().try_for_each(|name| self.refuse_mounts(&original.join(name)))?;
-        names.iter().try_for_each(|name| remove_twin(&original.join(name), &copy.join(name)))
+        names.iter().try_for_each(|name| remove_copied(&original.join(name), &copy.join(name)))
     }
 
     /// Moves a file, a link or a tree to any filesystem. It can be repeated.
@@ -110,7 +110,7 @@ impl Host {
         self.refuse_mounts(from)?;
         self.copy_tree(from, to)?;
         nix::unistd::syncfs(fs::File::open(to.parent().unwrap_or(to))?)?;
-        remove_twin(from, to)
+        remove_copied(from, to)
     }
 
     /// `cp --one-file-system` and device numbers both miss a bind mount of the same filesystem.
@@ -121,11 +121,11 @@ impl Host {
     }
 }
 
-fn remove_twin(path: &Path, twin: &Path) -> Result<()> {
+fn remove_copied(path: &Path, copy: &Path) -> Result<()> {
     let found = fs::symlink_metadata(path)?;
-    let copied = match fs::symlink_metadata(twin) {
+    let copied = match fs::symlink_metadata(copy) {
         Err(error) if error.kind() == ErrorKind::NotFound => false,
-        other => is_twin(&found, &other?),
+        other => is_copy(&found, &other?),
     };
     if !copied {
         bail!("{} changed after it was copied, so it is kept\nhelp: move it away", path.display());
@@ -133,14 +133,14 @@ fn remove_twin(path: &Path, twin: &Path) -> Result<()> {
     if found.is_dir() {
         for entry in fs::read_dir(path)? {
             let name = entry?.file_name();
-            remove_twin(&path.join(&name), &twin.join(&name))?;
+            remove_copied(&path.join(&name), &copy.join(&name))?;
         }
     }
     let removed = if found.is_dir() { fs::remove_dir(path) } else { fs::remove_file(path) };
     removed.with_context(|| format!("cannot remove {}", path.display()))
 }
 
-fn is_twin(original: &Metadata, copy: &Metadata) -> bool {
+fn is_copy(original: &Metadata, copy: &Metadata) -> bool {
     // A filesystem that keeps only whole seconds has dropped the rest.
     let same_time = original.mtime() == copy.mtime() && [original.mtime_nsec(), 0].contains(&copy.mtime_nsec());
     // Through a link, a file would pass for its own copy.

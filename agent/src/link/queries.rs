@@ -92,7 +92,7 @@ fn check(agent: &Agent, body: &[u8]) -> Result<Checked, Error> {
         .check
         .map_or(vec![CheckName::Virtualization, CheckName::Preflight, CheckName::Drift], |name| vec![name]);
     let commands = runner::assigned_commands(&agent.context.journal).map_err(failed)?;
-    let checks: Vec<_> = names.into_iter().map(|name| checks::run(name, &agent.context, &commands)).collect();
+    let checks: Vec<_> = names.into_iter().map(|name| agent.machine.check(name, &agent.context, &commands)).collect();
     Ok(Checked { passed: checks.iter().all(|check| check.passed), checks })
 }
 

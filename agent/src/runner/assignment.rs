@@ -42,7 +42,7 @@ pub async fn follow(agent: &Arc<Agent>, mut next: watch::Receiver<Offered>) -> R
             Some(assignment) => work_through(agent, assignment, &next).await?,
             None => false,
         };
-        // What failed may be mended from outside, as by attaching a disk.
+        // What failed may be fixed from outside, as by attaching a disk.
         let pause =
             if try_again { backoff(attempt + 7, Duration::from_secs(120), rand::random()) } else { Duration::MAX };
         attempt += 1;
@@ -114,7 +114,8 @@ async fn carry_out(agent: &Arc<Agent>, command: Command, generation: u64, index:
     let (name, id) = (command.to_string(), command.id().cloned());
     let step = |state, id, detail| Step { name: name.clone(), state, id, detail };
     if id.is_none() {
-        return Ok(match off_thread(agent, move |context| context.apply(&command)).await {
+        let machine = agent.machine.clone();
+        return Ok(match off_thread(agent, move |context| machine.converge(context, &command)).await {
             Ok(changes) if changes.is_empty() => (step(StepState::Unchanged, None, String::new()), true),
             Ok(changes) => (step(StepState::Done, None, changes.join("; ")), true),
             Err(error) => (step(StepState::Failed, None, format!("{error:#}")), error.is::<Final>()),

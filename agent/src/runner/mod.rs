@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use futures::StreamExt;
-use slipway_messages::{command::Command, link::verb, subject};
+use slipway_messages::{command::Command, link::verb, routes::PackedRoutes, subject};
 pub use stored::{assigned_commands, forget_assignment, stored_progress};
 pub use supervisor::{supervise, supervise_with};
 use tokio::sync::watch;
@@ -43,6 +43,11 @@ pub async fn run(agent: &Arc<Agent>) -> Result<()> {
                     uplink.open_message(&message).map(|next| assignment::offer(&assignments, agent, next))
                 }
                 verb::ROUTES => uplink.open_message(&message).map(|next| drop(routes.send_replace(Some(next)))),
+                verb::PACKED_ROUTES => uplink
+                    .open_message(&message)
+                    .and_then(|packed: PackedRoutes| packed.unpack().map_err(anyhow::Error::msg))
+                    .map(|next| drop(routes.send_replace(Some(next)))),
+                verb::ROUTE_CHANGES => uplink.open_message(&message).map(|changes| routes::change(&routes, &changes)),
                 verb::BROKERS => uplink.open_message(&message).map(|next| drop(brokers.send_replace(next))),
                 verb::CREDENTIALS => {
                     uplink.open_message(&message).map(|next| drop(credentials.send_replace(Some(next))))

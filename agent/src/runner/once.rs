@@ -35,7 +35,7 @@ pub async fn run(
     generation: Option<u64>,
     on_start: impl FnOnce(),
 ) -> Result<Ended> {
-    let reboot = command.id().filter(|_| matches!(command, Command::Reboot(_))).cloned();
+    let reboot = if matches!(command, Command::Reboot(_)) { command.id().cloned() } else { None };
     let ended = match (run_supervised(agent, command, generation, on_start).await, reboot) {
         (Ok(Ended::Ran(outcome)), Some(id)) => judge_reboot(agent, &id, outcome).await.map(Ended::Ran),
         (ended, _) => ended,

@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Duration};
 use anyhow::Result;
 use slipway_messages::{
     assignment::RoutesState,
-    link::{Route, Routes},
     paths,
+    routes::{Route, RouteChanges, Routes},
     values::Mode,
 };
 use tokio::sync::watch;
@@ -34,6 +34,14 @@ pub async fn follow(agent: &Arc<Agent>, mut next: watch::Receiver<Option<Routes>
         if agent.reporter.current().routes != state {
             agent.reporter.update(|report| report.routes = state);
         }
+    }
+}
+
+/// Changes to another list than the one held are dropped. The report names that one, and the controller sends what fits.
+pub fn change(held: &watch::Sender<Option<Routes>>, changes: &RouteChanges) {
+    let changed = held.borrow().as_ref().and_then(|routes| routes.changed(changes));
+    if changed.is_some() {
+        held.send_replace(changed);
     }
 }
 

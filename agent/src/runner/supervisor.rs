@@ -28,12 +28,12 @@ pub struct Record {
     pub boot_id: String,
     /// Set for a job until the controller has stored its outcome.
     pub unreported: bool,
-    stage: Stage,
+    stage: Supervised,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-enum Stage {
+enum Supervised {
     Granted(Command),
     Started,
     Ended(Outcome),
@@ -41,7 +41,7 @@ enum Stage {
 
 impl Record {
     pub fn granted(command: Command, is_job: bool, boot_id: String) -> Self {
-        Self { granted_at: Timestamp::now(), boot_id, unreported: is_job, stage: Stage::Granted(command) }
+        Self { granted_at: Timestamp::now(), boot_id, unreported: is_job, stage: Supervised::Granted(command) }
     }
 
     pub fn load(journal: &Journal, id: &CommandId) -> Result<Option<Self>> {
@@ -59,7 +59,7 @@ impl Record {
             return Ok(());
         }
         journal.keep(&key(id))?;
-        let stage = Stage::Ended(Outcome::without_output(StepState::Done, None));
+        let stage = Supervised::Ended(Outcome::without_output(StepState::Done, None));
         Self { granted_at: Timestamp::now(), boot_id: String::new(), unreported: false, stage }.store(journal, id)
     }
 
@@ -100,15 +100,15 @@ pub fn supervise(directory: &Path, id: &CommandId) -> Result<()> {
 pub fn supervise_with(journal: &Journal, id: &CommandId, execute: impl FnOnce(&Command) -> Outcome) -> Result<()> {
     let _alive = journal.lock(&key(id))?;
     let mut record = Record::expect(journal, id)?;
-    let Stage::Granted(command) = std::mem::replace(&mut record.stage, Stage::Started) else { return Ok(()) };
+    let Supervised::Granted(command) = std::mem::replace(&mut record.stage, Supervised::Started) else { return Ok(()) };
     record.store(journal, id)?;
-    record.stage = Stage::Ended(execute(&command));
+    record.stage = Supervised::Ended(execute(&command));
     record.store(journal, id)
 }
 
 pub fn await_start(journal: &Journal, id: &CommandId, patience: Duration) -> Result<()> {
     let began = Instant::now();
-    while matches!(Record::expect(journal, id)?.stage, Stage::Granted(_)) && began.elapsed() < patience {
+    while matches!(Record::expect(journal, id)?.stage, Supervised::Granted(_)) && began.elapsed() < patience {
         std::thread::sleep(Duration::from_millis(5));
     }
     Ok(())
@@ -120,7 +120,7 @@ pub fn fail_unstarted(journal: &Journal, id: &CommandId, error: String) -> Resul
 
 pub fn await_outcome(journal: &Journal, id: &CommandId, boot_id: &str) -> Result<Outcome> {
     settle(journal, id, |record| match record.stage {
-        Stage::Granted(_) => interrupted("the agent stopped just before it was to start; it did not run"),
+        Supervised::Granted(_) => interrupted("the agent stopped just before it was to start; it did not run"),
         _ if record.boot_id != boot_id => interrupted("the machine rebooted while it ran"),
         _ => interrupted("its supervisor was killed while it ran"),
     })
@@ -130,12 +130,12 @@ pub fn await_outcome(journal: &Journal, id: &CommandId, boot_id: &str) -> Result
 fn settle(journal: &Journal, id: &CommandId, otherwise: impl FnOnce(&Record) -> Outcome) -> Result<Outcome> {
     let _alone = journal.lock(&key(id))?;
     let record = Record::expect(journal, id)?;
-    if let Stage::Ended(outcome) = record.stage {
+    if let Supervised::Ended(outcome) = record.stage {
         return Ok(outcome);
     }
     let outcome = otherwise(&record);
     journal.remove_file(&format!("{}.sh", key(id)))?;
-    Record { stage: Stage::Ended(outcome.clone()), ..record }.store(journal, id)?;
+    Record { stage: Supervised::Ended(outcome.clone()), ..record }.store(journal, id)?;
     Ok(outcome)
 }
 
@@ -184,7 +184,7 @@ mod tests {
     #[test]
     fn tells_a_reboot_by_the_boot_id() {
         let (_directory, journal, id) = granted();
-        Record { stage: Stage::Started, ..Record::expect(&journal, &id).unwrap() }.store(&journal, &id).unwrap();
+        Record { stage: Supervised::Started, ..Record::expect(&journal, &id).unwrap() }.store(&journal, &id).unwrap();
         assert!(await_outcome(&journal, &id, "boot-2").unwrap().error.unwrap().contains("rebooted"));
     }
 }

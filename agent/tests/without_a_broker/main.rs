@@ -7,7 +7,7 @@ mod facts;
 mod files;
 mod modes;
 mod remote;
-#[path = "../../../download/tests/server/mod.rs"]
+#[path = "../../../messages/download/tests/server/mod.rs"]
 mod server;
 mod upstream;
 

@@ -13,7 +13,7 @@ fn hash(bytes: &[u8]) -> serde_json::Value {
 }
 
 #[test]
-fn fetches_each_source_once_and_again_only_to_mend_the_file() {
+fn fetches_each_source_once_and_again_only_to_fix_the_file() {
     let server = Http::start(|target, _| reply("200 OK", if target == "/gz" { gzip(b"b") } else { b"a".into() }));
     let headers = json!([{"name": "X-Token", "value": "hunter2"}]);
     let append = json!([{"source": "data:,-"}, {"source": format!("{}/gz", server.url), "compression": "gzip", "verification": hash(b"b")}]);

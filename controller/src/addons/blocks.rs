@@ -4,8 +4,9 @@ use anyhow::{Context, Result, bail};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, Client, api::ObjectMeta};
 use slipway_messages::values::Name;
+use slipway_model::records::addons::BlockPlace;
 
-use crate::{kubernetes::soon, store::addons::BlockPlace};
+use crate::kubernetes::soon;
 
 /// Whether that changed anything. With no lines, the block goes.
 pub async fn put(client: &Client, addon: &Name, place: &BlockPlace, lines: &str) -> Result<bool> {
@@ -47,4 +48,15 @@ pub(super) fn with_block(text: &str, addon: &Name, lines: &str) -> Result<String
     }
     let newline = if before.is_empty() || before.ends_with('\n') { "" } else { "\n" };
     Ok(format!("{before}{newline}{begin}{}\n{end}{after}", lines.trim()))
+}
+
+#[test]
+fn a_block_is_added_changed_and_taken_out_and_never_stands_twice() {
+    let (theirs, lines) = (".:53 {\n    errors\n}\n", "corp:53 {\n    forward . 10.0.0.1 10.0.0.2\n}\n");
+    let put = |text: &str, lines| with_block(text, &"coredns".parse().unwrap(), lines);
+    let added = put(theirs, lines).unwrap();
+    assert!(added.starts_with(theirs) && added.contains("forward . 10.0.0.1 10.0.0.2\n"));
+    assert_eq!(put(&put(&added, "other").unwrap(), lines).unwrap(), added);
+    assert_eq!(put(&added, "\n").unwrap(), theirs);
+    assert!(put(&format!("{theirs}{lines}"), lines).unwrap_err().to_string().contains("\"corp:53 {\" already"));
 }

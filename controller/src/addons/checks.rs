@@ -4,13 +4,9 @@ use anyhow::{Context, Result, bail, ensure};
 use kube::Client;
 use serde_json::Value;
 use slipway_messages::values::Name;
+use slipway_model::addons::{Check, Get};
 
-use super::{
-    definition::{Check, Get},
-    objects::has_condition,
-    pods,
-    target::Connection,
-};
+use super::{objects::has_condition, pods, target::Connection};
 use crate::kubernetes::{Refused, soon};
 
 /// A check has learnt nothing, not even that something is missing.
@@ -68,8 +64,11 @@ async fn answer(client: &Client, Get { path, contains, condition }: &Get) -> Res
 }
 
 fn message_of(status: &Value, condition: &str) -> String {
-    let found = status["conditions"].as_array().into_iter().flatten().find(|own| own["type"] == condition);
-    found.and_then(|own| own["message"].as_str()).map(|message| format!(": {message:.400}")).unwrap_or_default()
+    let found = status["conditions"].as_array().into_iter().flatten().find(|other| other["type"] == condition);
+    found
+        .and_then(|condition| condition["message"].as_str())
+        .map(|message| format!(": {message:.400}"))
+        .unwrap_or_default()
 }
 
 async fn workload(client: &Client, namespace: &Name, kind: &str, name: &str) -> Result<()> {

@@ -3,28 +3,31 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
+use slipway_addons::{Fetcher, helm::Fetched, orders};
+use slipway_model::{
+    addons::{Block, Recipe},
+    records::addons::{BlockPlace, Inventory, State},
+};
 
 use super::{
-    Fetcher, Recipe, blocks, checks,
-    definition::Block,
-    helm::{Fetched, Release},
+    blocks, checks,
     objects::{CRD, Objects, PAUSE, without},
-    orders, removal,
+    release::Release,
+    removal,
     runner::Task,
-    survey::{Item, Stage, survey, survey_chart},
+    survey::{ApplyOrder, Item, survey, survey_chart},
     target::Connection,
 };
-use crate::store::addons::{BlockPlace, Inventory, State};
 
 /// A short timeout is meant for the checks, not to leave an add-on half applied.
 const TO_APPLY: Duration = Duration::from_secs(120);
 
 pub async fn install(task: &Task, take_over: bool) -> Result<(State, String)> {
-    let (connection, own) = (task.target.connect(&task.controller).await?, &task.installation);
-    if let Some(why) = orders::refusal(&own.wish, &connection.facts).or_else(|| task.lacking_flag()) {
+    let (connection, own) = (task.target.connect(&task.clusters).await?, &task.installation);
+    if let Some(why) = orders::refusal(&own.spec, &connection.facts).or_else(|| task.lacking_flag()) {
         bail!(why);
     }
-    let recipe = super::render(&own.wish, &connection.facts)?;
+    let recipe = slipway_addons::render(&own.spec, &connection.facts)?;
     if !own.inventory.is_installed() && !take_over && !recipe.present_if.is_empty() {
         match checks::examine(&connection.client, &recipe.namespace, &recipe.present_if).await {
             Ok(()) => return Ok((State::Present, "the cluster has its own, which is left alone".into())),
@@ -52,10 +55,10 @@ pub async fn install(task: &Task, take_over: bool) -> Result<(State, String)> {
 
 /// Says what it changed.
 async fn apply(task: &Task, connection: &Connection, recipe: &Recipe, take_over: bool) -> Result<String> {
-    let (own, store, client) = (&task.installation, &task.controller.store, &connection.client);
+    let (own, store, client) = (&task.installation, task.store(), &connection.client);
     let bundled = store.bundles.all().into_values().flat_map(|bundle| bundle.downloads.clone());
     let mut fetcher = Fetcher {
-        shelf: task.controller.shelf.clone(),
+        blobs: task.blobs.clone(),
         trusted_cas: task.target.trusted_cas(),
         known: bundled.chain(own.pins.clone()).collect(),
         used: Default::default(),
@@ -69,7 +72,7 @@ async fn apply(task: &Task, connection: &Connection, recipe: &Recipe, take_over:
         .chart
         .as_ref()
         .zip(file.as_deref())
-        .map(|(chart, file)| Fetched { file, values: [&chart.values, &own.wish.chart_values] });
+        .map(|(chart, file)| Fetched { file, values: [&chart.values, &own.spec.chart_values] });
 
     let (old, release) = (&own.inventory, Release { name: &task.name, namespace: &recipe.namespace });
     let home = chart.map(|_| &recipe.namespace);
@@ -83,7 +86,9 @@ async fn apply(task: &Task, connection: &Connection, recipe: &Recipe, take_over:
         Some(chart) if release.is_current(client, chart).await? && objects.are_there(&old.released).await? => None,
         other => other,
     };
-    if let Some(chart) = outdated.filter(|_| !take_over) {
+    if let Some(chart) = outdated
+        && !take_over
+    {
         survey_chart(&mut objects, connection, &release, chart).await?;
     }
 
@@ -105,10 +110,10 @@ async fn apply(task: &Task, connection: &Connection, recipe: &Recipe, take_over:
         blocks: [&dropped_blocks[..], &new.blocks].concat(),
         ..new.clone()
     };
-    task.note(|own| (own.inventory, own.pins) = (both, fetcher.used)).await?;
+    task.note(|record| (record.inventory, record.pins) = (both, fetcher.used)).await?;
 
-    let mut changed = apply_stage(&mut objects, &items, Stage::Ground).await?;
-    changed += apply_stage(&mut objects, &items, Stage::Plain).await?;
+    let mut changed = apply_stage(&mut objects, &items, ApplyOrder::Ground).await?;
+    changed += apply_stage(&mut objects, &items, ApplyOrder::Plain).await?;
     let mut earlier = [&old.objects[..], &old.released].concat();
     if let Some(chart) = outdated {
         // Helm deletes what the chart no longer renders.
@@ -121,7 +126,7 @@ async fn apply(task: &Task, connection: &Connection, recipe: &Recipe, take_over:
     if chart.is_some() {
         new.released = release.objects(connection).await?.unwrap_or_default();
     }
-    changed += apply_stage(&mut objects, &items, Stage::Late).await?;
+    changed += apply_stage(&mut objects, &items, ApplyOrder::Late).await?;
     for place in &dropped_blocks {
         changed += usize::from(blocks::put(client, &task.name, place, "").await?);
     }
@@ -135,7 +140,7 @@ async fn apply(task: &Task, connection: &Connection, recipe: &Recipe, take_over:
     removal::delete(&mut objects, doomed).await?;
     new.objects.extend(kept);
     let serial = own.order.serial;
-    task.note(|own| (own.inventory, own.applied) = (new, own.order.serial == serial)).await?;
+    task.note(|record| (record.inventory, record.applied) = (new, record.order.serial == serial)).await?;
     Ok(match (changed, outdated.is_some()) {
         (0, false) => "nothing changed".into(),
         (0, true) => "its chart was installed".into(),
@@ -144,7 +149,7 @@ async fn apply(task: &Task, connection: &Connection, recipe: &Recipe, take_over:
     })
 }
 
-async fn apply_stage(objects: &mut Objects<'_>, items: &[Item], stage: Stage) -> Result<usize> {
+async fn apply_stage(objects: &mut Objects<'_>, items: &[Item], stage: ApplyOrder) -> Result<usize> {
     let mut changed = 0;
     for item in items.iter().filter(|item| item.stage == stage) {
         changed += usize::from(objects.apply(&item.identity, &item.object).await?);

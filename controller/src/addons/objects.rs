@@ -13,8 +13,9 @@ use kube::{
 };
 use serde_json::{Value, json};
 use slipway_messages::values::Name;
+use slipway_model::records::addons::Identity;
 
-use crate::{kubernetes::soon, store::addons::Identity};
+use crate::kubernetes::soon;
 
 /// Names the add-on that may change and delete an object.
 pub const OWNER: &str = "slipway.dev/addon";
@@ -39,11 +40,15 @@ pub fn is_custom(identity: &Identity) -> bool {
 /// Each of `all` that is none of `others`, once.
 pub fn without(all: &[Identity], others: &[Identity]) -> Vec<Identity> {
     let is_new = |(index, own): &(usize, &Identity)| !all[..*index].iter().chain(others).any(|other| other.is(own));
-    all.iter().enumerate().filter(is_new).map(|(_, own)| own.clone()).collect()
+    all.iter().enumerate().filter(is_new).map(|(_, identity)| identity.clone()).collect()
 }
 
 pub fn has_condition(status: &Value, wanted: &str) -> bool {
-    status["conditions"].as_array().into_iter().flatten().any(|own| own["type"] == wanted && own["status"] == "True")
+    status["conditions"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .any(|condition| condition["type"] == wanted && condition["status"] == "True")
 }
 
 impl<'a> Objects<'a> {

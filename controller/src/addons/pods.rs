@@ -14,8 +14,9 @@ use kube::{
 };
 use serde_json::{Value, json};
 use slipway_messages::values::{Name, first_line, last_lines};
+use slipway_model::addons::Trial;
 
-use super::{definition::Trial, objects::PAUSE};
+use super::objects::PAUSE;
 use crate::kubernetes::{restricted, soon};
 
 const LABEL: &str = "slipway.dev/check";
@@ -57,21 +58,26 @@ async fn trouble(pods: &Api<Pod>, pod: &Pod) -> String {
         [status.init_container_statuses, status.container_statuses].map(Option::unwrap_or_default).concat();
     let unready = containers.iter().find(|container| !container.ready);
     let Some(ContainerStatus { name, state, last_state, ready, .. }) =
-        unready.or(containers.iter().find(|own| is_fresh(own)))
+        unready.or(containers.iter().find(|container| is_fresh(container)))
     else {
-        let unmet =
-            status.conditions.into_iter().flatten().find_map(|own| own.message.filter(|_| own.status == "False"));
+        let unmet = status
+            .conditions
+            .into_iter()
+            .flatten()
+            .find_map(|condition| if condition.status == "False" { condition.message } else { None });
         return format!("is pending: {:.400}", unmet.or(status.message).unwrap_or("it has no node yet".into()));
     };
     let (state, ended_before) =
         (state.clone().unwrap_or_default(), last_state.clone().and_then(|last| last.terminated));
     let previous = (state.waiting.is_some() || *ready) && ended_before.is_some();
-    let reason = match (state.waiting, state.terminated.or(ended_before.filter(|_| previous))) {
+    let reason = match (state.waiting, state.terminated.or(if previous { ended_before } else { None })) {
         (Some(waiting), _) if waiting.reason.as_deref().is_some_and(|reason| reason.contains("Image")) => {
             let containers =
                 pod.spec.iter().flat_map(|spec| spec.init_containers.iter().flatten().chain(&spec.containers));
-            let image =
-                containers.filter(|own| own.name == *name).find_map(|own| own.image.clone()).unwrap_or_default();
+            let image = containers
+                .filter(|container| container.name == *name)
+                .find_map(|container| container.image.clone())
+                .unwrap_or_default();
             return format!("cannot pull {image}\n  {:.600}", waiting.message.unwrap_or_default());
         }
         (_, Some(ended)) => format!("has ended with status {} ({})", ended.exit_code, ended.reason.unwrap_or_default()),

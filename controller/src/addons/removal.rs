@@ -9,17 +9,15 @@ use kube::{
     Api, ResourceExt,
     api::{DeleteParams, Preconditions},
 };
+use slipway_model::records::addons::{Identity, Inventory, State};
 
 use super::{
     blocks,
-    helm::Release,
     objects::{CRD, HELM_POLICY, Objects, PAUSE, is_custom},
+    release::Release,
     runner::Task,
 };
-use crate::{
-    kubernetes::{Refused, soon},
-    store::addons::{Identity, Inventory, State},
-};
+use crate::kubernetes::{Refused, soon};
 
 const HOLD_DATA: [&str; 4] = [CRD, "PersistentVolumeClaim", "PersistentVolume", "Namespace"];
 /// An older order may have come back with a backup, when the add-on holds data again.
@@ -37,7 +35,7 @@ pub async fn remove(task: &Task, delete_data: bool) -> Result<(State, String)> {
         Timestamp::now() < own.order.at + MAX_AGE,
         "the order to remove it is over an hour old\nhelp: give it again"
     );
-    let connection = task.target.connect(&task.controller).await?;
+    let connection = task.target.connect(&task.clusters).await?;
     let (home, others) = (own.inventory.release.as_ref(), task.namespaces_of_others());
     let mut objects = Objects::new(&connection.client, &task.name, home, Instant::now() + own.timeout().duration());
     let is_only_its = |identity: &Identity| identity.kind != "Namespace" || !others.contains(&identity.name);
@@ -51,13 +49,13 @@ pub async fn remove(task: &Task, delete_data: bool) -> Result<(State, String)> {
         all.extend(released.clone());
         let (doomed, kept) = sort(&mut objects, &released, delete_data).await?;
         let mut must_spare = !kept.is_empty() || !released.iter().all(is_only_its);
-        for identity in released.iter().filter(|own| !doomed.iter().any(|(other, _)| other == *own)) {
+        for identity in released.iter().filter(|object| !doomed.iter().any(|(other, _)| other == *object)) {
             must_spare |= objects.get(identity).await?.is_some();
         }
         // Helm spares nothing, and a chart's hooks may delete more.
         if must_spare {
             objects.protect(&kept).await?;
-            task.note(|own| own.inventory.released = released).await?;
+            task.note(|record| record.inventory.released = released).await?;
             release.forget(&connection.client).await?;
         } else {
             release.uninstall(&connection).await?;
@@ -68,12 +66,15 @@ pub async fn remove(task: &Task, delete_data: bool) -> Result<(State, String)> {
     let (doomed, kept) = sort(&mut objects, &all, delete_data).await?;
     delete(&mut objects, doomed).await?;
 
-    let named: Vec<String> = kept.iter().filter(|own| own.kind != CRD).take(10).map(ToString::to_string).collect();
-    let crds = Some(kept.iter().filter(|own| own.kind == CRD).count()).filter(|count| *count > 0);
+    let named: Vec<String> =
+        kept.iter().filter(|object| object.kind != CRD).take(10).map(ToString::to_string).collect();
+    let crds = Some(kept.iter().filter(|object| object.kind == CRD).count()).filter(|count| *count > 0);
     let said = named.into_iter().chain(crds.map(|count| format!("{count} CRD(s)"))).collect::<Vec<_>>().join(", ");
     let state = if kept.is_empty() { State::NotInstalled } else { State::Removed };
-    task.note(|own| own.inventory = Inventory { is_leftover: !kept.is_empty(), objects: kept, ..Inventory::default() })
-        .await?;
+    task.note(|record| {
+        record.inventory = Inventory { is_leftover: !kept.is_empty(), objects: kept, ..Inventory::default() }
+    })
+    .await?;
     Ok((state, format!("kept {said}")))
 }
 
@@ -93,7 +94,8 @@ pub async fn sort(
         let Some(found) = objects.get(identity).await?.filter(|found| objects.is_own(found)) else { continue };
         // Kubernetes deletes a claim with its owner, and a custom resource may own that owner.
         let owns_claim = claims.iter().any(|claim| {
-            let is_near = is_custom(identity) && found.namespace().is_none_or(|own| Some(own) == claim.namespace());
+            let is_near =
+                is_custom(identity) && found.namespace().is_none_or(|namespace| Some(namespace) == claim.namespace());
             claim.owner_references().iter().any(|owner| is_near || Some(&owner.uid) == found.metadata.uid.as_ref())
         });
         let is_marked = found.annotations().get(HELM_POLICY).is_some_and(|policy| policy == "keep");

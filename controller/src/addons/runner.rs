@@ -1,60 +1,58 @@
 //! Carries out what the records of add-ons say: a task for each add-on whose turn it is.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use jiff::Timestamp;
+use slipway_addons::sequence::{self, AddonStep};
+use slipway_installation::{blobs::BlobStore, store::Store};
 use slipway_messages::values::Name;
-use tokio::task::JoinHandle;
-use tracing::warn;
-use uuid::Uuid;
-
-use super::{
-    Target,
-    definition::SecretOrigin,
-    install, removal,
-    sequence::{self, Step},
-};
-use crate::{
-    controller::Controller,
+use slipway_model::{
+    addons::SecretOrigin,
     events::Event,
-    scrub::Scrubber,
-    store::addons::{Action, Installation, State, Wish},
+    records::addons::{Action, AddonSpec, Installation, State},
 };
+use tracing::{debug, warn};
+
+use super::{Target, install, removal};
+use crate::{clusters::Clusters, effects::Effects, scrub::Scrubber};
 
 const TICK: Duration = Duration::from_millis(250);
 /// Keeps a cluster's record within a message.
 const MAX_MESSAGE: usize = 3000;
 
-pub async fn run(controller: &Arc<Controller>) {
-    let mut tasks: HashMap<(Uuid, Name), JoinHandle<()>> = HashMap::new();
+pub async fn run(clusters: &Arc<Clusters>, blobs: &BlobStore) {
+    let (store, effects) = (&clusters.fleet.store, Effects::new(Arc::default()));
     loop {
         tokio::time::sleep(TICK).await;
-        // Before the records are read, so that a task that has ended is not begun again.
-        tasks.retain(|_, task| !task.is_finished());
-        let busy = controller.store.addons.matching(|_, addons| addons.all.values().any(|own| own.state.is_busy()));
-        for target in Target::all(controller) {
+        // Before the records are read, so that a task that has ended meanwhile is not begun again.
+        let running = effects.busy();
+        let busy = store.addons.matching(|_, addons| addons.all.values().any(|addon| addon.state.is_busy()));
+        for target in Target::all(store) {
             let Some(addons) = busy.get(&target.uid()) else { continue };
-            let hindrance =
-                (!target.is_up(controller)).then(|| "the control plane is not up; see `slipway status`".to_owned());
-            for (name, installation) in addons.all.iter().filter(|(_, own)| own.state.is_busy()) {
-                let step = hindrance.clone().map_or_else(|| sequence::step(addons, name), Step::Wait);
-                if matches!(&step, Step::Wait(why) if installation.message == *why) {
+            let blocked = target.blocked_reason(clusters);
+            for (name, installation) in addons.all.iter().filter(|(_, addon)| addon.state.is_busy()) {
+                let (key, step) = (
+                    (target.uid(), name.clone()),
+                    blocked.clone().map_or_else(|| sequence::step(addons, name), AddonStep::Wait),
+                );
+                if running.contains(&key) || matches!(&step, AddonStep::Wait(why) if installation.message == *why) {
                     continue;
                 }
-                tasks.entry((target.uid(), name.clone())).or_insert_with(|| {
-                    let (controller, target) = (controller.clone(), target.clone());
-                    tokio::spawn(
-                        Task { controller, target, name: name.clone(), installation: installation.clone() }.run(step),
-                    )
-                });
+                debug!("add-on {name}: {step:?}");
+                let (clusters, blobs, target) = (clusters.clone(), blobs.clone(), target.clone());
+                effects.begin(
+                    key,
+                    Task { clusters, blobs, target, name: name.clone(), installation: installation.clone() }.run(step),
+                );
             }
         }
     }
 }
 
 pub struct Task {
-    pub controller: Arc<Controller>,
+    pub clusters: Arc<Clusters>,
+    pub blobs: BlobStore,
     pub target: Target,
     pub name: Name,
     /// As it was when the task began.
@@ -62,17 +60,21 @@ pub struct Task {
 }
 
 impl Task {
-    async fn run(self, step: Step) {
+    /// Gives the time before the next try.
+    async fn run(self, step: AddonStep) -> Duration {
         let ended = match (step, self.installation.order.action) {
-            (Step::Wait(why), Action::Remove { .. })
-                if !self.target.is_up(&self.controller) && self.installation.inventory != Default::default() =>
+            (AddonStep::Wait(why), Action::Remove { .. })
+                if self.target.blocked_reason(&self.clusters).is_some()
+                    && self.installation.inventory != Default::default() =>
             {
-                Err(anyhow::anyhow!("its removal was called off: {why}\nhelp: give the order again"))
+                Err(anyhow::anyhow!("its removal was cancelled: {why}\nhelp: give the order again"))
             }
-            (Step::Wait(why), _) => Ok((self.installation.state, why)),
-            (Step::Skip(other), _) => Ok((State::Skipped, format!("{other} had to go first, and did not succeed"))),
-            (Step::Begin, Action::Remove { delete_data }) => removal::remove(&self, delete_data).await,
-            (Step::Begin, Action::Install { take_over }) => match self.tell(State::Installing, "applying").await {
+            (AddonStep::Wait(why), _) => Ok((self.installation.state, why)),
+            (AddonStep::Skip(other), _) => {
+                Ok((State::Skipped, format!("{other} had to go first, and did not succeed")))
+            }
+            (AddonStep::Begin, Action::Remove { delete_data }) => removal::remove(&self, delete_data).await,
+            (AddonStep::Begin, Action::Install { take_over }) => match self.tell(State::Installing, "applying").await {
                 Ok(()) => install::install(&self, take_over).await,
                 Err(error) => Err(error),
             },
@@ -80,27 +82,32 @@ impl Task {
         let (state, message) = ended.unwrap_or_else(|error| (State::Failed, format!("{error:#}")));
         if let Err(error) = self.tell(state, &message).await {
             warn!("add-on {}: {error:#}; trying again", self.name);
-            tokio::time::sleep(TICK * 20).await;
+            return TICK * 20;
         }
+        Duration::ZERO
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.clusters.fleet.store
     }
 
     fn current(&self) -> Option<Installation> {
-        self.controller.store.addons.get(&self.target.uid())?.all.get(&self.name).cloned()
+        self.store().addons.get(&self.target.uid())?.all.get(&self.name).cloned()
     }
 
     /// Whether a newer order has come.
     pub fn is_outdated(&self) -> bool {
-        self.current().is_none_or(|own| own.order != self.installation.order)
+        self.current().is_none_or(|record| record.order != self.installation.order)
     }
 
     /// For what is true whatever the order now is.
     pub async fn note(&self, change: impl FnOnce(&mut Installation)) -> Result<()> {
-        let _alone = self.controller.decide().await?;
+        let _alone = self.store().lock_cluster(self.target.name()).await?;
         let uid = self.target.uid();
-        let updated = self.controller.store.addons.update(&uid, |old| {
+        let updated = self.store().addons.update(&uid, |old| {
             let mut new = old?.clone();
             change(new.all.get_mut(&self.name)?);
-            new.all.retain(|_, own| own.state != State::NotInstalled);
+            new.all.retain(|_, record| record.state != State::NotInstalled);
             Some(new)
         });
         updated.await.map(drop)
@@ -108,7 +115,7 @@ impl Task {
 
     /// Does nothing if a newer order has come.
     pub async fn tell(&self, state: State, message: &str) -> Result<()> {
-        let mut message = Scrubber::of_secrets(self.installation.wish.secrets.values()).scrub(message);
+        let mut message = Scrubber::of_secrets(self.installation.spec.secrets.values()).scrub(message);
         message.truncate(message.floor_char_boundary(MAX_MESSAGE));
         let mut is_news = false;
         let change = |own: &mut Installation| {
@@ -116,7 +123,7 @@ impl Task {
                 is_news = own.state != state;
                 own.turn(state, message, Timestamp::now());
                 if matches!(state, State::Removed) {
-                    let Wish { recipe, secrets, .. } = &mut own.wish;
+                    let AddonSpec { recipe, secrets, .. } = &mut own.spec;
                     secrets.retain(|key, _| matches!(recipe.secrets.get(key), Some(SecretOrigin::Random(_))));
                 }
             }
@@ -124,7 +131,8 @@ impl Task {
         self.note(change).await?;
         if is_news {
             let state = if state == State::NotInstalled { State::Removed } else { state };
-            self.controller
+            self.clusters
+                .fleet
                 .events
                 .emit(Event::new("addon", format!("{}: {state:?}", self.name)).cluster(self.target.name()));
         }
@@ -133,31 +141,17 @@ impl Task {
 
     /// Why the kubelets are not fit for it, if Slipway sets them up.
     pub fn lacking_flag(&self) -> Option<String> {
-        self.target.lacking_flag(&self.name, &self.installation.wish.recipe)
+        self.target.lacking_flag(&self.name, &self.installation.spec.recipe)
     }
 
     pub fn namespaces_of_others(&self) -> Vec<String> {
-        let addons = self.controller.store.addons.get(&self.target.uid()).unwrap_or_default();
-        let others = addons.all.iter().filter(|(name, own)| **name != self.name && own.inventory != Default::default());
-        let namespaces = others.flat_map(|(_, own)| {
-            let all = own.inventory.objects.iter().chain(&own.inventory.released);
-            all.map(|identity| identity.namespace.clone()).chain([own.wish.recipe.namespace.to_string()])
+        let addons = self.store().addons.get(&self.target.uid()).unwrap_or_default();
+        let others =
+            addons.all.iter().filter(|(name, addon)| **name != self.name && addon.inventory != Default::default());
+        let namespaces = others.flat_map(|(_, record)| {
+            let all = record.inventory.objects.iter().chain(&record.inventory.released);
+            all.map(|identity| identity.namespace.clone()).chain([record.spec.recipe.namespace.to_string()])
         });
         namespaces.collect()
     }
-}
-
-/// Stores what a check has found of an add-on that is at rest.
-pub async fn note_verdict(
-    controller: &Controller,
-    target: &Target,
-    name: &Name,
-    own: &Installation,
-    state: State,
-    message: &str,
-) -> Result<()> {
-    let controller = controller.this.upgrade().expect("it is in use");
-    Task { controller, target: target.clone(), name: name.clone(), installation: own.clone() }
-        .tell(state, message)
-        .await
 }

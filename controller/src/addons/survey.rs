@@ -3,15 +3,18 @@
 use anyhow::{Result, anyhow, ensure};
 use kube::{ResourceExt, api::DynamicObject};
 use serde_json::{Value, json};
+use slipway_addons::{
+    helm::{self, Fetched},
+    sources,
+};
+use slipway_model::{addons::Recipe, records::addons::Identity};
 
 use super::{
-    Recipe,
-    helm::{Fetched, Release},
     objects::{CRD, OWNER, Objects, is_custom},
-    sources,
+    release::Release,
     target::Connection,
 };
-use crate::{kubernetes::soon, store::addons::Identity};
+use crate::kubernetes::soon;
 
 /// Marks an object that others write too. It is applied beside what they wrote, and never deleted.
 const SHARED: &str = "slipway.dev/shared";
@@ -21,11 +24,11 @@ pub struct Item {
     pub identity: Identity,
     pub object: Value,
     pub is_own: bool,
-    pub stage: Stage,
+    pub stage: ApplyOrder,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Stage {
+pub enum ApplyOrder {
     /// Namespaces and CRDs.
     Ground,
     Plain,
@@ -51,7 +54,7 @@ pub async fn survey_chart(
     );
     // A chart that reads the cluster may not render without it. Helm itself then refuses what is in the way.
     let version = soon(connection.client.apiserver_version()).await?.git_version;
-    let rendered = release.render(chart, &version).await.unwrap_or_default();
+    let rendered = helm::render(release.name, release.namespace, chart, &version).await.unwrap_or_default();
     for object in rendered.iter().filter(|object| object["metadata"]["annotations"]["helm.sh/hook"].is_null()) {
         let identity = sources::place(object, release.namespace)?;
         if let Some(found) = objects.get(&identity).await?.filter(|found| !objects.is_own(found)) {
@@ -99,7 +102,10 @@ pub async fn survey(
         }
         let mut annotations = object["metadata"]["annotations"].as_object().cloned().unwrap_or_default();
         let is_own = annotations.remove(SHARED).is_none() && !(is_namespace && foreign.is_some());
-        if let Some(found) = foreign.filter(|_| is_own && !take_over) {
+        if let Some(found) = foreign
+            && is_own
+            && !take_over
+        {
             return Err(in_the_way(&identity, &found));
         }
         annotations.extend(is_own.then(|| (OWNER.into(), json!(objects.addon))));
@@ -108,12 +114,12 @@ pub async fn survey(
             metadata.extend((!annotations.is_empty()).then(|| ("annotations".into(), annotations.into())));
         }
         let stage = match () {
-            () if is_namespace || identity.kind == CRD => Stage::Ground,
+            () if is_namespace || identity.kind == CRD => ApplyOrder::Ground,
             // A webhook would be asked about the rest before its server runs.
             () if api.is_none() || is_custom(&identity) || identity.kind.ends_with("WebhookConfiguration") => {
-                Stage::Late
+                ApplyOrder::Late
             }
-            () => Stage::Plain,
+            () => ApplyOrder::Plain,
         };
         items.push(Item { identity, object, is_own, stage });
     }

@@ -5,18 +5,20 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use k8s_openapi::api::core::v1::Node;
 use kube::{Api, Client, ResourceExt};
-use slipway_messages::values::{Name, Period, Secret};
+use slipway_addons::{Facts, facts};
+use slipway_installation::store::Store;
+use slipway_messages::values::{Name, NodeName, Period, Secret};
+use slipway_model::{
+    addons::Recipe,
+    records::{Cluster, addons::Registered},
+    role::UserRole,
+};
+use slipway_planner::{self as planner, Intent};
 use uuid::Uuid;
 
-use super::{Facts, Recipe, facts};
 use crate::{
-    broker::UserRole,
-    controller::Controller,
+    clusters::{Clusters, Scope},
     kubernetes,
-    store::{
-        addons::Registered,
-        records::{Cluster, Trust},
-    },
 };
 
 /// Longer than an order may wait for its checks.
@@ -36,9 +38,10 @@ pub struct Connection {
 }
 
 impl Target {
-    pub fn all(controller: &Controller) -> Vec<Self> {
-        let registered = controller.store.registered.all().into_iter().map(|(name, own)| Self::Registered(name, own));
-        controller.store.clusters.all().into_values().map(Self::Own).chain(registered).collect()
+    pub fn all(store: &Store) -> Vec<Self> {
+        let registered =
+            store.registered.all().into_iter().map(|(name, registered)| Self::Registered(name, registered));
+        store.clusters.all().into_values().map(Self::Own).chain(registered).collect()
     }
 
     pub fn name(&self) -> &Name {
@@ -55,12 +58,19 @@ impl Target {
         }
     }
 
-    /// Nodes need not be Ready, since they may be waiting for a pod network.
-    pub fn is_up(&self, controller: &Controller) -> bool {
-        let Self::Own(cluster) = self else { return true };
-        let has_joined = |name| controller.store.assignments.get(name).is_some_and(|assigned| assigned.stage.joined);
-        (cluster.live && !cluster.deleting && cluster.restore.is_none() && cluster.trust == Trust::Sound)
-            && cluster.control_planes().all(|(name, member)| member.leaving.is_some() || has_joined(name))
+    /// Why nothing can be done to its add-ons now. Nodes need not be Ready, since they may be waiting for a pod network.
+    pub fn blocked_reason(&self, clusters: &Clusters) -> Option<String> {
+        let Self::Own(cluster) = self else { return None };
+        let observed = clusters.fleet.observe(cluster.control_planes().map(|(name, _)| name));
+        let has_joined = |name| observed.nodes.get(name).is_some_and(|node| node.has_joined(cluster));
+        match planner::admit(cluster, Intent::Addons, &observed) {
+            _ if observed.is_frozen(cluster) => Some("the cluster is frozen; see `slipway status`".into()),
+            Err(why) if cluster.live => Some(why.cause),
+            Ok(()) if cluster.control_planes().all(|(name, member)| member.leaving.is_some() || has_joined(name)) => {
+                None
+            }
+            _ => Some("the control plane is not up; see `slipway status`".into()),
+        }
     }
 
     /// Beside the system's, for downloads.
@@ -81,9 +91,10 @@ impl Target {
         ))
     }
 
-    pub async fn connect(&self, controller: &Controller) -> Result<Connection> {
+    pub async fn connect(&self, clusters: &Clusters) -> Result<Connection> {
+        let reported = |name: &NodeName| clusters.fleet.store.reports.get(name);
         let kubeconfig = match self {
-            Self::Own(cluster) => match controller.observe().frozen(&cluster.name) {
+            Self::Own(cluster) => match clusters.observe(&cluster.name, Scope::Members).frozen(&cluster.name) {
                 Some(why) => bail!(why),
                 None => kubernetes::kubeconfig(cluster, "controller", UserRole::Admin, CERTIFICATE_LIFE.duration())?,
             },
@@ -91,16 +102,22 @@ impl Target {
         };
         let client = kubernetes::connect(&kubeconfig).await?;
         let facts = match self {
-            Self::Own(cluster) => Facts::of_own(cluster, &controller.observe()),
+            Self::Own(cluster) => Facts::of_own(cluster, reported),
             Self::Registered(name, cluster) => {
                 let listed = kubernetes::soon(Api::<Node>::all(client.clone()).list(&Default::default())).await;
-                let (listed, observed) =
-                    (listed.with_context(|| format!("cannot reach {name}"))?, controller.observe());
+                let listed = listed.with_context(|| format!("cannot reach {name}"))?;
                 let nodes = listed.iter().map(|node| {
                     let mut addresses = node.status.iter().flat_map(|status| status.addresses.iter().flatten());
-                    let address = addresses.find(|own| own.type_ == "InternalIP").map(|own| own.address.clone());
+                    let address =
+                        addresses.find(|address| address.type_ == "InternalIP").map(|address| address.address.clone());
                     let is_control_plane = node.labels().contains_key("node-role.kubernetes.io/control-plane");
-                    facts::Node::new(&node.name_any(), address.unwrap_or_default(), is_control_plane, &observed)
+                    let reported = node.name_any().parse().ok().and_then(|name| reported(&name));
+                    facts::Node::new(
+                        &node.name_any(),
+                        address.unwrap_or_default(),
+                        is_control_plane,
+                        reported.as_ref().map(|reported| &reported.facts),
+                    )
                 });
                 Facts::of_registered(name, cluster, nodes.collect())
             }

@@ -6,25 +6,14 @@ use std::{
     time::{Duration, Instant},
 };
 
+use slipway_installation::store::streams;
 use slipway_messages::{query::Error, values::Name};
 
-use crate::{controller::Controller, store::streams};
+use super::Api;
 
 const MAX_IN_HAND: usize = 64;
 /// Of one user's refused requests, so many a minute are events. The audit trail has them all.
 const REFUSAL_EVENTS: u32 = 10;
-/// They free space, take a right away, or are needed to keep a cluster out of harm.
-const ON_A_FULL_DISK: [&str; 9] = [
-    "etcd-remove",
-    "etcd-remove-stray",
-    "bundle-remove",
-    "user-revoke",
-    "token-revoke",
-    "api-token-revoke",
-    "node-remove",
-    "rollout-pause",
-    "kubeconfig",
-];
 
 #[derive(Default)]
 pub struct Admission(Mutex<HashMap<Name, Account>>);
@@ -80,16 +69,16 @@ impl Admission {
 }
 
 /// For a verb that stores something.
-pub async fn ensure_room(controller: &Controller, verb: &str) -> Result<(), Error> {
-    let Some(shortage) = controller.disk.blocking_shortage() else { return Ok(()) };
-    if !ON_A_FULL_DISK.contains(&verb) {
+pub async fn ensure_room(api: &Api, is_urgent: bool) -> Result<(), Error> {
+    let Some(shortage) = api.disk.blocking_shortage() else { return Ok(()) };
+    if !is_urgent {
         return Err(Error::new(507, format!("nothing was done, since {shortage}")));
     }
-    if controller.disk.make_room() {
+    if api.disk.make_room() {
         // A broker that has run out of space is restarted now, and that must not come in the middle of the request.
         tokio::time::sleep(Duration::from_secs(2)).await;
     }
-    controller.disk.ensure_writable().map_err(|error| Error::new(507, format!("nothing was done, since {error}")))?;
-    let probed = streams::patiently(|| controller.store.bucket.probe()).await;
+    api.disk.ensure_writable().map_err(|error| Error::new(507, format!("nothing was done, since {error}")))?;
+    let probed = streams::patiently(|| api.store.bucket.probe()).await;
     probed.map_err(|error| Error::new(507, format!("nothing was done: {error:#}")))
 }

@@ -1,100 +1,23 @@
 //! Join tokens.
 
 use jiff::Timestamp;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-use slipway_messages::{
-    command::Architecture,
-    first_boot,
-    values::{Name, Period, Secret},
+use slipway_messages::{first_boot, values::Name};
+use slipway_model::{
+    api::tokens::{Create, Created, DEFAULT_TTL, DEFAULT_USES, Format, List, Listed, Revoke, Summary},
+    records::{Author, Token},
 };
 
-use super::{Failure, Verb, bad_request, nodes::check_labels, not_found, page};
+use super::{Api, Failure, Handle, bad_request, nodes::check_labels, not_found};
 use crate::{
-    controller::Controller,
     fleet::{
         self,
         tokens::{Minted, mint, revoke},
     },
-    manifest::{self, Labels},
-    store::records::{Author, Token},
+    paging::page,
 };
 
-pub const DEFAULT_USES: u32 = 10;
-pub const DEFAULT_TTL: Period = Period::seconds(3600);
-
-#[derive(Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct Create {
-    #[serde(default)]
-    pub labels: Labels,
-    pub uses: Option<u32>,
-    pub ttl: Option<Period>,
-    #[serde(default)]
-    pub require_approval: bool,
-    #[serde(default)]
-    pub format: Format,
-}
-
-/// How a token is handed to a machine.
-#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, clap::ValueEnum, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Format {
-    /// A line for a shell
-    #[default]
-    Shell,
-    /// User data for cloud-init, which joins at the first boot
-    CloudInit,
-    /// The same, for Ignition
-    Ignition,
-}
-
-#[derive(Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Summary {
-    pub id: Name,
-    pub expires: Timestamp,
-    pub labels: Labels,
-    pub uses: u32,
-    pub used: u32,
-    pub require_approval: bool,
-}
-
-impl Summary {
-    fn of(id: Name, token: &Token) -> Self {
-        Self {
-            id,
-            expires: token.expires,
-            labels: token.labels.clone(),
-            uses: token.uses,
-            used: token.used,
-            require_approval: token.requires_approval,
-        }
-    }
-}
-
-#[derive(Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Created {
-    pub token: Secret,
-    /// The shell line or the user data, with the token in it.
-    pub join: Secret,
-    /// The architectures that it fetches an agent for. With none, the machine must have one.
-    pub agents: Vec<Architecture>,
-    #[serde(flatten)]
-    pub summary: Summary,
-}
-
-impl Verb for Create {
-    const NAME: &str = "token-create";
-    const ABOUT: &str = "Make a join token: {labels?, uses?, ttl?, requireApproval?, format?}";
-    type Reply = Created;
-
-    fn audit(&self) -> Option<String> {
-        Some(format!("create a token with labels [{}]", manifest::spell(&self.labels)))
-    }
-
-    async fn handle(self, controller: &Controller, user: &Name) -> Result<Created, Failure> {
+impl Handle for Create {
+    async fn handle(self, api: &Api, user: &Name) -> Result<Created, Failure> {
         check_labels(&self.labels)?;
         if self.uses == Some(0) {
             return Err(bad_request("uses must be at least 1"));
@@ -111,7 +34,7 @@ impl Verb for Create {
             author: Some(Author::now(user)),
             public_key: None,
         };
-        let Minted { token, line, agents } = mint(controller, record.clone(), None).await?;
+        let Minted { token, line, agents } = mint(&api.fleet, record.clone(), None).await?;
         let join = match self.format {
             Format::Shell => line,
             Format::CloudInit => first_boot::cloud_config(&line),
@@ -121,27 +44,9 @@ impl Verb for Create {
     }
 }
 
-#[derive(Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct List {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub after: Option<Name>,
-}
-
-#[derive(Serialize, Deserialize, JsonSchema)]
-pub struct Listed {
-    pub tokens: Vec<Summary>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub next: Option<Name>,
-}
-
-impl Verb for List {
-    const NAME: &str = "token-list";
-    const ABOUT: &str = "List the join tokens that can still be used: {after?}";
-    type Reply = Listed;
-
-    async fn handle(self, controller: &Controller, _: &Name) -> Result<Listed, Failure> {
-        let usable = controller.store.tokens.matching(|_, token| {
+impl Handle for List {
+    async fn handle(self, api: &Api, _: &Name) -> Result<Listed, Failure> {
+        let usable = api.store.tokens.matching(|_, token| {
             token.machine.is_none() && token.used < token.uses && Timestamp::now() < token.expires
         });
         let summaries = usable.into_iter().map(|(id, token)| Summary::of(id, &token));
@@ -150,27 +55,13 @@ impl Verb for List {
     }
 }
 
-#[derive(Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Revoke {
-    pub id: Name,
-}
-
-impl Verb for Revoke {
-    const NAME: &str = "token-revoke";
-    const ABOUT: &str = "Stop a join token from enrolling any more nodes: {id}";
-    type Reply = Summary;
-
-    fn audit(&self) -> Option<String> {
-        Some(format!("revoke token {}", self.id))
-    }
-
-    async fn handle(self, controller: &Controller, _: &Name) -> Result<Summary, Failure> {
-        let _alone = controller.decide().await?;
+impl Handle for Revoke {
+    async fn handle(self, api: &Api, _: &Name) -> Result<Summary, Failure> {
+        let _alone = api.store.lock_fleet().await?;
         let token =
-            controller.store.tokens.get(&self.id).ok_or_else(|| not_found(format!("there is no token {}", self.id)))?;
-        revoke(controller, &self.id, &token).await?;
-        fleet::update_broker(controller).await?;
+            api.store.tokens.get(&self.id).ok_or_else(|| not_found(format!("there is no token {}", self.id)))?;
+        revoke(&api.fleet, &self.id, &token).await?;
+        fleet::update_broker(&api.fleet).await?;
         Ok(Summary::of(self.id, &token))
     }
 }

@@ -2,53 +2,36 @@
 
 use std::collections::BTreeSet;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 use slipway_messages::{
+    Problem,
     document::Node,
     values::{HostName, Name},
 };
-
-use super::{
-    Failure, Verb,
-    clusters::{ensure_consent, pick, wrong_manifest},
-    not_found, not_now,
-};
-use crate::{
-    ack,
-    controller::Controller,
+use slipway_model::{
+    api::zones::{List, Listed},
     events::Event,
-    plan::{Plan, ZoneStatus},
+    plan::Plan,
+    role::UserRole,
 };
+use slipway_planner as planner;
 
-#[derive(Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct List {
-    pub cluster: Option<Name>,
-}
+use super::{Api, Failure, Handle, clusters::pick, not_found, not_now, wrong_manifest};
+use crate::alibaba_ack;
 
-#[derive(Serialize, Deserialize, JsonSchema)]
-pub struct Listed {
-    pub cluster: Name,
-    pub zones: Vec<ZoneStatus>,
-    /// Why the zones of an ACK cluster do not get on. For any other cluster, `status` says that.
-    pub problem: Option<String>,
-}
-
-impl Verb for List {
-    const NAME: &str = "zone-list";
-    const ABOUT: &str = "Show a cluster's zones: {cluster?}";
-    type Reply = Listed;
-
-    async fn handle(self, controller: &Controller, _: &Name) -> Result<Listed, Failure> {
-        let own = controller.store.clusters.all().into_iter().map(|(name, cluster)| {
+impl Handle for List {
+    async fn handle(self, api: &Api, _: &Name) -> Result<Listed, Failure> {
+        let own = api.store.clusters.all().into_iter().map(|(name, cluster)| {
             (
                 name.clone(),
-                Listed { cluster: name, zones: cluster.made.zones.values().map(Into::into).collect(), problem: None },
+                Listed {
+                    cluster: name,
+                    zones: cluster.provisioned.zones.values().map(Into::into).collect(),
+                    problem: None,
+                },
             )
         });
-        let registered = controller.store.registered.all().into_iter().map(|(name, own)| {
-            let record = controller.store.ack.get(&own.uid);
+        let registered = api.store.registered.all().into_iter().map(|(name, registered)| {
+            let record = api.store.ack.get(&registered.uid);
             let zones = record.iter().flat_map(|record| record.zones.values().map(Into::into)).collect();
             (name.clone(), Listed { cluster: name, zones, problem: record.and_then(|record| record.problem()) })
         });
@@ -58,32 +41,40 @@ impl Verb for List {
 
 /// `plan` and `apply` of an ACK cluster's manifest. With `stores`, the digest that the plan must have, if any.
 pub(super) async fn of_ack(
-    controller: &Controller,
+    api: &Api,
     manifest: &serde_json::Value,
     removes: Option<HostName>,
     given_up: &BTreeSet<String>,
     stores: Option<Option<String>>,
 ) -> Result<Plan, Failure> {
     let read = Node::parse(&manifest.to_string()).and_then(|tree| tree.read());
-    let manifest: ack::Manifest = read.map_err(|fault| wrong_manifest(vec![fault]))?;
+    let manifest: slipway_model::alibaba_ack::Manifest = read.map_err(|fault| wrong_manifest(vec![fault]))?;
     if let faults @ [_, ..] = &manifest.faults()[..] {
         return Err(wrong_manifest(faults.to_vec()));
     }
-    let (store, name) = (&controller.store, &manifest.metadata.name);
-    let unknown = || not_found(format!("no cluster {name} is registered\nhelp: `slipway cluster register {name}`"));
+    let (store, name) = (&api.store, &manifest.metadata.name);
+    let unknown = || {
+        not_found(
+            Problem::new(format!("no cluster {name} is registered")).help(format!("`slipway cluster register {name}`")),
+        )
+    };
     let uid = store.registered.get(name).ok_or_else(unknown)?.uid;
     let old = store.ack.get(&uid);
-    let proposal = ack::propose(controller, manifest, old.as_deref(), removes).await;
+    let proposal = alibaba_ack::propose(store, &api.clusters.drivers, manifest, old.as_deref(), removes).await;
     let (mut record, mut plan) = proposal.map_err(|error| not_now(format!("{error:#}")))?.map_err(wrong_manifest)?;
-    ack::weigh(controller, &mut record, &mut plan, given_up).await.map_err(|error| not_now(format!("{error:#}")))?;
-    if let Some(digest) = stores.filter(|_| !plan.empty) {
-        ensure_consent(&plan, digest.as_ref())?;
-        let _alone = controller.decide().await?;
-        if store.ack.get(&uid) != old || digest.is_some_and(|digest| digest != plan.digest) {
-            return Err(not_now("the zones changed after the plan was made, so nothing was done\nhelp: plan again"));
+    alibaba_ack::weigh(store, &mut record, &mut plan, given_up).await.map_err(|error| not_now(format!("{error:#}")))?;
+    if let Some(digest) = stores
+        && !plan.empty
+    {
+        planner::ensure_consent(&plan, digest.as_deref(), UserRole::Operator)?;
+        let _lock = store.lock_cluster(&plan.cluster).await?;
+        if store.ack.get(&uid) != old || store.registered.get(&plan.cluster).is_none() {
+            return Err(not_now(
+                Problem::new("the zones changed after the plan was made, so nothing was done").help("plan again"),
+            ));
         }
         store.ack.put(&uid, record).await?;
-        controller.events.emit(Event::new("applied", "it has a new manifest").cluster(&plan.cluster));
+        api.fleet.events.emit(Event::new("applied", "it has a new manifest").cluster(&plan.cluster));
     }
     Ok(plan)
 }

@@ -1,5 +1,5 @@
 //! The controller.
 
 fn main() -> std::process::ExitCode {
-    slipway_controller::serve_if_child().unwrap_or_else(slipway_controller::controller_main)
+    slipway_addons::serve_if_child().unwrap_or_else(slipway_controller::main)
 }

@@ -1,53 +1,63 @@
 //! Sends a node whatever it lacks. This runs at each heartbeat, so a lost message only costs time.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
-use async_nats::RequestErrorKind;
 use jiff::Timestamp;
 use serde::Serialize;
+use slipway_installation::store::OnNode;
 use slipway_messages::{
     assignment::StepState,
     link::{Job, Outcome, verb},
     subject,
     values::{CommandId, NodeName},
 };
+use slipway_model::records::{Execution, Run};
 
-use super::{channel, credentials, request_to};
-use crate::{
-    controller::Controller,
-    store::{
-        OnNode,
-        records::{Execution, Run},
-    },
+use super::{
+    Fleet, credentials,
+    requests::{NoAnswer, request},
 };
 
-pub async fn deliver(controller: &Controller, name: &NodeName) -> Result<()> {
-    let (store, now) = (&controller.store, Timestamp::now());
-    if let Some(credentials) = credentials::due(controller, name)? {
-        publish(controller, name, verb::CREDENTIALS, &credentials).await?;
+const OFFER_PATIENCE: Duration = Duration::from_secs(10);
+const LARGE: usize = 32 << 10;
+pub const LARGE_AT_ONCE: usize = 8;
+
+pub async fn deliver(fleet: &Fleet, name: &NodeName) -> Result<()> {
+    let (store, now) = (&fleet.store, Timestamp::now());
+    if let Some(credentials) = credentials::due(fleet, name)? {
+        publish(fleet, name, verb::CREDENTIALS, &credentials).await?;
     }
-    if !controller.twins.is_alone(name) || !store.nodes.get(name).is_some_and(|node| node.approved) {
+    if !fleet.duplicates.is_alone(name) || !store.nodes.get(name).is_some_and(|node| node.approved) {
         return Ok(());
     }
     if let (Some(assigned), Some(reported)) = (store.assignments.get(name), store.reports.get(name)) {
         let cluster = assigned.assignment.cluster.as_ref().and_then(|cluster| store.clusters.get(&cluster.name));
-        let is_frozen =
-            || cluster.as_ref().is_some_and(|cluster| controller.observe_clusters().frozen(&cluster.name).is_some());
+        let is_frozen = || cluster.as_ref().is_some_and(|cluster| fleet.is_frozen(cluster));
         if reported.progress.generation < assigned.assignment.generation {
             if !is_frozen() {
-                publish(controller, name, verb::ASSIGNMENT, &assigned.assignment).await?;
+                publish(fleet, name, verb::ASSIGNMENT, &assigned.assignment).await?;
             }
-        } else if let Some(routes) =
-            cluster.as_ref().filter(|_| assigned.stage.joined).and_then(|cluster| controller.roster.routes(cluster))
-            && reported.routes.digest != routes.0
+        } else if assigned.stage.joined
+            && let Some(table) = cluster.as_ref().and_then(|cluster| fleet.routes.of(cluster))
+            && reported.routes.digest != table.digest
             && !is_frozen()
         {
-            publish(controller, name, verb::ROUTES, &routes.1).await?;
+            match table.changes_since(&reported.routes.digest) {
+                _ if !reported.agent.takes_route_changes => publish(fleet, name, verb::ROUTES, &*table.routes).await?,
+                Some(changes) => publish(fleet, name, verb::ROUTE_CHANGES, changes).await?,
+                None => publish(fleet, name, verb::PACKED_ROUTES, table.packed()).await?,
+            }
         }
     }
 
-    let brokers = controller.brokers();
-    if store.reports.get(name).is_some_and(|own| own.agent.brokers != brokers || own.agent.brokers_error.is_some()) {
-        publish(controller, name, verb::BROKERS, &brokers).await?;
+    let brokers = fleet.brokers();
+    if store
+        .reports
+        .get(name)
+        .is_some_and(|report| report.agent.brokers != brokers || report.agent.brokers_error.is_some())
+    {
+        publish(fleet, name, verb::BROKERS, &brokers).await?;
     }
 
     for (id, run) in store.runs.matching(|_, run| run.nodes.contains(name)) {
@@ -58,35 +68,25 @@ pub async fn deliver(controller: &Controller, name: &NodeName) -> Result<()> {
             Some(_) => false,
         };
         if is_open {
-            publish(controller, name, verb::JOB, &job(&id, &run)).await?;
+            publish(fleet, name, verb::JOB, &job(&id, &run)).await?;
         }
     }
     Ok(())
 }
 
 /// The first offer of a job. Unless it is to be queued, a node that is not connected misses it for good.
-pub async fn offer_job(controller: &Controller, name: &NodeName, id: &CommandId, run: &Run) -> Result<()> {
+pub async fn offer_job(fleet: &Fleet, name: &NodeName, id: &CommandId, run: &Run) -> Result<()> {
     let key = OnNode(id.clone(), name.clone());
-    controller.twins.turns_out_alone(name).await;
-    if let Some(why) =
-        controller.store.nodes.get(name).and_then(|node| controller.observe_node(name, node).hindrance(name))
+    fleet.duplicates.turns_out_alone(name).await;
+    if let Some(why) = fleet.store.nodes.get(name).and_then(|node| fleet.observe_node(name, node).blocked_reason(name))
     {
-        let refused = Execution::Ended(Outcome::without_output(StepState::Failed, Some(why)));
-        return controller.store.executions.update(&key, |old| old.is_none().then_some(refused)).await.map(drop);
+        let refused = Execution::Ended(Outcome::without_output(StepState::Failed, Some(why.to_string())));
+        return fleet.store.executions.update(&key, |old| old.is_none().then_some(refused)).await.map(drop);
     }
-    let (subject, sealed) = seal(controller, name, verb::JOB, &job(id, run))?;
-    if controller
-        .client
-        .send_request(subject, request_to(name, sealed))
-        .await
-        .is_err_and(|error| error.kind() == RequestErrorKind::NoResponders)
-    {
-        controller.roster.found_absent(name);
-        controller
-            .store
-            .executions
-            .update(&key, |old| (old.is_none() && !run.queued).then_some(Execution::Missed))
-            .await?;
+    let (subject, sealed) = seal(fleet, name, verb::JOB, &job(id, run))?;
+    if request(fleet, name, subject, sealed, OFFER_PATIENCE).await.err() == Some(NoAnswer::Absent) {
+        fleet.found_absent(name);
+        fleet.store.executions.update(&key, |old| (old.is_none() && !run.queued).then_some(Execution::Missed)).await?;
     }
     Ok(())
 }
@@ -95,14 +95,22 @@ fn job(id: &CommandId, run: &Run) -> Job {
     Job { id: id.clone(), command: run.command.clone() }
 }
 
-fn seal(controller: &Controller, name: &NodeName, verb: &str, body: &impl Serialize) -> Result<(String, Vec<u8>)> {
+fn seal(fleet: &Fleet, name: &NodeName, verb: &str, body: &impl Serialize) -> Result<(String, Vec<u8>)> {
     let (node, subject) =
-        (controller.store.nodes.get(name).context("no such node is enrolled")?, subject::deliver(name, verb));
-    let sealed = channel(controller, name, &node)?.seal(&subject, body);
+        (fleet.store.nodes.get(name).context("no such node is enrolled")?, subject::deliver(name, verb));
+    let sealed = fleet.channel(name, &node)?.seal(&subject, body);
     Ok((subject, sealed))
 }
 
-async fn publish(controller: &Controller, name: &NodeName, verb: &str, body: &impl Serialize) -> Result<()> {
-    let (subject, sealed) = seal(controller, name, verb, body)?;
-    Ok(controller.client.publish(subject, sealed.into()).await?)
+async fn publish(fleet: &Fleet, name: &NodeName, verb: &str, body: &impl Serialize) -> Result<()> {
+    // Taken before the message is made, since it is the waiting messages that would fill the memory.
+    let may_be_large = [verb::ASSIGNMENT, verb::ROUTES, verb::PACKED_ROUTES].contains(&verb);
+    let _place = if may_be_large { Some(fleet.sending.acquire().await?) } else { None };
+    let (subject, sealed) = seal(fleet, name, verb, body)?;
+    let is_large = sealed.len() > LARGE;
+    fleet.client.publish(subject, sealed.into()).await?;
+    if is_large {
+        fleet.client.flush().await?;
+    }
+    Ok(())
 }

@@ -12,24 +12,24 @@ use std::{
 use anyhow::{Result, anyhow};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::future::join_all;
+use slipway_installation::{
+    accounts::signers::{KEEPERS, LEGACY, Signers},
+    store::CURRENT,
+};
 use slipway_messages::{
     credentials::SealedRevocations,
     link::verb,
     sealed::Channel,
     values::{NodeName, digest},
 };
+use slipway_model::{
+    events::Event,
+    records::{Node, Revoked},
+};
+use slipway_planner::Presence;
 use tracing::warn;
 
-use crate::{
-    broker::signers::{KEEPERS, LEGACY, Signers},
-    controller::Controller,
-    events::Event,
-    plan::Presence,
-    store::{
-        CURRENT,
-        records::{Node, Revoked},
-    },
-};
+use super::Fleet;
 
 /// Of nodes, and as many of users, so that no number of the one pushes out the other.
 const MAX_KEPT: usize = 1000;
@@ -45,116 +45,116 @@ const PURPOSE: &str = "revocations";
 /// By public key.
 type Revocations = BTreeMap<String, Revoked>;
 
-pub async fn run(controller: &Controller) {
+pub async fn run(fleet: &Fleet) {
     let mut most_heard_at = None;
     loop {
-        if let Err(error) = round(controller, &mut most_heard_at).await {
+        if let Err(error) = round(fleet, &mut most_heard_at).await {
             warn!("cannot exchange revocations with the nodes: {error:#}");
         }
-        tokio::time::sleep(if controller.signers().awaited.is_empty() { INTERVAL } else { SHORT_INTERVAL }).await;
+        tokio::time::sleep(if fleet.store.signers().awaited.is_empty() { INTERVAL } else { SHORT_INTERVAL }).await;
     }
 }
 
-async fn round(controller: &Controller, most_heard_at: &mut Option<Instant>) -> Result<()> {
-    let (reports, current) = (&controller.store.reports, Some(digest(&newest(controller))));
-    let is_online = |name: &NodeName| controller.roster.presence(name) == Presence::Online;
+async fn round(fleet: &Fleet, most_heard_at: &mut Option<Instant>) -> Result<()> {
+    let (reports, current) = (&fleet.store.reports, Some(digest(&newest(fleet))));
+    let is_online = |name: &NodeName| fleet.roster.presence(name) == Presence::Online;
     let holders = reports.matching(|_, reported| reported.agent.revocations.is_some());
-    let has_other = |name: &NodeName| holders.get(name).is_some_and(|own| own.agent.revocations != current);
+    let has_other = |name: &NodeName| holders.get(name).is_some_and(|holder| holder.agent.revocations != current);
 
     // Any node's list is taken in, since a list can only add revocations that this controller has made.
-    let recalls = holders.keys().filter(|name| has_other(name) && is_online(name)).map(|name| recall(controller, name));
+    let recalls = holders.keys().filter(|name| has_other(name) && is_online(name)).map(|name| recall(fleet, name));
     let recalled: BTreeMap<_, _> = join_all(recalls).await.into_iter().flatten().collect();
     for revocations in recalled.values() {
-        take_in(controller, revocations).await?;
+        take_in(fleet, revocations).await?;
     }
     let is_taken_in = |name: &NodeName| match holders.contains_key(name) {
         true => !has_other(name) || recalled.contains_key(name),
-        false => reports.get(name).is_some_and(|own| own.agent.revocations.is_none()),
+        false => reports.get(name).is_some_and(|report| report.agent.revocations.is_none()),
     };
-    match controller.signers().awaited.is_empty() {
-        true => choose_keepers(controller).await?,
-        false => stop_waiting(controller, is_taken_in, most_heard_at).await?,
+    match fleet.store.signers().awaited.is_empty() {
+        true => choose_keepers(fleet).await?,
+        false => stop_waiting(fleet, is_taken_in, most_heard_at).await?,
     }
 
     // Only a list that has been taken in may be replaced.
-    let signers = controller.signers();
+    let signers = fleet.store.signers();
     let is_to_keep = |name: &NodeName| signers.keepers.contains(name) || !signers.awaited.is_empty();
     let is_due = |name: &NodeName| has_other(name) || holders.contains_key(name) != is_to_keep(name);
     let concerned: BTreeSet<_> = holders.keys().chain(&signers.keepers).collect();
     let due = Vec::from_iter(concerned.into_iter().filter(|name| is_due(name) && is_online(name) && is_taken_in(name)));
     if !due.is_empty() {
-        let sealed = seal(controller)?;
-        join_all(due.into_iter().map(|name| give(controller, name, is_to_keep(name).then_some(&sealed)))).await;
+        let sealed = seal(fleet)?;
+        join_all(due.into_iter().map(|name| give(fleet, name, is_to_keep(name).then_some(&sealed)))).await;
     }
     Ok(())
 }
 
 /// The nodes that enrolled first, so that none can put itself forward. One that is offline stays until another can
 /// take its place.
-async fn choose_keepers(controller: &Controller) -> Result<()> {
-    let (store, old) = (&controller.store, controller.signers().keepers.clone());
+async fn choose_keepers(fleet: &Fleet) -> Result<()> {
+    let (store, old) = (&fleet.store, fleet.store.signers().keepers.clone());
     let is_approved = |name: &NodeName| store.nodes.get(name).is_some_and(|node| node.approved);
     let approved = old.iter().filter(|name| is_approved(name)).cloned();
     let (offline, mut keepers): (Vec<_>, Vec<_>) =
-        approved.partition(|name| controller.roster.presence(name) == Presence::Offline);
+        approved.partition(|name| fleet.roster.presence(name) == Presence::Offline);
     if keepers.len() < KEEPERS {
-        let mut able = Vec::from_iter(store.reports.matching(|_, own| own.agent.issuer.is_some()).into_keys());
+        let mut able = Vec::from_iter(store.reports.matching(|_, report| report.agent.issuer.is_some()).into_keys());
         able.retain(|name| !old.contains(name) && is_approved(name));
-        able.retain(|name| controller.roster.presence(name) == Presence::Online);
+        able.retain(|name| fleet.roster.presence(name) == Presence::Online);
         able.sort_by_cached_key(|name| store.nodes.get(name).map(|node| node.enrolled_at));
         keepers.extend(able.into_iter().chain(offline));
     }
     let keepers: BTreeSet<_> = keepers.into_iter().take(KEEPERS).collect();
     if keepers != old {
-        let _alone = controller.decide().await?;
-        store.signers.put(&CURRENT.into(), Signers { keepers, ..(*controller.signers()).clone() }).await?;
+        let _alone = fleet.store.lock_fleet().await?;
+        store.signers.put(&CURRENT.into(), Signers { keepers, ..(*fleet.store.signers()).clone() }).await?;
     }
     Ok(())
 }
 
 /// Join tokens do not come back with a backup.
-fn newest(controller: &Controller) -> Revocations {
-    let mut all = Vec::from_iter(controller.store.revoked.matching(|_, revoked| revoked.expires.is_none()));
+fn newest(fleet: &Fleet) -> Revocations {
+    let mut all = Vec::from_iter(fleet.store.revoked.matching(|_, revoked| revoked.expires.is_none()));
     all.sort_by_key(|(_, revoked)| Reverse(revoked.at));
     let of = |is_node| all.iter().filter(move |(_, revoked)| revoked.generation.is_some() == is_node).take(MAX_KEPT);
     of(true).chain(of(false)).map(|(key, revoked)| (key.clone(), (**revoked).clone())).collect()
 }
 
-fn with_itself(controller: &Controller) -> Result<Channel> {
-    let key = controller.keys.curve_key()?;
+fn with_itself(fleet: &Fleet) -> Result<Channel> {
+    let key = fleet.keys.curve_key()?;
     Channel::new(&key, &key.public_key()).map_err(|error| anyhow!(error))
 }
 
-fn seal(controller: &Controller) -> Result<SealedRevocations> {
-    let revocations = newest(controller);
-    let sealed = BASE64_STANDARD.encode(with_itself(controller)?.seal(PURPOSE, &revocations));
+fn seal(fleet: &Fleet) -> Result<SealedRevocations> {
+    let revocations = newest(fleet);
+    let sealed = BASE64_STANDARD.encode(with_itself(fleet)?.seal(PURPOSE, &revocations));
     Ok(SealedRevocations { digest: digest(&revocations), sealed })
 }
 
 /// None if it does not answer with a list of this controller's.
-async fn recall<'a>(controller: &Controller, name: &'a NodeName) -> Option<(&'a NodeName, Revocations)> {
-    let kept: SealedRevocations = super::ask(controller, name, verb::RECALL_REVOCATIONS, &(), PATIENCE).await.ok()?;
+async fn recall<'a>(fleet: &Fleet, name: &'a NodeName) -> Option<(&'a NodeName, Revocations)> {
+    let kept: SealedRevocations = super::ask(fleet, name, verb::RECALL_REVOCATIONS, &(), PATIENCE).await.ok()?;
     let sealed = BASE64_STANDARD.decode(kept.sealed).ok()?;
-    Some((name, with_itself(controller).ok()?.open(PURPOSE, &sealed).ok()?))
+    Some((name, with_itself(fleet).ok()?.open(PURPOSE, &sealed).ok()?))
 }
 
 /// One that does not take it is asked again in the next round.
-async fn give(controller: &Controller, name: &NodeName, revocations: Option<&SealedRevocations>) {
-    super::ask::<()>(controller, name, verb::KEEP_REVOCATIONS, &revocations, PATIENCE).await.ok();
+async fn give(fleet: &Fleet, name: &NodeName, revocations: Option<&SealedRevocations>) {
+    super::ask::<()>(fleet, name, verb::KEEP_REVOCATIONS, &revocations, PATIENCE).await.ok();
 }
 
-async fn take_in(controller: &Controller, revocations: &Revocations) -> Result<()> {
-    let store = &controller.store;
+async fn take_in(fleet: &Fleet, revocations: &Revocations) -> Result<()> {
+    let store = &fleet.store;
     let is_known = |key: &String| {
         !store.users.matching(|_, user| user.public_key == *key).is_empty()
             || !store.nodes.matching(|_, node| node.public_key == *key).is_empty()
     };
     for (key, revoked) in revocations.iter().filter(|(key, _)| store.revoked.get(key).is_none()) {
         // This controller may have dropped it itself.
-        if super::revoker::is_spent(revoked, &controller.signers()) && !is_known(key) {
+        if super::revoker::is_spent(revoked, &fleet.store.signers()) && !is_known(key) {
             continue;
         }
-        let _alone = controller.decide().await?;
+        let _alone = fleet.store.lock_fleet().await?;
         let enrolled = revoked.name.parse().ok().and_then(|name: NodeName| Some((store.nodes.get(&name)?, name)));
         let in_cluster = enrolled.filter(|(node, name)| {
             let clusters = store.clusters.matching(|_, cluster| cluster.members.contains_key(name));
@@ -165,17 +165,17 @@ async fn take_in(controller: &Controller, revocations: &Revocations) -> Result<(
             Some((node, name)) if node.approved => {
                 store.nodes.put(&name, Node { approved: false, ..(*node).clone() }).await?;
                 let why = "it was removed after the backup, and is given nothing; remove it again";
-                controller.events.emit(Event::new("removed", why).node(&name));
+                fleet.events.emit(Event::new("removed", why).node(&name));
             }
             Some(_) => {}
             None => {
                 // Until now, a node of the backup could fetch a JWT of the generation that the restore began.
-                let newest = if is_known(key) { controller.signers().newest } else { LEGACY };
+                let newest = if is_known(key) { fleet.store.signers().newest } else { LEGACY };
                 let generation = revoked.generation.map(|generation| generation.max(newest));
                 store.revoked.put(key, Revoked { generation, ..revoked.clone() }).await?;
             }
         }
-        controller.changed.notify_one();
+        fleet.wakers.wake_all();
     }
     Ok(())
 }
@@ -183,21 +183,21 @@ async fn take_in(controller: &Controller, revocations: &Revocations) -> Result<(
 /// Admits the users of a backup once most of its keepers have been heard, since any one of them may have been away,
 /// or removed, when a user was revoked.
 async fn stop_waiting(
-    controller: &Controller,
+    fleet: &Fleet,
     is_taken_in: impl Fn(&NodeName) -> bool,
     most_heard_at: &mut Option<Instant>,
 ) -> Result<()> {
-    let (store, nodes) = (&controller.store, controller.store.nodes.matching(|_, node| node.approved));
+    let (store, nodes) = (&fleet.store, fleet.store.nodes.matching(|_, node| node.approved));
     let (heard, silent): (Vec<_>, Vec<_>) =
-        controller.signers().awaited.iter().filter(|name| nodes.contains_key(*name)).cloned().partition(&is_taken_in);
+        fleet.store.signers().awaited.iter().filter(|name| nodes.contains_key(*name)).cloned().partition(&is_taken_in);
     if !silent.is_empty() && heard.len() <= silent.len() {
         return Ok(());
     }
     if most_heard_at.get_or_insert_with(Instant::now).elapsed() > GRACE || nodes.keys().all(is_taken_in) {
-        let _alone = controller.decide().await?;
-        let signers = Signers { awaited: Default::default(), ..(*controller.signers()).clone() };
+        let _alone = fleet.store.lock_fleet().await?;
+        let signers = Signers { awaited: Default::default(), ..(*fleet.store.signers()).clone() };
         store.signers.put(&CURRENT.into(), signers).await?;
-        controller.changed.notify_one();
+        fleet.wakers.wake_all();
     }
     Ok(())
 }

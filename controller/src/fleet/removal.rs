@@ -3,59 +3,50 @@
 use anyhow::Result;
 use jiff::Timestamp;
 use slipway_messages::values::NodeName;
-
-use super::{revoker, tokens};
-use crate::{
-    controller::Controller,
+use slipway_model::{
     events::Event,
-    plan::{self, Change},
-    store::records::{Leaving, Node, Revoked, Run},
+    records::{Leaving, Node, Revoked, Run},
 };
+use slipway_planner::agents;
 
-/// Stores the tombstone of a node.
-pub async fn revoke_node(controller: &Controller, name: &NodeName, node: &Node) -> Result<()> {
+use super::{Fleet, revoker, tokens};
+
+/// Stores the tombstone of a node. The caller holds the fleet's lock.
+pub async fn revoke_node(fleet: &Fleet, name: &NodeName, node: &Node) -> Result<()> {
     let tombstone = Revoked {
         name: name.to_string(),
         at: Timestamp::now(),
-        generation: Some(controller.signers().newest),
+        generation: Some(fleet.store.signers().newest),
         legacy: node.legacy,
         expires: None,
     };
-    controller.store.revoked.update(&node.public_key, |old| old.is_none().then_some(tombstone)).await.map(drop)
+    fleet.store.revoked.update(&node.public_key, |old| old.is_none().then_some(tombstone)).await.map(drop)
 }
 
-/// Each step can be repeated, so a removal that a crash cut short is finished. The caller holds `decide`.
-pub async fn finish_removals(controller: &Controller) -> Result<()> {
-    end_disowned_orders(controller).await?;
-    revoker::update_broker(controller).await?;
-    drop_records(controller).await?;
-    revoker::drop_old_tombstones(controller).await
+/// Each step can be repeated, so a removal that a crash cut short is finished. The caller holds the fleet's lock.
+pub async fn finish_removals(fleet: &Fleet) -> Result<()> {
+    end_disowned_orders(fleet).await?;
+    revoker::update_broker(fleet).await?;
+    drop_records(fleet).await?;
+    revoker::drop_old_tombstones(fleet).await
 }
 
 /// What a revoked user has set up to happen later does not happen.
-async fn end_disowned_orders(controller: &Controller) -> Result<()> {
-    let (store, now) = (&controller.store, Timestamp::now());
+async fn end_disowned_orders(fleet: &Fleet) -> Result<()> {
+    let (store, now) = (&fleet.store, Timestamp::now());
     for (id, token) in
-        store.tokens.matching(|_, token| token.author.iter().any(|author| controller.is_disowned(author)))
+        store.tokens.matching(|_, token| token.author.iter().any(|author| fleet.store.is_disowned(author)))
     {
-        tokens::revoke(controller, &id, &token).await?;
+        tokens::revoke(fleet, &id, &token).await?;
     }
-    for (id, run) in store.runs.matching(|_, run| now < run.expires && controller.is_disowned(&run.author())) {
+    for (id, run) in store.runs.matching(|_, run| now < run.expires && fleet.store.is_disowned(&run.author())) {
         store.runs.put(&id, Run { expires: now, ..(*run).clone() }).await?;
-    }
-    for (name, cluster) in store.clusters.all() {
-        let author = cluster.rollout.maintenance.as_ref().and_then(|maintenance| maintenance.author.as_ref());
-        if let Some(author) = author.filter(|author| controller.is_disowned(author)) {
-            store.clusters.put(&name, plan::without_maintenance(&cluster)).await?;
-            let why = format!("the maintenance that {} ordered is called off, since that user is revoked", author.user);
-            controller.events.emit(Event::new("called-off", why).cluster(&name));
-        }
     }
     Ok(())
 }
 
-async fn drop_records(controller: &Controller) -> Result<()> {
-    let (store, revoked) = (&controller.store, controller.store.revoked.all());
+async fn drop_records(fleet: &Fleet) -> Result<()> {
+    let (store, revoked) = (&fleet.store, fleet.store.revoked.all());
     if revoked.is_empty() {
         return Ok(());
     }
@@ -65,19 +56,14 @@ async fn drop_records(controller: &Controller) -> Result<()> {
         }
         store.users.remove(name).await?;
     }
-    for (name, record) in &store.nodes.matching(|_, node| revoked.contains_key(&node.public_key)) {
-        if let Some(cluster) = store.clusters.matching(|_, cluster| cluster.members.contains_key(name)).values().next()
-        {
-            let member = &cluster.members[name];
-            if !controller.observe_node(name, record.clone()).can_be_dropped(cluster, member) {
-                // Its name stays taken until its Node and its member of etcd are gone.
-                if member.leaving != Some(Leaving::Dead) {
-                    store.clusters.put(&cluster.name, cluster.with_leaving(name, Leaving::Dead)).await?;
-                }
-                controller.twins.forget(name);
-                continue;
+    for name in store.nodes.matching(|_, node| revoked.contains_key(&node.public_key)).keys() {
+        // Its cluster's worker takes it out first.
+        if let Some(cluster) = store.cluster_of(name) {
+            fleet.duplicates.forget(name);
+            if cluster.members[name].leaving != Some(Leaving::Dead) {
+                fleet.wakers.wake(&cluster.name);
             }
-            store.clusters.put(&cluster.name, Change::Drop(name.clone()).apply(cluster)).await?;
+            continue;
         }
         store.reports.remove(name).await?;
         store.assignments.remove(name).await?;
@@ -87,10 +73,14 @@ async fn drop_records(controller: &Controller) -> Result<()> {
             run.nodes.remove(name);
             store.runs.put(&id, run).await?;
         }
+        for (id, rollout) in store.agent_rollouts.matching(|_, rollout| rollout.end.is_none()) {
+            store.agent_rollouts.put(&id, agents::without(&rollout, name)).await?;
+        }
         store.nodes.remove(name).await?;
-        controller.roster.forget(name);
-        controller.twins.forget(name);
-        controller.events.emit(Event::new("removed", "removed, and its credentials revoked").node(name));
+        fleet.node_changed(name);
+        fleet.roster.forget(name);
+        fleet.duplicates.forget(name);
+        fleet.events.emit(Event::new("removed", "removed, and its credentials revoked").node(name));
     }
     Ok(())
 }

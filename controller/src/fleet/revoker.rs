@@ -5,18 +5,19 @@ use std::{cmp::Reverse, collections::BTreeSet};
 use anyhow::{Context, Result};
 use async_nats::Client;
 use jiff::{SignedDuration, Timestamp};
-use tokio::sync::Mutex;
-use tracing::warn;
-
-use super::credentials;
-use crate::{
-    broker::{
+use slipway_installation::{
+    accounts::{
         self, Accounts, Admitted, MAX_USERS, Person, Revocation,
         signers::{LEGACY, Legacy, ROTATE_AFTER, Signers},
     },
-    controller::Controller,
-    store::{CURRENT, records::Revoked},
+    broker,
+    store::CURRENT,
 };
+use slipway_model::records::Revoked;
+use tokio::sync::Mutex;
+use tracing::warn;
+
+use super::{Fleet, credentials};
 
 /// How long a tombstone that the broker no longer needs is kept, to tell a machine that comes back to make a new key.
 const KEEP_TOMBSTONES: SignedDuration = SignedDuration::from_hours(90 * 24);
@@ -38,7 +39,7 @@ impl Revoker {
     pub async fn close_if_untold(&self, accounts: &Accounts) -> Result<()> {
         let subject = format!("$SYS.REQ.ACCOUNT.{}.CLAIMS.LOOKUP", accounts.fleet_key()?);
         let held = self.client.request(subject, Default::default()).await?;
-        match broker::is_preloaded(&String::from_utf8_lossy(&held.payload)) {
+        match accounts::is_preloaded(&String::from_utf8_lossy(&held.payload)) {
             true => self.send(accounts, &Admitted::default()).await,
             false => Ok(()),
         }
@@ -55,11 +56,11 @@ impl Revoker {
     }
 }
 
-/// The caller holds `decide`.
-pub async fn update_broker(controller: &Controller) -> Result<()> {
-    let (store, accounts) = (&controller.store, &controller.keys.accounts);
-    credentials::note_taken(controller).await?;
-    let mut signers = (*controller.signers()).clone();
+/// The caller holds the fleet's lock.
+pub async fn update_broker(fleet: &Fleet) -> Result<()> {
+    let (store, accounts) = (&fleet.store, &fleet.keys.accounts);
+    credentials::note_taken(fleet).await?;
+    let mut signers = (*fleet.store.signers()).clone();
     if store.revoked.matching(|_, revoked| revoked.generation >= Some(signers.newest)).len() >= ROTATE_AFTER {
         signers = signers.rotated(Timestamp::now());
     }
@@ -67,18 +68,18 @@ pub async fn update_broker(controller: &Controller) -> Result<()> {
     let held: BTreeSet<u64> = behind.values().map(|node| node.generation).collect();
     signers = signers.pruned(&held);
 
-    let mut sent = controller.revoker.sent.lock().await;
-    let mut wanted = admitted(controller, &signers);
+    let mut sent = fleet.revoker.sent.lock().await;
+    let mut wanted = admitted(fleet, &signers);
     if sent.as_ref() == Some(&wanted) {
         return store.signers.put(&CURRENT.into(), signers).await;
     }
-    let pinned = behind.iter().filter(|(name, node)| credentials::cannot_renew(controller, name, node));
+    let pinned = behind.iter().filter(|(name, node)| credentials::cannot_renew(fleet, name, node));
     let pinned: BTreeSet<u64> = pinned.map(|(_, node)| node.generation).collect();
     while wanted.revoked.len() > accounts.room_for_revocations(&wanted)?
         && let Some(fewer) = signers.clone().shed(&pinned)
     {
         signers = fewer;
-        wanted = admitted(controller, &signers);
+        wanted = admitted(fleet, &signers);
     }
     store.signers.put(&CURRENT.into(), signers).await?;
 
@@ -88,7 +89,7 @@ pub async fn update_broker(controller: &Controller) -> Result<()> {
         warn!("the broker has no room for the {left_out} least urgent revocations; `slipway agent upgrade` makes room");
     }
     *sent = None;
-    controller.revoker.send(accounts, &fitted).await?;
+    fleet.revoker.send(accounts, &fitted).await?;
     *sent = Some(wanted);
     Ok(())
 }
@@ -100,10 +101,10 @@ fn needs_revocation(revoked: &Revoked, signers: &Signers, now: Timestamp) -> boo
         || revoked.expires.is_some_and(|expires| now < expires)
 }
 
-fn admitted(controller: &Controller, signers: &Signers) -> Admitted {
-    let (store, now) = (&controller.store, Timestamp::now());
+fn admitted(fleet: &Fleet, signers: &Signers) -> Admitted {
+    let (store, now) = (&fleet.store, Timestamp::now());
     let mut users = Vec::from_iter(store.users.all());
-    users.retain(|(name, _)| signers.awaited.is_empty() && controller.user(name).is_some());
+    users.retain(|(name, _)| signers.awaited.is_empty() && fleet.store.user(name).is_some());
     users.sort_by_key(|(_, user)| user.created_at);
     let people = users.into_iter().take(MAX_USERS);
     let people = people.map(|(name, user)| Person { name, role: user.role, public_key: user.public_key.clone() });
@@ -111,7 +112,7 @@ fn admitted(controller: &Controller, signers: &Signers) -> Admitted {
     // The most urgent come first. The controller refuses a revoked join token itself.
     let mut tombstones = Vec::from_iter(store.revoked.matching(|_, revoked| needs_revocation(revoked, signers, now)));
     tombstones.sort_by_key(|(_, revoked)| (revoked.expires.is_some(), Reverse(revoked.at)));
-    let suspended = controller.throttle.suspended().into_iter().filter_map(|name| store.nodes.get(&name));
+    let suspended = fleet.throttle.suspended().into_iter().filter_map(|name| store.nodes.get(&name));
     let shut_out = suspended.map(|node| node.public_key.clone()).chain(tombstones.into_iter().map(|(key, _)| key));
     let legacy = signers.legacy != Legacy::Retired;
     let renewed = store.nodes.matching(|_, node| legacy && node.legacy && node.generation != LEGACY);
@@ -133,8 +134,8 @@ pub(super) fn is_spent(revoked: &Revoked, signers: &Signers) -> bool {
 }
 
 /// Only after the records that the tombstones stand for are gone.
-pub(super) async fn drop_old_tombstones(controller: &Controller) -> Result<()> {
-    let (store, signers) = (&controller.store, controller.signers());
+pub(super) async fn drop_old_tombstones(fleet: &Fleet) -> Result<()> {
+    let (store, signers) = (&fleet.store, fleet.store.signers());
     for key in store.revoked.matching(|_, revoked| is_spent(revoked, &signers)).keys() {
         if store.nodes.matching(|_, node| node.public_key == *key).is_empty() {
             store.revoked.remove(key).await?;

@@ -7,26 +7,23 @@ use std::{
 };
 
 use nkeys::XKey;
-use slipway_messages::{
-    link::{HEARTBEAT_INTERVAL, Routes},
-    sealed::Channel,
-    values::NodeName,
-};
+use slipway_installation::store::Store;
+use slipway_messages::{link::HEARTBEAT_INTERVAL, sealed::Channel, values::NodeName};
+use slipway_planner::Presence;
 use uuid::Uuid;
-
-use crate::{
-    controller::Controller,
-    events::Event,
-    plan::{self, Presence},
-    store::{Store, records::Cluster},
-};
 
 pub struct Roster {
     curve_key: XKey,
     state: Mutex<State>,
 }
 
-type DigestedRoutes = Option<Arc<(String, Routes)>>;
+/// How a node stood until it was heard.
+pub struct Before {
+    pub was_online: bool,
+    pub was_told_offline: bool,
+    /// This controller has never heard it, though it has listened for long enough.
+    pub was_missed: bool,
+}
 
 struct State {
     listening_since: Instant,
@@ -40,8 +37,6 @@ struct State {
     told_offline: HashSet<NodeName>,
     /// The session and number of each node's newest report.
     reports: HashMap<NodeName, (Uuid, u64)>,
-    /// By cluster, as of a revision. Every heartbeat is compared with these.
-    routes: HashMap<Uuid, (u64, DigestedRoutes)>,
 }
 
 impl State {
@@ -65,7 +60,6 @@ impl Roster {
             heard: HashMap::new(),
             told_offline: HashSet::new(),
             reports: HashMap::new(),
-            routes: HashMap::new(),
         });
         Self { curve_key, state }
     }
@@ -84,17 +78,13 @@ impl Roster {
         state.judge(state.heard.get(node), Instant::now())
     }
 
-    pub fn heard(&self, node: &NodeName, controller: &Controller) {
+    pub fn heard(&self, node: &NodeName) -> Before {
         let (mut state, now) = (self.state(), Instant::now());
-        let (before, last) = (state.judge(state.heard.get(node), now), state.heard.insert(node.clone(), Some(now)));
-        let was_told = state.told_offline.remove(node);
-        drop(state);
-        if before != Presence::Online {
-            controller.changed.notify_one();
-        }
-        let was_missed = before == Presence::Offline && last.is_none() && controller.store.reports.get(node).is_some();
-        if was_told || was_missed {
-            controller.events.emit(Event::new("online", "its agent is back").node(node));
+        let (presence, last) = (state.judge(state.heard.get(node), now), state.heard.insert(node.clone(), Some(now)));
+        Before {
+            was_online: presence == Presence::Online,
+            was_told_offline: state.told_offline.remove(node),
+            was_missed: presence == Presence::Offline && last.is_none(),
         }
     }
 
@@ -137,15 +127,14 @@ impl Roster {
         state.reports.remove(node);
     }
 
-    /// Forgets the nodes and clusters that the store no longer has. The caller holds `decide`.
+    /// Forgets the nodes that the store no longer has.
     pub fn forget_absent(&self, store: &Store) {
-        let (nodes, clusters, mut state) = (store.nodes.all(), store.clusters.all(), self.state());
+        let (nodes, mut state) = (store.nodes.all(), self.state());
         // A message that was in hand while its node was removed puts the node back here.
         state.channels.retain(|name, _| nodes.contains_key(name));
         state.heard.retain(|name, _| nodes.contains_key(name));
         state.told_offline.retain(|name| nodes.contains_key(name));
         state.reports.retain(|name, _| nodes.contains_key(name));
-        state.routes.retain(|uid, _| clusters.values().any(|cluster| cluster.uid == *uid));
         if state.public_keys.len() > nodes.len() {
             state.public_keys = nodes.values().map(|node| node.public_key.clone()).collect();
         }
@@ -159,14 +148,5 @@ impl Roster {
             state.reports.insert(node.clone(), (session, number));
         }
         is_newest
-    }
-
-    pub fn routes(&self, cluster: &Cluster) -> DigestedRoutes {
-        let mut state = self.state();
-        let known = state.routes.entry(cluster.uid).or_default();
-        if known.0 != cluster.revision {
-            *known = (cluster.revision, plan::routes(cluster).map(|routes| Arc::new((routes.digest(), routes))));
-        }
-        known.1.clone()
     }
 }

@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use async_nats::RequestErrorKind;
 use futures::{StreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
 use serde::de::DeserializeOwned;
@@ -12,93 +11,103 @@ use slipway_messages::{
     subject,
     values::NodeName,
 };
+use slipway_model::records::Reported;
+use slipway_planner::{Observed, Presence};
 
-use super::limits;
-use crate::{
-    controller::Controller,
-    plan::{Observed, Presence},
-    store::records::Reported,
+use super::{
+    Fleet, limits,
+    requests::{NoAnswer, request},
 };
 
-const AT_ONCE: usize = 128;
+const AT_ONCE: usize = 512;
 /// A node that does not answer a ping in this time is planned from what it last reported.
-const PING_PATIENCE: Duration = Duration::from_secs(4);
+const PING_PATIENCE: Duration = Duration::from_millis(3500);
+const PING_AFTER: Duration = Duration::from_millis(500);
 /// For one that is there, and may be busy.
 const PATIENCE: Duration = Duration::from_secs(40);
 
+#[derive(Default)]
 pub struct Survey(BTreeMap<NodeName, Answers>);
 
+#[derive(Clone)]
 struct Answers {
     facts: Option<(Facts, SignedDuration)>,
     drift: Vec<Finding>,
 }
 
-pub async fn survey(controller: &Controller, names: Vec<NodeName>) -> Survey {
+pub async fn survey(fleet: &Fleet, names: Vec<NodeName>) -> Survey {
     each(names, |name| async move {
-        let (facts, drift) = tokio::join!(facts(controller, &name), drift(controller, &name));
+        let (facts, drift) = tokio::join!(facts(fleet, &name), drift(fleet, &name));
         (name, Answers { facts, drift })
     })
     .await
 }
 
-pub async fn survey_facts(controller: &Controller, names: Vec<NodeName>) -> Survey {
-    each(
-        names,
-        |name| async move { (name.clone(), Answers { facts: facts(controller, &name).await, drift: Vec::new() }) },
-    )
-    .await
+pub async fn survey_facts(fleet: &Fleet, names: Vec<NodeName>) -> Survey {
+    each(names, |name| async move { (name.clone(), Answers { facts: facts(fleet, &name).await, drift: Vec::new() }) })
+        .await
 }
 
-pub async fn survey_drift(controller: &Controller, names: Vec<NodeName>) -> Survey {
-    each(names, |name| async move { (name.clone(), Answers { facts: None, drift: drift(controller, &name).await }) })
-        .await
+pub async fn survey_drift(fleet: &Fleet, names: Vec<NodeName>) -> Survey {
+    each(names, |name| async move { (name.clone(), Answers { facts: None, drift: drift(fleet, &name).await }) }).await
 }
 
 async fn each<F: Future<Output = (NodeName, Answers)>>(names: Vec<NodeName>, ask: impl Fn(NodeName) -> F) -> Survey {
     Survey(stream::iter(names).map(ask).buffer_unordered(AT_ONCE).collect().await)
 }
 
-async fn facts(controller: &Controller, name: &NodeName) -> Option<(Facts, SignedDuration)> {
+async fn facts(fleet: &Fleet, name: &NodeName) -> Option<(Facts, SignedDuration)> {
     // A refusal would read as facts that are all empty.
-    let facts = query::<Facts>(controller, name, "facts", String::new())
-        .await
-        .filter(|facts| !facts.agent_version.is_empty())?;
+    let facts =
+        query::<Facts>(fleet, name, "facts", String::new()).await.filter(|facts| !facts.agent_version.is_empty())?;
     let skew = facts.clock.now.duration_since(Timestamp::now());
     Some((limits::facts(facts), skew))
 }
 
-async fn drift(controller: &Controller, name: &NodeName) -> Vec<Finding> {
-    let checked = query::<Checked>(controller, name, "check", r#"{"check":"drift"}"#.into()).await;
+async fn drift(fleet: &Fleet, name: &NodeName) -> Vec<Finding> {
+    let checked = query::<Checked>(fleet, name, "check", r#"{"check":"drift"}"#.into()).await;
     limits::findings(checked.into_iter().flat_map(|checked| checked.checks).flat_map(|check| check.faults).collect())
 }
 
 /// One of the questions that anyone may ask an agent.
-pub async fn query<T: DeserializeOwned>(
-    controller: &Controller,
-    name: &NodeName,
-    verb: &str,
-    body: String,
-) -> Option<T> {
-    let ask = |verb, body: String, patience| {
-        controller
-            .client
-            .send_request(subject::node(name, verb), super::request_to(name, body.into()).timeout(Some(patience)))
-    };
-    if let Err(error) = ask("ping", String::new(), PING_PATIENCE).await {
-        // Just after a restart of the broker, agents are on their way back.
-        if error.kind() == RequestErrorKind::NoResponders && controller.roster.presence(name) != Presence::Unknown {
-            controller.roster.found_absent(name);
+pub async fn query<T: DeserializeOwned>(fleet: &Fleet, name: &NodeName, verb: &str, body: String) -> Option<T> {
+    let ask = |verb, body: String, patience| request(fleet, name, subject::node(name, verb), body.into(), patience);
+    // Most answer at once, and need no ping.
+    let gives_up = async {
+        tokio::time::sleep(PING_AFTER).await;
+        match ask("ping", String::new(), PING_PATIENCE).await {
+            Ok(_) => std::future::pending().await,
+            Err(why) => Err(why),
         }
-        return None;
+    };
+    let answer = tokio::select! {
+        answer = ask(verb, body, PATIENCE) => answer,
+        none = gives_up => none,
+    };
+    match answer {
+        Ok(answer) => {
+            fleet.heard(name);
+            serde_json::from_slice(&answer.payload).ok()
+        }
+        // Just after a restart of the broker, agents are on their way back.
+        Err(NoAnswer::Absent) if fleet.roster.presence(name) != Presence::Unknown => {
+            fleet.found_absent(name);
+            None
+        }
+        Err(_) => None,
     }
-    controller.roster.heard(name, controller);
-    serde_json::from_slice(&ask(verb, body, PATIENCE).await.ok()?.payload).ok()
 }
 
 impl Survey {
-    pub fn lay_over(self, mut observed: Observed) -> Observed {
-        for (name, Answers { facts, drift }) in self.0 {
-            let Some(node) = observed.nodes.get_mut(&name) else { continue };
+    pub fn and(mut self, other: Self) -> Self {
+        self.0.extend(other.0);
+        self
+    }
+
+    pub fn lay_over(&self, mut observed: Observed) -> Observed {
+        for (name, answers) in &self.0 {
+            let Answers { facts, drift } = answers.clone();
+            let Some(node) = observed.nodes.get_mut(name) else { continue };
             node.drift = drift;
             if let Some((facts, skew)) = facts {
                 let never = || Reported {

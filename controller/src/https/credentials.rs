@@ -12,15 +12,18 @@ use serde::Serialize;
 use slipway_messages::values::{Name, NodeName};
 
 use super::Answer;
-use crate::{api::users, controller::Controller, fleet};
+use crate::{
+    api::{Api, users},
+    fleet,
+};
 
-pub async fn of_node(State(controller): State<Arc<Controller>>, Path((name, key)): Path<(NodeName, String)>) -> Answer {
-    answer(fleet::credentials::of_enrolled(&controller, &name, &key))
+pub async fn of_node(State(api): State<Arc<Api>>, Path((name, key)): Path<(NodeName, String)>) -> Answer {
+    answer(fleet::credentials::of_enrolled(&api.fleet, &name, &key))
 }
 
-pub async fn of_user(State(controller): State<Arc<Controller>>, Path((name, key)): Path<(Name, String)>) -> Answer {
-    controller.user(&name).filter(|user| user.public_key == key).ok_or(StatusCode::NOT_FOUND)?;
-    answer(users::renewed(&controller, &name))
+pub async fn of_user(State(api): State<Arc<Api>>, Path((name, key)): Path<(Name, String)>) -> Answer {
+    api.store.user(&name).filter(|user| user.public_key == key).ok_or(StatusCode::NOT_FOUND)?;
+    answer(users::renewed(&api, &name))
 }
 
 fn answer(found: anyhow::Result<Option<impl Serialize>>) -> Answer {

@@ -10,16 +10,15 @@ use axum::{
 };
 use serde::{Deserialize, Serialize};
 use slipway_download::{Download, Proxy, Trust};
+use slipway_installation::{
+    directory::{Directory, Keys},
+    space::Space,
+};
 use slipway_messages::values::{Sha256, Url};
 use tracing::{info, warn};
 
 use super::{Answer, carries, send};
-use crate::{
-    bundle,
-    controller::Controller,
-    disk::Space,
-    installation::{Directory, Keys},
-};
+use crate::{api::Api, bundle_usage};
 
 const INTERVAL: Duration = Duration::from_secs(5);
 const MAX_BYTES: u64 = 16 << 30;
@@ -33,25 +32,25 @@ struct Wanted {
     kept: Option<BTreeSet<Sha256>>,
 }
 
-fn admit(controller: &Controller, headers: &HeaderMap) -> Result<(), StatusCode> {
-    let is_peer = carries(headers, &controller.keys.peer_authorization());
-    (is_peer && controller.lease.is_held()).then_some(()).ok_or(StatusCode::FORBIDDEN)
+fn admit(api: &Api, headers: &HeaderMap) -> Result<(), StatusCode> {
+    let is_peer = carries(headers, &api.fleet.keys.peer_authorization());
+    (is_peer && api.store.lease.is_held()).then_some(()).ok_or(StatusCode::FORBIDDEN)
 }
 
-pub(super) async fn list(State(controller): State<Arc<Controller>>, headers: HeaderMap) -> Result<String, StatusCode> {
-    admit(&controller, &headers)?;
-    let (files, kept) = (bundle::files_of_bundles(&controller.store), Some(bundle::files_in_use(&controller.store)));
-    let snapshots = controller.store.snapshots.all().values().map(|snapshot| snapshot.sha256.clone()).collect();
+pub(super) async fn list(State(api): State<Arc<Api>>, headers: HeaderMap) -> Result<String, StatusCode> {
+    admit(&api, &headers)?;
+    let (files, kept) = (bundle_usage::files_of_bundles(&api.store), Some(bundle_usage::files_in_use(&api.store)));
+    let snapshots = api.store.snapshots.all().values().map(|snapshot| snapshot.sha256.clone()).collect();
     Ok(serde_json::json!(Wanted { files, snapshots, kept }).to_string())
 }
 
 pub(super) async fn file(
-    State(controller): State<Arc<Controller>>,
-    Path((shelf, sum)): Path<(String, Sha256)>,
+    State(api): State<Arc<Api>>,
+    Path((blobs, sum)): Path<(String, Sha256)>,
     headers: HeaderMap,
 ) -> Answer {
-    admit(&controller, &headers)?;
-    send(&if shelf == "snapshots" { &controller.snapshots.shelf } else { &controller.shelf }.path(&sum)).await
+    admit(&api, &headers)?;
+    send(&if blobs == "snapshots" { &api.clusters.snapshots.blobs } else { &api.blobs }.path(&sum)).await
 }
 
 /// For a standby. Only the active controller listens, so the others refuse at once.
@@ -63,7 +62,9 @@ pub async fn follow(directory: &Directory, keys: &Keys) -> ! {
             let listing = download(keys, &url);
             let Ok(Ok(listing)) = tokio::task::spawn_blocking(move || listing.to_vec()).await else { continue };
             let error = copy(directory, keys, &url, &listing).await.err().map(|error| format!("{error:#}"));
-            error.iter().filter(|_| error != last_error).for_each(|error| warn!("cannot mirror {server}: {error}"));
+            if error != last_error {
+                error.iter().for_each(|error| warn!("cannot mirror {server}: {error}"));
+            }
             last_error = error;
         }
         tokio::time::sleep(INTERVAL).await;
@@ -91,12 +92,12 @@ async fn copy(directory: &Directory, keys: &Keys, url: &Url, listing: &[u8]) -> 
         }
     }
     directory.snapshots().sweep(|_| true)?;
-    directory.shelf().sweep(|sum| kept.as_ref().is_none_or(|kept| kept.contains(sum)))?;
-    for (name, shelf, sums) in [("snapshots", directory.snapshots(), snapshots), ("files", directory.shelf(), files)] {
-        for sum in sums.iter().filter(|sum| !shelf.path(sum).exists()) {
-            let max_bytes = MAX_BYTES.min(Space::at(&shelf.0).spare());
+    directory.blobs().sweep(|sum| kept.as_ref().is_none_or(|kept| kept.contains(sum)))?;
+    for (name, blobs, sums) in [("snapshots", directory.snapshots(), snapshots), ("files", directory.blobs(), files)] {
+        for sum in sums.iter().filter(|sum| !blobs.path(sum).exists()) {
+            let max_bytes = MAX_BYTES.min(Space::at(&blobs.0).spare());
             let download = Download { max_bytes, ..download(keys, &url.join(&format!("{name}/{sum}"))) };
-            let added = shelf.add(Some(sum), async |file| {
+            let added = blobs.add(Some(sum), async |file| {
                 let mut file = file.try_clone()?;
                 tokio::task::spawn_blocking(move || download.to_file(&mut file)).await?
             });

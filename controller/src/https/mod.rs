@@ -1,13 +1,12 @@
 //! The HTTPS port: the API, the dashboard, and what is too large for a message, such as the agent and bundles.
 
-mod agents;
-mod api;
 pub mod connections;
 mod credentials;
 mod dashboard;
 pub mod mirror;
 mod openapi;
 mod registry;
+mod verbs;
 
 use std::{
     net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener},
@@ -16,7 +15,6 @@ use std::{
     time::Duration,
 };
 
-pub use agents::Agents;
 use anyhow::{Context, Result};
 use axum::{
     Router,
@@ -29,34 +27,37 @@ use axum::{
 };
 use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
 use slipway_messages::values::{Secret, Sha256};
+use slipway_model::records::Cluster;
 use tracing::warn;
 
-use crate::{controller::Controller, store::records::Cluster};
+use crate::api::Api;
 
 const MAX_CONNECTIONS: usize = 2048;
 
 type Answer = Result<Response, StatusCode>;
 
 /// Never ends. Clusters that do not use it go on meanwhile, so a taken port is only a warning.
-pub async fn serve(controller: &Arc<Controller>) {
+pub async fn serve(api: &Arc<Api>) {
     loop {
-        if let Err(error) = try_serve(controller).await {
+        if let Err(error) = try_serve(api).await {
             warn!("{error:#}; trying again in 30 s");
         }
         tokio::time::sleep(Duration::from_secs(30)).await;
     }
 }
 
-async fn try_serve(controller: &Arc<Controller>) -> Result<()> {
-    let (keys, port) = (&controller.keys, controller.keys.site.https_port);
+async fn try_serve(api: &Arc<Api>) -> Result<()> {
+    let (keys, port) = (&api.fleet.keys, api.fleet.keys.site.https_port);
     let addresses: &[SocketAddr] = match keys.site.loopback_only() {
         Some(address) => &[(address, port).into()],
         None => &[(Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into()],
     };
     let listener = TcpListener::bind(addresses).with_context(|| format!("cannot listen on the HTTPS port {port}"))?;
     listener.set_nonblocking(true)?;
-    let issue =
-        || keys.server_credential("Slipway controller").map(|own| (own.certificate.into(), own.key.expose().into()));
+    let issue = || {
+        keys.server_credential("Slipway controller")
+            .map(|credential| (credential.certificate.into(), credential.key.expose().into()))
+    };
     let (certificate, key) = issue()?;
     let tls = RustlsConfig::from_pem(certificate, key).await?;
     let renew = async {
@@ -70,16 +71,16 @@ async fn try_serve(controller: &Arc<Controller>) -> Result<()> {
         .route("/files/{sum}", get(file))
         .route("/v2/", get(StatusCode::OK))
         .route("/v2/{*path}", get(registry::get))
-        .route_layer(middleware::from_fn_with_state(controller.clone(), admit))
+        .route_layer(middleware::from_fn_with_state(api.clone(), admit))
         .route("/agent/{sum}", get(agent))
         .route("/credentials/node/{name}/{key}", get(credentials::of_node))
         .route("/credentials/user/{name}/{key}", get(credentials::of_user))
         .route("/mirror", get(mirror::list))
-        .route("/mirror/{shelf}/{sum}", get(mirror::file))
-        .nest("/api/v1", api::routes())
+        .route("/mirror/{blobs}/{sum}", get(mirror::file))
+        .nest("/api/v1", verbs::routes())
         .merge(dashboard::routes())
         .layer(middleware::map_response(dashboard::guard))
-        .with_state(controller.clone());
+        .with_state(api.clone());
     let (listener, acceptor) = (tokio::net::TcpListener::from_std(listener)?, RustlsAcceptor::new(tls.clone()));
     tokio::select! {
         never = connections::serve(listener, Some(acceptor), routes, MAX_CONNECTIONS) => match never {},
@@ -88,9 +89,9 @@ async fn try_serve(controller: &Arc<Controller>) -> Result<()> {
 }
 
 /// A bundle may hold private images, so it is only for the nodes of a cluster.
-async fn admit(State(controller): State<Arc<Controller>>, request: Request, next: Next) -> Answer {
+async fn admit(State(api): State<Arc<Api>>, request: Request, next: Next) -> Answer {
     let is_its = |_: &_, cluster: &Cluster| carries(request.headers(), &cluster.keys.bundle_authorization());
-    match controller.store.clusters.matching(is_its).is_empty() {
+    match api.store.clusters.matching(is_its).is_empty() {
         true => Err(StatusCode::FORBIDDEN),
         false => Ok(next.run(request).await),
     }
@@ -101,12 +102,12 @@ fn carries(headers: &HeaderMap, authorization: &Secret) -> bool {
     aws_lc_rs::constant_time::verify_slices_are_equal(given, authorization.expose().as_bytes()).is_ok()
 }
 
-async fn file(State(controller): State<Arc<Controller>>, Path(sum): Path<Sha256>) -> Answer {
-    send(&controller.shelf.path(&sum)).await
+async fn file(State(api): State<Arc<Api>>, Path(sum): Path<Sha256>) -> Answer {
+    send(&api.blobs.path(&sum)).await
 }
 
-async fn agent(State(controller): State<Arc<Controller>>, Path(sum): Path<Sha256>) -> Answer {
-    let agents = controller.agents.list().await;
+async fn agent(State(api): State<Arc<Api>>, Path(sum): Path<Sha256>) -> Answer {
+    let agents = api.fleet.programs.list().await;
     send(&agents.into_iter().find(|agent| agent.sum == sum).ok_or(StatusCode::NOT_FOUND)?.path).await
 }
 

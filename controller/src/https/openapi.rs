@@ -5,11 +5,12 @@ use std::sync::LazyLock;
 use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
 use slipway_messages::query::Refusal;
-
-use crate::{
-    api::{VERBS, addons::Listing, sessions::Issued},
-    broker::UserRole,
+use slipway_model::{
+    api::{addons::Listing, sessions::Issued},
+    role::UserRole,
 };
+
+use crate::api::VERBS;
 
 pub static DOCUMENT: LazyLock<String> = LazyLock::new(|| format!("{:#}\n", document()));
 
@@ -33,7 +34,10 @@ fn document() -> Value {
     // Many types share a name, so each stands where it is used.
     let settings = SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
     let (mut requests, mut replies) = (settings.clone().into_generator(), settings.for_serialize().into_generator());
-    let role = |verb: &str| json!(format!("The least role is {}.", UserRole::needed_for(verb).as_str()));
+    let role = |name: &str| {
+        let verb = VERBS.iter().find(|verb| verb.name == name).expect("each route stands for a verb");
+        json!(format!("The least role is {}.", verb.role.as_str()))
+    };
     let mut paths = Map::new();
     for verb in VERBS.iter().filter(|verb| verb.over_http) {
         let summary = verb.about.split(": {").next().unwrap_or_default();

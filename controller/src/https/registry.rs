@@ -13,7 +13,7 @@ use slipway_messages::values::Sha256;
 use tokio::io::AsyncReadExt;
 
 use super::{Answer, send};
-use crate::controller::Controller;
+use crate::api::Api;
 
 const MAX_MANIFEST: u64 = 4 << 20;
 
@@ -23,16 +23,12 @@ pub struct Mirrored {
     ns: Option<String>,
 }
 
-pub async fn get(
-    State(controller): State<Arc<Controller>>,
-    Path(path): Path<String>,
-    Query(mirrored): Query<Mirrored>,
-) -> Answer {
+pub async fn get(State(api): State<Arc<Api>>, Path(path): Path<String>, Query(mirrored): Query<Mirrored>) -> Answer {
     let [reference, kind, repository] = path.rsplitn(3, '/').collect::<Vec<_>>()[..] else {
         return Err(StatusCode::NOT_FOUND);
     };
     let by_tag = || {
-        let bundles = controller.store.bundles.all();
+        let bundles = api.store.bundles.all();
         let mut images = bundles.values().flat_map(|bundle| &bundle.images);
         let image = images.find(|image| {
             (image.repository.as_str(), image.tag.as_deref()) == (repository, Some(reference))
@@ -43,21 +39,15 @@ pub async fn get(
     let sum: Option<Sha256> = reference.strip_prefix("sha256:").map_or_else(by_tag, |sum| sum.parse().ok());
     let sum = sum.ok_or(StatusCode::NOT_FOUND)?;
     match kind {
-        "blobs" => send(&controller.shelf.path(&sum)).await,
-        "manifests" => manifest(&controller, &sum).await.ok_or(StatusCode::NOT_FOUND),
+        "blobs" => send(&api.blobs.path(&sum)).await,
+        "manifests" => manifest(&api, &sum).await.ok_or(StatusCode::NOT_FOUND),
         _ => Err(StatusCode::NOT_FOUND),
     }
 }
 
-async fn manifest(controller: &Controller, sum: &Sha256) -> Option<axum::response::Response> {
+async fn manifest(api: &Api, sum: &Sha256) -> Option<axum::response::Response> {
     let mut bytes = Vec::new();
-    tokio::fs::File::open(controller.shelf.path(sum))
-        .await
-        .ok()?
-        .take(MAX_MANIFEST)
-        .read_to_end(&mut bytes)
-        .await
-        .ok()?;
+    tokio::fs::File::open(api.blobs.path(sum)).await.ok()?.take(MAX_MANIFEST).read_to_end(&mut bytes).await.ok()?;
     let json: serde_json::Value = serde_json::from_slice(&bytes).ok()?;
     // OCI's own manifests need not say what they are.
     let implied = if json["manifests"].is_array() { OCI_IMAGE_INDEX_MEDIA_TYPE } else { OCI_IMAGE_MEDIA_TYPE };

@@ -1,35 +1,30 @@
 //! The API servers of clusters.
 
-mod access;
 mod client;
-mod drain;
+pub mod drain;
+pub mod nodes;
 mod probe;
-mod scene;
-mod secrets;
+mod probe_pods;
+pub mod secrets;
 pub mod storage;
 mod verify;
-mod watches;
 
 use std::time::Duration;
 
-pub use access::Access;
 use anyhow::{Context, Result};
 use base64::{Engine, prelude::BASE64_STANDARD};
-pub use client::{Refused, connect, soon};
-pub use drain::round as drain_round;
+pub use client::{PATIENCE, Refused, connect, soon};
 use k8s_openapi::api::rbac::v1::ClusterRoleBinding;
 use kube::{
     Api, Client,
     api::{Patch, PatchParams},
 };
 pub use probe::{Probe, is_ready};
-pub use scene::{DEFAULT_IMAGE, restricted};
+pub use probe_pods::restricted;
 use serde_json::json;
 use slipway_messages::values::Secret;
-pub use verify::{Trial, verify};
-pub use watches::Watches;
-
-use crate::{broker::UserRole, pki::Subject, store::records::Cluster};
+use slipway_model::{pki::Subject, records::Cluster, role::UserRole};
+pub use verify::verify;
 
 /// The group of a role, and the ClusterRole that Slipway must bind it to.
 fn rights(role: UserRole) -> (&'static str, Option<&'static str>) {

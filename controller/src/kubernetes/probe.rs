@@ -6,14 +6,15 @@ use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Node;
 use kube::{Api, Client, ResourceExt};
 use slipway_messages::values::{HostName, NodeName};
+use slipway_model::{
+    api::diagnosis::DEFAULT_IMAGE,
+    manifest::{CANARY_LABEL, Canary, ZONE_LABEL},
+    records::ZoneRecord,
+};
 
 use super::{
-    scene::{self, DEFAULT_IMAGE, Scene},
+    probe_pods::{self, ProbePods},
     soon,
-};
-use crate::{
-    manifest::{CANARY_LABEL, Canary, ZONE_LABEL},
-    store::made::ZoneRecord,
 };
 
 pub struct Probe<'a> {
@@ -40,19 +41,19 @@ impl Probe<'_> {
         let other =
             other.context("no Node of another zone is Ready")?.name_any().parse().map_err(anyhow::Error::msg)?;
         let image = self.settings.image.as_ref().map_or(DEFAULT_IMAGE, |image| image.as_str());
-        let scene = Scene::open(client, image).await?;
-        let verdict = self.play(&scene, &other).await;
-        scene.close().await.and(verdict)
+        let probe_pods = ProbePods::open(client, image).await?;
+        let verdict = self.play(&probe_pods, &other).await;
+        probe_pods.close().await.and(verdict)
     }
 
-    async fn play(&self, scene: &Scene<'_>, other: &NodeName) -> Result<Result<Vec<String>, String>> {
-        let (addresses, mut servers) = scene.serve(&[other]).await?;
+    async fn play(&self, probe_pods: &ProbePods<'_>, other: &NodeName) -> Result<Result<Vec<String>, String>> {
+        let (addresses, mut servers) = probe_pods.serve(&[other]).await?;
         servers.remove(0).map_err(|why| anyhow::anyhow!("a pod on {other} does not start: {why}"))?;
         let (service, dns) =
-            (addresses.first().context("the Service has no address")?, scene::dns_name(self.dns_domain));
+            (addresses.first().context("the Service has no address")?, probe_pods::dns_name(self.dns_domain));
         let echo = format!("wget -q -O - {}", self.settings.echo_url);
-        let lines = vec![format!("nslookup {dns}."), scene::get(service).unwrap_or_default(), echo.clone()];
-        let mut ended = scene.run(vec![(self.canary, lines), (other, vec![echo])]).await?.into_iter();
+        let lines = vec![format!("nslookup {dns}."), probe_pods::get(service).unwrap_or_default(), echo.clone()];
+        let mut ended = probe_pods.run(vec![(self.canary, lines), (other, vec![echo])]).await?.into_iter();
         let (own, theirs) = (ended.next().context("no pod")?, ended.next().and_then(Result::ok));
         Ok(own.map_err(|why| format!("it does not start: {why}")).and_then(|own| {
             let said = |index: usize, what: &str| own.results[index].clone().map_err(|why| format!("{what}: {why}"));

@@ -14,9 +14,9 @@ use k8s_openapi::api::{
 };
 use kube::{Api, Client, ResourceExt, api::ListParams};
 use serde::de::DeserializeOwned;
+use slipway_planner::{KubeNode, KubeVolume, Storage};
 
 use super::soon;
-use crate::plan::{KubeNode, KubeVolume, Storage};
 
 const PAGE: u32 = 500;
 
@@ -62,7 +62,7 @@ pub async fn list(client: &Client) -> Result<Storage> {
 /// For a cluster that is not watched.
 pub async fn nodes(client: &Client) -> Result<BTreeMap<String, Arc<KubeNode>>> {
     let nodes = all(Api::<Node>::all(client.clone())).await?;
-    Ok(nodes.into_iter().map(|node| (node.name_any(), super::watches::digest(node))).collect())
+    Ok(nodes.into_iter().map(|node| (node.name_any(), super::nodes::digest(node))).collect())
 }
 
 fn digest(volume: PersistentVolume) -> Option<KubeVolume> {
@@ -96,13 +96,18 @@ fn claims_of(pod: &Pod) -> impl Iterator<Item = String> {
 
 /// A volume that is attached to this node, and that none of these pods, which stay on it, has a claim to.
 pub async fn still_attached(client: &Client, node: &Node, staying: &[&Pod]) -> Result<Option<String>> {
-    let attachments = all(Api::<VolumeAttachment>::all(client.clone())).await?.into_iter().map(|own| own.spec);
+    let attachments =
+        all(Api::<VolumeAttachment>::all(client.clone())).await?.into_iter().map(|attachment| attachment.spec);
     let attached: BTreeSet<_> = attachments
-        .filter(|own| own.node_name == node.name_any())
-        .filter_map(|own| own.source.persistent_volume_name)
+        .filter(|attachment| attachment.node_name == node.name_any())
+        .filter_map(|attachment| attachment.source.persistent_volume_name)
         .collect();
-    let listed: BTreeSet<_> =
-        node.status.iter().flat_map(|status| status.volumes_attached.iter().flatten()).map(|own| &own.name).collect();
+    let listed: BTreeSet<_> = node
+        .status
+        .iter()
+        .flat_map(|status| status.volumes_attached.iter().flatten())
+        .map(|volume| &volume.name)
+        .collect();
     if attached.is_empty() && listed.is_empty() {
         return Ok(None);
     }

@@ -3,42 +3,30 @@
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Service;
 use kube::{Api, Client};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 use slipway_messages::values::NodeName;
+use slipway_model::{api::diagnosis::Trial, records::Cluster};
 
-use super::scene::{Scene, dns_name, get};
-use crate::store::records::Cluster;
+use super::probe_pods::{ProbePods, dns_name, get};
 
 /// In a larger cluster, so many are tried, spread over its names.
 const MAX_NODES: usize = 50;
 
-#[derive(Serialize, Deserialize, JsonSchema)]
-pub struct Trial {
-    /// `pod`, `service`, `dns` or `endpoint`; or `start`, for a pod that did not.
-    pub check: String,
-    pub from: NodeName,
-    pub to: String,
-    /// Unset if it passed.
-    pub error: Option<String>,
-}
-
 pub async fn verify(client: &Client, cluster: &Cluster, nodes: Vec<NodeName>, image: &str) -> Result<Vec<Trial>> {
     let nodes: Vec<_> = nodes.iter().step_by(nodes.len().div_ceil(MAX_NODES).max(1)).collect();
     let has_dns = Api::<Service>::namespaced(client.clone(), "kube-system").get_opt("kube-dns").await?.is_some();
-    let scene = Scene::open(client, image).await?;
-    let trials = play(&scene, cluster, &nodes, image, has_dns).await;
-    scene.close().await.and(trials)
+    let probe_pods = ProbePods::open(client, image).await?;
+    let trials = play(&probe_pods, cluster, &nodes, image, has_dns).await;
+    probe_pods.close().await.and(trials)
 }
 
 async fn play(
-    scene: &Scene<'_>,
+    probe_pods: &ProbePods<'_>,
     cluster: &Cluster,
     nodes: &[&NodeName],
     image: &str,
     has_dns: bool,
 ) -> Result<Vec<Trial>> {
-    let ((service, servers), mut trials) = (scene.serve(nodes).await?, Vec::new());
+    let ((service, servers), mut trials) = (probe_pods.serve(nodes).await?, Vec::new());
     let failed = |node: &NodeName, error| Trial {
         check: "start".into(),
         from: node.clone(),
@@ -64,7 +52,7 @@ async fn play(
     });
     let checks: Vec<_> = checks.collect();
     let lines = checks.iter().map(|(node, checks)| (*node, checks.iter().map(|(.., line)| line.clone()).collect()));
-    for ((node, checks), ended) in checks.iter().zip(scene.run(lines.collect()).await?) {
+    for ((node, checks), ended) in checks.iter().zip(probe_pods.run(lines.collect()).await?) {
         match ended {
             Err(error) => trials.push(failed(node, error)),
             Ok(ended) => trials.extend(checks.iter().zip(ended.results).map(|((check, to, _), result)| Trial {

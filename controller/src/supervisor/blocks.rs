@@ -8,8 +8,7 @@ use std::{
 use anyhow::{Context, Result};
 use highway::{HighwayHash, HighwayHasher, Key};
 use sha2::{Digest, Sha256};
-
-use crate::{installation, store};
+use slipway_installation::{directory, store};
 
 /// Those that nothing else could replace.
 const STREAMS: [&str; 2] = [store::STREAM, "audit"];
@@ -43,7 +42,7 @@ pub fn keep_damaged(data: &Path, kept: &Path) -> Result<Vec<Damaged>> {
                 let sum = data_encoding::HEXLOWER.encode(&Sha256::digest(&bytes)[..6]);
                 let copy = kept.join(format!("{stream}-{number}-{sum}.blk"));
                 if !copy.exists() {
-                    installation::write_as(&copy, &bytes, 0o600)?;
+                    directory::write_as(&copy, &bytes, 0o600)?;
                 }
                 let is_at_the_end = (offset + 1..bytes.len()).all(|start| sound_length(&bytes[start..], key).is_none());
                 found.push(Damaged { stream, file, offset, is_at_the_end, copy });

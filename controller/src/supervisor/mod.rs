@@ -16,6 +16,7 @@ use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
+use slipway_installation::{broker, directory::Directory, space::Space, store};
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     process::{Child, ChildStderr, Command},
@@ -23,8 +24,6 @@ use tokio::{
     sync::watch,
     time::{sleep, timeout},
 };
-
-use crate::{broker, disk::Space, installation::Directory, store};
 
 /// How nats-server's log spells ENOSPC and EDQUOT, and its giving up for either.
 const OUT_OF_SPACE: [&str; 3] = ["no space left on device", "disk quota exceeded", "resources, will be DISABLED"];
@@ -124,7 +123,9 @@ fn check_blocks(directory: &Directory) -> Result<()> {
         );
     }
     let lost = damaged.iter().find(|block| !block.is_at_the_end && block.stream == store::STREAM);
-    if let Some(blocks::Damaged { file, offset, .. }) = lost.filter(|_| !blocks::is_counted(&directory.broker_data())) {
+    if let Some(blocks::Damaged { file, offset, .. }) = lost
+        && !blocks::is_counted(&directory.broker_data())
+    {
         bail!(
             "the store is damaged, and has no ledger by which the controller could tell, so the broker does not start\n\
              help: move {} aside, and `slipway restore` the newest backup. If there is none, cut {} to {offset} bytes, start only \

@@ -149,6 +149,29 @@ impl Command {
             )
     }
 
+    /// Whether the two are about the same file, volume, unit or setting, whatever each asks of it.
+    pub fn has_same_target(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Volume(one), Self::Volume(other)) => one.mount_path == other.mount_path,
+            (Self::Partitions(one), Self::Partitions(other)) => one.device == other.device,
+            (Self::Filesystem(one), Self::Filesystem(other)) => {
+                let is_found_by_label = one.partition == Some(WhichPartition::Auto);
+                (&one.device, one.partition) == (&other.device, other.partition)
+                    && (!is_found_by_label || one.label == other.label)
+            }
+            (Self::Mount(one), Self::Mount(other)) => one.path == other.path,
+            (Self::Group(one), Self::Group(other)) => one.name == other.name,
+            (Self::User(one), Self::User(other)) => one.name == other.name,
+            (Self::Directory(one), Self::Directory(other)) => one.path == other.path,
+            (Self::File(one), Self::File(other)) => one.path == other.path,
+            (Self::Link(one), Self::Link(other)) => one.path == other.path,
+            (Self::Unit(one), Self::Unit(other)) => one.name == other.name,
+            (Self::Shell(one), Self::Shell(other)) => one.name == other.name,
+            // A list has at most one of each other kind.
+            _ => std::mem::discriminant(self) == std::mem::discriminant(other),
+        }
+    }
+
     /// The paths that this command would own.
     pub fn paths(&self) -> Vec<crate::values::AbsolutePath> {
         match self {

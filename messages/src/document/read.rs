@@ -32,7 +32,7 @@ impl de::Error for Fault {
 
     fn unknown_field(found: &str, expected: &'static [&'static str]) -> Self {
         let distance = |name: &&&str| strsim::osa_distance(&name.to_lowercase(), &found.to_lowercase());
-        let near = expected.iter().filter(|_| found.len() <= 64).min_by_key(distance);
+        let near = if found.len() <= 64 { expected.iter().min_by_key(distance) } else { None };
         Self::custom(match near.filter(|name| distance(name) <= name.len() / 4) {
             Some(name) => format!("unknown field; did you mean {name}?"),
             None => format!("unknown field; expected one of {}", expected.join(", ")),

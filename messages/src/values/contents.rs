@@ -1,16 +1,19 @@
 //! Bytes and text that may be secret, and so never show in a debug print.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 use sha2::{Digest, Sha256};
 
+use super::pool::Pool;
+
 /// Text that must not be logged.
-#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(transparent)]
-pub struct Secret(String);
+#[derive(Clone, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(from = "String")]
+#[schemars(with = "String", inline)]
+pub struct Secret(Arc<String>);
 
 impl Secret {
     pub fn expose(&self) -> &str {
@@ -20,7 +23,14 @@ impl Secret {
 
 impl From<String> for Secret {
     fn from(text: String) -> Self {
-        Self(text)
+        static POOL: Pool<String> = Pool::new();
+        Self(POOL.share(text))
+    }
+}
+
+impl Serialize for Secret {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.0)
     }
 }
 
@@ -32,7 +42,7 @@ impl fmt::Debug for Secret {
 
 /// What a file holds. Written as text, or as `{base64: ...}` where it is not UTF-8.
 #[derive(Clone, Default, PartialEq, Eq)]
-pub struct Contents(Vec<u8>);
+pub struct Contents(Arc<Vec<u8>>);
 
 #[derive(Serialize, Deserialize)]
 #[serde(untagged, deny_unknown_fields, expecting = "expected text, quoted if it looks like a number, or {base64: ...}")]
@@ -49,7 +59,8 @@ impl Contents {
 
 impl<T: Into<Vec<u8>>> From<T> for Contents {
     fn from(bytes: T) -> Self {
-        Self(bytes.into())
+        static POOL: Pool<Vec<u8>> = Pool::new();
+        Self(POOL.share(bytes.into()))
     }
 }
 
@@ -63,7 +74,7 @@ impl Serialize for Contents {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match str::from_utf8(&self.0) {
             Ok(text) if !text.contains('\0') => serializer.serialize_str(text),
-            _ => Spelling::Binary { base64: BASE64_STANDARD.encode(&self.0) }.serialize(serializer),
+            _ => Spelling::Binary { base64: BASE64_STANDARD.encode(self.bytes()) }.serialize(serializer),
         }
     }
 }
@@ -73,7 +84,7 @@ impl<'de> Deserialize<'de> for Contents {
         match Spelling::deserialize(deserializer)? {
             Spelling::Text(text) => Ok(text.into()),
             Spelling::Binary { base64 } => {
-                BASE64_STANDARD.decode(base64).map(Self).map_err(|_| D::Error::custom("not valid base64"))
+                BASE64_STANDARD.decode(base64).map(Self::from).map_err(|_| D::Error::custom("not valid base64"))
             }
         }
     }

@@ -50,10 +50,12 @@ fn every_command_and_flag_that_a_page_names_exists() {
             blocks(&text, "sh").flat_map(|block| block.split(['\n', '|'])).chain(prose.split('`').skip(1).step_by(2));
         lines.extend(typed.map(|line| (page.clone(), line.trim().trim_start_matches("sudo ").to_owned())));
         // Its tables leave out the program, which their headings name.
-        for line in prose.lines().filter(|_| page == "docs/cli.md") {
-            program = line.strip_prefix("## `").map_or(program, |name| name.trim_end_matches('`'));
-            let cell = line.strip_prefix("| `").and_then(|rest| rest.split(" | ").next()).unwrap_or_default();
-            lines.extend(cell.split('`').step_by(2).map(|rest| (page.clone(), format!("{program} {rest}"))));
+        if page == "docs/cli.md" {
+            for line in prose.lines() {
+                program = line.strip_prefix("## `").map_or(program, |name| name.trim_end_matches('`'));
+                let cell = line.strip_prefix("| `").and_then(|rest| rest.split(" | ").next()).unwrap_or_default();
+                lines.extend(cell.split('`').step_by(2).map(|rest| (page.clone(), format!("{program} {rest}"))));
+            }
         }
     }
     assert!(lines.iter().filter(|(_, line)| line.starts_with("slipway ")).count() > 200);

@@ -176,7 +176,10 @@ async fn no_reply_subject_makes_another_publish_outside_the_inboxes_that_it_answ
             // The agent's own heartbeats name its connection, and the controller pings a node that it hears anew.
             let is_routine =
                 has("Slipway-Connection") || message.reply.is_some_and(|reply| reply.starts_with("_INBOX.controller."));
-            if let Some((subject, publishers, _)) = row.filter(|_| !has("From-The-Test") && !is_routine) {
+            if let Some((subject, publishers, _)) = row
+                && !has("From-The-Test")
+                && !is_routine
+            {
                 answered.extend((!is_among(name, publishers)).then_some(subject.as_str()));
                 quiet_from = tokio::time::Instant::now() + Duration::from_secs(1);
             }

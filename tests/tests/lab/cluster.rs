@@ -72,6 +72,7 @@ fn builds_a_cluster_through_outages_runs_it_and_deletes_it() {
         edits_reach_running_nodes(&lab),
         a_skipped_version_and_unsafe_removals_are_refused(&lab),
         a_worker_comes_back_from_a_reboot_without_slipway(&lab),
+        a_scale_down_is_cancelled_by_its_id_or_by_the_earlier_replicas(&lab),
         a_budget_holds_up_a_scale_down_and_the_node_can_join_again(&lab),
         delete_keeps_volumes_and_sets_etcd_aside(&lab),
         the_former_control_plane_joins_no_other_cluster_until_it_is_erased(&lab),
@@ -249,7 +250,7 @@ fn drift_is_reported_and_fixed_only_on_request(lab: &Lab) {
     assert!(!lab.sh("ctl", "slipway status").contains("  n3: "));
     assert_eq!(lab.sh("n2", "cat /etc/hello/message"), "edited");
 
-    assert!(lab.sh("ctl", APPLY).contains("mend    file /etc/hello/message"));
+    assert!(lab.sh("ctl", APPLY).contains("fix     file /etc/hello/message"));
     assert_eq!(
         lab.sh("n2", "cat /etc/hello/message; xargs </root/scripts"),
         "Hello from Ignition\nboot n2 10.77.0.12 pre post"
@@ -290,16 +291,49 @@ fn a_worker_comes_back_from_a_reboot_without_slipway(lab: &Lab) {
     lab.sh("ctl", "systemctl start slipway-controller");
 }
 
+fn resize(lab: &Lab, replicas: &str) {
+    write_manifest(lab, &[CONTROL_PLANE, CLUSTER, KUBELET, (WORKERS.0, &WORKERS.1.replacen('2', replicas, 1))]);
+}
+
+fn a_scale_down_is_cancelled_by_its_id_or_by_the_earlier_replicas(lab: &Lab) {
+    ensure_pods(lab);
+    let _budget = lab.on_failure("ctl", "kubectl delete pdb precious");
+    await_agents(lab, 3);
+    lab.sh("ctl", "kubectl create pdb precious --selector run=client --min-available 1");
+    let last =
+        || lab.run("ctl", "slipway operation list -o json").json()["operations"].as_array().unwrap().last().cloned();
+    for is_by_id in [true, false] {
+        resize(lab, "1");
+        lab.sh("ctl", &format!("{APPLY} --yes --no-wait"));
+        await_success(lab, "ctl", "slipway status | grep 'pod default/client cannot be evicted'");
+        let removal = last().unwrap();
+        assert!(
+            removal["subject"] == "n3" && removal["phase"] == "Draining" && removal["cancellable"] == true,
+            "{removal}"
+        );
+        if is_by_id {
+            lab.sh("ctl", &format!("slipway operation cancel {}", removal["id"]));
+        }
+        resize(lab, "2");
+        lab.sh("ctl", APPLY);
+        assert_eq!(last().unwrap()["outcome"], "cancelled");
+        await_success(
+            lab,
+            "ctl",
+            "test -z \"$(kubectl get node n3 -o 'jsonpath={.spec.unschedulable}' || echo unknown)\"",
+        );
+        assert_eq!(kubeadm_runs(lab, "n3"), "join");
+    }
+    lab.sh("ctl", "kubectl get pod client; kubectl delete pdb precious");
+}
+
 fn a_budget_holds_up_a_scale_down_and_the_node_can_join_again(lab: &Lab) {
     ensure_pods(lab);
     let _budget = lab.on_failure("ctl", "kubectl delete pdb precious");
     await_agents(lab, 3);
     lab.sh("ctl", "kubectl create pdb precious --selector run=client --min-available 1");
     lab.sh("n3", "echo kept >/var/lib/containerd/mine");
-    let resize = |replicas: &str| {
-        write_manifest(lab, &[CONTROL_PLANE, CLUSTER, KUBELET, (WORKERS.0, &WORKERS.1.replacen('2', replicas, 1))])
-    };
-    resize("1");
+    resize(lab, "1");
     assert!(lab.sh("ctl", "slipway plan -f /root/cluster.yaml").contains("- n3  workers  10.77.0.13\n    DRAIN"));
     let apply = lab.spawn("ctl", &format!("{APPLY} --yes"));
     await_success(lab, "ctl", "slipway status | grep 'pod default/client cannot be evicted: .* precious'");
@@ -312,7 +346,7 @@ fn a_budget_holds_up_a_scale_down_and_the_node_can_join_again(lab: &Lab) {
     assert_eq!(lab.sh("n3", "cat /var/lib/containerd/mine; ip route show proto 83"), "kept");
 
     lab.sh("n3", "rm /etc/token");
-    resize("2");
+    resize(lab, "2");
     assert!(!lab.sh("ctl", APPLY).contains("FORMAT"));
     assert_eq!(kubeadm_runs(lab, "n3"), "join reset join");
 }

@@ -87,10 +87,10 @@ fn a_restore_that_fails_on_a_full_disk_is_over(lab: &Lab, snapshot: &str) {
     lab.sh("n1", &format!("cp -a /root/agent/. {directory}; systemctl start slipway-agent"));
     await_success(lab, "ctl", "slipway ping -n n1 && slipway run -n n1 true");
     let failed = lab.run("ctl", &format!("slipway etcd restore {snapshot} --yes --timeout 5m"));
-    failed.fails(1, "space left on device").fails(1, "was called off before it touched etcd");
+    failed.fails(1, "space left on device").fails(1, "was cancelled before it touched etcd");
     lab.sh("n1", &format!("mount -o remount,size=2g {directory}"));
     await_success(lab, "ctl", "slipway status | grep '^Cluster demo: Ready'");
-    assert!(lab.sh("ctl", STATUS).contains("was called off"));
+    assert!(lab.sh("ctl", STATUS).contains("was cancelled"));
     // The agent would try again for as long as it held the order.
     assert!(!lab.sh("n1", "cat /var/lib/slipway-agent/assignment*").contains("revisionBump"));
     assert!(lab.sh("ctl", APPLY).contains("nothing to change"));
@@ -124,7 +124,7 @@ fn a_node_leaves_only_with_consent_and_with_its_volumes_given_up(lab: &Lab) {
     lab.run("ctl", "slipway node remove n2 --yes").fails(1, "the rollout is paused");
     assert!(lab.sh("ctl", &apply).contains("The rollout of demo is paused"));
     make_volume(lab, "late", "n2", "/opt/late");
-    lab.run("ctl", "slipway rollout resume").fails(1, "the removal of n2 was called off").fails(1, "late (claim");
+    lab.run("ctl", "slipway rollout resume").fails(1, "the removal of n2 was cancelled").fails(1, "late (claim");
     assert!(!lab.sh("ctl", "kubectl get node n2").contains("SchedulingDisabled"));
 
     attach(lab, "disk", "n2");

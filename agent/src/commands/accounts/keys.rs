@@ -45,7 +45,7 @@ pub fn converge(pass: &mut Pass, user: &User, path: &Path, owner: Attributes) ->
     let new: String = kept.chain(keys.missing.iter().map(String::as_str)).map(|line| format!("{line}\n")).collect();
     let what = [describe("add", keys.missing.len()), describe("remove", keys.withdrawn.len())];
     keys.record(pass, |pass| {
-        pass.mend(what.into_iter().flatten().collect::<Vec<_>>().join(" and "), || {
+        pass.fix(what.into_iter().flatten().collect::<Vec<_>>().join(" and "), || {
             if directory.is_none() {
                 home.make_directory(DIRECTORY, Mode::from_bits(0o700))?;
                 home.set_attributes(DIRECTORY, owner)?;
@@ -60,7 +60,7 @@ pub fn converge(pass: &mut Pass, user: &User, path: &Path, owner: Attributes) ->
     for (name, entry) in [(DIRECTORY, directory), (FILE, file)] {
         if let Some(entry) = entry.filter(|entry| entry.mode.bits() & 0o022 != 0) {
             let mode = Mode::from_bits(entry.mode.bits() & !0o022);
-            pass.mend(format!("set {}{name} to {mode}", path.display()), || home.set_attributes(name, mode.into()))?;
+            pass.fix(format!("set {}{name} to {mode}", path.display()), || home.set_attributes(name, mode.into()))?;
         }
     }
     Ok(())

@@ -42,7 +42,7 @@ pub fn user(pass: &mut Pass, user: &User) -> Result<()> {
     let home = Path::new(&line[5]);
     let needs_home = !user.ssh_authorized_keys.is_empty() || (user.home_dir.is_some() && !user.no_create_home);
     if needs_home && home.parent().is_some() && !host.exists(home) {
-        pass.mend(format!("create {}/", home.display()), || {
+        pass.fix(format!("create {}/", home.display()), || {
             host.make_directory(home, Mode::from_bits(0o700)).and_then(|_| host.set_attributes(home, owner))
         })?;
     }

@@ -74,10 +74,10 @@ pub fn converge(pass: &mut Pass, wanted: &Containerd) -> Result<()> {
         )?;
     }
     for stale in old.files.difference(&new.files).filter(|path| host.exists(path)) {
-        pass.mend(format!("remove {stale}"), || host.remove(stale))?;
+        pass.fix(format!("remove {stale}"), || host.remove(stale))?;
     }
     if let Some(config) = config {
-        pass.mend(format!("edit {CONFIG}"), || write_config(host, &config, !logins.is_empty()))?;
+        pass.fix(format!("edit {CONFIG}"), || write_config(host, &config, !logins.is_empty()))?;
     }
     if host.runs_systemd() {
         run(pass, owes_restart)?;
@@ -173,11 +173,11 @@ fn run(pass: &mut Pass, owes_restart: bool) -> Result<()> {
         )?;
     }
     if !has_unit || host.enablement(UNIT)? == "disabled" {
-        pass.mend(format!("enable {UNIT}"), || host.systemctl("enable", UNIT))?;
+        pass.fix(format!("enable {UNIT}"), || host.systemctl("enable", UNIT))?;
     }
     let is_running = host.is_running(UNIT)?;
     if owes_restart || !is_running {
-        pass.mend(format!("{} {UNIT}", if is_running { "restart" } else { "start" }), || {
+        pass.fix(format!("{} {UNIT}", if is_running { "restart" } else { "start" }), || {
             host.reload_systemd()?;
             host.systemctl("restart", UNIT)
         })?;

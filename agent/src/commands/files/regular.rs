@@ -11,7 +11,7 @@ use slipway_messages::{
 use super::{
     Claim, Fetched, attributes, claim,
     downloads::{self, Downloads},
-    key, may_replace, mend_attributes,
+    fix_attributes, key, may_replace,
 };
 use crate::{
     commands::Pass,
@@ -111,7 +111,7 @@ pub fn converge(pass: &mut Pass, file: &File, downloads: Option<Downloads>) -> R
     match (&found.entry, found.regular()) {
         (Some(entry), _) if found.has_its_contents(host, file)? => {
             claim(pass, found.known.clone(), &found.claim)?;
-            return mend_attributes(pass, path, entry, wanted);
+            return fix_attributes(pass, path, entry, wanted);
         }
         (Some(entry), _) if file.replaces() => may_replace(pass, path, entry, file.overwrite || found.known.is_some())?,
         (Some(_), None) => bail!("{path} is not a regular file"),
@@ -123,7 +123,7 @@ pub fn converge(pass: &mut Pass, file: &File, downloads: Option<Downloads>) -> R
         gid: wanted.gid.or(found.regular().map(|old| old.gid)),
     };
     pass.promised.insert(format!("file {path}"));
-    pass.mend(format!("{} {path}", if found.entry.is_some() { "rewrite" } else { "create" }), || {
+    pass.fix(format!("{} {path}", if found.entry.is_some() { "rewrite" } else { "create" }), || {
         let Downloads(downloads) = downloads.map_or_else(|| downloads::fetch(file), Ok)?;
         let (pieces, has_remotes) = (found.pieces(file), !downloads.is_empty());
         if found.entry.as_ref().is_some_and(|entry| entry.kind == Kind::Directory) {

@@ -37,7 +37,7 @@ pub fn filesystem(pass: &mut Pass, wanted: &Filesystem) -> Result<()> {
         require_mkfs(pass, wanted)?;
         promise(pass, wanted, None);
         return pass
-            .mend(format!("format its new partition as {format}"), || bail!("{} has not appeared", wanted.device));
+            .fix(format!("format its new partition as {format}"), || bail!("{} has not appeared", wanted.device));
     };
     super::take(pass, &block)?;
     let (disk, entry) = (block.probe(host)?, digest(&(wanted.format, &wanted.label, &wanted.uuid, &wanted.options)));
@@ -55,7 +55,7 @@ pub fn filesystem(pass: &mut Pass, wanted: &Filesystem) -> Result<()> {
             bail!("{other} already has the uuid {uuid}");
         }
         promise(pass, wanted, Some(&block));
-        return pass.mend(format!("format {} as {format}", disk.title()), || {
+        return pass.fix(format!("format {} as {format}", disk.title()), || {
             let mkfs = mkfs(wanted, &uuid, &block);
             binding.store(Record { uuid, made_from: Some(entry.clone()), seen: false })?;
             block.write(host, &disk, mkfs)?;
@@ -66,7 +66,7 @@ pub fn filesystem(pass: &mut Pass, wanted: &Filesystem) -> Result<()> {
         });
     }
 
-    let record = disk.uuid().filter(|_| matches(wanted, &disk)).map(|uuid| binding.found(uuid));
+    let record = if matches(wanted, &disk) { disk.uuid().map(|uuid| binding.found(uuid)) } else { None };
     let help = match record {
         Some(record) if !wanted.wipe || record.made_from == Some(entry) => {
             return if pass.applying { binding.store(record) } else { Ok(()) };

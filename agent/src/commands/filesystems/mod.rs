@@ -18,7 +18,7 @@ use super::Pass;
 
 /// Under a root directory the machine's own devices are not looked at, so a dry run can only say what is asked for.
 fn under_root(pass: &mut Pass, what: String) -> Result<()> {
-    pass.mend(format!("{what}, if the device allows"), || bail!("nothing is formatted or mounted under --root"))
+    pass.fix(format!("{what}, if the device allows"), || bail!("nothing is formatted or mounted under --root"))
 }
 
 /// Keeps two entries, or an entry and a volume, from both counting on one blank device.

@@ -36,7 +36,7 @@ pub fn mount(pass: &mut Pass, wanted: &Mount) -> Result<()> {
     };
     let Some(block) = block else {
         inspect(host, wanted, None)?;
-        return pass.mend(format!("mount {device} at {}", wanted.path), || bail!("{device} has not appeared"));
+        return pass.fix(format!("mount {device} at {}", wanted.path), || bail!("{device} has not appeared"));
     };
 
     let disk = block.probe(host)?;
@@ -53,7 +53,7 @@ pub fn mount(pass: &mut Pass, wanted: &Mount) -> Result<()> {
     }
     let options = options(wanted);
     if !is_mounted && !options.split(',').any(|option| option == "noauto") {
-        pass.mend(format!("mount {block} at {}", wanted.path), || {
+        pass.fix(format!("mount {block} at {}", wanted.path), || {
             host.make_directory(path, Mode::PUBLIC_DIRECTORY)?;
             let program = Program::new("mount", ["-t", format, "-o", &options, &disk.device, wanted.path.as_str()]);
             program.timeout(Duration::from_secs(600)).run()?;
@@ -70,7 +70,7 @@ pub fn mount(pass: &mut Pass, wanted: &Mount) -> Result<()> {
     if !fstab.at(path).iter().map(|entry| &entry.text).eq([&line]) {
         fstab.disable(|entry| Path::new(&entry.path) == path);
         fstab.add(line);
-        pass.mend(format!("add {} to /etc/fstab", wanted.path), || fstab.write(host))?;
+        pass.fix(format!("add {} to /etc/fstab", wanted.path), || fstab.write(host))?;
     }
     hold_back_services(pass, wanted)
 }

@@ -116,7 +116,7 @@ pub fn partitions(pass: &mut Pass, wanted: &Partitions) -> Result<()> {
             .run()
             .with_context(|| format!("these partitions do not fit on {}", disk.title()))?;
         promise(pass, wanted, &block, &numbered);
-        return pass.mend(format!("partition {}", disk.title()), || {
+        return pass.fix(format!("partition {}", disk.title()), || {
             let record = Record { uuid: id, made_from: Some(entry), seen: false };
             binding.store(record.clone())?;
             block.write(host, &disk, sfdisk(&[]))?;
@@ -136,7 +136,7 @@ pub fn partitions(pass: &mut Pass, wanted: &Partitions) -> Result<()> {
     let mut numbers = Vec::new();
     for (number, partition) in &numbered {
         let found = table.partitions.iter().find(|found| found.is(*number, partition, block.sector_bytes(host)));
-        let found = found.filter(|_| table.label == label(wanted.table)).and_then(Entry::number);
+        let found = if table.label == label(wanted.table) { found.and_then(Entry::number) } else { None };
         numbers
             .push(found.ok_or_else(|| not_blank(&disk).context(format!("partition {number} is missing or differs")))?);
     }
@@ -145,7 +145,7 @@ pub fn partitions(pass: &mut Pass, wanted: &Partitions) -> Result<()> {
     }
     if !block.hidden(host, &numbers)?.is_empty() {
         promise(pass, wanted, &block, &numbered);
-        pass.mend(format!("show the partitions of {block}"), || block.reveal(host, &numbers))?;
+        pass.fix(format!("show the partitions of {block}"), || block.reveal(host, &numbers))?;
     }
     Ok(())
 }

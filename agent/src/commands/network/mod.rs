@@ -54,7 +54,7 @@ pub fn converge(pass: &mut Pass, wanted: &Network) -> Result<()> {
     if differences.is_empty() {
         return Ok(());
     }
-    pass.mend(differences.join("; "), || {
+    pass.fix(differences.join("; "), || {
         let reach = || controller.map_or(Ok(()), |controller| controller.reach_anew());
         match record.on_trial.clone() {
             Some(left) if left != *wanted => put_in_place(host, &record, &left, &record.confirmed)?,
@@ -94,7 +94,7 @@ pub fn converge(pass: &mut Pass, wanted: &Network) -> Result<()> {
         record.enabled_networkd &= !interfaces.is_empty();
         record.on_trial = None;
         journal.put(KEY, &record)?;
-        let help = "mend the settings, and apply them; the agent does not try these again";
+        let help = "fix the settings, and apply them; the agent does not try these again";
         tried.map_err(|error| anyhow!(Final(format!("the change was rolled back: {error:#}\nhelp: {help}"))))
     })
 }
@@ -124,10 +124,12 @@ fn differences(host: &Host, record: &Record, wanted: &Network) -> Result<Vec<Str
 
 fn lacking_addresses(host: &Host, wanted: &Network) -> Result<Vec<String>> {
     let (nics, mut lacking) = (host.nics(), Vec::new());
-    for interface in wanted.interfaces.iter().filter(|_| host.is_live()) {
-        let nic = interface.nic.among(&nics).map_err(Error::msg)?;
-        let absent = interface.addresses.iter().filter(|address| !nic.up || !nic.addresses.contains(&address.0));
-        lacking.extend(absent.map(|address| format!("bring {} up with {address}", nic.name)));
+    if host.is_live() {
+        for interface in wanted.interfaces.iter() {
+            let nic = interface.nic.among(&nics).map_err(Error::msg)?;
+            let absent = interface.addresses.iter().filter(|address| !nic.up || !nic.addresses.contains(&address.0));
+            lacking.extend(absent.map(|address| format!("bring {} up with {address}", nic.name)));
+        }
     }
     Ok(lacking)
 }

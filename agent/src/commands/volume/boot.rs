@@ -72,16 +72,16 @@ pub fn converge(pass: &mut Pass, bound: &Bound, was_mounted: bool) -> Result<()>
         let has_other_options = options_in_fstab(host, path)?.iter().ne(options.split(',').skip(1));
         // First, so that an option which the kernel refuses never reaches the next boot.
         if was_mounted && has_other_options {
-            pass.mend(format!("remount {path} with {options}"), || {
+            pass.fix(format!("remount {path} with {options}"), || {
                 host.mount(&bound.device, format, path.as_path(), &format!("remount,{options}"))
             })?;
         }
         fstab.disable(|entry| std::path::Path::new(&entry.path) == path.as_path());
         fstab.add(line);
-        pass.mend(format!("add {path} to /etc/fstab"), || fstab.write(host))?;
+        pass.fix(format!("add {path} to /etc/fstab"), || fstab.write(host))?;
     }
     if gates(path).iter().any(|(file, text)| host.text(file).as_deref() != Some(text.trim())) {
-        pass.mend(format!("make services wait for {path}"), || add_gates(host, path))?;
+        pass.fix(format!("make services wait for {path}"), || add_gates(host, path))?;
     }
     Ok(())
 }

@@ -16,7 +16,10 @@ fn key_file(uuid: &str) -> String {
 
 pub fn unlock(pass: &mut Pass, bound: &Bound) -> Result<()> {
     let (host, disk) = (bound.host, &bound.disk.device);
-    let Some(Luks { key }) = bound.volume.luks.as_ref().filter(|_| bound.record.phase > Phase::Formatting) else {
+    if bound.record.phase <= Phase::Formatting {
+        return Ok(());
+    }
+    let Some(Luks { key }) = bound.volume.luks.as_ref() else {
         return Ok(());
     };
     // Only a key that opens it may replace the one that the next boot will use.
@@ -30,7 +33,7 @@ pub fn unlock(pass: &mut Pass, bound: &Bound) -> Result<()> {
     if host.device_number(&bound.device).is_some() {
         return Ok(());
     }
-    pass.mend(format!("unlock {disk}"), || {
+    pass.fix(format!("unlock {disk}"), || {
         host.luks_open(disk, &bound.mapping(), key.bytes())?;
         match host.probe(bound.device.trim_start_matches("/dev/"))? {
             DiskContent::Signature { format, .. } if format == bound.volume.format.as_str() => Ok(()),
@@ -47,14 +50,14 @@ pub fn unlock_at_boot(pass: &mut Pass, bound: &Bound) -> Result<()> {
     let (host, uuid) = (bound.host, &bound.record.uuid_on_disk);
     let file = key_file(uuid);
     if host.read(&file)?.as_deref() != Some(key.bytes()) {
-        pass.mend(format!("keep its key in {KEYS}"), || {
+        pass.fix(format!("keep its key in {KEYS}"), || {
             host.make_directory(KEYS, Mode::from_bits(0o700))?;
             host.write(&file, key.bytes(), Mode::PRIVATE)
         })?;
     }
     let line = format!("{} UUID={uuid} {file} luks,{BOOT_OPTIONS}", bound.mapping());
     if !host.text(CRYPTTAB).unwrap_or_default().lines().any(|known| known == line) {
-        pass.mend(format!("add it to {CRYPTTAB}"), || edit_crypttab(host, uuid, Some(&line)))?;
+        pass.fix(format!("add it to {CRYPTTAB}"), || edit_crypttab(host, uuid, Some(&line)))?;
     }
     Ok(())
 }

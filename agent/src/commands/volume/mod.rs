@@ -71,11 +71,11 @@ pub fn converge(pass: &mut Pass, volume: &Volume) -> Result<()> {
         let format = volume.format.as_str();
         ensure!(host.has_program(&format!("mkfs.{format}")), "mkfs.{format} is not installed");
         let inside = if volume.luks.is_some() { " inside LUKS2" } else { "" };
-        pass.mend(format!("format {} as {format}{inside}", disk.title()), || bound.format())?;
+        pass.fix(format!("format {} as {format}{inside}", disk.title()), || bound.format())?;
     }
     encryption::unlock(pass, &bound)?;
     if !is_mounted {
-        pass.mend(format!("mount {} at {path}", disk.device), || transfer::move_in_and_mount(&mut bound))?;
+        pass.fix(format!("mount {} at {path}", disk.device), || transfer::move_in_and_mount(&mut bound))?;
     }
     encryption::unlock_at_boot(pass, &bound)?;
     boot::converge(pass, &bound, is_mounted)?;
@@ -88,7 +88,7 @@ pub fn converge(pass: &mut Pass, volume: &Volume) -> Result<()> {
         bound.restart_services()?;
     }
     if bound.record.bytes < disk.size_bytes {
-        pass.mend(format!("let {path} fill its disk of {}", Size(disk.size_bytes).rounded()), || bound.grow())?;
+        pass.fix(format!("let {path} fill its disk of {}", Size(disk.size_bytes).rounded()), || bound.grow())?;
     }
     Ok(())
 }

@@ -18,7 +18,9 @@ fn stage_of(bound: &Bound) -> PathBuf {
 /// What an mkfs leaves when it is cut short either does not mount, or is empty.
 pub fn holds_files(bound: &Bound) -> Result<bool> {
     let (host, stage) = (bound.host, stage_of(bound));
-    if let Some(luks) = bound.volume.luks.as_ref().filter(|_| bound.disk.uuid().is_some()) {
+    if let Some(luks) = bound.volume.luks.as_ref()
+        && bound.disk.uuid().is_some()
+    {
         let help = "give the key that it was begun with, or erase it with `slipway disk wipe`";
         host.luks_open(&bound.disk.device, &bound.mapping(), luks.key.bytes())
             .map_err(|error| anyhow!("{error:#}\nhelp: {help}"))?;

@@ -27,7 +27,7 @@ pub fn wipe(context: &Context, wipe: &Wipe) -> Result<()> {
     let records: Vec<Record> =
         Record::all(journal)?.into_iter().filter(|record| disk.uuid() == Some(&record.uuid_on_disk)).collect();
     let is_copy = disks.iter().filter(|other| other.uuid() == disk.uuid()).count() > 1;
-    let retired = records.first().filter(|_| !is_copy);
+    let retired = if !is_copy { records.first() } else { None };
     let is_ours = |user: &&String| {
         retired
             .is_some_and(|record| **user == record.mount_path.as_str() || **user == Luks::mapping(&record.uuid_on_disk))

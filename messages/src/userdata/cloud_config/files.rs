@@ -25,14 +25,14 @@ pub fn write_files(list: &Node, lowering: &mut Lowering) -> Result<Vec<Command>,
     entries.sort_by_key(|(_, deferred)| *deferred);
     let mut files = BTreeMap::<AbsolutePath, File>::new();
     for (file, _) in entries {
-        match files.get_mut(&file.path).filter(|_| !file.replaces()) {
-            Some(earlier) => {
+        match files.get_mut(&file.path) {
+            Some(earlier) if !file.replaces() => {
                 earlier.append_parts.extend(file.append_parts);
                 earlier.mode = file.mode.or(earlier.mode);
                 (earlier.user, earlier.group) =
                     (file.user.or(earlier.user.take()), file.group.or(earlier.group.take()));
             }
-            None => drop(files.insert(file.path.clone(), file)),
+            _ => drop(files.insert(file.path.clone(), file)),
         }
     }
     Ok(files.into_values().map(Command::File).collect())

@@ -106,7 +106,9 @@ pub fn filesystem(given: &config::Filesystem) -> Result<Vec<Command>, Fault> {
             .into(),
     ];
     // Ignition passes over the path of swap.
-    if let Some(path) = path.filter(|_| format != FilesystemFormat::Swap) {
+    if let Some(path) = path
+        && format != FilesystemFormat::Swap
+    {
         let options =
             given.mount_options.iter().map(|option| parse("mountOptions", option)).collect::<Result<_, _>>()?;
         commands.push(Mount { device, path: parse("path", &path)?, format: Some(format), options }.into());

@@ -34,7 +34,7 @@ pub fn systemd(unit: &config::Unit) -> Result<Vec<Command>, Fault> {
         // A mask takes the place of the unit file.
         contents: unit.contents.clone().filter(|contents| !contents.is_empty() && !masked).map(Into::into),
         dropins: dropins(unit)?,
-        enabled: unit.enabled.filter(|_| !masked),
+        enabled: if masked { None } else { unit.enabled },
         mask: unit.mask,
         now: true,
     })])

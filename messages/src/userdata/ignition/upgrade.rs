@@ -60,7 +60,10 @@ fn partitions(disk: &mut Disk, field: &str, warnings: &mut Vec<Fault>) {
             ("start", partition.start.take(), &mut partition.start_mib),
         ];
         for (key, sectors, mib) in extents {
-            let Some(sectors) = sectors.filter(|_| mib.is_none()) else { continue };
+            if mib.is_some() {
+                continue;
+            }
+            let Some(sectors) = sectors else { continue };
             *mib = Some(Written::Number(sectors.div_ceil(SECTORS_IN_MIB)));
             if !sectors.is_multiple_of(SECTORS_IN_MIB) {
                 warnings.push(Fault::new(format!("{field}.partitions[{index}].{key}"), "rounded up to a whole MiB"));
@@ -89,7 +92,7 @@ fn place_nodes(config: &mut Config) -> Result<(), Fault> {
                 mount.wipe_filesystem = mount.wipe_filesystem.or(mkfs.force);
                 let by_label = mount.label.as_ref().map(|label| format!("/dev/disk/by-label/{label}"));
                 let path = mount_points.get(&mount.device).or(by_label.and_then(|link| mount_points.get(&link)));
-                let path = path.filter(|_| used.contains(&name)).cloned();
+                let path = if used.contains(&name) { path.cloned() } else { None };
                 storage.filesystems.0.push((index, Filesystem { path: path.clone(), ..*mount }));
                 path
             }
@@ -109,8 +112,9 @@ fn place_nodes(config: &mut Config) -> Result<(), Fault> {
                 let help = "add a mount unit whose What= is its device, or use \"root\" and the whole path";
                 Fault::new(format!("storage.{section}[{index}].filesystem"), format!("{cause}\nhelp: {help}"))
             })?;
-            let targets = node.target.iter_mut().filter(|_| node.hard == Some(true));
-            targets
+            let target = if node.hard == Some(true) { node.target.as_mut() } else { None };
+            target
+                .into_iter()
                 .chain([&mut node.path])
                 .filter(|path| path.starts_with('/'))
                 .for_each(|path| path.insert_str(0, place));

@@ -1,0 +1,32 @@
+//! The catalogue, with the state that each add-on has in a cluster.
+
+use slipway_messages::values::Name;
+use slipway_model::{
+    addons::{Recipe, catalogue},
+    api::addons::{Listing, Summary},
+    records::addons::{Addons, State},
+};
+
+use crate::orders;
+
+/// The catalogue, and then the cluster's other add-ons.
+pub fn listing(cluster: Option<Name>, addons: &Addons) -> Listing {
+    let known = catalogue::ENTRIES.iter().map(|entry| (&entry.addon.metadata.name, &entry.addon.spec));
+    let own = addons.all.iter().filter(|(name, _)| catalogue::find(name).is_none());
+    let all = orders::all(addons);
+    let summaries = known.chain(own.map(|(name, installed)| (name, &installed.spec.recipe))).map(|(name, recipe)| {
+        let own = addons.all.get(name);
+        let Recipe { description, version, depends_on, .. } = own.map_or(recipe, |installed| &installed.spec.recipe);
+        Summary {
+            name: name.clone(),
+            description: description.clone(),
+            version: version.clone(),
+            depends_on: depends_on.clone(),
+            in_all: all.contains(name),
+            state: own.map_or(State::NotInstalled, |installed| installed.state),
+            message: own.map(|installed| installed.message.clone()).unwrap_or_default(),
+            since: own.map(|installed| installed.since),
+        }
+    });
+    Listing { cluster, addons: summaries.collect() }
+}

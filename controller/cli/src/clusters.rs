@@ -1,0 +1,214 @@
+//! `slipway status`, `kubeconfig` and `delete`.
+
+use anyhow::Result;
+use clap::Args;
+use serde_json::json;
+use slipway_messages::values::{Name, NodeName, Period};
+use slipway_model::{
+    api::clusters,
+    role::UserRole,
+    status::{ClusterPhase, ClusterStatus, MachineStatus, NodeStatus},
+};
+
+use crate::{
+    Session,
+    consent::{GiveUp, confirm_by_name},
+    output::{gist, table},
+    progress,
+};
+
+#[derive(Args)]
+pub struct Status {
+    /// [default: all of them]
+    cluster: Option<Name>,
+}
+
+impl Status {
+    pub async fn run(self, session: &Session) -> Result<()> {
+        let client = session.connect().await?;
+        let listed = client.call(&clusters::List {}).await?;
+        let names = self.cluster.map_or(listed.clusters.clone(), |name| vec![name]);
+        let mut clusters = Vec::new();
+        for name in &names {
+            clusters.push(client.status(name, true).await?);
+        }
+        let all = json!({
+            "clusters": clusters,
+            "legacyCredentials": listed.legacy_credentials,
+            "awaitedNodes": listed.awaited_nodes,
+            "diskShortage": listed.disk_shortage,
+        });
+        session.output.print(&all, || {
+            let text = match clusters.is_empty() {
+                true => "There is no cluster. Make one with `slipway apply -f FILE`.\n".into(),
+                false => clusters.iter().map(describe).collect::<Vec<_>>().join("\n"),
+            };
+            text + &describe_installation(&listed)
+        })
+    }
+}
+
+fn describe_installation(listed: &clusters::Listed) -> String {
+    let spell = |nodes: &[NodeName]| nodes.iter().map(NodeName::as_str).collect::<Vec<_>>().join(", ");
+    let mut text = String::new();
+    if !listed.legacy_credentials.is_empty() {
+        text += &format!(
+            "\nwarning: these nodes hold old credentials, which may allow more than they should: {}\n\
+             help: run `slipway agent upgrade`, and remove those that are gone for good\n",
+            spell(&listed.legacy_credentials)
+        );
+    }
+    if !listed.awaited_nodes.is_empty() {
+        text += &format!(
+            "\nOnly admin is admitted until most of these nodes have said who was revoked after the backup: {}\n\
+             help: start them, and remove those that are gone for good\n",
+            spell(&listed.awaited_nodes)
+        );
+    }
+    if let Some(shortage) = &listed.disk_shortage {
+        text += &format!("\nwarning: {shortage}\n");
+    }
+    text
+}
+
+fn day(time: jiff::Timestamp) -> String {
+    time.strftime("%F").to_string()
+}
+
+fn describe(status: &ClusterStatus) -> String {
+    let ClusterStatus { name, phase, kubernetes_version, endpoint, ready_nodes, wanted_nodes, .. } = status;
+    let row = |node: &NodeStatus| {
+        let agent = if node.online { "online" } else { "offline" }.into();
+        [
+            node.name.to_string(),
+            node.pool.clone(),
+            node.address.to_string(),
+            agent,
+            node.kubernetes_version.iter().map(ToString::to_string).collect(),
+            node.certificates_expire.map(day).unwrap_or_default(),
+            format!("{:?}", node.phase),
+            gist(&node.message.cause),
+        ]
+    };
+    let nodes = table(
+        ["NODE", "POOL", "ADDRESS", "AGENT", "VERSION", "CERTS UNTIL", "PHASE", "DETAIL"],
+        status.nodes.iter().map(row),
+    );
+    let machine = |own: &MachineStatus| {
+        [
+            own.name.to_string(),
+            own.pool.clone(),
+            own.vm.clone(),
+            own.zone.clone().unwrap_or_default(),
+            own.phase.to_string(),
+        ]
+    };
+    let nodes = match status.machines.is_empty() {
+        true => nodes,
+        false => format!(
+            "{}{}",
+            if status.nodes.is_empty() { String::new() } else { nodes + "\n\n" },
+            table(["MACHINE", "POOL", "VM", "ZONE", "PHASE"], status.machines.iter().map(machine))
+        ),
+    };
+    let problems: String = progress::problems(status).iter().map(|problem| format!("\n{problem}\n")).collect();
+    let drift = status.nodes.iter().flat_map(|node| node.drift.iter().map(move |drift| (&node.name, drift)));
+    let drift: String = drift.map(|(node, drift)| format!("  {node}: {}: {}\n", drift.name, drift.message)).collect();
+    let drift = if drift.is_empty() { drift } else { format!("\nChanged by hand; `slipway apply` would:\n{drift}") };
+    let endpoint = if endpoint.is_empty() { String::new() } else { format!(", https://{endpoint}") };
+    let deleting = if status.deleting && *phase != ClusterPhase::Deleting { " while being deleted" } else { "" };
+    let offline = match status.nodes.iter().filter(|node| !node.online).count() {
+        0 => String::new(),
+        count => format!(", {count} agent(s) offline"),
+    };
+    let notes = [
+        status.activity.as_ref().map(|what| format!("Under way: {what}.")),
+        status.cancelled.as_ref().map(|what| format!("note: {what}")),
+        status.paused.then(|| "The rollout is paused; `slipway rollout resume` lets it go on.".into()),
+        status.ca_expires.map(|time| format!("The CA expires on {}.", day(time))),
+        status.last_snapshot.map(|time| format!("The last snapshot of etcd is from {time:.0}.")),
+        status.snapshot_error.as_ref().map(|why| format!("warning: the last try at a snapshot failed: {why}")),
+    ];
+    let notes: String = notes.into_iter().flatten().map(|note| format!("{note}\n")).collect();
+    format!(
+        "Cluster {name}: {phase:?}{deleting}, {ready_nodes}/{wanted_nodes} nodes Ready{offline}, \
+         {kubernetes_version}{endpoint}\n{notes}\n{nodes}\n{drift}{problems}"
+    )
+}
+
+#[derive(Args)]
+pub struct Kubeconfig {
+    /// [default: the only one]
+    cluster: Option<Name>,
+    /// How long it is good for, at most 30d; it cannot be revoked
+    #[arg(long, default_value_t = clusters::DEFAULT_KUBECONFIG_TTL)]
+    ttl: Period,
+    /// Its rights are those of the ClusterRole view, edit or cluster-admin [default: your own role]
+    #[arg(long, hide_possible_values = true, value_name = "viewer|operator|admin")]
+    role: Option<UserRole>,
+}
+
+impl Kubeconfig {
+    pub async fn run(self, session: &Session) -> Result<()> {
+        let issued = session
+            .connect()
+            .await?
+            .call(&clusters::Kubeconfig { cluster: self.cluster, ttl: Some(self.ttl), role: self.role })
+            .await?;
+        session.output.print(&issued, || issued.kubeconfig.expose().into())
+    }
+}
+
+#[derive(Args)]
+pub struct Delete {
+    cluster: Name,
+    /// Also delete the persistent disks of its slots, with all that is on them
+    #[arg(long)]
+    persistent_disks: bool,
+    /// The nodes that are offline are gone for good: remove them, and never reset them
+    #[arg(long)]
+    dead: bool,
+    #[command(flatten)]
+    give_up: GiveUp,
+    /// Do not ask for the cluster's name again
+    #[arg(short, long)]
+    yes: bool,
+}
+
+impl Delete {
+    pub async fn run(self, session: &Session) -> Result<()> {
+        let (client, name) = (session.connect().await?, self.cluster);
+        let (status, persistent_disks) = (client.status(&name, false).await?, self.persistent_disks);
+        let fate = match (&status.driver, persistent_disks) {
+            (None, _) => "Volumes are kept.",
+            (Some(_), false) => "The VMs that Slipway made are DELETED, with all but their persistent disks.",
+            (Some(_), true) => "The VMs that Slipway made are DELETED, and their persistent disks too.",
+        };
+        let request = |dry_run| clusters::Delete {
+            cluster: name.clone(),
+            persistent_disks,
+            dead: self.dead,
+            give_up_volumes: self.give_up.names(),
+            dry_run,
+        };
+        let volumes: String =
+            client.call(&request(true)).await?.volumes.iter().map(|loss| format!("\n  {loss}")).collect();
+        let warning =
+            format!("This stops every pod on {} node(s) and resets them. {fate}{volumes}", status.nodes.len());
+        confirm_by_name(self.yes, &warning, &name)?;
+        let deleting = client.call(&request(false)).await?;
+        if let Some(status) = progress::follow(&client, &name, session.output, None, false).await? {
+            progress::ensure_not_stuck(&status)?;
+        }
+        session.output.print(&deleting, || {
+            let notes = [
+                (!deleting.nodes.is_empty()).then(|| " A control plane keeps etcd's data until `slipway node erase`. The nodes stay enrolled, with their volumes mounted.".into()),
+                (!deleting.vms.is_empty()).then(|| format!(" {} VM(s) are deleted.", deleting.vms.len())),
+                Some(volumes),
+                (!deleting.kept.is_empty())
+                    .then(|| format!("\nKept, and now yours to delete: {}", deleting.kept.join(", "))),
+            ];
+            format!("Deleted cluster {name}.{}", notes.into_iter().flatten().collect::<String>())
+        })
+    }
+}

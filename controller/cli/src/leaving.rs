@@ -1,0 +1,150 @@
+//! `slipway node remove`, `node retain` and `machine delete`.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use clap::Args;
+use slipway_messages::values::NodeName;
+use slipway_model::{
+    api::{clusters, leaving, nodes},
+    manifest::CONTROL_PLANE,
+    status::{ClusterPhase, NodePhase},
+};
+
+use crate::{
+    client::{Client, Silence, insist},
+    consent::{GiveUp, confirm_by_name},
+    output::{Output, gist, say},
+    progress::cancelled,
+};
+
+#[derive(Args)]
+pub struct Leave {
+    node: NodeName,
+    /// Do not ask first; it is asked only for a node that is in a cluster
+    #[arg(short, long)]
+    yes: bool,
+    #[command(flatten)]
+    give_up: GiveUp,
+    /// Call back a node that is leaving, unless its drain is over
+    #[arg(long, conflicts_with = "volumes")]
+    cancel: bool,
+}
+
+impl Leave {
+    async fn call_back(self, client: &Client, output: Output, dead: bool) -> Result<()> {
+        let request = leaving::Remove { node: self.node, dead, give_up_volumes: self.give_up.names(), cancel: true };
+        let node = client.call(&request).await?;
+        output.print(&node, || format!("{} stays in its cluster.", node.name))
+    }
+
+    pub async fn remove(self, client: &Client, output: Output, dead: bool) -> Result<()> {
+        if self.cancel {
+            return self.call_back(client, output, dead).await;
+        }
+        let what = if dead { "declares it gone for good" } else { "drains and resets it, keeping its volumes" };
+        self.confirm(client, true, what).await?;
+        let node = client
+            .call(&leaving::Remove { node: self.node, dead, give_up_volumes: self.give_up.names(), cancel: false })
+            .await?;
+        follow(client, output, &node).await?;
+        let had_etcd = node.keeps_etcd || node.pool.as_deref() == Some(CONTROL_PLANE);
+        let kept = match had_etcd && !node.made {
+            true => "\nIts disk still holds etcd's data. Wipe the disk, or enrol it again and `slipway node erase` it.",
+            false => "",
+        };
+        output
+            .print(&node, || format!("Removed {}, and revoked its credentials.{kept}{}", node.name, afterwards(&node)))
+    }
+
+    pub async fn retain(self, client: &Client, output: Output) -> Result<()> {
+        if self.cancel {
+            return self.call_back(client, output, false).await;
+        }
+        self.confirm(client, false, "drains it, and leaves the machine as it is").await?;
+        let node = client.call(&leaving::Retain { node: self.node, give_up_volumes: self.give_up.names() }).await?;
+        follow(client, output, &node).await?;
+        output.print(&node, || format!("{} is out of its cluster, and still enrolled.{}", node.name, afterwards(&node)))
+    }
+
+    async fn confirm(&self, client: &Client, deletes: bool, what: &str) -> Result<()> {
+        let (name, node) = (&self.node, client.call(&nodes::Show { node: self.node.clone() }).await?.summary);
+        let fate = if node.made && deletes { " Its VM is DELETED, with all but its persistent disks." } else { "" };
+        let Some(cluster) = node.cluster else { return Ok(()) };
+        confirm_by_name(self.yes, &format!("This takes {name} out of cluster {cluster}, and {what}.{fate}"), name)
+    }
+}
+
+#[derive(clap::Subcommand)]
+pub enum Machine {
+    /// Delete a VM that was retained, or that has not become a node; its persistent disks stay
+    Delete {
+        machine: NodeName,
+        /// Do not ask for its name again
+        #[arg(short, long)]
+        yes: bool,
+        #[command(flatten)]
+        give_up: GiveUp,
+    },
+}
+
+impl Machine {
+    pub async fn run(self, session: &crate::Session) -> Result<()> {
+        let Self::Delete { machine, yes, give_up } = self;
+        confirm_by_name(yes, "This deletes the VM, and all its disks but the persistent ones.", &machine)?;
+        let discarded =
+            session.connect().await?.call(&leaving::Discard { machine, give_up_volumes: give_up.names() }).await?;
+        session
+            .output
+            .print(&discarded, || format!("{} is being deleted. Follow it with `slipway status`.", discarded.vm))
+    }
+}
+
+fn afterwards(node: &nodes::Summary) -> &'static str {
+    if node.cluster.is_some() && !node.made {
+        "\nApply the manifest to choose another node, or lower its replicas."
+    } else {
+        ""
+    }
+}
+
+/// Until it is no member any more, or is stuck.
+async fn follow(client: &Client, output: Output, node: &nodes::Summary) -> Result<()> {
+    let (Some(cluster), mut said) = (&node.cluster, String::new()) else { return Ok(()) };
+    loop {
+        let status = match insist(async || client.status(cluster, false).await).await {
+            Err(error) if error.is::<Silence>() => {
+                return Err(error.context("the node goes on leaving; see `slipway status`"));
+            }
+            // The cluster may have been deleted meanwhile.
+            Err(error) => {
+                let is_gone = !client.call(&clusters::List {}).await?.clusters.contains(cluster);
+                return if is_gone { Ok(()) } else { Err(error) };
+            }
+            Ok(status) => status,
+        };
+        let Some(own) = status.nodes.iter().find(|other| other.name == node.name) else { return Ok(()) };
+        // Until the whole cluster is stuck, an order that has not touched the node may yet go on, or be cancelled.
+        let stuck = status.nodes.iter().find(|other| other.pool == own.pool && other.phase == NodePhase::Stuck);
+        let stuck = if status.phase != ClusterPhase::Working { stuck } else { None };
+        if let Some(what) = status.cancelled.as_ref()
+            && !own.leaving
+        {
+            return Err(cancelled(what));
+        } else if own.phase == NodePhase::Stuck && stuck.is_some() {
+            bail!("{}: {}", own.name, own.message);
+        } else if own.phase == NodePhase::Waiting && status.paused {
+            bail!(
+                "the rollout is paused, and {} leaves after `slipway rollout resume`\nhelp: --cancel cancels it",
+                own.name
+            );
+        } else if let Some(stuck) = stuck
+            && own.phase == NodePhase::Waiting
+        {
+            bail!("{} is {}, and {} is stuck: {}", own.name, own.message, stuck.name, stuck.message);
+        } else if output == Output::Text && std::mem::replace(&mut said, gist(&own.message.cause)) != said {
+            say(&format!("{}: {said}", own.name));
+        }
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+}

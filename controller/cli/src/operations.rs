@@ -1,0 +1,67 @@
+//! `slipway operation`.
+
+use anyhow::Result;
+use clap::Subcommand;
+use slipway_messages::values::Name;
+use slipway_model::{
+    api::operations::{Cancel, List, Summary},
+    records::OperationOutcome,
+};
+
+use crate::{
+    Session,
+    output::{gist, table},
+};
+
+#[derive(Subcommand)]
+pub enum Operation {
+    /// List what is under way, and how the last ones ended
+    List {
+        /// [default: all of them, and the upgrades of agents]
+        cluster: Option<Name>,
+    },
+    /// Cancel an operation, or as much of it as has not begun
+    Cancel {
+        /// As `slipway operation list` shows it
+        id: Name,
+    },
+}
+
+impl Operation {
+    pub async fn run(self, session: &Session) -> Result<()> {
+        let client = session.connect().await?;
+        match self {
+            Self::List { cluster } => {
+                let listed = client.call(&List { cluster, id: None }).await?;
+                let header = ["ID", "CLUSTER", "SUBJECT", "AUTHOR", "BEGAN", "PHASE", "OUTCOME"];
+                session.output.print(&listed, || table(header, listed.operations.iter().map(row)))
+            }
+            Self::Cancel { id } => {
+                let operation = client.call(&Cancel { id }).await?;
+                session.output.print(&operation, || match operation.outcome {
+                    Some(_) => format!("Cancelled {}.", operation.id),
+                    None => format!("Cancelled what had not begun of {}. The rest goes on.", operation.id),
+                })
+            }
+        }
+    }
+}
+
+fn row(operation: &Summary) -> [String; 7] {
+    let reason = gist(operation.reason.as_deref().unwrap_or_default());
+    [
+        operation.id.to_string(),
+        operation.cluster.iter().map(Name::as_str).collect(),
+        operation.subject.clone(),
+        operation.author.iter().map(Name::as_str).collect(),
+        format!("{:.0}", operation.began),
+        format!("{:?}", operation.phase),
+        match operation.outcome {
+            None if operation.cancellable => "can be cancelled".into(),
+            None => String::new(),
+            Some(OperationOutcome::Done) => "done".into(),
+            Some(OperationOutcome::Cancelled) => format!("cancelled: {reason}"),
+            Some(OperationOutcome::Failed) => format!("failed: {reason}"),
+        },
+    ]
+}

@@ -1,0 +1,265 @@
+//! Follows a cluster until it comes to rest: a live line for each node on a terminal, plain lines otherwise.
+
+use std::{
+    collections::{HashMap, HashSet},
+    io::IsTerminal,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, bail};
+use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
+use serde_json::{Value, json};
+use slipway_messages::{
+    assignment::StepState,
+    query::Error,
+    values::{Name, NodeName, Period, printable},
+};
+use slipway_model::status::{ClusterPhase, ClusterStatus, NodePhase, NodeStatus};
+
+use crate::{
+    addons,
+    client::{Client, insist},
+    output::{Output, gist, say},
+};
+
+const INTERVAL: Duration = Duration::from_millis(200);
+const LONGEST_INTERVAL: Duration = Duration::from_secs(3);
+/// More nodes than this do not fit on a screen.
+const MAX_LIVE_LINES: usize = 40;
+
+#[derive(clap::Args)]
+pub struct Follow {
+    /// Return once the controller has stored the order
+    #[arg(long)]
+    no_wait: bool,
+    /// Stop following after this long; the controller goes on
+    #[arg(long)]
+    timeout: Option<Period>,
+}
+
+/// What is followed.
+pub struct Ordered<'a> {
+    pub cluster: &'a Name,
+    pub addons: &'a [Name],
+    /// False if an order that the cluster says was cancelled can only be an earlier one.
+    pub may_lapse: bool,
+}
+
+impl Follow {
+    /// Follows an order, and says how it ended. As JSON, that is `answer` with the cluster's status added.
+    pub async fn to_its_end(&self, client: &Client, cluster: &Name, output: Output, answer: Value) -> Result<()> {
+        self.with_addons(client, Ordered { cluster, addons: &[], may_lapse: true }, output, answer).await
+    }
+
+    /// The same, and then these add-ons.
+    pub async fn with_addons(
+        &self,
+        client: &Client,
+        Ordered { cluster, addons: names, may_lapse }: Ordered<'_>,
+        output: Output,
+        mut answer: Value,
+    ) -> Result<()> {
+        if self.no_wait {
+            return output.print(&answer, || "Follow it with `slipway status`.".into());
+        }
+        let began = Instant::now();
+        let Some(mut status) = follow(client, cluster, output, self.timeout, may_lapse).await? else {
+            bail!("cluster {cluster} was deleted meanwhile")
+        };
+        let mut installed = Ok(());
+        if !names.is_empty() && ensure_not_stuck(&status).is_ok() {
+            let left = self.timeout.map_or(Duration::MAX, |timeout| timeout.duration().saturating_sub(began.elapsed()));
+            let listing = tokio::time::timeout(left, addons::follow(client, cluster, names, output)).await;
+            let listing = listing.ok().context("the add-ons are not done; the controller goes on with them")??;
+            (answer["addons"], installed) = (json!(listing.addons), addons::ensure_none_failed(&listing));
+            // One of them may have been the pod network.
+            status = client.status(cluster, false).await?;
+        }
+        let status = &status;
+        if output == Output::Json {
+            answer["status"] = json!(status);
+            return output.print(&answer, String::new).and_then(|()| ensure_not_stuck(status)).and(installed);
+        }
+        ensure_not_stuck(status)?;
+        let (ready, wanted) = (status.ready_nodes, status.wanted_nodes);
+        say(&match status.phase {
+            ClusterPhase::Paused => {
+                format!("The rollout of {cluster} is paused; `slipway rollout resume` lets it go on.")
+            }
+            _ if ready == wanted => {
+                format!("Cluster {cluster} is Ready: {ready} node(s), after {} s.", began.elapsed().as_secs())
+            }
+            _ => format!(
+                "All {wanted} node(s) of {cluster} have joined. They become Ready once you install a pod network."
+            ),
+        });
+        installed
+    }
+
+    pub fn timeout(&self) -> Option<Period> {
+        self.timeout
+    }
+
+    pub fn waits(&self) -> bool {
+        !self.no_wait
+    }
+}
+
+/// None if the cluster is gone.
+pub async fn follow(
+    client: &Client,
+    cluster: &Name,
+    output: Output,
+    timeout: Option<Period>,
+    may_lapse: bool,
+) -> Result<Option<ClusterStatus>> {
+    let (began, mut view) = (Instant::now(), None::<View>);
+    loop {
+        let asked = Instant::now();
+        match insist(async || client.status(cluster, false).await).await {
+            Ok(ClusterStatus { cancelled: Some(what), .. }) if may_lapse => return Err(cancelled(&what)),
+            Ok(status) => {
+                let at_rest = !matches!(status.phase, ClusterPhase::Working | ClusterPhase::Deleting);
+                if output == Output::Text && (view.is_some() || !at_rest) {
+                    view.get_or_insert_with(|| View::new(&status)).show(&status, began.elapsed());
+                }
+                if at_rest {
+                    return Ok(Some(status));
+                }
+                if let Some(timeout) = timeout.filter(|timeout| began.elapsed() > timeout.duration()) {
+                    let busy = status.nodes.iter().filter(|node| node.phase != NodePhase::Ready);
+                    let busy: String =
+                        busy.map(|node| format!("\n  {}: {}", node.name, gist(&node.message.cause))).collect();
+                    bail!("cluster {cluster} is not done after {timeout}; the controller goes on with it{busy}");
+                }
+            }
+            Err(error) if error.downcast_ref::<Error>().is_some_and(|error| error.code == 404) => {
+                if let Some(View::Live { lines }) = &view {
+                    lines.values().for_each(|line| line.finish_with_message("Released"));
+                }
+                return Ok(None);
+            }
+            Err(error) => return Err(error),
+        }
+        // A large cluster is asked less often, so that following it does not slow it down.
+        tokio::time::sleep((asked.elapsed() * 4).clamp(INTERVAL, LONGEST_INTERVAL)).await;
+    }
+}
+
+pub fn cancelled(what: &str) -> anyhow::Error {
+    anyhow::anyhow!("{what}\nhelp: it does not go on by itself; give the order again when that is fixed")
+}
+
+/// Each stuck node with its cause, as one error.
+pub fn ensure_not_stuck(status: &ClusterStatus) -> Result<()> {
+    if matches!(status.phase, ClusterPhase::Stuck | ClusterPhase::Frozen) {
+        bail!("{}", problems(status).join("\nerror: "));
+    }
+    Ok(())
+}
+
+pub fn problems(status: &ClusterStatus) -> Vec<String> {
+    let stuck = status.nodes.iter().filter(|node| node.phase == NodePhase::Stuck);
+    let machines = status.machines.iter().filter_map(|vm| Some(format!("{}: {}", vm.name, vm.problem.as_ref()?)));
+    status
+        .problem
+        .iter()
+        .map(ToString::to_string)
+        .chain(stuck.map(|node| format!("{}: {}", node.name, node.message)))
+        .chain(machines)
+        .collect()
+}
+
+enum View {
+    Live {
+        lines: HashMap<NodeName, ProgressBar>,
+    },
+    /// What has been said, so that it is not said again.
+    Plain {
+        steps: HashSet<(NodeName, String, &'static str)>,
+        phases: HashMap<String, String>,
+        width: usize,
+    },
+}
+
+impl View {
+    fn new(status: &ClusterStatus) -> Self {
+        let names = status.nodes.iter().map(|node| &node.name).chain(status.machines.iter().map(|vm| &vm.name));
+        let width = names.map(|name| name.as_str().len()).max().unwrap_or(0);
+        let is_dumb = std::env::var_os("TERM").is_none_or(|term| term == "dumb");
+        if !std::io::stdout().is_terminal() || is_dumb || status.nodes.len() > MAX_LIVE_LINES || status.driver.is_some()
+        {
+            // Nodes that had nothing to do have nothing to tell.
+            let idle = status.nodes.iter().filter(|node| node.phase == NodePhase::Ready);
+            let steps = idle.flat_map(|node| {
+                node.steps.iter().map(|step| (node.name.clone(), step.name.clone(), step.state.as_str()))
+            });
+            return Self::Plain { steps: steps.collect(), phases: HashMap::new(), width };
+        }
+        let screen = MultiProgress::with_draw_target(ProgressDrawTarget::stdout());
+        let style = ProgressStyle::with_template("{spinner} {prefix:.bold}  {bar:16} {pos:>2}/{len:2}  {wide_msg}")
+            .expect("a valid template");
+        let line = |node: &NodeStatus| {
+            ProgressBar::new(1).with_style(style.clone()).with_prefix(format!("{:width$}", node.name))
+        };
+        Self::Live { lines: status.nodes.iter().map(|node| (node.name.clone(), screen.add(line(node)))).collect() }
+    }
+
+    fn show(&mut self, status: &ClusterStatus, elapsed: Duration) {
+        if let Self::Plain { steps, phases, width } = self {
+            let machines = status.machines.iter().map(|vm| (vm.name.to_string(), format!("{}: {}", vm.vm, vm.phase)));
+            let zones =
+                status.zones.iter().map(|other| (format!("zone {}", other.zone.name), format!("{:?}", other.phase)));
+            for (name, what) in machines.chain(zones) {
+                if phases.insert(name.clone(), what.clone()).as_ref() != Some(&what) {
+                    say(&format!("{:>4}s  {name:width$}  {what}", elapsed.as_secs()));
+                    // The next machine of its slot has the same steps to tell of.
+                    steps.retain(|(node, ..)| node.as_str() != name);
+                }
+            }
+        }
+        for node in &status.nodes {
+            let summary = match node.phase {
+                NodePhase::Working | NodePhase::Waiting => gist(&node.message.cause),
+                phase if node.message.cause.is_empty() => format!("{phase:?}"),
+                phase => format!("{phase:?}: {}", gist(&node.message.cause)),
+            };
+            match self {
+                Self::Live { lines } => {
+                    let Some(line) = lines.get(&node.name) else { continue };
+                    line.set_length(node.steps.len().max(1) as u64);
+                    let done = node.steps.iter().filter(|step| step.state.succeeded()).count();
+                    line.set_position(done.max(usize::from(node.phase == NodePhase::Released)) as u64);
+                    line.set_message(printable(&summary));
+                    line.tick();
+                }
+                Self::Plain { steps, phases, width } => {
+                    let tell = |what: &str| say(&format!("{:>4}s  {:width$}  {what}", elapsed.as_secs(), node.name));
+                    let notable = node.steps.iter().filter(|step| {
+                        step.state == StepState::Done || (step.state == StepState::Running && step.id.is_some())
+                    });
+                    for step in
+                        notable.filter(|step| steps.insert((node.name.clone(), step.name.clone(), step.state.as_str())))
+                    {
+                        tell(&format!("{}: {}", step.name, step.state.as_str()));
+                    }
+                    let has_steps_left = node.steps.is_empty() || !node.steps.iter().all(|step| step.state.succeeded());
+                    let is_between_steps = node.phase == NodePhase::Working && has_steps_left;
+                    if !is_between_steps
+                        && phases.insert(node.name.to_string(), summary.clone()).as_ref() != Some(&summary)
+                    {
+                        tell(&summary);
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl Drop for View {
+    fn drop(&mut self) {
+        if let Self::Live { lines } = self {
+            lines.values().for_each(ProgressBar::abandon);
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! `slipway etcd`.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{ArgGroup, Args, Subcommand};
+use serde_json::json;
+use slipway_messages::values::{Name, NodeName, Period, Size};
+use slipway_model::api::snapshots::{self, Listed, Restoring, Summary};
+
+use crate::{
+    Session,
+    client::Client,
+    consent::{Consent, Stakes, confirm_by_name},
+    output::{Output, say, table},
+    progress::Follow,
+    rollouts::Which,
+};
+
+#[derive(Subcommand)]
+pub enum Etcd {
+    /// Take a snapshot, which the controller keeps
+    Snapshot(Which),
+    /// List the snapshots
+    List {
+        /// [default: all of them]
+        cluster: Option<Name>,
+    },
+    /// Erase a snapshot
+    Remove { snapshot: Name },
+    /// Erase many snapshots
+    Prune(Prune),
+    /// Take a cluster back to a snapshot; this needs no quorum
+    Restore {
+        snapshot: Name,
+        /// A control plane that is gone for good; may be repeated
+        #[arg(long, value_name = "NODE", value_delimiter = ',')]
+        dead: Vec<NodeName>,
+        /// Call off its restore, unless etcd is being replaced already
+        #[arg(long, conflicts_with_all = ["dead", "plan"])]
+        cancel: bool,
+        #[command(flatten)]
+        consent: Consent,
+        #[command(flatten)]
+        follow: Follow,
+    },
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("which").required(true).multiple(true)))]
+pub struct Prune {
+    /// All those of this cluster, which may have been deleted
+    #[arg(long, group = "which")]
+    cluster: Option<Name>,
+    /// All those that are older than this
+    #[arg(long, group = "which", value_name = "AGE")]
+    older_than: Option<Period>,
+    /// The files that no snapshot names, as a crash or a lost store leaves them
+    #[arg(long, group = "which", conflicts_with_all = ["cluster", "older_than"])]
+    strays: bool,
+    #[command(flatten)]
+    consent: Consent,
+}
+
+impl Prune {
+    async fn run(self, client: &Client, output: Output) -> Result<()> {
+        let mut doomed = list(client, self.cluster).await?;
+        let cutoff = self.older_than.map(|age| jiff::Timestamp::now() - age.duration());
+        doomed.snapshots.retain(|snapshot| !self.strays && cutoff.is_none_or(|cutoff| snapshot.taken_at < cutoff));
+        doomed.strays.retain(|_| self.strays);
+        let count = doomed.snapshots.len() + doomed.strays.len();
+        if count == 0 {
+            return output.print(&doomed, || "There is no such snapshot.".into());
+        }
+        let text = format!("ERASE for good:\n{}", describe_all(&doomed));
+        if !self.consent.to(Stakes::Destructive { has_read_stdin: false }, output, &doomed, &text)? {
+            return Ok(());
+        }
+        for own in &doomed.snapshots {
+            client.call(&snapshots::Remove { snapshot: own.id.clone() }).await?;
+        }
+        for stray in &doomed.strays {
+            client.call(&snapshots::RemoveStray { sha256: stray.sha256.clone() }).await?;
+        }
+        output.print(&doomed, || format!("Removed {count} snapshot(s)."))
+    }
+}
+
+/// Every page of them.
+async fn list(client: &Client, cluster: Option<Name>) -> Result<Listed> {
+    let mut listed = client.call(&snapshots::List { cluster: cluster.clone(), after: None }).await?;
+    while let after @ Some(_) = listed.next.take() {
+        let older = client.call(&snapshots::List { cluster: cluster.clone(), after }).await?;
+        listed.snapshots.splice(..0, older.snapshots);
+        listed.next = older.next;
+    }
+    Ok(listed)
+}
+
+impl Etcd {
+    pub async fn run(self, session: &Session) -> Result<()> {
+        let (client, output) = (session.connect().await?, session.output);
+        match self {
+            Self::Snapshot(Which { cluster }) => {
+                let taken = client.call_within(&snapshots::Take { cluster }, Duration::from_secs(3600)).await?;
+                let size = Size(taken.size_bytes).rounded();
+                output.print(&taken, || format!("Took the snapshot {} of {} ({size}).", taken.id, taken.cluster))
+            }
+            Self::List { cluster } => {
+                let listed = list(&client, cluster).await?;
+                output.print(&listed, || describe_all(&listed))
+            }
+            Self::Remove { snapshot } => {
+                let removed = client.call(&snapshots::Remove { snapshot }).await?;
+                output.print(&removed, || format!("Removed the snapshot {}.", removed.id))
+            }
+            Self::Prune(prune) => prune.run(&client, output).await,
+            Self::Restore { snapshot, cancel: true, .. } => {
+                let ended = client.call(&cancelling(snapshot)).await?;
+                output.print(&ended, || format!("Called off the restore of {}. etcd is as it was.", ended.snapshot.id))
+            }
+            Self::Restore { snapshot, dead, consent, follow, .. } => {
+                let request =
+                    snapshots::Restore { snapshot, dead: dead.into_iter().collect(), dry_run: true, cancel: false };
+                let plan = client.call(&request).await?;
+                let (text, cluster) = (describe(&plan, &request), &plan.snapshot.cluster);
+                match (consent.plan, output) {
+                    (true, _) => return output.print(&plan, || text),
+                    (false, Output::Text) => say(&text),
+                    (false, Output::Json) => {}
+                }
+                confirm_by_name(consent.yes, "All that the cluster has stored since then is undone.", cluster)?;
+                let ordered = client.call(&snapshots::Restore { dry_run: false, ..request }).await?;
+                let Err(error) = follow.to_its_end(&client, cluster, output, json!(ordered)).await else {
+                    return Ok(());
+                };
+                // A command that has given up, as at its timeout, leaves no order behind that could still be spared.
+                match client.call_within(&cancelling(ordered.snapshot.id), crate::client::SHORT_PATIENCE).await {
+                    Ok(_) => anyhow::bail!(
+                        "the restore had not begun when this command gave up, and was cancelled before it touched etcd"
+                    ),
+                    Err(_) => Err(error),
+                }
+            }
+        }
+    }
+}
+
+fn cancelling(snapshot: Name) -> snapshots::Restore {
+    snapshots::Restore { snapshot, dead: Default::default(), dry_run: false, cancel: true }
+}
+
+fn describe_all(listed: &Listed) -> String {
+    let strays =
+        listed.strays.iter().map(|stray| format!("\nstray: {} ({})", stray.file, Size(stray.size_bytes).rounded()));
+    table(["ID", "CLUSTER", "TAKEN", "REASON", "VERSION", "SIZE"], listed.snapshots.iter().map(row))
+        + &strays.collect::<String>()
+}
+
+fn row(Summary { id, cluster, taken_at, reason, kubernetes_version, size_bytes, .. }: &Summary) -> [String; 6] {
+    let (taken, reason, size) =
+        (format!("{taken_at:.0}"), format!("{reason:?}").to_lowercase(), Size(*size_bytes).rounded());
+    [id.to_string(), cluster.to_string(), taken, reason, kubernetes_version.to_string(), size]
+}
+
+fn describe(Restoring { snapshot, nodes }: &Restoring, request: &snapshots::Restore) -> String {
+    let head = format!("Restore cluster {} to {:.0}\n\n", snapshot.cluster, snapshot.taken_at);
+    let restored = nodes
+        .iter()
+        .map(|node| format!("~ {node}\n    restart every pod\n    REPLACE etcd's data, which is moved aside\n"));
+    let dead =
+        request.dead.iter().map(|node| format!("- {node}\n    remove  it as dead, and revoke its credentials\n"));
+    head + &restored.chain(dead).collect::<String>() + "\nThen each worker's kubelet restarts in turn.\n"
+}

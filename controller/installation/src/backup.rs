@@ -1,0 +1,219 @@
+//! One file from which an installation is rebuilt: a tar, encrypted by age with a passphrase.
+
+use std::{
+    fs::{self, DirBuilder, File},
+    io::{BufReader, BufWriter, Read},
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use age::secrecy::SecretString;
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use slipway_messages::values::Secret;
+
+use crate::{
+    accounts::Role,
+    broker,
+    directory::{self, Directory, Keys, Site},
+    store::{
+        self, Damage, Witness,
+        export::{self, Records},
+    },
+};
+
+const FORMAT: u32 = 1;
+const INDEX: &str = "backup.json";
+const UNPACKING: &str = ".unpacking";
+const MAX_INDEX: u64 = 4 << 30;
+/// The directories of the installation that are taken as they are.
+const SHELVES: [&str; 3] = ["files", "snapshots", "agents"];
+/// scrypt then needs 256 MiB. Left to itself, age would choose by the speed of this machine.
+const WORK_FACTOR: u8 = 18;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Index {
+    format: u32,
+    taken_at: Timestamp,
+    keys: Keys,
+    records: Records,
+    /// What was wrong with the store, if this is only what was left of it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    damage: Option<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Contents {
+    pub taken_at: Timestamp,
+    pub clusters: Vec<String>,
+    pub nodes: usize,
+    pub snapshots: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub damage: Option<String>,
+}
+
+impl Index {
+    fn contents(&self) -> Contents {
+        let of = |kind: &'static str| self.records.keys().filter_map(move |key| key.strip_prefix(kind));
+        let (clusters, taken_at) = (of("cluster.").map(Into::into).collect(), self.taken_at);
+        Contents {
+            taken_at,
+            clusters,
+            nodes: of("node.").count(),
+            snapshots: of("snapshot.").count(),
+            damage: self.damage.clone(),
+        }
+    }
+}
+
+/// What is wrong, and how to get a whole store again.
+pub fn recovery(damage: &Damage, directory: &Directory) -> String {
+    let from_the_others = damage.server.as_ref().map(|server| {
+        format!(
+            "help: stop the broker {server}. If another has a whole copy, the controller goes on by itself; then move {} \
+             aside on {server}, and start it again\n",
+            directory.broker_data().join("jetstream").display()
+        )
+    });
+    format!(
+        "{damage}\n\
+         The controller does nothing meanwhile, and clusters go on running. Files that the broker found damaged are kept in {}.\n\
+         {}help: to recover from a backup, stop the controller and the broker, move {} aside, and `slipway restore` the newest. \
+         If there is none, first save what is left with `slipway backup --salvage`",
+        directory.damaged_blocks().display(),
+        from_the_others.unwrap_or_default(),
+        directory.path().display()
+    )
+}
+
+/// It needs the broker, and works with or without the controller.
+pub async fn create(directory: &Directory, to: &Path, passphrase: &Secret, salvage: bool) -> Result<Contents> {
+    let (keys, connected) = (directory.keys()?, Arc::new(tokio::sync::Notify::new()));
+    let client = broker::connect(directory, &keys, Role::Store, connected.clone()).await?;
+    let absent = format!(
+        "cannot reach the broker at {}\nhelp: start slipway-broker.service",
+        keys.site.own_brokers().join(" or ")
+    );
+    tokio::time::timeout(Duration::from_secs(5), connected.notified()).await.ok().context(absent)?;
+    ensure!(!directory.restored_records().exists(), "a backup has been restored here\nhelp: start the controller once");
+    let (jetstream, seen) = (async_nats::jetstream::new(client), Witness::read(&directory.witness())?);
+    let (records, damage) = store::read_records(&jetstream, &keys, seen, salvage).await.map_err(|error| match error
+        .downcast_ref::<Damage>(
+    ) {
+        Some(damage) => anyhow!("no backup was written, since {}", recovery(damage, directory)),
+        None => error,
+    })?;
+    let damage = damage.map(|damage| damage.to_string());
+    ensure!(
+        damage.is_none() || !to.exists(),
+        "{} exists, and may be a whole backup\nhelp: name a new file",
+        to.display()
+    );
+    let index = Index { format: FORMAT, taken_at: Timestamp::now(), keys, records, damage };
+
+    let parent = to.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let write = || {
+        let file = tempfile::NamedTempFile::new_in(parent)?;
+        let mut recipient = age::scrypt::Recipient::new(SecretString::from(passphrase.expose()));
+        recipient.set_work_factor(WORK_FACTOR);
+        let encryptor = age::Encryptor::with_recipients([&recipient as &dyn age::Recipient].into_iter())?;
+        let mut tar = tar::Builder::new(encryptor.wrap_output(BufWriter::new(file.as_file()))?);
+        let (json, mut header) = (serde_json::to_vec(&index)?, tar::Header::new_gnu());
+        header.set_size(json.len() as u64);
+        header.set_mode(0o600);
+        tar.append_data(&mut header, INDEX, &json[..])?;
+        for blobs in SHELVES.map(Path::new).into_iter().filter(|blobs| directory.path().join(blobs).exists()) {
+            for entry in fs::read_dir(directory.path().join(blobs))? {
+                let (entry, is_unfinished) = (entry?, |name: &Path| name.to_string_lossy().starts_with('.'));
+                if entry.path().is_file() && !is_unfinished(entry.file_name().as_ref()) {
+                    tar.append_path_with_name(entry.path(), blobs.join(entry.file_name()))?;
+                }
+            }
+        }
+        tar.into_inner()?.finish()?.into_inner().map_err(|error| error.into_error())?.sync_all()?;
+        file.persist(to)?;
+        anyhow::Ok(File::open(parent)?.sync_all()?)
+    };
+    write().with_context(|| format!("cannot write {}", to.display()))?;
+    Ok(index.contents())
+}
+
+/// Nothing is put in place before the whole file has been read and found sound.
+pub fn restore(directory: &Directory, from: &Path, passphrase: &Secret, site: Option<Site>) -> Result<Contents> {
+    directory.ensure_unused()?;
+    let root = directory.path();
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(&root)
+        .with_context(|| format!("cannot make {}", root.display()))?;
+    // Always under one name, so that what an interrupted restore has unpacked does not stay.
+    fs::remove_dir_all(root.join(UNPACKING)).ok();
+    let scratch = tempfile::Builder::new().prefix(UNPACKING).rand_bytes(0).tempdir_in(&root)?;
+    let (mut index, files) =
+        unpack(from, passphrase, scratch.path()).with_context(|| format!("cannot read {}", from.display()))?;
+    let records = export::for_restore(index.records.clone(), &index.keys.store_key)?;
+    for name in files {
+        let blobs = root.join(name.parent().context("a file has a directory")?);
+        DirBuilder::new().recursive(true).mode(0o700).create(&blobs)?;
+        fs::rename(scratch.path().join(&name), root.join(&name))?;
+        File::open(blobs)?.sync_all()?;
+    }
+    directory::write(&directory.restored_records(), &serde_json::to_string(&records)?)?;
+    if let Some(site) = site {
+        index.keys.site = site;
+    }
+    index.keys.restore_mark = Some(uuid::Uuid::new_v4());
+    directory.install(&index.keys)?;
+    Ok(index.contents())
+}
+
+fn unpack(from: &Path, passphrase: &Secret, scratch: &Path) -> Result<(Index, Vec<PathBuf>)> {
+    let decryptor = age::Decryptor::new_buffered(BufReader::new(File::open(from)?));
+    let mut identity = age::scrypt::Identity::new(SecretString::from(passphrase.expose()));
+    identity.set_max_work_factor(WORK_FACTOR + 2);
+    let plain =
+        decryptor.map_err(|_| anyhow!("it is not a backup"))?.decrypt([&identity as &dyn age::Identity].into_iter());
+    let mut tar = tar::Archive::new(plain.map_err(|_| anyhow!("the passphrase is wrong, or the file is damaged"))?);
+    let (mut index, mut files, damaged) = (None, Vec::new(), "it is damaged or cut short");
+    for entry in tar.entries()? {
+        let mut entry = entry.context(damaged)?;
+        let name = entry.path()?.into_owned();
+        if name == Path::new(INDEX) {
+            let mut json = Vec::new();
+            entry.take(MAX_INDEX).read_to_end(&mut json).context(damaged)?;
+            index = Some(read_index(&json)?);
+            continue;
+        }
+        let is_shelved =
+            name.file_name().is_some() && SHELVES.iter().any(|blobs| name.parent() == Some(Path::new(blobs)));
+        ensure!(
+            is_shelved && entry.header().entry_type().is_file(),
+            "it holds {}, which no backup does",
+            name.display()
+        );
+        entry.unpack_in(scratch).context(damaged)?;
+        File::open(scratch.join(&name))?.sync_all()?;
+        files.push(name);
+    }
+    std::io::copy(&mut tar.into_inner(), &mut std::io::sink()).context(damaged)?;
+    Ok((index.context("it is not a backup")?, files))
+}
+
+fn read_index(json: &[u8]) -> Result<Index> {
+    #[derive(Deserialize)]
+    struct Format {
+        format: u32,
+    }
+    // serde's message can quote the contents.
+    let damaged = |error: serde_json::Error| anyhow!("{INDEX} is damaged at byte {}", error.column());
+    match serde_json::from_slice::<Format>(json).map_err(damaged)?.format {
+        FORMAT => serde_json::from_slice(json).map_err(damaged),
+        other => bail!("it has format {other}, which needs a newer Slipway"),
+    }
+}

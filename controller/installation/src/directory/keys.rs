@@ -1,0 +1,84 @@
+//! All of the controller's secrets. Whoever has them controls every node.
+
+use std::{path::Path, time::Duration};
+
+use anyhow::{Result, ensure};
+use nkeys::XKey;
+use serde::{Deserialize, Serialize};
+use slipway_messages::{
+    enrolment::Installation,
+    values::{Secret, Url, digest},
+};
+use slipway_model::pki::{self, Authority, Credential, Subject};
+use uuid::Uuid;
+
+use super::Site;
+use crate::accounts::Accounts;
+
+const FORMAT: u32 = 1;
+pub(crate) const CERTIFICATE_LIFE: Duration = Duration::from_secs(365 * 24 * 3600);
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Keys {
+    format: u32,
+    pub accounts: Accounts,
+    curve_seed: Secret,
+    /// Encrypts the records in the broker.
+    pub store_key: Secret,
+    broker_ca: Authority,
+    pub site: Site,
+    /// Set by a restore. The store is whole only once it holds the same mark.
+    pub restore_mark: Option<Uuid>,
+}
+
+impl Keys {
+    pub fn generate(site: Site) -> Result<Self> {
+        let (accounts, curve_seed, broker_ca) =
+            (Accounts::generate()?, XKey::new().seed()?.into(), Authority::generate("Slipway broker CA")?);
+        Ok(Self {
+            format: FORMAT,
+            accounts,
+            curve_seed,
+            store_key: pki::random_key(),
+            broker_ca,
+            site,
+            restore_mark: None,
+        })
+    }
+
+    pub fn read(file: &Path) -> Result<Self> {
+        let keys: Self = super::read(file)?;
+        ensure!(keys.format == FORMAT, "{} has format {}, which needs a newer Slipway", file.display(), keys.format);
+        Ok(keys)
+    }
+
+    pub fn curve_key(&self) -> Result<XKey> {
+        Ok(XKey::from_seed(self.curve_seed.expose())?)
+    }
+
+    /// In PEM.
+    pub fn ca(&self) -> &str {
+        &self.broker_ca.certificate
+    }
+
+    /// What a join token tells a node.
+    pub fn installation(&self, brokers: Vec<String>) -> Result<Installation> {
+        Ok(Installation { brokers, ca: self.ca().into(), controller_key: self.curve_key()?.public_key() })
+    }
+
+    /// Where nodes reach the controller's HTTPS server, and the CA that it is known by.
+    pub fn https(&self) -> (Url, String) {
+        (self.site.https(), self.ca().into())
+    }
+
+    /// For a server on this machine, under all its names.
+    pub fn server_credential(&self, name: &str) -> Result<Credential> {
+        self.broker_ca.issue(Subject::Peer { name, hosts: self.site.own_names() }, CERTIFICATE_LIFE)
+    }
+
+    /// The Authorization header by which the controllers know each other.
+    pub fn peer_authorization(&self) -> Secret {
+        format!("Bearer {}", digest(&("peer", &self.store_key))).into()
+    }
+}

@@ -1,0 +1,26 @@
+//! The cluster manifest: YAML in, one checked model out.
+
+mod kubeadm;
+mod machines;
+mod ownership;
+mod software;
+pub mod sources;
+mod spec;
+pub mod userdata;
+mod validate;
+mod values;
+
+pub use kubeadm::{Arguments, ClusterConfiguration, HostPathMount, PatchTarget, Settings};
+pub use machines::{CANARY_LABEL, Canary, Machines, RETAIN_ANNOTATION, ZONE_LABEL, address_of};
+pub use software::InstallFrom;
+pub use spec::{
+    API_PORT, ApiVersion, CONTROL_PLANE, Effect, Manifest, Metadata, Network, Plugin, Pool, Requirement, Schedule,
+    Spec, Taint, Volume,
+};
+pub use validate::{Findings, validate, zone_faults};
+pub use values::{Cidr, Cidrs, ImageName, Key, LabelValue, Labels, matches, spell};
+
+/// In the draft that editors know.
+pub fn schema<T: schemars::JsonSchema>() -> schemars::Schema {
+    schemars::generate::SchemaSettings::draft07().into_generator().into_root_schema_for::<T>()
+}

@@ -1,0 +1,171 @@
+//! The rules that span fields. Every fault is given at once.
+
+mod machines;
+mod network;
+mod nodes;
+mod software;
+mod zones;
+
+use slipway_messages::{
+    document::{self, Fault, Node},
+    userdata::HostVariables,
+};
+pub use zones::zone_faults;
+
+use super::{CONTROL_PLANE, Manifest, PatchTarget, Pool, Settings, Spec, kubeadm::Arguments, sources, userdata};
+
+#[derive(Default)]
+pub struct Findings {
+    pub faults: Vec<Fault>,
+    pub warnings: Vec<Fault>,
+}
+
+impl Findings {
+    pub(super) fn fault(&mut self, field: impl Into<String>, cause: impl Into<String>) {
+        self.faults.push(Fault::new(field, cause));
+    }
+
+    fn under(&mut self, field: &str, check: impl FnOnce(&mut Self)) {
+        let mut inner = Self::default();
+        check(&mut inner);
+        self.faults.extend(inner.faults.into_iter().map(|fault| fault.under(field)));
+        self.warnings.extend(inner.warnings.into_iter().map(|warning| warning.under(field)));
+    }
+}
+
+/// All but the add-ons, whose expressions must be run to be checked.
+pub fn validate(Manifest { spec, .. }: &Manifest) -> Findings {
+    let mut lowered = spec.clone();
+    lowered.take_addons();
+    let mut findings = Findings { faults: sources::missing(spec), warnings: Vec::new() };
+    findings.under("spec", |findings| {
+        network::check(spec, findings);
+        nodes::check(spec, findings);
+        software::check(spec, findings);
+        pool_names(spec, findings);
+        kubeadm(spec, findings);
+    });
+    machines::check(spec, &mut findings);
+    zones::check(spec, &mut findings);
+    for (field, one) in lowered.all_pools() {
+        findings.under(&field, |findings| pool(spec, one, findings));
+    }
+    findings
+}
+
+fn pool_names(spec: &Spec, findings: &mut Findings) {
+    if spec.control_plane.name.is_some() {
+        findings.fault("controlPlane.name", "the control plane takes no name");
+    }
+    if spec.control_plane.max_unavailable != Default::default() {
+        findings.fault("controlPlane.maxUnavailable", "control planes are changed one at a time");
+    }
+    if spec.etcd_snapshots.as_ref().is_some_and(|schedule| schedule.every.duration().as_secs() < 60) {
+        findings.fault("etcdSnapshots.every", "the least is 1m");
+    }
+    match spec.control_plane.replicas() {
+        1 | 3 | 5 => {}
+        count @ (2 | 4) => {
+            let cause = format!(
+                "etcd needs a majority, so {count} survive no more failures than {}; give 1, 3 or 5",
+                count - 1
+            );
+            findings.fault("controlPlane.replicas", cause)
+        }
+        _ => findings.fault("controlPlane.replicas", "expected 1, 3 or 5"),
+    }
+    for (index, pool) in spec.pools.iter().enumerate() {
+        let cause = match &pool.name {
+            None => "a pool needs a name".into(),
+            Some(name) if name.as_str() == CONTROL_PLANE => format!("{name} is the control plane's name"),
+            Some(name) if spec.pools[..index].iter().any(|earlier| earlier.name == pool.name) => {
+                format!("there is already a pool {name}")
+            }
+            Some(_) => continue,
+        };
+        findings.fault(format!("pools[{index}].name"), cause);
+    }
+}
+
+fn kubeadm(spec: &Spec, findings: &mut Findings) {
+    let cluster = &spec.kubeadm.cluster_configuration;
+    findings.under("kubeadm.clusterConfiguration", |findings| {
+        let api_server = ["encryption-provider-config", "advertise-address", "secure-port", "service-cluster-ip-range"];
+        flags("apiServer.extraArgs", &cluster.api_server.extra_args, &api_server, findings);
+        let ranges = [
+            "allocate-node-cidrs",
+            "cluster-cidr",
+            "node-cidr-mask-size",
+            "node-cidr-mask-size-ipv4",
+            "node-cidr-mask-size-ipv6",
+            "service-cluster-ip-range",
+        ];
+        flags("controllerManager.extraArgs", &cluster.controller_manager.extra_args, &ranges, findings);
+        flags("scheduler.extraArgs", &cluster.scheduler.extra_args, &[], findings);
+        flags("etcd.local.extraArgs", &cluster.etcd.local.extra_args, &["data-dir"], findings);
+    });
+    kubelet_settings("kubeadm.kubeletConfiguration", &spec.kubeadm.kubelet_configuration, findings);
+}
+
+fn flags(field: &str, arguments: &Arguments, reserved: &[&str], findings: &mut Findings) {
+    for argument in &arguments.0 {
+        let field = format!("{field}.{}", argument.name);
+        if reserved.contains(&argument.name.as_str()) {
+            findings.fault(field, "Slipway sets this flag");
+        } else if argument.value.contains(char::is_control) {
+            findings.fault(field, "a flag's value is one line");
+        }
+    }
+}
+
+fn kubelet_settings(field: &str, settings: &Settings, findings: &mut Findings) {
+    for key in
+        ["tlsCertFile", "tlsPrivateKeyFile", "serverTLSBootstrap"].iter().filter(|key| settings.contains_key(**key))
+    {
+        findings.fault(format!("{field}.{key}"), "Slipway issues the kubelet's certificate, and sets this");
+    }
+}
+
+fn pool(spec: &Spec, pool: &Pool, findings: &mut Findings) {
+    nodes::volumes(&pool.volumes, findings);
+    nodes::marks(&pool.labels, &pool.annotations, &pool.taints(), findings);
+    // The plan does this again, with each node's own values.
+    let any_node = HostVariables {
+        hostname: "node".into(),
+        address: Some(spec.network.pod_cidr.first().0.addr()),
+        instance_id: "node".into(),
+    };
+    let (_, found) = userdata::lower(spec, pool, &any_node);
+    findings.faults.extend(found.faults);
+    findings.warnings.extend(found.warnings);
+    kubelet_settings("kubeletConfiguration", &pool.kubelet_configuration, findings);
+    flags(
+        "kubeletExtraArgs",
+        &pool.kubelet_extra_args,
+        &["node-ip", "hostname-override", "root-dir", "config"],
+        findings,
+    );
+    // kubeadm puts these, unquoted, in a variable that systemd splits into words.
+    for argument in pool.kubelet_extra_args.0.iter().filter(|argument| argument.value.contains([' ', '"', '\'', '\\']))
+    {
+        findings.fault(
+            format!("kubeletExtraArgs.{}", argument.name),
+            "spaces, quotes and backslashes do not reach the kubelet; use kubeletConfiguration",
+        );
+    }
+    for (name, _) in
+        pool.sysctls.iter().filter(|(_, value)| value.trim().is_empty() || value.contains(char::is_control))
+    {
+        findings.fault(format!("sysctls.{name}"), "expected one line of text");
+    }
+    for (index, patch) in pool.patches.iter().enumerate() {
+        if !pool.is_control_plane() && patch.target != PatchTarget::Kubeletconfiguration {
+            findings.fault(format!("patches[{index}].target"), "a worker has only the target kubeletconfiguration");
+        }
+        if let Some(Err(fault)) =
+            patch.content.as_ref().map(|content| document::decode(content.bytes()).and_then(|text| Node::parse(&text)))
+        {
+            findings.fault(format!("patches[{index}]"), fault.in_file(patch.from_file.as_deref().unwrap_or("content")));
+        }
+    }
+}

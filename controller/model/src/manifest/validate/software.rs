@@ -1,0 +1,60 @@
+//! The rules for versions, registries, CAs and the proxy.
+
+use slipway_messages::values::Source;
+
+use super::Findings;
+use crate::{
+    manifest::{Spec, software::Login},
+    pki,
+};
+
+pub fn check(spec: &Spec, findings: &mut Findings) {
+    // The first release whose kubeadm reads the v1beta4 configuration.
+    if !matches!(spec.kubernetes_version.numbers()[..], [1, (31..), _]) {
+        findings.fault(
+            "kubernetesVersion",
+            format!("{} is not supported: Slipway needs v1.31.0 or later", spec.kubernetes_version),
+        );
+    }
+    for (index, source) in spec.trusted_cas.iter().flatten().enumerate() {
+        findings.under(&format!("trustedCAs[{index}]"), |findings| ca(source, findings));
+    }
+    if spec.ntp.as_ref().is_some_and(|ntp| ntp.servers.is_empty()) {
+        findings.fault("ntp.servers", "give at least one");
+    }
+    if let Some(proxy) = &spec.proxy {
+        if proxy.http_proxy.is_none() && proxy.https_proxy.is_none() {
+            findings.fault("proxy", "give httpProxy, httpsProxy or both");
+        }
+        findings.under("proxy", |findings| access(&None, &proxy.login, findings));
+    }
+    let registries = &spec.containerd.registries;
+    for (index, registry) in registries.iter().enumerate() {
+        findings.under(&format!("containerd.registries[{index}]"), |findings| {
+            if registries[..index].iter().any(|earlier| earlier.host == registry.host) {
+                findings.fault("host", format!("{} is given twice", registry.host));
+            }
+            access(&registry.ca, &registry.login, findings);
+            for (index, mirror) in registry.mirrors.iter().enumerate() {
+                findings.under(&format!("mirrors[{index}]"), |findings| access(&mirror.ca, &mirror.login, findings));
+            }
+        });
+    }
+}
+
+fn access(authority: &Option<Source>, login: &Option<Login>, findings: &mut Findings) {
+    authority.iter().for_each(|source| findings.under("ca", |findings| ca(source, findings)));
+    let Some(Login { username, password }) = login else { return };
+    if username.is_empty() || username.contains(|c: char| c == ':' || c.is_control()) {
+        findings.fault("login.username", "expected a name with no colon");
+    }
+    if password.content.is_some() && password.text().trim().is_empty() {
+        findings.fault("login.password", format!("{} holds no text", password.origin()));
+    }
+}
+
+fn ca(source: &Source, findings: &mut Findings) {
+    if let Some(Err(cause)) = source.content.as_ref().map(|_| pki::certificates_in(&source.text())) {
+        findings.fault("", format!("{} {cause}", source.origin()));
+    }
+}

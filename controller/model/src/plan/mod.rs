@@ -1,0 +1,159 @@
+//! A plan as operators and programs see it.
+
+mod machines;
+mod text;
+mod volumes;
+mod zones;
+
+use std::net::IpAddr;
+
+pub use machines::{MachineAction, MachineDisk, PlannedMachine};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use slipway_messages::{
+    command::Format,
+    values::{MountPath, Name, NodeName, Version},
+};
+pub use volumes::{MAX_VOLUMES, VolumeLoss, volume_refusal};
+pub use zones::{PlannedZone, ZoneAction, spell_stock};
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Plan {
+    pub cluster: Name,
+    pub creates: bool,
+    /// Whether applying would change nothing.
+    pub empty: bool,
+    pub changed_fields: Vec<String>,
+    /// The version that the cluster has, if the manifest's is another.
+    pub upgrades_from: Option<Version>,
+    /// Whether the cluster's own copy of the settings is brought up to date.
+    pub uploads: bool,
+    /// What is done to CoreDNS and kube-proxy, and which changes by hand there are not kept.
+    #[serde(default)]
+    pub builtin_addons: Vec<String>,
+    /// Whether it lets a rollout that had stopped go on.
+    pub resumes: bool,
+    /// Whether what restarts anything waits for `rollout resume`.
+    pub paused: bool,
+    /// Only those with something to do.
+    pub nodes: Vec<NodePlan>,
+    /// The VMs that are made, replaced or deleted.
+    pub machines: Vec<PlannedMachine>,
+    pub zones: Vec<PlannedZone>,
+    /// Nodes that matched a selector and were not fit.
+    pub passed_over: Vec<PassedOver>,
+    /// The add-ons that are installed or updated, once the control plane is up.
+    pub addons: Vec<Name>,
+    /// The PersistentVolumes that are lost or stranded. `apply` is refused until each is given up.
+    pub volumes: Vec<VolumeLoss>,
+    /// Whether scheduled snapshots are erased sooner than before, which only an administrator may order.
+    pub shortens_retention: bool,
+    /// How many of them are erased at once.
+    pub erases_snapshots: usize,
+    /// The nodes whose maintenance had stopped, and goes on.
+    pub maintains: Vec<NodeName>,
+    /// Whether it resets a node, deletes a VM or erases anything. `apply` then needs the digest.
+    pub destroys: bool,
+    /// Given back with `apply`, it makes sure that this very plan is carried out.
+    pub digest: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NodePlan {
+    pub name: NodeName,
+    pub pool: String,
+    pub address: IpAddr,
+    pub new: bool,
+    /// Whether it is drained, taken out of the cluster and reset.
+    pub leaves: bool,
+    /// Whether it was to leave, and that is cancelled.
+    #[serde(default)]
+    pub stays: bool,
+    pub offline: bool,
+    pub disks: Vec<PlannedDisk>,
+    /// The software that it lacks, and is given.
+    pub installs: Vec<String>,
+    /// Volumes that were edited, and stay on the disks that they have.
+    pub kept: Vec<MountPath>,
+    /// Whether its Node's labels, annotations or taints change.
+    pub marks: bool,
+    /// Commands that are new or changed.
+    pub steps: Vec<String>,
+    /// Of each of `steps`.
+    #[serde(default)]
+    pub step_kinds: Vec<StepKind>,
+    /// Units and parts of Kubernetes that restart, if they are running.
+    pub restarts: Vec<String>,
+    /// Whether it waits for its turn in a rollout, and is rolled back if it turns unhealthy.
+    pub takes_turn: bool,
+    /// Whether its pods are evicted first.
+    pub drains: bool,
+    pub renews_certificates: bool,
+    /// The step that halted, and is tried again.
+    pub retries: Option<String>,
+    /// What was changed on the node by hand, and is fixed.
+    pub drift: Vec<String>,
+    /// What is no longer managed. It is left as it is.
+    pub released: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum StepKind {
+    /// It partitions or formats a disk of the user data, if that is blank.
+    Formats,
+    /// It gives the node one of the cluster's CA keys, or a file that goes with them.
+    GivesKeys,
+    /// Other fields of the plan say what it does.
+    Implied,
+    Other,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PlannedDisk {
+    pub mount_path: MountPath,
+    pub format: Format,
+    pub device: String,
+    pub serial: Option<String>,
+    pub size_bytes: u64,
+    pub encrypted: bool,
+    pub will_format: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct PassedOver {
+    pub node: NodeName,
+    pub pool: String,
+    pub reasons: Vec<String>,
+}
+
+impl Plan {
+    pub fn nothing(cluster: &Name) -> Self {
+        let (changed_fields, nodes, machines, zones, passed_over, addons, digest) = Default::default();
+        Self {
+            cluster: cluster.clone(),
+            creates: false,
+            empty: true,
+            changed_fields,
+            upgrades_from: None,
+            uploads: false,
+            builtin_addons: Vec::new(),
+            resumes: false,
+            paused: false,
+            nodes,
+            machines,
+            zones,
+            passed_over,
+            addons,
+            volumes: Vec::new(),
+            shortens_retention: false,
+            erases_snapshots: 0,
+            maintains: Vec::new(),
+            destroys: false,
+            digest,
+        }
+    }
+}

@@ -1,0 +1,241 @@
+//! A cluster as it was last applied, and its members.
+
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+use slipway_messages::{
+    assignment::ClusterRef,
+    command::{Architecture, DiskIdentity},
+    values::{CommandId, MountPath, Name, NodeName, Url, digest},
+};
+use uuid::Uuid;
+
+use super::{Maintenance, Operation, Provisioned, Restore, Rollout, Rotation, Uploaded};
+use crate::{
+    bundle::Bundle,
+    manifest::{API_PORT, CONTROL_PLANE, Pool, Spec},
+    pki::ClusterKeys,
+};
+
+/// A cluster as it was last applied, with every choice that its plan made.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Cluster {
+    pub name: Name,
+    pub uid: Uuid,
+    /// Rises with each apply that changes anything.
+    pub revision: u64,
+    pub spec: Spec,
+    pub members: BTreeMap<NodeName, Member>,
+    #[serde(rename = "made")]
+    pub provisioned: Provisioned,
+    pub keys: ClusterKeys,
+    /// Set if nodes install from bundles.
+    pub bundles: Option<Bundles>,
+    /// Once-only commands that did not succeed, and that an operator has said to try again.
+    pub retry: BTreeSet<CommandId>,
+    /// Set for good once init has succeeded, before any join or kubeconfig is issued.
+    pub live: bool,
+    /// The tombstone of every member.
+    pub deleting: bool,
+    /// The one node for which etcd's membership may change now. No timeout frees it.
+    pub etcd_claim: Option<NodeName>,
+    /// Rises with each claim, release and control plane's turn, so that a look at etcd from before one is not acted on.
+    pub etcd_epoch: u64,
+    pub uploaded: Uploaded,
+    pub rollout: Rollout,
+    pub rotation: Option<Rotation>,
+    pub restore: Option<Restore>,
+    /// How many have been begun.
+    pub restores: u64,
+    pub trust: Trust,
+    /// Those under way, and the last that have ended, oldest first.
+    #[serde(default)]
+    pub operations: Vec<Operation>,
+}
+
+/// Nothing is done to a cluster unless its record is sound.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Trust {
+    Sound,
+    /// The nodes have yet to confirm it.
+    FromBackup,
+    /// It has the nodes' own assignments, and the manifest of the backup, until the next apply.
+    Adopted,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Member {
+    pub pool: String,
+    /// The revision that chose this node.
+    pub since: u64,
+    /// The last revision that had something for it to do.
+    pub revision: u64,
+    /// The last revision that was to fix drift in a way that restarts the kubelet or containerd.
+    #[serde(rename = "mends")]
+    pub drift_to_fix: u64,
+    /// One for each network of podCIDR, in its order, with the prefix length of its subnet.
+    pub addresses: Vec<IpNet>,
+    /// Of the interface that has the first address.
+    pub mtu: u32,
+    /// In the same order. There are none unless Slipway provides the pod network.
+    pub pod_ranges: Vec<IpNet>,
+    pub disks: BTreeMap<MountPath, DiskIdentity>,
+    /// The disks that user data names, by that name.
+    pub named_disks: BTreeMap<String, DiskIdentity>,
+    /// Unset if it is one that Slipway installs nothing on.
+    pub architecture: Option<Architecture>,
+    /// The name of the interface that has the first address.
+    pub nic: String,
+    pub origin: Origin,
+    /// The tombstone of this member. Only this, or the cluster's, makes a joined node reset.
+    pub leaving: Option<Leaving>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Origin {
+    /// The one node that may run `kubeadm init`.
+    Founder,
+    Joiner,
+    /// It came with the etcd volume of an earlier member of its name.
+    Replacement,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Leaving {
+    /// It is drained and reset, and stays enrolled.
+    ScaledDown,
+    /// It is drained and reset, and then its credentials are revoked.
+    Removed,
+    /// It is drained, and the machine is left as it is.
+    Retained,
+    /// An operator has said that the machine is gone. Its credentials are revoked already.
+    Dead,
+}
+
+impl Member {
+    pub fn is_control_plane(&self) -> bool {
+        self.pool == CONTROL_PLANE
+    }
+
+    /// The one that the control plane uses.
+    pub fn address(&self) -> IpAddr {
+        self.addresses[0].addr()
+    }
+
+    pub fn plain_addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.addresses.iter().map(IpNet::addr)
+    }
+}
+
+/// The bundles that a plan chose, and where the controller serves them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Bundles {
+    pub url: Url,
+    /// In PEM.
+    pub ca: String,
+    pub by_architecture: BTreeMap<Architecture, Bundle>,
+}
+
+impl Cluster {
+    pub fn reference(&self) -> ClusterRef {
+        ClusterRef { name: self.name.clone(), uid: self.uid }
+    }
+
+    pub fn pool_of(&self, member: &Member) -> &Pool {
+        self.spec.pool(&member.pool).expect("a pool with members is never taken out of the spec")
+    }
+
+    /// A member's pool, with the member's own settings laid over it.
+    pub fn settings_of(&self, name: &NodeName, member: &Member) -> Cow<'_, Pool> {
+        self.pool_for(name, self.pool_of(member), Some(member.address()))
+    }
+
+    /// Those that are leaving too.
+    pub fn control_planes(&self) -> impl Iterator<Item = (&NodeName, &Member)> {
+        self.members.iter().filter(|(_, member)| member.is_control_plane())
+    }
+
+    /// The members of a pool that are not leaving, and are no canaries.
+    pub fn staying<'a>(&'a self, pool: &'a str) -> impl Iterator<Item = (&'a NodeName, &'a Member)> {
+        self.members.iter().filter(move |(name, member)| {
+            member.pool == pool && member.leaving.is_none() && !self.provisioned.is_canary(name)
+        })
+    }
+
+    /// With the tombstone of one member. Its new revision also withholds any grant that it has yet to get.
+    pub fn with_leaving(&self, name: &NodeName, how: Leaving) -> Self {
+        let mut cluster = Self { revision: self.revision + 1, ..self.clone() };
+        cluster
+            .members
+            .entry(name.clone())
+            .and_modify(|member| (member.leaving, member.revision) = (Some(how), self.revision + 1));
+        cluster
+    }
+
+    /// Begins a revision that has something to do for these members.
+    pub fn revise(&mut self, is_concerned: impl Fn(&NodeName, &Member) -> bool) {
+        self.revision += 1;
+        for (_, member) in self.members.iter_mut().filter(|(name, member)| is_concerned(name, member)) {
+            member.revision = self.revision;
+        }
+    }
+
+    /// Whether the cluster holds the manifest's settings.
+    pub fn is_uploaded(&self) -> bool {
+        !self.rollout.must_upload && self.uploaded == Uploaded::of(&self.spec, self.uploaded.bundles.clone())
+    }
+
+    /// With the settings that the cluster holds, in the place of the manifest's.
+    pub fn as_uploaded(&self) -> Cow<'_, Self> {
+        if self.is_uploaded() {
+            return Cow::Borrowed(self);
+        }
+        let (mut cluster, uploaded) = (self.clone(), self.uploaded.clone());
+        if uploaded.kubernetes_version != self.spec.kubernetes_version {
+            (cluster.spec.kubernetes_version, cluster.bundles) = (uploaded.kubernetes_version, uploaded.bundles);
+        }
+        let kubeadm = &mut cluster.spec.kubeadm;
+        kubeadm.cluster_configuration = uploaded.cluster_configuration;
+        kubeadm.kubelet_configuration = uploaded.kubelet_configuration;
+        kubeadm.kube_proxy_configuration = uploaded.kube_proxy_configuration;
+        Cow::Owned(cluster)
+    }
+
+    pub fn maintenance_of(&self, name: &NodeName) -> Option<&Maintenance> {
+        self.rollout.maintenance.as_ref().filter(|maintenance| maintenance.nodes.contains(name))
+    }
+
+    pub fn spare_maintenance(&mut self, name: &NodeName) {
+        self.rollout.maintenance.take_if(|maintenance| maintenance.nodes.remove(name) && maintenance.nodes.is_empty());
+    }
+
+    /// For a snapshot. During a restore, etcd may still have the data from before it.
+    pub fn finished_restores(&self) -> u64 {
+        self.restore.as_ref().map_or(self.restores, |restore| restore.restores_before)
+    }
+
+    /// Tells one rewrite of the Secrets from any other.
+    pub fn rewrite_mark(&self) -> String {
+        digest(&(&self.keys.encryption_keys, self.restores))
+    }
+
+    /// `HOST:PORT` of the API server.
+    pub fn endpoint(&self) -> String {
+        match (self.spec.endpoint.as_ref().zip(self.spec.endpoint_name()), self.control_planes().next()) {
+            (Some((endpoint, name)), _) => name.with_port(endpoint.port),
+            (None, Some((_, member))) => std::net::SocketAddr::new(member.address(), API_PORT).to_string(),
+            (None, None) => String::new(),
+        }
+    }
+}

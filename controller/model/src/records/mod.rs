@@ -1,0 +1,16 @@
+//! What the controller stores. A field that is added needs a default; any other change needs a new format.
+
+mod access;
+pub mod addons;
+mod cluster;
+mod commands;
+mod operations;
+mod provisioned;
+mod upkeep;
+
+pub use access::*;
+pub use cluster::*;
+pub use commands::*;
+pub use operations::*;
+pub use provisioned::*;
+pub use upkeep::*;

@@ -1,0 +1,202 @@
+//! The stored state of what is done to a running cluster: rollouts, key rotations, snapshots and restores.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use slipway_messages::{
+    command::Command,
+    values::{Name, NodeName, Period, Secret, Sha256, Version, digest},
+};
+use uuid::Uuid;
+
+use super::{Author, Bundles};
+use crate::{
+    manifest::{ClusterConfiguration, PatchTarget, Settings, Spec},
+    pki::EncryptionKey,
+};
+
+/// The settings that the cluster itself holds. A node joins with these, and is then changed like any other.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Uploaded {
+    pub kubernetes_version: Version,
+    pub cluster_configuration: ClusterConfiguration,
+    pub kubelet_configuration: Settings,
+    pub kube_proxy_configuration: Settings,
+    /// Of the patches for CoreDNS.
+    pub patches_digest: String,
+    /// Those of that version.
+    pub bundles: Option<Bundles>,
+}
+
+impl Uploaded {
+    pub fn of(spec: &Spec, bundles: Option<Bundles>) -> Self {
+        let patches = spec.control_plane.patches.iter().filter(|patch| patch.target == PatchTarget::Corednsdeployment);
+        Self {
+            patches_digest: digest(&patches.map(|patch| (patch.kind, &patch.content)).collect::<Vec<_>>()),
+            kubernetes_version: spec.kubernetes_version.clone(),
+            cluster_configuration: spec.kubeadm.cluster_configuration.clone(),
+            kubelet_configuration: spec.kubeadm.kubelet_configuration.clone(),
+            kube_proxy_configuration: spec.kubeadm.kube_proxy_configuration.clone(),
+            bundles,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Rollout {
+    /// The nodes that may be disrupted now. No timeout ends a turn.
+    pub turns: BTreeMap<NodeName, Turn>,
+    /// The number of the last.
+    pub last_turn: u64,
+    pub paused: bool,
+    /// Why no turn begins until an operator says so.
+    pub stopped: Option<String>,
+    /// An upgrade waits for a snapshot from this revision or later.
+    pub snapshot_from: u64,
+    /// Whether the cluster may hold other settings than [`Uploaded`] says.
+    pub must_upload: bool,
+    pub maintenance: Option<Maintenance>,
+    /// The leavers that are drained, and take no volume with them but those given up. They can no longer be held.
+    #[serde(default)]
+    pub cleared: BTreeSet<NodeName>,
+    /// By node, the UIDs of the PersistentVolumes that an operator has given up with it, and to what fate. They
+    /// are kept for as long as its VM is retained.
+    #[serde(default)]
+    pub forfeited: BTreeMap<NodeName, BTreeMap<String, VolumeFate>>,
+    /// What became of the last order, if it was cancelled.
+    #[serde(default)]
+    #[serde(rename = "calledOff")]
+    pub cancelled: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum VolumeFate {
+    /// Its data is deleted with the VM.
+    Lost,
+    /// Its data stays, where no node of the cluster can mount it.
+    Stranded,
+    /// It is attached to a VM whose cluster is deleted, so nothing is left to detach it.
+    Attached,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Turn {
+    pub number: u64,
+    pub drains: bool,
+    pub has_failed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Maintenance {
+    pub id: Uuid,
+    pub script: Option<Secret>,
+    pub timeout: Period,
+    pub reboots: bool,
+    /// Those that have yet to have it.
+    pub nodes: BTreeSet<NodeName>,
+    /// It ends with this user.
+    pub author: Option<Author>,
+}
+
+/// Where a member stands with the changes that disrupt it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Roll {
+    /// Its list has yet to be compared with what the manifest asks for.
+    #[default]
+    Unjudged,
+    Settled,
+    /// It keeps its old list until its turn.
+    Waiting(Wait),
+    Changing {
+        /// What it had before, and is given again if the change fails.
+        fallback: Vec<Command>,
+        uploads: Option<Box<Uploaded>>,
+        maintenance: Option<Uuid>,
+    },
+    #[serde(rename = "puttingBack")]
+    RollingBack,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Wait {
+    pub drains: bool,
+    pub upgrades: bool,
+    /// Whether all that it is to do is to upload the cluster's settings.
+    pub uploads: bool,
+}
+
+/// Each phase ends when every API server has its list of keys, but for the third.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Rotation {
+    /// The new key is last, so it reads and does not write.
+    Adding,
+    /// It is first.
+    Switching,
+    Rewriting,
+    /// It is alone.
+    Retiring,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Restore {
+    pub token: Uuid,
+    pub snapshot: Name,
+    pub sha256: Sha256,
+    pub revision_bump: u64,
+    /// The control planes that make up the new etcd.
+    pub members: BTreeSet<NodeName>,
+    /// How many restores the data that it replaces has surely had.
+    #[serde(default)]
+    pub restores_before: u64,
+    /// Set until a member is granted leave to stop its etcd. Until then the restore can be cancelled.
+    #[serde(default)]
+    pub undo: Option<Box<Undo>>,
+}
+
+/// What the record had before a restore was ordered.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Undo {
+    pub ordered_at: Timestamp,
+    pub encryption_keys: Vec<EncryptionKey>,
+    pub rotation: Option<Rotation>,
+    pub restores: u64,
+    /// One that had begun and not ended.
+    pub restore: Option<Restore>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Snapshot {
+    pub cluster: Name,
+    pub cluster_uid: Uuid,
+    /// The cluster's, when it was begun.
+    pub revision: u64,
+    /// How many restores its data has surely had.
+    pub restores: u64,
+    pub taken_at: Timestamp,
+    pub reason: Reason,
+    pub kubernetes_version: Version,
+    pub sha256: Sha256,
+    pub size_bytes: u64,
+    /// All that its Secrets may be under. A key that the cluster has retired lives on here.
+    pub encryption_keys: Vec<EncryptionKey>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Reason {
+    Requested,
+    Scheduled,
+    Upgrade,
+}

@@ -1,0 +1,156 @@
+//! How far a cluster has come, as operators and programs see it.
+
+use std::net::IpAddr;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use slipway_messages::{
+    Problem,
+    assignment::Step,
+    query::Finding,
+    values::{Name, NodeName, Version},
+};
+
+use crate::{
+    infrastructure::{Resource, Zone},
+    records::{ZonePhase, ZoneRecord},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ClusterPhase {
+    Working,
+    Ready,
+    /// No node can go on without help.
+    Stuck,
+    /// A rollout waits for `rollout resume`.
+    Paused,
+    Frozen,
+    Deleting,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum NodePhase {
+    Working,
+    /// Waiting for the control plane, or for another node to go first.
+    Waiting,
+    /// Registered, and not Ready until the operator installs a pod network.
+    Joined,
+    Ready,
+    Stuck,
+    /// Reset, as its cluster is deleted.
+    Released,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterStatus {
+    pub name: Name,
+    pub phase: ClusterPhase,
+    /// Set also while the deletion is stuck.
+    pub deleting: bool,
+    pub kubernetes_version: String,
+    pub endpoint: String,
+    pub revision: u64,
+    pub ready_nodes: usize,
+    pub wanted_nodes: usize,
+    pub problem: Option<Problem>,
+    /// What is being done to the cluster as a whole.
+    pub activity: Option<String>,
+    /// What became of the last order, if it was cancelled.
+    #[serde(rename = "calledOff")]
+    pub cancelled: Option<String>,
+    pub paused: bool,
+    pub ca_expires: Option<Timestamp>,
+    pub last_snapshot: Option<Timestamp>,
+    /// Why the last try to take one failed, if it did.
+    pub snapshot_error: Option<String>,
+    /// The one that makes its machines.
+    pub driver: Option<String>,
+    /// Those that are not nodes of the cluster yet, or no longer: at most 200, and first those with a problem.
+    pub machines: Vec<MachineStatus>,
+    pub zones: Vec<ZoneStatus>,
+    pub nodes: Vec<NodeStatus>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeStatus {
+    pub name: NodeName,
+    pub pool: String,
+    pub address: IpAddr,
+    pub zone: Option<String>,
+    pub online: bool,
+    pub leaving: bool,
+    pub phase: NodePhase,
+    /// What it is doing, or why it is stuck and what to try.
+    pub message: Problem,
+    pub kubernetes_version: Option<Version>,
+    /// When the first of its certificates does.
+    pub certificates_expire: Option<Timestamp>,
+    pub generation: u64,
+    pub steps: Vec<Step>,
+    /// What was changed on it by hand, if that was asked for.
+    pub drift: Vec<Finding>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct MachineStatus {
+    pub name: NodeName,
+    pub pool: String,
+    /// What the infrastructure calls it.
+    pub vm: String,
+    pub zone: Option<String>,
+    pub phase: MachinePhase,
+    /// Why it cannot go on, and what to try.
+    pub problem: Option<Problem>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum MachinePhase {
+    Creating,
+    Enrolling,
+    #[serde(rename = "VMStopPending")]
+    VmStopPending,
+    Deleting,
+    Retained,
+}
+
+impl std::fmt::Display for MachinePhase {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ZoneStatus {
+    #[serde(flatten)]
+    pub zone: Zone,
+    pub phase: ZonePhase,
+    pub resources: Vec<Resource>,
+    /// What its canary has shown.
+    pub proofs: Vec<String>,
+    pub failure: Option<String>,
+    /// What was still in use when it was removed.
+    pub kept: Vec<Resource>,
+}
+
+impl From<&ZoneRecord> for ZoneStatus {
+    fn from(own: &ZoneRecord) -> Self {
+        let ZoneRecord { zone, phase, network, proofs, failure, kept, .. } = own.clone();
+        Self { zone, phase, resources: network.resources, proofs, failure, kept }
+    }
+}
+
+impl ZoneStatus {
+    pub fn problem(&self) -> Option<Problem> {
+        if self.phase != ZonePhase::Failed {
+            return None;
+        }
+        let (name, why) = (&self.zone.name, self.failure.as_ref()?);
+        let help = format!("fix that, and `slipway zone add {name}` tries again; or `slipway zone remove {name}`");
+        Some(Problem::new(format!("zone {name} has failed, and no pool uses it: {why}")).help(help))
+    }
+}

@@ -1,0 +1,154 @@
+//! Every change that is made to a cluster's record.
+
+use jiff::Timestamp;
+use slipway_messages::values::{Name, NodeName};
+use slipway_model::records::{Cluster, Leaving, OperationOutcome, Rotation, Trust, Turn, Uploaded, VmPhase, Work};
+use uuid::Uuid;
+
+use crate::{
+    machines::{Note, note_departure},
+    operations::{
+        self,
+        ledger::{self, Entries},
+    },
+};
+
+#[derive(Debug, PartialEq)]
+pub enum Change {
+    Live,
+    ClaimEtcd(Option<NodeName>),
+    /// This leaver is past recall.
+    Clear(NodeName),
+    Drop(NodeName),
+    /// Its key has been revoked, and the cluster has something of it to clear away.
+    Dead(NodeName),
+    Cancel {
+        work: Work,
+        outcome: OperationOutcome,
+        /// It has no output of a program in it, so that viewers and events may have it.
+        summary: String,
+        reason: String,
+    },
+    /// Only gives entries to the operations that have none.
+    ListOperations,
+    /// The nodes agree with the backup that the store came from.
+    Confirm,
+    BeginTurns(Vec<(NodeName, Turn)>),
+    /// Stops the rollout, and says why.
+    Fail(NodeName, String),
+    EndTurn(NodeName),
+    BeginUpload,
+    /// With the members that have yet to join, and are now to do so with these settings.
+    Uploaded(Box<Uploaded>, Vec<NodeName>),
+    Maintained(NodeName, Uuid),
+    Rotate(Option<Rotation>),
+    /// A member is granted leave to stop its etcd, so the restore can no longer be cancelled.
+    BeginRestore,
+    Restored,
+    /// The whole record, as an order has left it.
+    Ordered {
+        cluster: Box<Cluster>,
+        author: Option<Name>,
+        /// Whether the order was a manifest, so that a removal which it begins is a scale-down.
+        is_manifest: bool,
+        /// Why an operation that it ends was cancelled.
+        overtaken: &'static str,
+    },
+    /// The whole record, as a pass over its machines and zones has left it.
+    Machines(Box<Cluster>, Vec<Note>),
+}
+
+impl Change {
+    /// The record to store in the place of `old`. Only an order can make one where there is none.
+    pub fn record(&self, old: Option<&Cluster>, now: Timestamp) -> Option<Cluster> {
+        let mut cluster = match self {
+            Self::Ordered { cluster, .. } => (**cluster).clone(),
+            _ => self.apply(old?),
+        };
+        let done = Entries { now, author: None, scales_down: false, outcome: OperationOutcome::Done, reason: None };
+        let entries = match self {
+            Self::Cancel { outcome, reason, .. } => Entries { outcome: *outcome, reason: Some(reason.clone()), ..done },
+            Self::Ordered { author, is_manifest, overtaken, .. } => Entries {
+                now,
+                author: author.as_ref(),
+                scales_down: *is_manifest,
+                outcome: OperationOutcome::Cancelled,
+                reason: Some((*overtaken).into()),
+            },
+            _ => done,
+        };
+        ledger::update(&mut cluster, entries);
+        Some(cluster)
+    }
+
+    pub(crate) fn apply(&self, old: &Cluster) -> Cluster {
+        let mut cluster = old.clone();
+        let is_control_plane = |node: &NodeName| old.members.get(node).is_some_and(|member| member.is_control_plane());
+        match self {
+            Self::Live => cluster.live = true,
+            Self::ClaimEtcd(node) => (cluster.etcd_claim, cluster.etcd_epoch) = (node.clone(), old.etcd_epoch + 1),
+            Self::Drop(node) => {
+                cluster = Self::EndTurn(node.clone()).apply(old);
+                let how = cluster.members.remove(node).and_then(|member| member.leaving);
+                note_departure(&mut cluster, node, how);
+                cluster.spare_maintenance(node);
+                cluster.rollout.cleared.remove(node);
+                if cluster.provisioned.machines.get(node).is_none_or(|vm| vm.phase != VmPhase::Retained) {
+                    cluster.rollout.forfeited.remove(node);
+                }
+                cluster.revision += 1;
+            }
+            Self::Clear(node) => drop(cluster.rollout.cleared.insert(node.clone())),
+            Self::Dead(node) => cluster = old.with_leaving(node, Leaving::Dead),
+            Self::Cancel { work, summary, reason, .. } => {
+                cluster = operations::cancelled(work, old);
+                cluster.rollout.cancelled = Some(format!("{summary}\n{reason}"));
+            }
+            Self::ListOperations => {}
+            Self::Machines(next, _) | Self::Ordered { cluster: next, .. } => cluster = (**next).clone(),
+            Self::BeginRestore => cluster.restore.iter_mut().for_each(|restore| restore.undo = None),
+            Self::Confirm => cluster.trust = Trust::Sound,
+            Self::BeginTurns(turns) => {
+                cluster.rollout.last_turn += 1;
+                cluster.rollout.turns.extend(turns.iter().cloned());
+                cluster.etcd_epoch += u64::from(turns.iter().any(|(node, _)| is_control_plane(node)));
+            }
+            Self::Fail(node, why) => {
+                cluster.rollout.stopped.get_or_insert_with(|| format!("{node}: {why}"));
+                cluster.rollout.turns.entry(node.clone()).and_modify(|turn| turn.has_failed = true);
+            }
+            Self::EndTurn(node) => {
+                let had_one = cluster.rollout.turns.remove(node).is_some();
+                cluster.etcd_epoch += u64::from(had_one && is_control_plane(node));
+            }
+            Self::BeginUpload => cluster.rollout.must_upload = true,
+            Self::Uploaded(uploaded, joiners) => {
+                (cluster.uploaded, cluster.rollout.must_upload) = ((**uploaded).clone(), false);
+                cluster.revise(|name, _| joiners.contains(name));
+            }
+            Self::Maintained(node, id) => {
+                if old.rollout.maintenance.as_ref().is_some_and(|maintenance| maintenance.id == *id) {
+                    cluster.spare_maintenance(node);
+                }
+            }
+            Self::Rotate(phase) => {
+                let keys = &mut cluster.keys.encryption_keys;
+                match phase {
+                    Some(Rotation::Switching) => keys.sort_by_key(|key| std::cmp::Reverse(key.number)),
+                    Some(Rotation::Retiring) => keys.truncate(1),
+                    _ => {}
+                }
+                cluster.rotation = *phase;
+                if cluster.keys != old.keys {
+                    cluster.revise(|_, member| member.is_control_plane());
+                }
+            }
+            Self::Restored => {
+                (cluster.restore, cluster.etcd_claim, cluster.etcd_epoch) = (None, None, old.etcd_epoch + 1);
+                cluster.rollout.turns.retain(|node, _| !is_control_plane(node));
+                cluster.revise(|_, _| true);
+            }
+        }
+        cluster
+    }
+}

@@ -1,0 +1,12 @@
+//! Who is in a cluster: how a node is chosen, how it joins etcd, and how it leaves.
+
+pub mod addresses;
+pub mod claims;
+pub mod departures;
+pub mod etcd;
+pub mod fitness;
+pub mod joining;
+pub mod leaving;
+pub mod marks;
+pub mod selection;
+pub mod volumes;

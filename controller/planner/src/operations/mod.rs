@@ -1,0 +1,260 @@
+//! The rules of each kind of operation: what it excludes, until when it can be cancelled, and what becomes of it after a
+//! backup is restored. Every match here is exhaustive, so a new kind must answer all three.
+
+pub mod agents;
+pub mod failures;
+pub mod ledger;
+
+use std::collections::BTreeSet;
+
+use slipway_messages::{Problem, values::NodeName};
+use slipway_model::{
+    api::operations::{Kind, Phase},
+    records::{Cluster, Leaving, OperationOutcome, Restore, Rotation, Trust, Work},
+};
+
+use crate::{Change, Observed, membership::leaving, recovery::restore};
+
+/// What an operator may want of a cluster.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Intent {
+    Apply,
+    /// To pause, resume or retry.
+    SteerRollout,
+    Snapshot,
+    Restore,
+    Rotation,
+    Maintenance,
+    RemoveWorker,
+    RemoveControlPlane,
+    DeleteMachine,
+    Deletion,
+    Addons,
+    Kubeconfig,
+    /// To erase the data that a reset or a restore has moved aside.
+    EraseEtcd,
+}
+
+/// What has the cluster to itself.
+#[derive(Clone, Copy)]
+pub enum Mode<'a> {
+    Ordinary,
+    Restoring(&'a Restore),
+    Deleting,
+}
+
+impl<'a> Mode<'a> {
+    pub fn of(cluster: &'a Cluster) -> Self {
+        match &cluster.restore {
+            _ if cluster.deleting => Self::Deleting,
+            Some(restore) => Self::Restoring(restore),
+            None => Self::Ordinary,
+        }
+    }
+
+    pub fn is_ordinary(self) -> bool {
+        matches!(self, Self::Ordinary)
+    }
+}
+
+/// By the record's own state, with all removals as one. A deletion ends whatever else was under way.
+pub fn under_way(cluster: &Cluster) -> Vec<Work> {
+    if cluster.deleting {
+        return vec![Work::Deletion];
+    }
+    let leavers = cluster.members.iter().filter(|(_, member)| member.leaving.is_some());
+    let nodes: BTreeSet<NodeName> = leavers.map(|(name, _)| name.clone()).collect();
+    let all = [
+        cluster.restore.as_ref().map(|restore| Work::Restore { token: restore.token }),
+        cluster.rotation.is_some().then_some(Work::Rotation),
+        cluster.rollout.maintenance.as_ref().map(|maintenance| Work::Maintenance { id: maintenance.id }),
+        (!nodes.is_empty()).then_some(Work::Removal { nodes, scales_down: false }),
+    ];
+    all.into_iter().flatten().collect()
+}
+
+fn excludes(work: &Work, intent: Intent) -> bool {
+    use Intent::*;
+    match (work, intent) {
+        // These would write to an etcd that is about to be replaced, change its members or keys, or erase the way back.
+        (Work::Restore { .. }, Apply | Rotation | Maintenance | RemoveControlPlane | Addons | EraseEtcd) => true,
+        // A second restore is the way out of one that has failed. A worker's removal waits for the restore to end.
+        (
+            Work::Restore { .. },
+            SteerRollout | Snapshot | Restore | RemoveWorker | DeleteMachine | Deletion | Kubeconfig,
+        ) => false,
+
+        // Its steps are turns of the rollout, so whatever else restarts a node queues with them.
+        (Work::Rotation, Rotation) | (Work::Maintenance { .. }, Maintenance) => true,
+        (Work::Rotation, Maintenance) | (Work::Maintenance { .. }, Rotation) => false,
+        (
+            Work::Rotation | Work::Maintenance { .. },
+            Apply | SteerRollout | Snapshot | Restore | RemoveWorker | RemoveControlPlane | DeleteMachine | Deletion
+            | Addons | Kubeconfig | EraseEtcd,
+        ) => false,
+
+        // One node of a pool leaves at a time, no turn begins in its pool meanwhile, and etcd's claim guards the quorum.
+        (
+            Work::Removal { .. },
+            Apply | SteerRollout | Snapshot | Restore | Rotation | Maintenance | RemoveWorker | RemoveControlPlane
+            | DeleteMachine | Deletion | Addons | Kubeconfig | EraseEtcd,
+        ) => false,
+
+        (
+            Work::Deletion,
+            Apply | SteerRollout | Snapshot | Restore | Rotation | Maintenance | RemoveWorker | RemoveControlPlane
+            | Addons | Kubeconfig,
+        ) => true,
+        // Ordering it again retries the resets that failed.
+        (Work::Deletion, DeleteMachine | Deletion | EraseEtcd) => false,
+    }
+}
+
+/// Refuses what the cluster is in no state for.
+pub fn admit(cluster: &Cluster, intent: Intent, observed: &Observed) -> Result<(), Problem> {
+    use Intent::*;
+    let name = &cluster.name;
+    let (needs_sound_record, needs_control_plane) = match intent {
+        SteerRollout | Snapshot | Restore | Rotation | Maintenance | Addons => (true, true),
+        RemoveWorker | RemoveControlPlane | DeleteMachine => (true, false),
+        // Applying is what thaws a cluster that has been adopted.
+        Apply => (cluster.trust != Trust::Adopted || observed.first_ahead(name).is_some(), false),
+        Kubeconfig => (false, true),
+        Deletion | EraseEtcd => (false, false),
+    };
+    if needs_sound_record && let Some(why) = observed.frozen(name) {
+        return Err(why);
+    }
+    if let Some(work) = under_way(cluster).iter().find(|work| excludes(work, intent)) {
+        let cause = match work {
+            Work::Restore { .. } => "a snapshot of etcd is being restored".into(),
+            Work::Rotation => "the encryption key is being rotated".into(),
+            Work::Maintenance { .. } => "nodes are being maintained already".into(),
+            Work::Removal { .. } => "nodes are being removed".into(),
+            Work::Deletion => format!("cluster {name} is being deleted"),
+        };
+        return Err(Problem::new(cause).help("see `slipway operation list`"));
+    }
+    if needs_control_plane && !cluster.live {
+        return Err(Problem::new(format!("the control plane of {name} is not up")).help("see `slipway status`"));
+    }
+    Ok(())
+}
+
+/// The part of this work that can still be cancelled, or why none can.
+pub fn cancellable(work: &Work, cluster: &Cluster, observed: &Observed) -> Result<Work, Problem> {
+    match work {
+        // Until a member is granted leave to stop its etcd, the snapshot has only been unpacked beside the real data.
+        Work::Restore { .. } if cluster.restore.as_ref().is_some_and(|restore| restore.undo.is_some()) => {
+            Ok(work.clone())
+        }
+        Work::Restore { .. } => Err(Problem::new("etcd is being replaced already").help("see `slipway status`")),
+        // No key may go while a Secret could be under it, and finding that out is the rest of the rotation.
+        Work::Rotation => Err(Problem::new("a rotation cannot be cancelled, since Secrets may be under either key")
+            .help("`slipway rollout pause` holds it")),
+        // A node whose turn has begun finishes it, and the others are untouched.
+        Work::Maintenance { .. } => admit(cluster, Intent::SteerRollout, observed).map(|()| work.clone()),
+        // Until a node is cleared for its reset it has only been drained, and an uncordon undoes that.
+        Work::Removal { nodes, scales_down } => {
+            if let Some(why) = observed.frozen(&cluster.name) {
+                return Err(why);
+            }
+            let refusal = |name| leaving::refuses_recall(cluster, name, observed);
+            let recalled: BTreeSet<NodeName> = nodes.iter().filter(|name| refusal(*name).is_none()).cloned().collect();
+            match nodes.first().and_then(refusal) {
+                Some(why) if recalled.is_empty() => Err(why),
+                _ => Ok(Work::Removal { nodes: recalled, scales_down: *scales_down }),
+            }
+        }
+        Work::Deletion => Err("a deletion cannot be cancelled, since it resets every node at once".into()),
+    }
+}
+
+/// The record without work that [`cancellable`] has allowed.
+pub(crate) fn cancelled(work: &Work, old: &Cluster) -> Cluster {
+    let mut cluster = old.clone();
+    match work {
+        Work::Restore { .. } => return restore::undone(old),
+        Work::Maintenance { .. } => {
+            let nodes = cluster.rollout.maintenance.take().map(|maintenance| maintenance.nodes).unwrap_or_default();
+            cluster.revise(|name, member| nodes.contains(name) && member.leaving.is_none());
+        }
+        Work::Removal { nodes, .. } => {
+            nodes.iter().for_each(|name| leaving::recall(&mut cluster, name));
+            cluster.revise(|name, _| nodes.contains(name));
+        }
+        Work::Rotation | Work::Deletion => {}
+    }
+    cluster
+}
+
+pub(crate) fn cancel(cluster: &Cluster, work: Work, outcome: OperationOutcome, reason: &str) -> Change {
+    /// Of the reason that the record keeps.
+    const MAX_REASON: usize = 2000;
+    let (kind, subject) = (Kind::of(&work).as_str(), ledger::subject(&work, cluster));
+    let when = match work {
+        Work::Restore { .. } => " before it touched etcd",
+        Work::Maintenance { .. } => " before it began there",
+        Work::Removal { .. } | Work::Rotation | Work::Deletion => "",
+    };
+    let (summary, reason) = (format!("the {kind} of {subject} was cancelled{when}"), format!("{reason:.MAX_REASON$}"));
+    Change::Cancel { work, outcome, summary, reason }
+}
+
+/// What becomes of an operation that was under way when a backup was taken, once that is restored.
+pub(crate) enum AfterBackup {
+    /// It goes on when the nodes have confirmed the record.
+    GoesOn,
+    /// It may have ended or been cancelled since. So it keeps the cluster frozen, for this reason, and `adopt` drops it.
+    Dropped(String),
+}
+
+pub(crate) fn after_backup(work: &Work, cluster: &Cluster) -> AfterBackup {
+    AfterBackup::Dropped(match work {
+        // Had it got any further, a control plane would hold newer commands, and the cluster would stay frozen.
+        Work::Rotation => return AfterBackup::GoesOn,
+        Work::Restore { .. } => "a snapshot of etcd was being restored".into(),
+        Work::Maintenance { .. } => "nodes were to be maintained".into(),
+        Work::Removal { .. } => {
+            format!("{} was being taken out, and would be drained and reset", ledger::subject(work, cluster))
+        }
+        Work::Deletion => "the cluster was being deleted, and every node would be reset".into(),
+    })
+}
+
+/// Of one that is under way.
+fn phase(work: &Work, cluster: &Cluster, observed: &Observed) -> Phase {
+    let rollout = &cluster.rollout;
+    match work {
+        Work::Deletion => Phase::Deleting,
+        _ if observed.is_frozen(cluster) => Phase::Waiting,
+        Work::Restore { .. } if cluster.restore.as_ref().is_some_and(|restore| restore.undo.is_some()) => {
+            Phase::Unpacking
+        }
+        Work::Restore { .. } => Phase::Restoring,
+        _ if cluster.restore.is_some() => Phase::Waiting,
+        Work::Rotation => match cluster.rotation {
+            Some(Rotation::Adding) => Phase::AddingKey,
+            Some(Rotation::Switching) => Phase::SwitchingKey,
+            Some(Rotation::Rewriting) => Phase::RewritingSecrets,
+            Some(Rotation::Retiring) | None => Phase::RetiringKey,
+        },
+        Work::Maintenance { .. } if rollout.turns.keys().any(|name| cluster.maintenance_of(name).is_some()) => {
+            Phase::Maintaining
+        }
+        Work::Maintenance { .. } => Phase::Waiting,
+        Work::Removal { nodes, .. } => {
+            let is_going = |name| {
+                leaving::is_cleared(cluster, name, observed)
+                    || cluster.members.get(name).is_some_and(|member| member.leaving == Some(Leaving::Dead))
+            };
+            if nodes.iter().any(is_going) {
+                Phase::Leaving
+            } else if nodes.iter().any(|name| observed.drains.contains_key(name)) {
+                Phase::Draining
+            } else {
+                Phase::Waiting
+            }
+        }
+    }
+}

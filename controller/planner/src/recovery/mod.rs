@@ -1,0 +1,6 @@
+//! Snapshots, restores and keys, and a record that comes back from a backup.
+
+pub mod backup;
+pub mod restore;
+pub mod rotation;
+pub mod snapshots;

@@ -1,0 +1,67 @@
+//! The key that Secrets are encrypted with. No API server writes with a new one before all can read it, and the old one
+//! goes only when no Secret is under it.
+
+use serde_json::json;
+use slipway_messages::{
+    command::File,
+    paths,
+    values::{AbsolutePath, Mode, Secret},
+};
+use slipway_model::{
+    pki::EncryptionKey,
+    records::{Cluster, Rotation},
+};
+
+use crate::{Action, Change, rollout::turns::Turns};
+
+pub fn config_file(cluster: &Cluster) -> File {
+    let keys = cluster.keys.encryption_keys.iter();
+    let keys: Vec<_> = keys.map(|key| json!({"name": format!("key{}", key.number), "secret": key.secret})).collect();
+    let resources = json!([{"resources": ["secrets"], "providers": [{"secretbox": {"keys": keys}}]}]);
+    let config =
+        json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "EncryptionConfiguration", "resources": resources});
+    File {
+        overwrite: false,
+        ..File::new(AbsolutePath::known(paths::ENCRYPTION_CONFIG), config.to_string(), Mode::PRIVATE)
+    }
+}
+
+/// The keys in a file that [`config_file`] made.
+pub fn keys_in(file: &File) -> Option<Vec<EncryptionKey>> {
+    if file.path.as_str() != paths::ENCRYPTION_CONFIG {
+        return None;
+    }
+    let contents = file.contents.as_ref()?;
+    let config: serde_json::Value = serde_json::from_slice(contents.bytes()).ok()?;
+    let keys = config["resources"][0]["providers"][0]["secretbox"]["keys"].as_array()?.iter().map(|key| {
+        let number = key["name"].as_str()?.strip_prefix("key")?.parse().ok()?;
+        Some(EncryptionKey { number, secret: key["secret"].as_str()?.to_owned().into() })
+    });
+    keys.collect()
+}
+
+pub fn rotate(old: &Cluster, secret: Secret) -> Cluster {
+    let mut cluster = Cluster { rotation: Some(Rotation::Adding), ..old.clone() };
+    let number = old.keys.encryption_keys.iter().map(|key| key.number).max().unwrap_or(0) + 1;
+    cluster.keys.encryption_keys.push(EncryptionKey { number, secret });
+    cluster.revise(|_, member| member.is_control_plane() && member.leaving.is_none());
+    cluster
+}
+
+pub fn next(turns: &Turns) -> Option<Action> {
+    // Each phase begins only when every API server has restarted with the keys of the last.
+    if !turns.are_control_planes_idle() {
+        return None;
+    }
+    let cluster = turns.cluster;
+    let next = match cluster.rotation? {
+        Rotation::Adding => Some(Rotation::Switching),
+        Rotation::Switching => Some(Rotation::Rewriting),
+        Rotation::Rewriting if turns.observed.rewrites.get(&cluster.uid) == Some(&Ok(cluster.rewrite_mark())) => {
+            Some(Rotation::Retiring)
+        }
+        Rotation::Rewriting => return Some(Action::RewriteSecrets),
+        Rotation::Retiring => None,
+    };
+    Some(Action::Record(Change::Rotate(next)))
+}

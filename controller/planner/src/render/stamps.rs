@@ -1,0 +1,57 @@
+//! What each part of a node's Kubernetes depends on. A part restarts when its stamp changes, and at no other time.
+
+use serde_json::{Value, json};
+use slipway_messages::{
+    command::{Command, KubePart, Stamps},
+    values::digest,
+};
+use slipway_model::manifest::PatchTarget;
+
+use super::commands::Subject;
+
+/// The kubelet's unit reads it.
+pub const KUBELET_DEFAULTS: &str = "/etc/default/kubelet";
+
+/// `own` are the commands of the pool's own files, Ignition and cloud-config.
+pub fn stamps(subject: Subject, own: &[Command]) -> Stamps {
+    let (cluster, pool) = (subject.cluster, subject.pool());
+    let (kubeadm, given) = (&cluster.spec.kubeadm, &cluster.spec.kubeadm.cluster_configuration);
+    let release = json!([cluster.spec.kubernetes_version, given.image_repository, given.feature_gates]);
+    let stamp = |target: PatchTarget, settings: Value, others: Value| {
+        let patches: Vec<_> = pool.patches.iter().filter(|patch| patch.target == target).collect();
+        let settings = json!([settings, patches.iter().map(|patch| (patch.kind, &patch.content)).collect::<Vec<_>>()]);
+        digest(&(&release, &settings, named_files(&settings, own), others))[..16].to_owned()
+    };
+
+    let kubelet =
+        json!([kubeadm.kubelet_configuration, pool.kubelet_configuration, pool.kubelet_extra_args, KUBELET_DEFAULTS]);
+    // A kubelet registers its Node only as it starts, and a snapshot may lack it. A restore itself restarts those of
+    // the control planes.
+    let restore = if !pool.is_control_plane() { Some(cluster.restores) } else { None };
+    let mut stamps =
+        Stamps::from([(KubePart::Kubelet, stamp(PatchTarget::Kubeletconfiguration, kubelet, json!(restore)))]);
+    if pool.is_control_plane() {
+        let certificates = json!([cluster.spec.kubernetes_version, given.api_server.cert_sans, subject.stage.renewed]);
+        let with_keys = json!([certificates, cluster.keys.encryption_keys]);
+        stamps.extend([
+            (KubePart::Certificates, digest(&certificates)[..16].to_owned()),
+            (KubePart::Etcd, stamp(PatchTarget::Etcd, json!(given.etcd), certificates.clone())),
+            (KubePart::KubeApiserver, stamp(PatchTarget::KubeApiserver, json!(given.api_server), with_keys)),
+            (
+                KubePart::KubeControllerManager,
+                stamp(PatchTarget::KubeControllerManager, json!(given.controller_manager), certificates.clone()),
+            ),
+            (KubePart::KubeScheduler, stamp(PatchTarget::KubeScheduler, json!(given.scheduler), certificates)),
+        ]);
+    }
+    stamps
+}
+
+/// The files whose path, or a directory above it, stands anywhere in these settings.
+fn named_files<'a>(settings: &Value, own: &'a [Command]) -> Vec<&'a Command> {
+    let text = settings.to_string();
+    let words = text.split(|c: char| !c.is_alphanumeric() && !"/._-@+".contains(c));
+    let paths: Vec<&str> = words.filter(|word| word.starts_with('/') && !word.trim_matches('/').is_empty()).collect();
+    let is_named = |command: &&Command| matches!(command, Command::File(file) if paths.iter().any(|path| file.path.as_path().starts_with(path)));
+    own.iter().filter(is_named).collect()
+}

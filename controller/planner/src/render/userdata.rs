@@ -1,0 +1,72 @@
+//! A pool's own files, Ignition and cloud-config, for one member.
+
+use std::collections::BTreeMap;
+
+use slipway_messages::{
+    command::{self, Command, Part, Proxy},
+    document::Fault,
+    facts::Facts,
+    userdata::HostVariables,
+    values::NodeName,
+};
+use slipway_model::manifest::{Pool, Spec, userdata};
+
+use super::{commands::Subject, software};
+
+fn variables(spec: &Spec, name: &NodeName, address: std::net::IpAddr) -> HostVariables {
+    let hostname = spec.node(name).and_then(|(_, settings)| settings.hostname.as_ref()).unwrap_or(name);
+    HostVariables { hostname: hostname.to_string(), address: Some(address), instance_id: name.to_string() }
+}
+
+/// The commands, and what is wrong with them for this member. Fields are relative to the pool.
+pub fn lower(subject: Subject) -> (Vec<Command>, Vec<Fault>) {
+    let spec = &subject.cluster.spec;
+    let (mut commands, findings) =
+        userdata::lower(spec, &subject.pool(), &variables(spec, subject.name, subject.member.address()));
+    if let Some(proxy) = software::proxy(subject.cluster, subject.member) {
+        commands.iter_mut().for_each(|command| send_through(&proxy, command));
+    }
+    for command in &mut commands {
+        if let Command::Partitions(command::Partitions { device, planned, .. })
+        | Command::Filesystem(command::Filesystem { device, planned, .. }) = command
+        {
+            *planned = subject.member.named_disks.get(device.as_str()).cloned();
+        }
+    }
+    (commands, findings.faults)
+}
+
+/// A config's own proxy comes before the cluster's.
+fn send_through(proxy: &Proxy, command: &mut Command) {
+    let Command::File(file) = command else { return };
+    let appended = file
+        .append_parts
+        .iter_mut()
+        .filter_map(|part| if let Part::Source(remote) = part { Some(&mut remote.access) } else { None });
+    for access in file.source.iter_mut().map(|remote| &mut remote.access).chain(appended) {
+        if access.http_proxy.is_none() && access.https_proxy.is_none() {
+            (access.http_proxy, access.https_proxy, access.no_proxy) =
+                (proxy.http.clone(), proxy.https.clone(), proxy.no_proxy.clone());
+        }
+    }
+}
+
+/// The disks that user data names, which no volume may then take.
+pub fn named_disks(
+    spec: &Spec,
+    pool: &Pool,
+    name: &NodeName,
+    facts: &Facts,
+) -> BTreeMap<String, command::DiskIdentity> {
+    let (commands, _) = userdata::lower(spec, pool, &variables(spec, name, spec.network.pod_cidr.first().0.addr()));
+    let devices = commands.iter().filter_map(|command| match command {
+        Command::Partitions(command::Partitions { device, .. })
+        | Command::Filesystem(command::Filesystem { device, .. })
+        | Command::Mount(command::Mount { device, .. }) => Some(device),
+        _ => None,
+    });
+    let disks = devices.filter_map(|device| {
+        Some((device.to_string(), facts.disks.iter().find(|disk| disk.is_called(device.as_str()))?))
+    });
+    disks.map(|(device, disk)| (device, command::DiskIdentity::of(disk, &facts.disks, &facts.boot_id))).collect()
+}

@@ -1,0 +1,63 @@
+//! What a joined member has, and what going from that to another list would restart or drain.
+
+use slipway_messages::{
+    command::{Command, KubePart, Volume},
+    paths,
+};
+use slipway_model::records::{Stage, settings_in};
+
+#[derive(Default)]
+pub struct Disruption {
+    pub restarts: Vec<&'static str>,
+    pub renews: bool,
+    pub upgrades: bool,
+    pub drains: bool,
+}
+
+impl Disruption {
+    pub fn between(before: &[Command], after: &[Command], stage: &Stage) -> Self {
+        let mut found = Self::default();
+        for command in after.iter().filter(|command| !before.contains(command)) {
+            found.restarts.extend(restarted_by(command));
+            match (command, settings_in(before)) {
+                (Command::KubeadmSettings(new), Some(old)) => {
+                    for (part, _) in new.stamps.iter().filter(|(part, stamp)| old.stamps.get(part) != Some(stamp)) {
+                        match part {
+                            KubePart::Certificates => found.renews = true,
+                            _ => found.restarts.push(part.as_str()),
+                        }
+                    }
+                    found.upgrades = new.kubernetes_version != old.kubernetes_version;
+                    found.drains |= found.upgrades;
+                }
+                (Command::Volume(volume), _) if is_in_use(volume) && !stage.mounted.contains(&volume.mount_path) => {
+                    found.restarts.push("every pod");
+                    found.drains = true;
+                }
+                _ => {}
+            }
+        }
+        found.restarts.sort();
+        found.restarts.dedup();
+        found
+    }
+
+    pub fn is_none(&self) -> bool {
+        self.restarts.is_empty() && !self.renews
+    }
+}
+
+/// The service of Kubernetes that restarts whenever this command changes anything.
+pub fn restarted_by(command: &Command) -> Option<&'static str> {
+    match command {
+        Command::Containerd(_) => Some("containerd"),
+        Command::Unit(unit) => {
+            ["kubelet", "containerd"].into_iter().find(|name| unit.name.as_str().strip_suffix(".service") == Some(name))
+        }
+        _ => None,
+    }
+}
+
+fn is_in_use(volume: &Volume) -> bool {
+    [paths::ETCD_DIR, paths::KUBELET_DIR, paths::CONTAINERD_DIR].iter().any(|dir| volume.mount_path.overlaps(dir))
+}

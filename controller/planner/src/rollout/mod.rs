@@ -1,0 +1,6 @@
+//! Changes that restart something, which members take turns at.
+
+pub mod disruption;
+pub mod fallback;
+pub mod member;
+pub mod turns;

@@ -1,0 +1,308 @@
+//! What one member is doing, or why it is stuck and what to try.
+
+use jiff::{SignedDuration, Timestamp};
+use slipway_messages::{
+    Problem,
+    assignment::{Step, StepState},
+    command::Command,
+    values::NodeName,
+};
+use slipway_model::{
+    manifest::Plugin,
+    plan::{VolumeLoss, volume_refusal},
+    records::{Assigned, Cluster, Leaving, Member, Roll},
+    status::NodePhase,
+};
+
+use crate::{
+    Drain, EtcdView, MarkError, Observed, ObservedNode, Presence,
+    membership::{
+        etcd,
+        leaving::{self, LeaveStep},
+        marks,
+    },
+    operations::Mode,
+    rollout::{
+        member::{Rolling, TurnStep as Turn},
+        turns::{Hold, Turns},
+    },
+};
+
+/// How long after its last command a node may take to become Ready.
+const PATIENCE: SignedDuration = SignedDuration::from_mins(3);
+/// How long a drain, etcd or the API server may hold things up before that is called stuck.
+const SHORT_PATIENCE: SignedDuration = SignedDuration::from_mins(1);
+
+/// How many of a node's volumes its status names.
+const MAX_NAMED: usize = 100;
+
+const REBOOT_PATIENCE: SignedDuration = SignedDuration::from_mins(15);
+
+pub struct Judge<'a> {
+    pub cluster: &'a Cluster,
+    pub name: &'a NodeName,
+    pub member: &'a Member,
+    pub node: &'a ObservedNode,
+    pub observed: &'a Observed,
+    pub turns: &'a Turns<'a>,
+    pub routes: Option<&'a str>,
+}
+
+impl Judge<'_> {
+    pub fn phase(&self) -> (NodePhase, Problem) {
+        // A dead node's key is revoked, and it leaves with no help from its agent.
+        if self.member.leaving != Some(Leaving::Dead)
+            && let Some(why) = self.node.blocked_reason(self.name)
+        {
+            return (NodePhase::Stuck, why);
+        }
+        let mode = Mode::of(self.cluster);
+        match (mode, self.member.leaving) {
+            (Mode::Restoring(restore), _) if !restore.members.contains(self.name) => {
+                return (NodePhase::Waiting, format!("waiting for {} to be restored", restore.snapshot).into());
+            }
+            (Mode::Ordinary, Some(how)) if let Some(phase) = self.leaving(how) => return phase,
+            _ => {}
+        }
+        let Some(assigned) = self.node.assigned_in(self.cluster) else {
+            return match self.cluster.deleting {
+                true => (NodePhase::Released, Problem::default()),
+                false => (NodePhase::Stuck, "the store has no assignment for it, and nothing is run on a guess".into()),
+            };
+        };
+        let Some(progress) = self.node.progress() else { return self.needs_agent("receiving its assignment") };
+        let rolls = mode.is_ordinary() && assigned.stage.joined && self.member.leaving.is_none();
+        if let Some(phase) = rolls.then(|| self.rolling(assigned)).flatten() {
+            return phase;
+        }
+        if let Some((command, step)) = self.node.halted() {
+            return (NodePhase::Stuck, self.halted(command, step));
+        }
+        match progress.steps.iter().find(|step| !step.state.succeeded()) {
+            Some(step) => self.needs_agent(&step.name),
+            None if !assigned.stage.joined && self.member.is_control_plane() && self.cluster.live => {
+                self.awaiting_turn()
+            }
+            None if !assigned.stage.joined => (NodePhase::Waiting, "waiting for the control plane".into()),
+            None => self.after_kubeadm(),
+        }
+    }
+
+    /// None while it runs a command, which is then what there is to tell.
+    fn leaving(&self, how: Leaving) -> Option<(NodePhase, Problem)> {
+        let working = |what: &str| (NodePhase::Working, Problem::new(what));
+        Some(match leaving::step(self.cluster, self.name, self.member, how, self.node, self.observed) {
+            LeaveStep::Reset => return None,
+            LeaveStep::AwaitKubeadm => self.needs_agent("waiting for kubeadm to end"),
+            LeaveStep::Paused => (NodePhase::Waiting, "waiting for the rollout to go on".into()),
+            LeaveStep::ListVolumes => {
+                match self.observed.api(self.cluster).and_then(|api| api.storage_error.as_ref()) {
+                    Some((since, why)) => {
+                        let what = format!("cannot list the PersistentVolumes: {why}");
+                        self.waiting(*since, SHORT_PATIENCE, what, "it is tried again by itself")
+                    }
+                    None => working("looking for its volumes"),
+                }
+            }
+            LeaveStep::HoldsVolumes(losses) => (NodePhase::Stuck, self.held_by(&losses, how)),
+            LeaveStep::Clear => working("leaving"),
+            LeaveStep::Queued => (NodePhase::Waiting, "waiting for its turn to leave".into()),
+            LeaveStep::AwaitApi => self.without_api().unwrap_or_else(|| working("reaching the API server")),
+            LeaveStep::Drain => self.draining(),
+            LeaveStep::AwaitAgent => self.needs_agent("waiting for its agent"),
+            LeaveStep::LeaveEtcd | LeaveStep::AwaitEtcd => match etcd::view(self.cluster, self.observed)
+                .and_then(|view| Some((view, view.refuses_removal(self.member)?)))
+            {
+                Some((view, why)) => self.held_up_by_etcd(view, why),
+                None if self.cluster.etcd_claim.as_ref().is_some_and(|other| other != self.name) => {
+                    (NodePhase::Waiting, "waiting for its turn to leave etcd".into())
+                }
+                None => working("leaving etcd"),
+            },
+            LeaveStep::DeleteNode | LeaveStep::Release | LeaveStep::Drop => working("deleting its Node"),
+        })
+    }
+
+    fn held_by(&self, losses: &[VolumeLoss], how: Leaving) -> Problem {
+        let command = match how {
+            Leaving::Dead => format!("node remove {} --dead", self.name),
+            Leaving::Retained => format!("node retain {}", self.name),
+            Leaving::Removed => format!("node remove {}", self.name),
+            Leaving::ScaledDown => "apply".into(),
+        };
+        let refusal = volume_refusal(&losses[..losses.len().min(MAX_NAMED)]).unwrap_or_default();
+        Problem { help: refusal.help.map(|help| format!("{help} to `slipway {command}`")), ..refusal }
+    }
+
+    fn draining(&self) -> (NodePhase, Problem) {
+        match self.observed.drains.get(self.name) {
+            Some(Drain { since, waiting_for: Some(pod), .. })
+                if self.cluster.pool_of(self.member).node_drain_timeout.is_none() =>
+            {
+                let help =
+                    "the drain goes on by itself; let that pod or volume move, or give the pool a nodeDrainTimeout";
+                self.waiting(*since, SHORT_PATIENCE, format!("draining: {pod}"), help)
+            }
+            Some(Drain { waiting_for: Some(pod), .. }) => (NodePhase::Working, format!("draining: {pod}").into()),
+            _ => (NodePhase::Working, "draining".into()),
+        }
+    }
+
+    /// None if its commands or its Node are what there is to tell.
+    fn rolling(&self, assigned: &Assigned) -> Option<(NodePhase, Problem)> {
+        let working = |what: &str| (NodePhase::Working, Problem::new(what));
+        let current = self.node.steps().find(|(_, step)| !step.state.succeeded());
+        let Self { turns, name, member, node, .. } = *self;
+        Some(match (Rolling { turns, name, member, node, assigned }).step() {
+            Turn::Idle | Turn::Wait(Hold::Fetching) => return None,
+            Turn::Wait(Hold::Halted) => (NodePhase::Waiting, "waiting for the rollout to go on".into()),
+            Turn::Wait(Hold::Queued) => (NodePhase::Waiting, "waiting for its turn".into()),
+            Turn::Wait(Hold::Offline | Hold::Looking)
+            | Turn::Withdraw
+            | Turn::Judge
+            | Turn::AwaitTurn
+            | Turn::Begin => self.needs_agent("preparing for its turn"),
+            Turn::Wait(Hold::Snapshot) => match self.observed.snapshot_errors.get(&self.cluster.uid) {
+                Some(error) => (
+                    NodePhase::Stuck,
+                    error.clone().about("no snapshot of etcd").or_help("it is tried again by itself"),
+                ),
+                None => working("taking a snapshot of etcd"),
+            },
+            Turn::Wait(Hold::Unhealthy { why, since }) => {
+                let help =
+                    "it goes on by itself; fix that, or `slipway node remove --dead` a node that is gone for good";
+                self.waiting(since, SHORT_PATIENCE, why, help)
+            }
+            Turn::Drain => self.draining(),
+            Turn::Work => match current {
+                Some((Command::Reboot(_), _)) => {
+                    let (since, help) =
+                        (self.node.reported.as_ref()?.progressed_at, "see why the machine does not come back");
+                    self.waiting(since, REBOOT_PATIENCE, "rebooting".into(), help)
+                }
+                Some((_, step)) if assigned.stage.roll == Roll::RollingBack => {
+                    self.needs_agent(&format!("rolling back: {}", step.name))
+                }
+                Some((_, step)) => self.needs_agent(&step.name),
+                None => self.without_api().unwrap_or_else(|| working("waiting for the Node to be Ready")),
+            },
+            Turn::Fail(_) | Turn::RollBack => working("being put back"),
+            Turn::Broken => {
+                let (step, help) =
+                    (current?.1, "fix the machine or the manifest, and `slipway apply`; or remove the node");
+                (
+                    NodePhase::Stuck,
+                    Problem::new(format!("it could not be rolled back: {}: {}", step.name, step.detail)).help(help),
+                )
+            }
+            Turn::Uncordon => self.without_api().unwrap_or_else(|| working("uncordoning")),
+            Turn::Finish | Turn::GiveUp | Turn::EndTurn => working("ending its turn"),
+        })
+    }
+
+    fn awaiting_turn(&self) -> (NodePhase, Problem) {
+        match etcd::view(self.cluster, self.observed).and_then(|view| Some((view, view.refuses_addition()?))) {
+            _ if self.cluster.etcd_claim.is_some() => (NodePhase::Waiting, "waiting for its turn to join etcd".into()),
+            Some((view, why)) => self.held_up_by_etcd(view, why),
+            None => self.needs_agent("waiting for its turn to join etcd"),
+        }
+    }
+
+    fn held_up_by_etcd(&self, view: &EtcdView, why: String) -> (NodePhase, Problem) {
+        let help = "it goes on when etcd allows; bring those nodes back, or `slipway node remove --dead` one that is gone for good";
+        self.waiting(view.since, SHORT_PATIENCE, why, help)
+    }
+
+    /// Working at first, and stuck once it has lasted.
+    fn waiting(&self, since: Timestamp, patience: SignedDuration, what: String, help: &str) -> (NodePhase, Problem) {
+        match self.observed.now.duration_since(since) > patience {
+            true => (NodePhase::Stuck, Problem::new(what).help(help)),
+            false => (NodePhase::Working, what.into()),
+        }
+    }
+
+    /// The virtual address may just be moving to another node.
+    fn without_api(&self) -> Option<(NodePhase, Problem)> {
+        let api = self.observed.apis.get(&self.cluster.uid)?;
+        let what = format!("the controller cannot reach the API server: {}", api.error.as_ref()?);
+        let help = format!("check that it runs, and that {} is open to the controller", self.cluster.endpoint());
+        Some(self.waiting(api.failing_since.max(self.turns.last_progress_at), SHORT_PATIENCE, what, &help))
+    }
+
+    fn needs_agent(&self, doing: &str) -> (NodePhase, Problem) {
+        let (name, dead) =
+            (self.name, if self.node.can_be_dropped(self.cluster, self.member) { "" } else { " --dead" });
+        let help = format!(
+            "it goes on by itself when it returns; if the machine is gone for good, `slipway node remove{dead} {name}`"
+        );
+        match self.node.presence {
+            Presence::Offline => (NodePhase::Stuck, Problem::new("its agent is offline").help(help)),
+            _ => (NodePhase::Working, doing.into()),
+        }
+    }
+
+    fn halted(&self, command: &Command, step: &Step) -> Problem {
+        let mode = Mode::of(self.cluster);
+        let again = match mode {
+            Mode::Deleting => "slipway delete",
+            Mode::Restoring(_) => "slipway rollout retry",
+            Mode::Ordinary => "slipway apply",
+        };
+        step.problem().or_help(match (&step.id, step.state) {
+            (Some(_), StepState::Interrupted) => format!("see what it left behind; `{again}` runs it again"),
+            (Some(_), _) if matches!(command, Command::Kubeadm(_) | Command::KubeadmReset(_)) => {
+                format!(
+                    "see `slipway logs {} --unit kubelet.service`; fix the cause, and `{again}` tries again",
+                    self.name
+                )
+            }
+            (Some(_), _) => format!("fix the cause; `{again}` runs it again"),
+            (None, _) if matches!(mode, Mode::Restoring(_)) => format!("fix the cause; `{again}` tries again"),
+            (None, _) => "fix the cause; the agent tries again by itself".into(),
+        })
+    }
+
+    fn after_kubeadm(&self) -> (NodePhase, Problem) {
+        let Some(reported) = &self.node.reported else { return self.needs_agent("reporting") };
+        let waiting = |what: String, help: String| self.waiting(reported.progressed_at, PATIENCE, what, &help);
+        let kubelet_log = || format!("see `slipway logs {} --unit kubelet.service`", self.name);
+
+        if !self.observed.apis.contains_key(&self.cluster.uid) {
+            return (NodePhase::Working, "reaching the API server".into());
+        } else if let Some(phase) = self.without_api() {
+            return phase;
+        }
+        let Some(found) = self.observed.kube_node(self.cluster, self.name) else {
+            return waiting("no Node is registered".into(), kubelet_log());
+        };
+        if marks::reconcile(self.cluster, self.name, self.member, found).is_some() {
+            return match self.observed.mark_errors.get(self.name) {
+                Some(MarkError { refused: true, message }) => {
+                    (NodePhase::Stuck, format!("the API server refuses its labels or taints: {message}").into())
+                }
+                Some(MarkError { message, .. }) => waiting(
+                    format!("its labels and taints are not set yet: {message}"),
+                    "look at the API server and its admission webhooks".into(),
+                ),
+                None => (NodePhase::Working, "setting labels and taints".into()),
+            };
+        }
+        match (self.routes, &reported.routes.error) {
+            (Some(digest), _) if reported.routes.digest != digest => return self.needs_agent("receiving pod routes"),
+            (Some(_), Some(error)) => return (NodePhase::Stuck, format!("pod routes failed: {error}").into()),
+            _ => {}
+        }
+        match self.cluster.spec.network.plugin {
+            _ if found.ready => (NodePhase::Ready, Problem::default()),
+            Plugin::None if found.reason.contains("NetworkReady=false") => {
+                (NodePhase::Joined, "not Ready until you install a pod network".into())
+            }
+            // A kubelet that is starting gives alarming reasons, and none is worth reading unless it lasts.
+            _ => match waiting(format!("not Ready: {}", found.reason), kubelet_log()) {
+                (NodePhase::Working, _) => (NodePhase::Working, "waiting for the Node to be Ready".into()),
+                stuck => stuck,
+            },
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! How far a cluster has come, and what is stuck.
+
+pub mod judge;
+
+use std::collections::HashSet;
+
+use slipway_messages::{Problem, facts::CertificateOwner, values::NodeName};
+use slipway_model::{
+    manifest::ZONE_LABEL,
+    records::{Cluster, Rotation, VmPhase},
+    status::{ClusterPhase, ClusterStatus, NodePhase, NodeStatus, ZoneStatus},
+};
+
+use self::judge::Judge;
+use crate::{
+    Action, Observed, ObservedNode, Presence,
+    advance::{Next, next_steps},
+    machines,
+    operations::{Mode, failures},
+    render::pod_network,
+    rollout::turns::Turns,
+};
+
+const MAX_MACHINES: usize = 200;
+
+pub fn status(cluster: &Cluster, observed: &Observed) -> ClusterStatus {
+    let mut status = as_it_stands(cluster, observed);
+    // No command learns that its order is stuck before that order has been cancelled.
+    if status.phase == ClusterPhase::Stuck && failures::untouched(cluster, observed).is_some() {
+        status.phase = ClusterPhase::Working;
+    }
+    status
+}
+
+pub(crate) fn as_it_stands(cluster: &Cluster, observed: &Observed) -> ClusterStatus {
+    let routes = pod_network::routes(cluster).map(|routes| routes.digest());
+    let turns = Turns::new(cluster, observed);
+    let steps = next_steps(&turns);
+    let about_to_change: HashSet<&NodeName> = steps.iter().filter_map(Next::assignee).collect();
+    let actions: Vec<&Action> = steps.iter().filter_map(Next::action).collect();
+    let expiry = |node: &ObservedNode, of_ca: bool| {
+        let all = node.facts().into_iter().flat_map(|facts| &facts.certificates);
+        all.filter(|found| (found.owner == CertificateOwner::Authority) == of_ca).map(|found| found.not_after).min()
+    };
+
+    let nodes = cluster.members.iter().filter_map(|(name, member)| {
+        let is_ending = cluster.provisioned.machines.get(name).is_some_and(|vm| vm.phase == VmPhase::Ending);
+        if is_ending {
+            return None;
+        }
+        let node = observed.nodes.get(name)?;
+        let is_outdated = node.assigned_in(cluster).is_none_or(|assigned| assigned.revision < member.revision);
+        let progress = if !is_outdated { node.progress() } else { None };
+        let (phase, message) = match about_to_change.contains(name) {
+            true => (NodePhase::Working, "being assigned".into()),
+            false => Judge { cluster, name, member, node, observed, turns: &turns, routes: routes.as_deref() }.phase(),
+        };
+        Some(NodeStatus {
+            name: name.clone(),
+            pool: member.pool.clone(),
+            address: member.address(),
+            zone: observed.kube_node(cluster, name).and_then(|found| found.labels.get(ZONE_LABEL).cloned()),
+            online: node.presence == Presence::Online,
+            leaving: member.leaving.is_some(),
+            phase,
+            message,
+            kubernetes_version: node.assigned_in(cluster).and_then(|assigned| assigned.kubernetes_version().cloned()),
+            certificates_expire: expiry(node, false),
+            drift: progress.iter().filter(|progress| progress.is_complete()).flat_map(|_| node.drift.clone()).collect(),
+            generation: progress.map_or(0, |progress| progress.generation),
+            steps: progress.map(|progress| progress.steps.clone()).unwrap_or_default(),
+        })
+    });
+    let nodes: Vec<NodeStatus> = nodes.collect();
+
+    let any = |phase| nodes.iter().any(|node| node.phase == phase);
+    let wanted_nodes = cluster.spec.all_pools().map(|(_, pool)| usize::from(pool.replicas())).sum();
+    let rewrite_error = observed.rewrites.get(&cluster.uid).and_then(|rewrite| rewrite.as_ref().err());
+    let rewrite_error = if actions.contains(&&Action::RewriteSecrets) { rewrite_error } else { None };
+    let is_moving = actions.iter().any(|action| match action {
+        Action::RewriteSecrets => rewrite_error.is_none(),
+        other => matches!(other, Action::Record(_) | Action::DeleteNode(_)),
+    });
+    let mut made = machines::progress(cluster, observed, &actions);
+    made.machines.sort_by_key(|vm| vm.problem.is_none());
+    made.machines.truncate(MAX_MACHINES);
+    let zones: Vec<ZoneStatus> = cluster.provisioned.zones.values().map(Into::into).collect();
+    if !cluster.deleting {
+        made.problems.extend(zones.iter().filter_map(ZoneStatus::problem));
+    }
+    let is_working = any(NodePhase::Working) || is_moving || made.is_working;
+    let is_stuck = any(NodePhase::Stuck) || made.machines.iter().any(|vm| vm.problem.is_some());
+    let is_waiting = any(NodePhase::Waiting)
+        || made.outdated > 0
+        || cluster.provisioned.zones.values().any(|zone| zone.is_changing());
+    let stopped = match &cluster.rollout.stopped {
+        Some(why) if Mode::of(cluster).is_ordinary() => Some(
+            Problem::new(format!("the rollout has stopped at {why}"))
+                .help("fix the manifest and apply it; or `slipway rollout retry`"),
+        ),
+        _ => None,
+    };
+    let problem = stopped
+        .or(rewrite_error
+            .map(|why| Problem::new(format!("cannot rewrite the Secrets: {why}")).help("it is tried again by itself")))
+        .or(made.problems.into_iter().reduce(Problem::and));
+    let (phase, problem) = match observed.frozen(&cluster.name) {
+        Some(why) => (ClusterPhase::Frozen, Some(why)),
+        None if (is_stuck || problem.is_some()) && !is_working => (ClusterPhase::Stuck, problem),
+        None if cluster.deleting => (ClusterPhase::Deleting, None),
+        None if is_waiting && !is_working && cluster.rollout.paused => (ClusterPhase::Paused, None),
+        None if is_working || is_waiting => (ClusterPhase::Working, problem),
+        None if nodes.len() < wanted_nodes => {
+            (ClusterPhase::Stuck, Some(Problem::new("a node was removed").help("`slipway apply` chooses another")))
+        }
+        None => (ClusterPhase::Ready, None),
+    };
+    let is_ready = |node: &&NodeStatus| {
+        let is_in_service = || observed.kube_node(cluster, &node.name).is_some_and(|found| found.ready);
+        node.phase == NodePhase::Ready || (node.phase == NodePhase::Waiting && is_in_service())
+    };
+    ClusterStatus {
+        name: cluster.name.clone(),
+        phase,
+        deleting: cluster.deleting,
+        kubernetes_version: cluster.spec.kubernetes_version.to_string(),
+        endpoint: cluster.endpoint(),
+        revision: cluster.revision,
+        ready_nodes: nodes.iter().filter(is_ready).count(),
+        wanted_nodes,
+        problem,
+        activity: activity(cluster, made.outdated),
+        cancelled: cluster.rollout.cancelled.clone(),
+        paused: cluster.rollout.paused,
+        ca_expires: cluster.control_planes().find_map(|(name, _)| expiry(observed.nodes.get(name)?, true)),
+        last_snapshot: observed
+            .snapshots
+            .values()
+            .filter(|snapshot| snapshot.cluster_uid == cluster.uid)
+            .map(|snapshot| snapshot.taken_at)
+            .max(),
+        snapshot_error: observed.snapshot_errors.get(&cluster.uid).map(Problem::to_string),
+        driver: cluster.spec.infrastructure.as_ref().map(|infrastructure| infrastructure.name().into()),
+        machines: made.machines,
+        zones,
+        nodes,
+    }
+}
+
+fn activity(cluster: &Cluster, outdated: usize) -> Option<String> {
+    let rotation = cluster.rotation.map(|phase| match phase {
+        Rotation::Adding => "adding the new encryption key",
+        Rotation::Switching => "switching to the new encryption key",
+        Rotation::Rewriting => "rewriting the Secrets",
+        Rotation::Retiring => "retiring the old encryption key",
+    });
+    let from = &cluster.uploaded.kubernetes_version;
+    let all = [
+        cluster.restore.as_ref().map(|restore| format!("restoring {}", restore.snapshot)),
+        (*from != cluster.spec.kubernetes_version).then(|| format!("upgrading the control plane from {from}")),
+        rotation.map(Into::into),
+        (outdated > 0).then(|| format!("replacing {outdated} more machine(s)")),
+        cluster
+            .rollout
+            .maintenance
+            .as_ref()
+            .map(|maintenance| format!("maintaining {} more node(s)", maintenance.nodes.len())),
+    ];
+    all.into_iter().flatten().reduce(|all, next| format!("{all}; {next}"))
+}

@@ -1,0 +1,123 @@
+//! The operator of a history. Each order goes through the function that the API calls.
+
+use super::*;
+
+impl History {
+    pub(super) fn apply(&mut self) {
+        let Desired { control_planes, workers, minor, flag, is_bad } = self.desired;
+        let flags = format!("{{{}: {flag}}}", if is_bad { BAD_FLAG } else { "v" });
+        let spec = format!(
+            "endpoint: {{host: api.example}}\ncontrolPlane: {{replicas: {control_planes}, selector: {{role: cp}}}}
+kubeadm: {{clusterConfiguration: {{etcd: {{local: {{extraArgs: {flags}}}}}}}}}
+pools: [{{name: w, replicas: {workers}, selector: {{role: w}}, maxUnavailable: {}, kubeletExtraArgs: {{v: {flag}}}}}]",
+            self.truth.max_unavailable + usize::from(self.planted == Some(Fault::OneMoreUnavailable))
+        );
+        // It is refused while too few nodes are free, or an upgrade is unfinished.
+        let named = self.name_volumes();
+        self.world.store_plan_giving_up(&format!("v1.{minor}.3"), &spec, &named).ok();
+    }
+
+    /// For an order: all that there are, unless the operator forgets to.
+    pub(super) fn name_volumes(&mut self) -> BTreeSet<String> {
+        self.list_volumes();
+        let named = if self.fault(3) { BTreeSet::new() } else { self.truth.volumes.keys().cloned().collect() };
+        self.truth.given_up.extend(named.clone());
+        named
+    }
+
+    /// As `slipway etcd restore` does, until etcd is touched.
+    pub(super) fn follow_restore(&mut self) {
+        let cluster = self.world.cluster();
+        match cluster.restore.as_ref() {
+            Some(restore) if restore.undo.is_some() => {
+                self.followed = Some(restore.token);
+                if status(&cluster, &self.world.0).phase == ClusterPhase::Stuck {
+                    self.truth.failed_restores.insert(restore.token);
+                }
+            }
+            standing => {
+                let ended = self.followed.take().filter(|token| standing.is_none_or(|restore| restore.token != *token));
+                self.truth.failed_restores.extend(ended);
+            }
+        }
+    }
+
+    pub(super) fn edit(&mut self) {
+        let desired = &mut self.desired;
+        match self.random.random_range(0..6) {
+            0 => desired.control_planes = self.random.random_range(0..3) * 2 + 1,
+            1 => desired.workers = self.random.random_range(0..4),
+            2 => desired.minor = self.world.cluster().spec.kubernetes_version.minor() as u8 + 1,
+            // Before that, kubeadm itself would fail.
+            3 => desired.is_bad = self.truth.is_initialized && !desired.is_bad,
+            _ => (desired.flag, desired.is_bad) = (desired.flag + 1, false),
+        }
+        self.apply();
+    }
+
+    /// Most orders are refused at some moment or other.
+    pub(super) fn give(&mut self, order: Order) {
+        let (seen, Ok(decision)) = (self.world.0.clone(), self.world.decide(order)) else { return };
+        decision.actions.into_iter().for_each(|action| self.carry_out(action, &seen));
+    }
+
+    /// Only while etcd has the members that it will have afterwards, so that the model need not replace it.
+    pub(super) fn order_restore(&mut self) {
+        let cluster = self.world.cluster();
+        let is_whole = cluster.etcd_claim.is_none()
+            && cluster
+                .control_planes()
+                .all(|(name, member)| member.leaving.is_none() && self.world.0.nodes[name].has_joined(&cluster));
+        if is_whole {
+            let (snapshot, token) =
+                (snapshot_of(&cluster, Reason::Requested).into(), Uuid::from_u128(self.random.random()));
+            // It is taken away again, or it would count as the one that an upgrade waits for.
+            let id: Name = "old".parse().unwrap();
+            self.world.0.snapshots.insert(id.clone(), snapshot);
+            self.give(Order::Restore { id: id.clone(), dead: BTreeSet::new(), token });
+            self.world.0.snapshots.remove(&id);
+        }
+    }
+
+    pub(super) fn remove(&mut self, node: &NodeName) {
+        if !self.world.cluster().members.contains_key(node) {
+            return self.enrol(node);
+        }
+        let how = if self.truth.machines[node].is_dead { Leaving::Dead } else { Leaving::Removed };
+        let (given_up, etcd) = (self.name_volumes(), self.look_at_etcd());
+        self.give(Order::Remove { node: node.clone(), how, given_up, etcd });
+    }
+
+    pub(super) fn order(&mut self) {
+        let (cluster, observed) = (self.world.cluster(), &self.world.0);
+        let nodes = cluster.members.keys().filter(|name| observed.nodes[*name].has_joined(&cluster)).cloned().collect();
+        let (id, script) = (Uuid::from_u128(self.random.random()), Some(String::from("true").into()));
+        let order = match self.random.random_range(0..7) {
+            0 => Order::Pause,
+            1..3 => Order::Resume,
+            3 => Order::Retry,
+            4 => Order::RotateKey(id.to_string().into()),
+            5 => Order::Cancel(Cancellation::Maintenance),
+            _ => Order::Maintain(Maintenance {
+                id,
+                script,
+                timeout: Period::seconds(1),
+                reboots: true,
+                nodes,
+                author: None,
+            }),
+        };
+        self.give(order);
+    }
+
+    /// Any one that is under way. It is taken just if the list says that it would be.
+    pub(super) fn cancel_operation(&mut self) {
+        let all = operations(&self.world.cluster(), &self.world.0);
+        let Some(chosen) = all.iter().filter(|operation| operation.outcome.is_none()).choose(&mut self.random) else {
+            return;
+        };
+        let order = || Order::Cancel(Cancellation::Operation(chosen.id.clone()));
+        assert_eq!(self.world.decide(order()).is_ok(), chosen.cancellable, "the list is wrong about {chosen:?}");
+        self.give(order());
+    }
+}

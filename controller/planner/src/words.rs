@@ -1,0 +1,84 @@
+//! Orders and actions as the debug log has them: names alone, never a script, a file or a key.
+
+use std::fmt;
+
+use slipway_model::records::Assigned;
+
+use crate::{Action, Change, Order};
+
+impl fmt::Display for Order {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Apply { .. } => write!(f, "a manifest"),
+            Self::Pause => write!(f, "pause"),
+            Self::Resume => write!(f, "resume"),
+            Self::Retry => write!(f, "retry"),
+            Self::Maintain(maintenance) => write!(f, "maintain {} node(s)", maintenance.nodes.len()),
+            Self::RotateKey(_) => write!(f, "rotate the encryption key"),
+            Self::Restore { id, .. } => write!(f, "restore {id}"),
+            Self::Remove { node, how, .. } => write!(f, "take out {node}, as {how:?}"),
+            Self::DeleteMachine { machine, .. } => write!(f, "delete the machine {machine}"),
+            Self::Delete { .. } => write!(f, "delete"),
+            Self::Adopt(_) => write!(f, "adopt"),
+            Self::Cancel(_) => write!(f, "cancel an operation"),
+            Self::Grant { node, command, .. } => write!(f, "grant {command} to {node}"),
+        }
+    }
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Assign(node, Assigned { assignment, .. }) => {
+                write!(
+                    f,
+                    "assign generation {} to {node}, with {} command(s)",
+                    assignment.generation,
+                    assignment.commands.len()
+                )
+            }
+            Self::Record(change) => write!(f, "record {change}"),
+            Self::MarkNode(node, _) => write!(f, "set the labels, annotations and taints of {node}"),
+            Self::Drain(node) => write!(f, "drain {node}"),
+            Self::Uncordon(node) => write!(f, "uncordon {node}"),
+            Self::DeleteNode(node) => write!(f, "delete the Node {node}"),
+            Self::ListVolumes => write!(f, "list the PersistentVolumes"),
+            Self::Snapshot(reason) => write!(f, "take a snapshot, as {reason:?}"),
+            Self::DropSnapshot(id) => write!(f, "erase the snapshot {id}"),
+            Self::RewriteSecrets => write!(f, "rewrite the Secrets"),
+            Self::RemoveEtcdMember { id, through } => write!(f, "remove the member {id:x} of etcd, through {through}"),
+            Self::Drive(job) => write!(f, "call the driver: {job}"),
+            Self::Revoke(node) => write!(f, "revoke {node}"),
+            Self::Forget => write!(f, "forget the cluster"),
+        }
+    }
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Live => write!(f, "that the control plane is up"),
+            Self::ClaimEtcd(Some(node)) => write!(f, "that etcd's membership may change for {node}"),
+            Self::ClaimEtcd(None) => write!(f, "that etcd's membership is free"),
+            Self::Clear(node) => write!(f, "that {node} is cleared to go"),
+            Self::Drop(node) => write!(f, "that {node} has left"),
+            Self::Dead(node) => write!(f, "that {node} is dead"),
+            Self::Cancel { summary, .. } => write!(f, "that {summary}"),
+            Self::ListOperations => write!(f, "the operations under way"),
+            Self::Confirm => write!(f, "that the nodes agree with the backup"),
+            Self::BeginTurns(turns) => {
+                write!(f, "turns for {}", Vec::from_iter(turns.iter().map(|(node, _)| node.as_str())).join(", "))
+            }
+            Self::Fail(node, _) => write!(f, "that the turn of {node} has failed"),
+            Self::EndTurn(node) => write!(f, "that the turn of {node} has ended"),
+            Self::BeginUpload => write!(f, "that the settings are being uploaded"),
+            Self::Uploaded(..) => write!(f, "that the settings are uploaded"),
+            Self::Maintained(node, _) => write!(f, "that {node} is maintained"),
+            Self::Rotate(phase) => write!(f, "the rotation's phase {phase:?}"),
+            Self::BeginRestore => write!(f, "that the restore may stop etcd"),
+            Self::Restored => write!(f, "that the snapshot is restored"),
+            Self::Ordered { .. } => write!(f, "an order"),
+            Self::Machines(_, notes) => write!(f, "{} change(s) to machines and zones", notes.len()),
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! Signs kubelets' keys. What goes into a certificate comes from the stored plan, never from the node.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use slipway_installation::store::Store;
+use slipway_messages::{
+    link::{CertificateUse, SignReply, SignRequest},
+    values::NodeName,
+};
+use slipway_model::pki::Subject;
+
+const SERVING_LIFE: Duration = Duration::from_secs(365 * 24 * 3600);
+/// The kubelet trades it for a certificate of its own as soon as it starts.
+const JOIN_LIFE: Duration = Duration::from_secs(2 * 3600);
+
+pub fn sign(store: &Store, name: &NodeName, request: SignRequest) -> SignReply {
+    match try_sign(store, name, &request) {
+        Ok(certificate) => SignReply::Signed { certificate },
+        Err(error) => SignReply::Refused { reason: format!("{error:#}") },
+    }
+}
+
+fn try_sign(store: &Store, name: &NodeName, request: &SignRequest) -> Result<String> {
+    let clusters = store.clusters.matching(|_, cluster| cluster.uid == request.cluster && !cluster.deleting);
+    let found = clusters.values().find_map(|cluster| Some((cluster, cluster.members.get(name)?)));
+    let (cluster, member) = found.with_context(|| format!("{name} is not a member of that cluster"))?;
+    let user = format!("system:node:{name}");
+    let (subject, life) = match request.purpose {
+        CertificateUse::Serving => (
+            Subject::Server {
+                name: &user,
+                hosts: [name.to_string()]
+                    .into_iter()
+                    .chain(member.plain_addresses().map(|address| address.to_string()))
+                    .collect(),
+            },
+            SERVING_LIFE,
+        ),
+        CertificateUse::Join => {
+            let is_joining = store
+                .assignments
+                .get(name)
+                .is_some_and(|assigned| !assigned.stage.joined && assigned.kubeadm_id().is_some());
+            ensure!(cluster.live && is_joining, "{name} has not been told to join");
+            (Subject::Client { name: &user, group: "system:nodes" }, JOIN_LIFE)
+        }
+    };
+    cluster.keys.ca.sign(&request.public_key, subject, life).context("that is not a public key")
+}

@@ -1,0 +1,198 @@
+//! `plan` and `apply`.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use anyhow::Context;
+use slipway_addons::Facts;
+use slipway_installation::store::{ClusterLock, Store};
+use slipway_messages::{
+    document::{Fault, Node},
+    values::{HostName, Name, digest},
+};
+use slipway_model::{
+    alibaba_ack,
+    api::clusters::{Apply, Propose},
+    infrastructure::Infrastructure,
+    manifest::{self, Manifest},
+    pki::ClusterKeys,
+    plan::Plan,
+    records::addons::Addons,
+    role::UserRole,
+};
+use slipway_planner::{self as planner, Action, Observed, Order, Origin, ZoneRequest};
+use tokio::task::block_in_place;
+use uuid::Uuid;
+
+use super::{Api, Failure, Handle, addons, not_now, orders::Volumes, wrong_manifest, zones};
+use crate::{
+    clusters::{self, Conflict, Scope},
+    fleet::{self, Survey},
+};
+
+/// How often nodes are chosen anew, when another cluster has taken one meanwhile.
+const MAX_TRIES: usize = 3;
+
+/// A manifest, and what nodes, the driver and the API server have just said.
+struct Application {
+    manifest: Manifest,
+    given_up: BTreeSet<String>,
+    origin: Origin,
+    survey: Survey,
+    volumes: Volumes,
+}
+
+/// What a manifest comes to.
+struct Proposal {
+    plan: Plan,
+    actions: Vec<Action>,
+    addons: Option<(Uuid, Addons)>,
+    observed: Observed,
+}
+
+/// By the same reader as a file, so that the same things are accepted and faults name their fields.
+fn read(store: &Store, manifest: &serde_json::Value) -> Result<Manifest, Failure> {
+    let mut manifest: Manifest =
+        Node::parse(&manifest.to_string()).and_then(|tree| tree.read()).map_err(|fault| wrong_manifest(vec![fault]))?;
+    let name = &manifest.metadata.name;
+    if store.registered.get(name).is_some() {
+        return Err(not_now(format!("a registered cluster has the name {name}")));
+    }
+    planner::keep_sizes(&mut manifest.spec, store.clusters.get(name).as_deref());
+    match slipway_addons::validate(&manifest).faults {
+        faults if faults.is_empty() => Ok(manifest),
+        faults => Err(wrong_manifest(faults)),
+    }
+}
+
+/// Asks each member for its drift, and for fresh facts each node whose disks or fitness the plan may depend on.
+async fn survey(api: &Api, Manifest { metadata, spec, .. }: &Manifest) -> Survey {
+    let observed = block_in_place(|| api.fleet.observe_all());
+    let old = observed.clusters.get(&metadata.name);
+    let count = |pool: &str| old.map_or(0, |old| old.staying(pool).count());
+    let short: Vec<_> =
+        spec.all_pools().map(|(_, pool)| pool).filter(|pool| count(pool.name()) < pool.replicas().into()).collect();
+    let chooses_disks = old.is_none_or(|old| planner::may_choose_disks(&old.spec, spec));
+
+    let (mut in_depth, mut only_drift) = (Vec::new(), Vec::new());
+    for (name, node) in &observed.nodes {
+        match observed.cluster_of(name) {
+            Some(cluster) if cluster.name != metadata.name => {}
+            Some(_) if chooses_disks || node.halted().is_some() => in_depth.push(name.clone()),
+            Some(_) => only_drift.push(name.clone()),
+            None if short.iter().any(|pool| manifest::matches(&pool.selector, &node.record.labels)) => {
+                in_depth.push(name.clone())
+            }
+            None => {}
+        }
+    }
+    let (in_depth, only_drift) =
+        tokio::join!(fleet::survey(&api.fleet, in_depth), fleet::survey_drift(&api.fleet, only_drift));
+    in_depth.and(only_drift)
+}
+
+async fn ask_driver(
+    api: &Api,
+    Manifest { metadata, spec, .. }: &Manifest,
+    removes: Option<HostName>,
+) -> Result<ZoneRequest, Failure> {
+    let Some(infrastructure) = &spec.infrastructure else { return Ok(ZoneRequest::default()) };
+    if let Infrastructure::Exec(_) = infrastructure {
+        // Its name is fixed from the first order on, so a slip must show now.
+        let missing =
+            |error| wrong_manifest(vec![Fault::new("spec.infrastructure.exec.program", format!("{error:#}"))]);
+        api.clusters.drivers.call(infrastructure, |_| Ok(())).await.map_err(missing)?;
+    }
+    let known = api.store.clusters.get(&metadata.name);
+    let added = planner::to_be_added(&spec.zones, known.as_ref().map(|cluster| &cluster.provisioned.zones));
+    let zones = added.into_iter().map(|(_, zone)| (zone.name.clone(), planner::flavors(spec, &zone.name))).collect();
+    let survey = api.clusters.drivers.survey(infrastructure, zones).await;
+    Ok(ZoneRequest { survey: survey.map_err(|error| not_now(format!("cannot check the zones: {error:#}")))?, removes })
+}
+
+impl Application {
+    async fn gather(
+        api: &Api,
+        manifest: &serde_json::Value,
+        removes: Option<HostName>,
+        given_up: BTreeSet<String>,
+    ) -> Result<Self, Failure> {
+        let manifest = block_in_place(|| read(&api.store, manifest))?;
+        let survey = survey(api, &manifest).await;
+        let origin = Origin { zones: ask_driver(api, &manifest, removes).await?, ..Origin::default() };
+        let volumes = Volumes::of(api, &manifest.metadata.name).await;
+        Ok(Self { manifest, given_up, origin, survey, volumes })
+    }
+
+    fn propose(&self, api: &Api, lock: &ClusterLock, user: &Name) -> Result<Proposal, Failure> {
+        let observed = self.volumes.lay_over(self.survey.lay_over(api.clusters.observe(&lock.name, Scope::Fleet)));
+        let (mut manifest, known) = (self.manifest.clone(), observed.clusters.get(&lock.name));
+        let selections = manifest.spec.take_addons();
+        let old = known.and_then(|cluster| api.store.addons.get(&cluster.uid)).unwrap_or_default();
+        // One that has left the manifest is still installed, and still needs its flags.
+        for addon in old.all.values().filter(|addon| addon.is_wanted() && addon.inventory.is_installed()) {
+            manifest.spec.give_kubelets(&addon.spec.recipe.kubelet_extra_args);
+        }
+        let order = Order::Apply {
+            manifest: manifest.into(),
+            origin: self.origin.clone().into(),
+            given_up: self.given_up.clone(),
+        };
+        let decision = clusters::decide(lock, order, Some(user), &observed)?;
+
+        let cluster = decision.record().or(known.map(Arc::as_ref)).context("a new cluster has a record")?;
+        let facts = Facts::of_own(cluster, |name| observed.nodes.get(name)?.reported.clone());
+        let (addons, ordered) = addons::for_manifest(&old, &selections, &facts).map_err(wrong_manifest)?;
+        let addons = (!ordered.is_empty()).then_some((cluster.uid, addons));
+        let plan = decision.plan.context("a manifest has a plan")?;
+        let plan = Plan {
+            empty: plan.empty && ordered.is_empty(),
+            digest: digest(&(&plan.digest, &ordered)),
+            addons: ordered,
+            ..plan
+        };
+        Ok(Proposal { plan, actions: decision.actions, addons, observed })
+    }
+}
+
+impl Handle for Propose {
+    async fn handle(self, api: &Api, user: &Name) -> Result<Plan, Failure> {
+        if self.manifest["kind"] == alibaba_ack::KIND {
+            return zones::of_ack(api, &self.manifest, self.remove_zone, &self.give_up_volumes, None).await;
+        }
+        let application = Application::gather(api, &self.manifest, self.remove_zone, self.give_up_volumes).await?;
+        let lock = api.store.lock_cluster(&application.manifest.metadata.name).await?;
+        Ok(block_in_place(|| application.propose(api, &lock, user))?.plan)
+    }
+}
+
+impl Handle for Apply {
+    async fn handle(self, api: &Api, user: &Name) -> Result<Plan, Failure> {
+        if self.manifest["kind"] == alibaba_ack::KIND {
+            return zones::of_ack(api, &self.manifest, self.remove_zone, &self.give_up_volumes, Some(self.digest))
+                .await;
+        }
+        let keys = tokio::task::spawn_blocking(ClusterKeys::generate);
+        let mut application = Application::gather(api, &self.manifest, self.remove_zone, self.give_up_volumes).await?;
+        (application.origin.uid, application.origin.keys) = (Uuid::new_v4(), keys.await.map_err(anyhow::Error::from)??);
+
+        let (lock, mut tries) = (api.store.lock_cluster(&application.manifest.metadata.name).await?, 0);
+        loop {
+            let Proposal { plan, actions, addons, observed } =
+                block_in_place(|| application.propose(api, &lock, user))?;
+            planner::ensure_consent(
+                &plan,
+                self.digest.as_deref(),
+                api.store.role_of(user).unwrap_or(UserRole::Viewer),
+            )?;
+            tries += 1;
+            match api.clusters.carry_out(&lock, &actions, &observed).await {
+                Err(error) if error.is::<Conflict>() && tries < MAX_TRIES => continue,
+                stored => stored?,
+            }
+            if let Some((uid, addons)) = addons {
+                api.store.addons.put(&uid, addons).await.context("the add-ons were not ordered; apply again")?;
+            }
+            return Ok(plan);
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! Carries out one action of the planner's: at once if it is a write, and otherwise as an effect.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Result;
+use jiff::Timestamp;
+use slipway_installation::store::ClusterLock;
+use slipway_messages::values::NodeName;
+use slipway_model::{
+    events::Event,
+    records::{Cluster, Reason},
+};
+use slipway_planner::{Action, Drain, EtcdView, Marks, Observed};
+use tracing::warn;
+
+use super::{Clusters, machines, watches, worker::Worker, writer};
+use crate::{
+    fleet,
+    kubernetes::{self, PATIENCE},
+};
+
+/// After a request about a Node, since the planner asks again for as long as there is more to do.
+const SHORT_REST: Duration = Duration::from_millis(500);
+const REST: Duration = Duration::from_secs(1);
+const REST_AFTER_FAILED_SNAPSHOT: Duration = Duration::from_secs(30);
+
+/// What an effect is about. Those about one thing run one at a time.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Effect {
+    Node(NodeName),
+    Volumes,
+    Secrets,
+    Snapshot,
+    Etcd,
+    Driver(String),
+}
+
+pub async fn carry_out(
+    worker: &Arc<Worker>,
+    clusters: &Clusters,
+    lock: &ClusterLock,
+    cluster: &Arc<Cluster>,
+    action: Action,
+    observed: &Observed,
+) -> Result<()> {
+    let (effects, worker, cluster) = (&worker.effects, worker.clone(), cluster.clone());
+    match action {
+        Action::Assign(..) | Action::Record(_) | Action::Revoke(_) | Action::DropSnapshot(_) | Action::Forget => {
+            return writer::store(clusters, lock, &action, observed).await;
+        }
+        Action::MarkNode(name, marks) => effects.begin(Effect::Node(name.clone()), mark(worker, name, marks)),
+        Action::Drain(name) => {
+            // From this moment, so that the next pass knows of a cordon that may be on its way.
+            if worker.client().is_some() {
+                let begun = Drain { since: observed.now, at: observed.now, waiting_for: Some("its pods".into()) };
+                worker.seen().drains.entry(name.clone()).or_insert(begun);
+            }
+            effects.begin(Effect::Node(name.clone()), drain(worker, name));
+        }
+        Action::Uncordon(name) => effects.begin(Effect::Node(name.clone()), uncordon(worker, name)),
+        Action::DeleteNode(name) => {
+            let uid = observed.kube_node(&cluster, &name).and_then(|found| found.uid.clone());
+            effects.begin(Effect::Node(name.clone()), delete_node(worker, name, uid));
+        }
+        Action::ListVolumes => effects.begin(Effect::Volumes, list_volumes(worker)),
+        Action::RewriteSecrets => effects.begin(Effect::Secrets, rewrite_secrets(worker, cluster.rewrite_mark())),
+        Action::Snapshot(reason) => effects.begin(Effect::Snapshot, snapshot(worker, reason)),
+        Action::RemoveEtcdMember { id, through } => {
+            let decided_on = observed.etcds[&cluster.uid].clone();
+            effects.begin(Effect::Etcd, remove_etcd_member(worker, id, through, decided_on));
+        }
+        Action::Drive(job) => effects.begin(Effect::Driver(job.topic(&cluster).1), async move {
+            machines::drive(&worker, &cluster, job).await;
+            Duration::ZERO
+        }),
+    }
+    Ok(())
+}
+
+async fn mark(worker: Arc<Worker>, name: NodeName, marks: Marks) -> Duration {
+    let Some(client) = worker.client() else { return REST };
+    let _place = worker.marks.acquire().await;
+    match kubernetes::nodes::mark(client, &name, marks).await {
+        Ok(()) => {
+            worker.seen().mark_errors.remove(&name);
+            // Long enough for the watch to show it.
+            Duration::from_millis(50)
+        }
+        Err(error) => {
+            worker.seen().mark_errors.insert(name, error);
+            REST
+        }
+    }
+}
+
+/// One round.
+async fn drain(worker: Arc<Worker>, name: NodeName) -> Duration {
+    let Some(client) = worker.client() else { return REST };
+    let since = worker.seen().drains.get(&name).map(|drain| drain.since);
+    let round = tokio::time::timeout(PATIENCE * 6, kubernetes::drain::round(&client, &name)).await;
+    let waiting_for =
+        round.map_err(anyhow::Error::from).flatten().unwrap_or_else(|error| Some(error.root_cause().to_string()));
+    if let Some(drain) = worker.seen().drains.get_mut(&name).filter(|drain| Some(drain.since) == since) {
+        (drain.waiting_for, drain.at) = (waiting_for, Timestamp::now());
+    }
+    SHORT_REST
+}
+
+async fn uncordon(worker: Arc<Worker>, name: NodeName) -> Duration {
+    let Some(client) = worker.client() else { return REST };
+    match tokio::time::timeout(PATIENCE, kubernetes::drain::uncordon(&kube::Api::all(client), &name)).await {
+        Ok(Ok(())) => drop(worker.seen().drains.remove(&name)),
+        Ok(Err(error)) => warn!("cannot uncordon {name}: {error}"),
+        Err(_) => {}
+    }
+    SHORT_REST
+}
+
+async fn delete_node(worker: Arc<Worker>, name: NodeName, uid: Option<String>) -> Duration {
+    let Some(client) = worker.client() else { return REST };
+    if let Err(error) = kubernetes::nodes::delete(client, &name, uid).await {
+        warn!("cannot delete the Node {name}: {error:#}");
+    }
+    SHORT_REST
+}
+
+async fn list_volumes(worker: Arc<Worker>) -> Duration {
+    let Some(client) = worker.client() else { return REST };
+    let listed = kubernetes::storage::list(&client).await.map_err(|error| format!("{error:#}"));
+    worker.update_api(|view| view.note_storage(listed, Timestamp::now()));
+    REST
+}
+
+async fn rewrite_secrets(worker: Arc<Worker>, mark: String) -> Duration {
+    let Some(client) = worker.client() else { return REST };
+    // An API server has just restarted, and the virtual address may still be on its way.
+    let mut result = kubernetes::secrets::rewrite(&client).await;
+    for _ in 0..5 {
+        if result.is_err() {
+            tokio::time::sleep(Duration::from_secs(3)).await;
+            result = kubernetes::secrets::rewrite(&client).await;
+        }
+    }
+    worker.seen().rewrite = Some(result.map(|()| mark).map_err(|error| format!("{error:#}")));
+    REST
+}
+
+async fn snapshot(worker: Arc<Worker>, reason: Reason) -> Duration {
+    if worker.snapshots.take(&worker.name, reason).await.is_ok() { REST } else { REST_AFTER_FAILED_SNAPSHOT }
+}
+
+/// Only if etcd still looks as it did to the planner. Otherwise that decides again.
+async fn remove_etcd_member(worker: Arc<Worker>, id: u64, through: NodeName, decided_on: Arc<EtcdView>) -> Duration {
+    let (looking, cluster) = (worker.etcd.lock().await, &worker.name);
+    if watches::look_at_etcd(&worker, &looking).await == Some(decided_on) {
+        match fleet::etcd::remove_member(&worker.fleet, &through, id).await {
+            Ok(()) => worker
+                .fleet
+                .events
+                .emit(Event::new("etcd", format!("removed the member {id:x} of etcd")).cluster(cluster)),
+            Err(error) => warn!("cluster {cluster}: the member {id:x} of etcd may not have been removed: {error}"),
+        }
+        watches::look_at_etcd(&worker, &looking).await;
+    }
+    SHORT_REST
+}

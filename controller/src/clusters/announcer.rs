@@ -1,0 +1,73 @@
+//! The events that tell of a cluster's changes.
+
+use std::collections::HashMap;
+
+use slipway_messages::values::NodeName;
+use slipway_model::{
+    events::Event,
+    status::{ClusterPhase, ClusterStatus, NodePhase},
+};
+use slipway_planner::Change;
+
+use crate::events::Events;
+
+/// Without the cluster's name.
+pub fn events_of(change: &Change) -> Vec<Event> {
+    vec![match change {
+        Change::Live => Event::new("live", "the control plane is up"),
+        Change::Drop(name) => Event::new("left", "it has left the cluster").node(name),
+        Change::Confirm => Event::new("confirmed", "the nodes agree with the backup"),
+        Change::BeginTurns(turns) => {
+            return turns
+                .iter()
+                .map(|(name, _)| Event::new("turn", "its turn in the rollout begins").node(name))
+                .collect();
+        }
+        Change::Machines(_, notes) => {
+            let events = notes.iter().map(|note| match &note.node {
+                Some(name) => Event::new("machine", &note.text).node(name),
+                None => Event::new("zone", &note.text),
+            });
+            return events.collect();
+        }
+        Change::Fail(name, _) => Event::new("stopped", "the rollout stops, and it is rolled back").node(name),
+        Change::Uploaded(..) => Event::new("uploaded", "the cluster holds the manifest's settings"),
+        Change::Maintained(name, _) => Event::new("maintained", "it has been maintained").node(name),
+        Change::Rotate(Some(phase)) => Event::new("rotation", format!("{phase:?}")),
+        Change::Rotate(None) => Event::new("rotation", "the old encryption key is retired"),
+        Change::Restored => Event::new("restored", "the snapshot of etcd is restored"),
+        Change::Cancel { summary, .. } => Event::new("called-off", summary),
+        Change::Ordered { is_manifest: true, .. } => Event::new("applied", "it has a new manifest"),
+        // The request itself is an event.
+        Change::Ordered { .. } => return Vec::new(),
+        Change::Clear(_)
+        | Change::ClaimEtcd(_)
+        | Change::EndTurn(_)
+        | Change::BeginUpload
+        | Change::BeginRestore
+        | Change::Dead(_)
+        | Change::ListOperations => return Vec::new(),
+    }]
+}
+
+/// The phases that events have told of, so that only changes are told.
+#[derive(Default)]
+pub struct Announcer {
+    nodes: HashMap<NodeName, NodePhase>,
+    cluster: Option<ClusterPhase>,
+}
+
+impl Announcer {
+    pub fn update(&mut self, events: &Events, status: ClusterStatus) {
+        let old = std::mem::take(&mut self.nodes);
+        for node in status.nodes {
+            if old.get(&node.name).is_some_and(|phase| *phase != node.phase) && node.phase != NodePhase::Working {
+                events.emit(Event::new("phase", format!("{:?}", node.phase)).node(&node.name).cluster(&status.name));
+            }
+            self.nodes.insert(node.name, node.phase);
+        }
+        if self.cluster.replace(status.phase).is_some_and(|phase| phase != status.phase) {
+            events.emit(Event::new("phase", format!("{:?}", status.phase)).cluster(&status.name));
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! Keeps a worker's view of its cluster's Nodes and of its etcd fresh.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use anyhow::Result;
+use futures::StreamExt;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Node;
+use kube::{
+    Api, ResourceExt,
+    runtime::watcher::{self, Event},
+};
+use slipway_messages::values::NodeName;
+use slipway_model::{records::Cluster, role::UserRole};
+use slipway_planner::{self as planner, EtcdView};
+use tokio::sync::MutexGuard;
+
+use super::worker::Worker;
+use crate::{
+    fleet,
+    kubernetes::{self, nodes::digest},
+};
+
+/// The controller's own certificate is replaced at half of this.
+const CERTIFICATE_LIFE: Duration = Duration::from_secs(24 * 3600);
+const INTERVAL: Duration = Duration::from_millis(500);
+
+/// For as long as the control plane is meant to be up.
+pub async fn nodes(worker: Arc<Worker>) {
+    let up = || worker.cluster().filter(|cluster| cluster.live && !cluster.deleting);
+    loop {
+        let Some(cluster) = up() else {
+            {
+                let mut seen = worker.seen();
+                (seen.client, seen.api) = (None, None);
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+            continue;
+        };
+        let goes_down = async {
+            while up().is_some() {
+                tokio::time::sleep(INTERVAL).await;
+            }
+        };
+        let watched = tokio::select! {
+            watched = tokio::time::timeout(CERTIFICATE_LIFE / 2, watch(&worker, &cluster)) => watched,
+            () = goes_down => continue,
+        };
+        if let Ok(Err(error)) = watched {
+            worker.update_api(|view| {
+                if view.error.replace(error.root_cause().to_string()).is_none() {
+                    view.failing_since = Timestamp::now();
+                }
+            });
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    }
+}
+
+async fn watch(worker: &Worker, cluster: &Cluster) -> Result<()> {
+    let client =
+        kubernetes::connect(&kubernetes::kubeconfig(cluster, "controller", UserRole::Admin, CERTIFICATE_LIFE)?).await?;
+    worker.seen().client = Some(client.clone());
+
+    // A short watch notices sooner that its server has gone without a word.
+    let mut events = std::pin::pin!(watcher::watcher(Api::<Node>::all(client), watcher::Config::default().timeout(30)));
+    let mut listed = BTreeMap::new();
+    while let Some(event) = events.next().await {
+        match event? {
+            Event::Init => listed.clear(),
+            Event::InitApply(node) => drop(listed.insert(node.name_any(), digest(node))),
+            Event::InitDone => worker.update_api(|view| (view.error, view.nodes) = (None, std::mem::take(&mut listed))),
+            Event::Apply(node) => worker.update_api(|view| drop(view.nodes.insert(node.name_any(), digest(node)))),
+            Event::Delete(node) => worker.update_api(|view| drop(view.nodes.remove(&node.name_any()))),
+        }
+    }
+    Ok(())
+}
+
+pub async fn etcd(worker: Arc<Worker>) {
+    loop {
+        look_at_etcd(&worker, &worker.etcd.lock().await).await;
+        tokio::time::sleep(INTERVAL).await;
+    }
+}
+
+/// None unless the planner has a use for it.
+pub async fn look_at_etcd(worker: &Worker, _looking: &MutexGuard<'_, ()>) -> Option<Arc<EtcdView>> {
+    let assigned = |name: &NodeName| worker.fleet.store.assignments.get(name);
+    let mut view = match worker.cluster().filter(|cluster| planner::needs_etcd_view(cluster, assigned)) {
+        Some(cluster) => Some(fleet::etcd::look(&worker.fleet, &cluster).await),
+        None => None,
+    };
+    let mut seen = worker.seen();
+    if let Some((new, old)) = view.as_mut().zip(seen.etcd.as_ref()).filter(|(new, old)| new.healthy == old.healthy) {
+        new.since = old.since;
+    }
+    let view = view.map(Arc::new);
+    if std::mem::replace(&mut seen.etcd, view.clone()) != view {
+        worker.waker.notify_one();
+    }
+    view
+}

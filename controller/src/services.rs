@@ -1,0 +1,41 @@
+//! `slipway-controller install`: what the package does, for programs that came without one.
+
+use std::{fs, path::Path, process::Command};
+
+use anyhow::{Context, Result, ensure};
+use slipway_installation::directory::write_as;
+
+const PROGRAMS: [&str; 3] = ["slipway", "slipway-controller", "slipway-agent"];
+const FILES: [(&str, &str); 4] = [
+    ("/etc/systemd/system/slipway-broker.service", include_str!("../../systemd/slipway-broker.service")),
+    ("/etc/systemd/system/slipway-controller.service", include_str!("../../systemd/slipway-controller.service")),
+    ("/etc/sysusers.d/slipway.conf", include_str!("../../systemd/sysusers.conf")),
+    ("/etc/tmpfiles.d/slipway.conf", include_str!("../../systemd/tmpfiles.conf")),
+];
+
+pub fn install() -> Result<()> {
+    ensure!(nix::unistd::geteuid().is_root(), "installing the services needs root");
+    ensure!(Path::new("/run/systemd/system").exists(), "installing the services needs a machine that runs systemd");
+    let own = std::env::current_exe()?;
+    ensure!(own.parent() != Some(Path::new("/usr/bin")), "the package has installed the services already");
+    let programs = PROGRAMS.map(|name| own.with_file_name(name));
+    if let Some(missing) = programs.iter().find(|program| !program.exists()) {
+        anyhow::bail!("there is no {}\nhelp: install slipway-agent beside this program too", missing.display());
+    }
+    for (name, from) in PROGRAMS.iter().zip(programs) {
+        let to = Path::new("/usr/local/bin").join(name);
+        if from != to {
+            write_as(&to, &fs::read(from)?, 0o755)?;
+        }
+    }
+    for (path, text) in FILES.map(|(path, text)| (Path::new(path), text)) {
+        fs::create_dir_all(path.parent().context("a file has a directory")?)?;
+        write_as(path, text.as_bytes(), 0o644)?;
+    }
+    for (program, argument) in [("systemd-sysusers", "slipway.conf"), ("systemctl", "daemon-reload")] {
+        let status = Command::new(program).arg(argument).status().with_context(|| format!("cannot run {program}"))?;
+        ensure!(status.success(), "{program} failed");
+    }
+    println!("Installed. Run `slipway init`, and then `systemctl enable --now slipway-broker slipway-controller`.");
+    Ok(())
+}
