@@ -91,6 +91,10 @@ impl Agent {
 impl Upgrade {
     async fn run(self, client: &Client, output: Output) -> Result<()> {
         let Listed { mut programs, nodes, .. } = list(client, &self.targets).await?;
+        ensure!(
+            !nodes.is_empty() || self.targets.selector().is_empty(),
+            "no enrolled node matches\nhelp: see `slipway node list`"
+        );
         if let Some(sum) = self.sha256.iter().find(|sum| !programs.values().any(|program| program == *sum)) {
             bail!(
                 "the controller has no agent with the SHA-256 {sum}\nhelp: `slipway agent list` shows those that it has"
@@ -105,7 +109,11 @@ impl Upgrade {
         if !due.is_empty() {
             let (batch, wait, reconnect_timeout) = (Some(self.batch), Some(self.wait), Some(self.reconnect_timeout));
             let request = agents::Rollout { nodes: due.clone(), programs, batch, wait, reconnect_timeout };
-            follow(client, &client.call(&request).await?.id, output).await?;
+            let id = client.call(&request).await?.id;
+            if output == Output::Text {
+                say(&format!("The controller goes on until it is done, or `slipway operation cancel {id}`."));
+            }
+            follow(client, &id, output).await?;
         }
         output.print(&json!({"upgraded": due, "offline": offline}), || format!("Upgraded {} node(s).", due.len()))?;
         let offline: Vec<_> = offline.iter().map(NodeName::as_str).collect();

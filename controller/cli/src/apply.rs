@@ -15,7 +15,7 @@ use slipway_messages::{
 use slipway_model::{
     addons::Selection,
     alibaba_ack,
-    api::clusters,
+    api::{clusters, operations},
     manifest,
     plan::{ZoneAction, volume_refusal},
 };
@@ -201,7 +201,8 @@ impl Apply {
         let name = &plan.cluster;
         let asked = file.manifest.spec.addons.iter().filter_map(Selection::name);
         let addons: BTreeSet<_> = asked.chain(&plan.addons).cloned().collect();
-        let order = Ordered { cluster: name, addons: &Vec::from_iter(addons), may_lapse: plan.destroys };
+        let kind = plan.nodes.iter().any(|node| node.leaves).then_some(operations::Kind::Removal);
+        let order = Ordered { cluster: name, addons: &Vec::from_iter(addons), may_lapse: plan.destroys, kind };
         self.follow.with_addons(&client, order, session.output, json!({"plan": plan})).await?;
         if self.follow.waits() && !plan.zones.is_empty() {
             zones::report(&plan, &client.poll(&list).await?.zones, session.output)?;

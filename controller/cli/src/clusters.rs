@@ -123,7 +123,7 @@ fn describe(status: &ClusterStatus) -> String {
     };
     let notes = [
         status.activity.as_ref().map(|what| format!("Under way: {what}.")),
-        status.cancelled.as_ref().map(|what| format!("note: {what}")),
+        status.cancelled.as_ref().map(|what| format!("note: {}", what.replace('\n', "\n  "))),
         status.paused.then(|| "The rollout is paused; `slipway rollout resume` lets it go on.".into()),
         status.ca_expires.map(|time| format!("The CA expires on {}.", day(time))),
         status.last_snapshot.map(|time| format!("The last snapshot of etcd is from {time:.0}.")),

@@ -6,7 +6,10 @@ use anyhow::{Result, bail};
 use clap::Args;
 use slipway_messages::values::NodeName;
 use slipway_model::{
-    api::{clusters, leaving, nodes},
+    api::{
+        clusters, leaving, nodes,
+        operations::{Kind, Summary},
+    },
     manifest::CONTROL_PLANE,
     status::{ClusterPhase, NodePhase},
 };
@@ -14,6 +17,7 @@ use slipway_model::{
 use crate::{
     client::{Client, Silence, insist},
     consent::{GiveUp, confirm_by_name},
+    operations,
     output::{Output, gist, say},
     progress::cancelled,
 };
@@ -26,13 +30,13 @@ pub struct Leave {
     yes: bool,
     #[command(flatten)]
     give_up: GiveUp,
-    /// Call back a node that is leaving, unless its drain is over
+    /// Keep a node that is leaving, unless its drain is over
     #[arg(long, conflicts_with = "volumes")]
     cancel: bool,
 }
 
 impl Leave {
-    async fn call_back(self, client: &Client, output: Output, dead: bool) -> Result<()> {
+    async fn keep(self, client: &Client, output: Output, dead: bool) -> Result<()> {
         let request = leaving::Remove { node: self.node, dead, give_up_volumes: self.give_up.names(), cancel: true };
         let node = client.call(&request).await?;
         output.print(&node, || format!("{} stays in its cluster.", node.name))
@@ -40,7 +44,7 @@ impl Leave {
 
     pub async fn remove(self, client: &Client, output: Output, dead: bool) -> Result<()> {
         if self.cancel {
-            return self.call_back(client, output, dead).await;
+            return self.keep(client, output, dead).await;
         }
         let what = if dead { "declares it gone for good" } else { "drains and resets it, keeping its volumes" };
         self.confirm(client, true, what).await?;
@@ -59,7 +63,7 @@ impl Leave {
 
     pub async fn retain(self, client: &Client, output: Output) -> Result<()> {
         if self.cancel {
-            return self.call_back(client, output, false).await;
+            return self.keep(client, output, false).await;
         }
         self.confirm(client, false, "drains it, and leaves the machine as it is").await?;
         let node = client.call(&leaving::Retain { node: self.node, give_up_volumes: self.give_up.names() }).await?;
@@ -127,15 +131,19 @@ async fn follow(client: &Client, output: Output, node: &nodes::Summary) -> Resul
         // Until the whole cluster is stuck, an order that has not touched the node may yet go on, or be cancelled.
         let stuck = status.nodes.iter().find(|other| other.pool == own.pool && other.phase == NodePhase::Stuck);
         let stuck = if status.phase != ClusterPhase::Working { stuck } else { None };
-        if let Some(what) = status.cancelled.as_ref()
-            && !own.leaving
-        {
-            return Err(cancelled(what));
+        if !own.leaving {
+            // The status tells only of the last order, which may be another's by now.
+            let names_it =
+                |operation: &Summary| operation.subject.split([',', ' ']).any(|name| name == own.name.as_str());
+            let all = operations::all_of(client, cluster).await?;
+            let removal = all.into_iter().rfind(|operation| operation.kind == Kind::Removal && names_it(operation));
+            let what = removal.as_ref().and_then(operations::why_cancelled);
+            return Err(cancelled(&what.unwrap_or_else(|| format!("the removal of {} was cancelled", own.name))));
         } else if own.phase == NodePhase::Stuck && stuck.is_some() {
             bail!("{}: {}", own.name, own.message);
         } else if own.phase == NodePhase::Waiting && status.paused {
             bail!(
-                "the rollout is paused, and {} leaves after `slipway rollout resume`\nhelp: --cancel cancels it",
+                "the rollout is paused, and {} leaves after `slipway rollout resume`\nhelp: --cancel keeps it",
                 own.name
             );
         } else if let Some(stuck) = stuck

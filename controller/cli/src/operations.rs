@@ -10,6 +10,7 @@ use slipway_model::{
 
 use crate::{
     Session,
+    client::{Client, insist},
     output::{gist, table},
 };
 
@@ -45,6 +46,18 @@ impl Operation {
             }
         }
     }
+}
+
+pub async fn all_of(client: &Client, cluster: &Name) -> Result<Vec<Summary>> {
+    let request = List { cluster: Some(cluster.clone()), id: None };
+    Ok(insist(async || client.call(&request).await).await?.operations)
+}
+
+/// None unless it has ended without being done.
+pub fn why_cancelled(Summary { kind, subject, outcome, reason, .. }: &Summary) -> Option<String> {
+    let reason = reason.as_deref().unwrap_or_default();
+    (outcome.as_ref()? != &OperationOutcome::Done)
+        .then(|| format!("the {} of {subject} was cancelled\n{reason}", kind.as_str()))
 }
 
 fn row(operation: &Summary) -> [String; 7] {

@@ -45,5 +45,6 @@ pub fn indented(text: &str) -> String {
 
 /// As much of a message as fits in a table.
 pub fn gist(text: &str) -> String {
-    format!("{:.100}", first_line(text))
+    let line = first_line(text);
+    if line.chars().count() > 100 { format!("{line:.99}…") } else { line.into() }
 }

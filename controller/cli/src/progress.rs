@@ -14,11 +14,15 @@ use slipway_messages::{
     query::Error,
     values::{Name, NodeName, Period, printable},
 };
-use slipway_model::status::{ClusterPhase, ClusterStatus, NodePhase, NodeStatus};
+use slipway_model::{
+    api::operations::Kind,
+    status::{ClusterPhase, ClusterStatus, NodePhase, NodeStatus},
+};
 
 use crate::{
     addons,
     client::{Client, insist},
+    operations,
     output::{Output, gist, say},
 };
 
@@ -43,19 +47,28 @@ pub struct Ordered<'a> {
     pub addons: &'a [Name],
     /// False if an order that the cluster says was cancelled can only be an earlier one.
     pub may_lapse: bool,
+    /// Of the operation that the order has begun, if it has begun one that can be cancelled.
+    pub kind: Option<Kind>,
 }
 
 impl Follow {
     /// Follows an order, and says how it ended. As JSON, that is `answer` with the cluster's status added.
-    pub async fn to_its_end(&self, client: &Client, cluster: &Name, output: Output, answer: Value) -> Result<()> {
-        self.with_addons(client, Ordered { cluster, addons: &[], may_lapse: true }, output, answer).await
+    pub async fn to_its_end(
+        &self,
+        client: &Client,
+        cluster: &Name,
+        kind: Option<Kind>,
+        output: Output,
+        answer: Value,
+    ) -> Result<()> {
+        self.with_addons(client, Ordered { cluster, addons: &[], may_lapse: true, kind }, output, answer).await
     }
 
     /// The same, and then these add-ons.
     pub async fn with_addons(
         &self,
         client: &Client,
-        Ordered { cluster, addons: names, may_lapse }: Ordered<'_>,
+        Ordered { cluster, addons: names, may_lapse, kind }: Ordered<'_>,
         output: Output,
         mut answer: Value,
     ) -> Result<()> {
@@ -63,9 +76,18 @@ impl Follow {
             return output.print(&answer, || "Follow it with `slipway status`.".into());
         }
         let began = Instant::now();
+        let all = if kind.is_some() { operations::all_of(client, cluster).await? } else { Vec::new() };
+        let operation = all.into_iter().rfind(|operation| Some(operation.kind) == kind);
+        // A removal may begin only later, once a VM has been made, and the last one is then somebody else's.
+        let operation = operation.filter(|operation| operation.kind != Kind::Removal || operation.outcome.is_none());
         let Some(mut status) = follow(client, cluster, output, self.timeout, may_lapse).await? else {
             bail!("cluster {cluster} was deleted meanwhile")
         };
+        // The status tells only of the last order, which may be another's by now.
+        if let Some(operation) = operation {
+            let now = operations::all_of(client, cluster).await?.into_iter().find(|other| other.id == operation.id);
+            now.as_ref().and_then(operations::why_cancelled).map_or(Ok(()), |what| Err(cancelled(&what)))?;
+        }
         let mut installed = Ok(());
         if !names.is_empty() && ensure_not_stuck(&status).is_ok() {
             let left = self.timeout.map_or(Duration::MAX, |timeout| timeout.duration().saturating_sub(began.elapsed()));
@@ -147,7 +169,7 @@ pub async fn follow(
 }
 
 pub fn cancelled(what: &str) -> anyhow::Error {
-    anyhow::anyhow!("{what}\nhelp: it does not go on by itself; give the order again when that is fixed")
+    anyhow::anyhow!("{what}\nhelp: it does not go on by itself; if it is still wanted, give the order again")
 }
 
 /// Each stuck node with its cause, as one error.
@@ -244,7 +266,7 @@ impl View {
                         tell(&format!("{}: {}", step.name, step.state.as_str()));
                     }
                     let has_steps_left = node.steps.is_empty() || !node.steps.iter().all(|step| step.state.succeeded());
-                    let is_between_steps = node.phase == NodePhase::Working && has_steps_left;
+                    let is_between_steps = node.phase == NodePhase::Working && has_steps_left && !node.leaving;
                     if !is_between_steps
                         && phases.insert(node.name.to_string(), summary.clone()).as_ref() != Some(&summary)
                     {

@@ -5,7 +5,10 @@ use clap::{ArgGroup, Args, Subcommand};
 use serde_json::json;
 use slipway_messages::values::{Name, NodeName, Period};
 use slipway_model::{
-    api::rollouts::{self, Batches, Maintaining},
+    api::{
+        operations::Kind,
+        rollouts::{self, Batches, Maintaining},
+    },
     manifest::{Key, LabelValue},
 };
 
@@ -58,7 +61,7 @@ impl Rollout {
             }
             Self::Retry { which, follow } => (client.call(&rollouts::Retry { cluster: which.cluster }).await?, follow),
         };
-        follow.to_its_end(&client, &ordered.cluster, session.output, json!(ordered)).await
+        follow.to_its_end(&client, &ordered.cluster, None, session.output, json!(ordered)).await
     }
 }
 
@@ -96,7 +99,7 @@ impl Rotate {
         );
         if consent.to(Stakes::Harmless, session.output, &json!({"cluster": cluster}), &plan)? {
             let ordered = client.call(&rollouts::RotateKey { cluster: Some(cluster.clone()) }).await?;
-            follow.to_its_end(&client, &cluster, session.output, json!(ordered)).await?;
+            follow.to_its_end(&client, &cluster, None, session.output, json!(ordered)).await?;
         }
         Ok(())
     }
@@ -179,7 +182,7 @@ impl Maintain {
             let request =
                 rollouts::Maintain { nodes, selector: Default::default(), all: false, dry_run: false, ..request };
             let ordered = client.call(&request).await?;
-            self.follow.to_its_end(client, &plan.cluster, output, json!(ordered)).await?;
+            self.follow.to_its_end(client, &plan.cluster, Some(Kind::Maintenance), output, json!(ordered)).await?;
         }
         Ok(())
     }

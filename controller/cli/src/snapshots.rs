@@ -6,7 +6,10 @@ use anyhow::Result;
 use clap::{ArgGroup, Args, Subcommand};
 use serde_json::json;
 use slipway_messages::values::{Name, NodeName, Period, Size};
-use slipway_model::api::snapshots::{self, Listed, Restoring, Summary};
+use slipway_model::api::{
+    operations::Kind,
+    snapshots::{self, Listed, Restoring, Summary},
+};
 
 use crate::{
     Session,
@@ -131,7 +134,8 @@ impl Etcd {
                 }
                 confirm_by_name(consent.yes, "All that the cluster has stored since then is undone.", cluster)?;
                 let ordered = client.call(&snapshots::Restore { dry_run: false, ..request }).await?;
-                let Err(error) = follow.to_its_end(&client, cluster, output, json!(ordered)).await else {
+                let Err(error) = follow.to_its_end(&client, cluster, Some(Kind::Restore), output, json!(ordered)).await
+                else {
                     return Ok(());
                 };
                 // A command that has given up, as at its timeout, leaves no order behind that could still be spared.

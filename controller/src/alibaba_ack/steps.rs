@@ -205,9 +205,9 @@ impl ZoneStep<'_> {
     }
 
     async fn drain(&self, name: &str) -> Result<()> {
-        let name = name.parse().map_err(anyhow::Error::msg)?;
+        let (name, since) = (name.parse().map_err(anyhow::Error::msg)?, jiff::Timestamp::now());
         for round in 1.. {
-            let Some(why) = kubernetes::drain::round(&self.client, &name).await? else { break };
+            let Some(why) = kubernetes::drain::round(&self.client, &name, since).await? else { break };
             ensure!(round < DRAIN_ROUNDS, "draining {name}: {why}");
             tokio::time::sleep(std::time::Duration::from_secs(2)).await;
         }

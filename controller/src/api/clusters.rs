@@ -114,7 +114,12 @@ impl Handle for Kubeconfig {
 
 impl Handle for Delete {
     async fn handle(self, api: &Api, user: &Name) -> Result<Deleting, Failure> {
-        let has_vms = !find(api, Some(&self.cluster))?.provisioned.machines.is_empty();
+        let known = find(api, Some(&self.cluster))?;
+        if self.dead {
+            // One that has died within the last half minute would still count as online.
+            fleet::survey_facts(&api.fleet, known.members.keys().cloned().collect()).await;
+        }
+        let has_vms = !known.provisioned.machines.is_empty();
         let volumes = if has_vms { Volumes::of(api, &self.cluster).await } else { Volumes::default() };
         let order =
             Order::Delete { deletes_disks: self.persistent_disks, dead: self.dead, given_up: self.give_up_volumes };

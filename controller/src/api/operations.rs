@@ -58,8 +58,8 @@ impl Handle for Cancel {
         let (id, operation) = (&self.id, find(api, &self.id)?);
         if api.store.role_of(user) < Some(operation.kind.role()) {
             return Err(Failure(Error::new(403, format!("only an administrator may cancel {id}"))));
-        } else if operation.outcome.is_some() {
-            return Err(not_now(format!("{id} has ended")));
+        } else if let Some(outcome) = operation.outcome {
+            return Err(not_now(format!("{id} has ended: {}", format!("{outcome:?}").to_lowercase())));
         }
         match &operation.cluster {
             Some(cluster) => {
@@ -68,7 +68,7 @@ impl Handle for Cancel {
             None => {
                 let _alone = api.store.lock_fleet().await?;
                 let old = api.store.agent_rollouts.get(id).context("it is gone")?;
-                let cancelled = agents::cancel(&old, "an operator said so");
+                let cancelled = agents::cancel(&old, &format!("{user} said so"));
                 api.store.agent_rollouts.put(id, cancelled.map_err(|why| not_now(why.about(id)))?).await?;
             }
         }

@@ -96,11 +96,11 @@ async fn mark(worker: Arc<Worker>, name: NodeName, marks: Marks) -> Duration {
 /// One round.
 async fn drain(worker: Arc<Worker>, name: NodeName) -> Duration {
     let Some(client) = worker.client() else { return REST };
-    let since = worker.seen().drains.get(&name).map(|drain| drain.since);
-    let round = tokio::time::timeout(PATIENCE * 6, kubernetes::drain::round(&client, &name)).await;
+    let Some(since) = worker.seen().drains.get(&name).map(|drain| drain.since) else { return SHORT_REST };
+    let round = tokio::time::timeout(PATIENCE * 6, kubernetes::drain::round(&client, &name, since)).await;
     let waiting_for =
         round.map_err(anyhow::Error::from).flatten().unwrap_or_else(|error| Some(error.root_cause().to_string()));
-    if let Some(drain) = worker.seen().drains.get_mut(&name).filter(|drain| Some(drain.since) == since) {
+    if let Some(drain) = worker.seen().drains.get_mut(&name).filter(|drain| drain.since == since) {
         (drain.waiting_for, drain.at) = (waiting_for, Timestamp::now());
     }
     SHORT_REST

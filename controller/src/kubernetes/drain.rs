@@ -2,6 +2,7 @@
 //! volumes detached.
 
 use anyhow::Result;
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::{
     Api, Client, ResourceExt,
@@ -13,8 +14,8 @@ use slipway_messages::values::NodeName;
 /// Marks a cordon as Slipway's own.
 pub const CORDONED: &str = "slipway.dev/cordoned";
 
-/// A pod or a volume that has yet to go, and why. None if none is left.
-pub async fn round(client: &Client, name: &NodeName) -> Result<Option<String>> {
+/// A pod or a volume that has yet to go, and why. None if none is left. The drain began at `since`.
+pub async fn round(client: &Client, name: &NodeName, since: Timestamp) -> Result<Option<String>> {
     let nodes = Api::<Node>::all(client.clone());
     let Some(node) = nodes.get_opt(name.as_str()).await? else { return Ok(None) };
     let is_ready = super::probe::is_ready(&node);
@@ -25,7 +26,7 @@ pub async fn round(client: &Client, name: &NodeName) -> Result<Option<String>> {
         Api::<Pod>::all(client.clone()).list(&ListParams::default().fields(&format!("spec.nodeName={name}"))).await?;
 
     let (mut refused, mut ending) = (None, None);
-    for pod in pods.iter().filter(|pod| must_go(pod)) {
+    for pod in pods.iter().filter(|pod| must_go(pod, since)) {
         let namespace = pod.namespace().unwrap_or_default();
         let title = format!("pod {namespace}/{}", pod.name_any());
         if pod.metadata.deletion_timestamp.is_some() {
@@ -49,7 +50,7 @@ pub async fn round(client: &Client, name: &NodeName) -> Result<Option<String>> {
     if refused.is_some() || ending.is_some() || !is_ready {
         return Ok(refused.or(ending));
     }
-    let staying: Vec<&Pod> = pods.iter().filter(|pod| !must_go(pod)).collect();
+    let staying: Vec<&Pod> = pods.iter().filter(|pod| !must_go(pod, since)).collect();
     let attached = super::storage::still_attached(client, &node, &staying).await?;
     Ok(attached.map(|volume| format!("the volume {volume} is still attached")))
 }
@@ -66,8 +67,34 @@ async fn set_cordon(nodes: &Api<Node>, name: &NodeName, on: bool) -> Result<()> 
     Ok(nodes.patch_metadata(name.as_str(), &Default::default(), &Patch::Merge(patch)).await.map(drop)?)
 }
 
-/// A static pod cannot be evicted, and a DaemonSet's would come back.
-fn must_go(pod: &Pod) -> bool {
+/// A static pod cannot be evicted, and a DaemonSet's would come back. So would one that has come back already.
+fn must_go(pod: &Pod, since: Timestamp) -> bool {
+    let has_come_back = pod.creation_timestamp().is_some_and(|created| created.0.as_second() >= since.as_second())
+        && pod.owner_references().iter().any(|owner| owner.controller == Some(true))
+        && ignores_cordon(pod);
     !pod.annotations().contains_key("kubernetes.io/config.mirror")
         && !pod.owner_references().iter().any(|owner| owner.kind == "DaemonSet")
+        && !has_come_back
+}
+
+fn ignores_cordon(pod: &Pod) -> bool {
+    pod.spec.iter().flat_map(|spec| spec.tolerations.iter().flatten()).any(|toleration| {
+        matches!(toleration.key.as_deref(), None | Some("" | "node.kubernetes.io/unschedulable"))
+            && matches!(toleration.effect.as_deref(), None | Some("" | "NoSchedule"))
+    })
+}
+
+#[test]
+fn a_pod_that_tolerates_the_cordon_is_evicted_once() {
+    let pod = |created: &str, toleration| {
+        let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "a", "uid": "a", "controller": true});
+        let metadata = json!({"creationTimestamp": created, "ownerReferences": [owner]});
+        serde_json::from_value(json!({"metadata": metadata, "spec": {"containers": [], "tolerations": [toleration]}}))
+            .unwrap()
+    };
+    let (before, since, after) =
+        ("2026-01-01T00:00:00Z", "2026-01-01T00:01:00Z".parse().unwrap(), "2026-01-01T00:02:00Z");
+    assert!(must_go(&pod(before, json!({"operator": "Exists"})), since));
+    assert!(!must_go(&pod(after, json!({"operator": "Exists"})), since));
+    assert!(must_go(&pod(after, json!({"key": "node.kubernetes.io/not-ready", "operator": "Exists"})), since));
 }

@@ -333,6 +333,15 @@ fn a_budget_holds_up_a_scale_down_and_the_node_can_join_again(lab: &Lab) {
     await_agents(lab, 3);
     lab.sh("ctl", "kubectl create pdb precious --selector run=client --min-available 1");
     lab.sh("n3", "echo kept >/var/lib/containerd/mine");
+    // Its pod comes back to the node after each eviction, and must not hold the drain up.
+    let _clingy = lab.on_failure("ctl", "kubectl delete deployment clingy");
+    let pod = r#"{"nodeSelector":{"kubernetes.io/hostname":"n3"},"tolerations":[{"operator":"Exists"}],"terminationGracePeriodSeconds":1}"#;
+    lab.sh("ctl", "kubectl create deployment clingy --replicas 0 --image registry.k8s.io/busybox:lab -- sleep 9999");
+    lab.sh(
+        "ctl",
+        &format!(r#"kubectl patch deployment clingy -p '{{"spec":{{"replicas":1,"template":{{"spec":{pod}}}}}}}'"#),
+    );
+    lab.sh("ctl", "kubectl rollout status deployment clingy --timeout 2m");
     resize(lab, "1");
     assert!(lab.sh("ctl", "slipway plan -f /root/cluster.yaml").contains("- n3  workers  10.77.0.13\n    DRAIN"));
     let apply = lab.spawn("ctl", &format!("{APPLY} --yes"));
@@ -342,6 +351,8 @@ fn a_budget_holds_up_a_scale_down_and_the_node_can_join_again(lab: &Lab) {
 
     lab.sh("ctl", "kubectl delete pdb precious");
     apply.wait().ok();
+    lab.sh("ctl", "kubectl delete deployment clingy");
+    await_success(lab, "ctl", "kubectl delete pods -l app=clingy --force 2>&1 | grep 'No resources'");
     assert_eq!(lab.sh("ctl", "kubectl get nodes,pods -o name | xargs"), "node/n1 node/n2 pod/server");
     assert_eq!(lab.sh("n3", "cat /var/lib/containerd/mine; ip route show proto 83"), "kept");
 

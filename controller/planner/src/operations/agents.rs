@@ -26,6 +26,9 @@ pub fn admit<'a>(
     mut others: impl Iterator<Item = (&'a Name, &'a AgentRollout)>,
 ) -> Result<Name, Problem> {
     match others.find(|(_, other)| other.end.is_none()) {
+        Some((id, other)) if other.cancelled.is_some() => {
+            Err(Problem::new(format!("{id} is cancelled, and ends when its batch has")).help("try again then"))
+        }
         Some((id, _)) => Err(Problem::new("agents are being upgraded already")
             .help(format!("wait for that, or `slipway operation cancel {id}`"))),
         None => Ok(ledger::new_id(Kind::AgentUpgrade, &new.author)),
@@ -100,11 +103,12 @@ pub fn without(old: &AgentRollout, node: &NodeName) -> AgentRollout {
 
 pub fn summary(id: &Name, rollout: &AgentRollout) -> Summary {
     let AgentRollout { author, waiting, batch, upgraded, runs, end, .. } = rollout;
+    let fate = if end.is_some() || rollout.cancelled.is_some() { "skipped" } else { "to go" };
     Summary {
         id: id.clone(),
         kind: Kind::AgentUpgrade,
         cluster: None,
-        subject: format!("{upgraded} upgraded, {} in the last batch, {} to go", batch.len(), waiting.len()),
+        subject: format!("{upgraded} upgraded, {} in hand, {} {fate}", batch.len(), waiting.len()),
         author: Some(author.user.clone()),
         began: author.at,
         phase: match (end, runs.len()) {

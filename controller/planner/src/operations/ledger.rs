@@ -46,6 +46,7 @@ pub(crate) fn update(cluster: &mut Cluster, entries: Entries) {
     let (current, mut operations) = (under_way(cluster), std::mem::take(&mut cluster.operations));
     let (end, mut kept_apart) = (End { at: entries.now, outcome: entries.outcome, reason: entries.reason }, Vec::new());
     for operation in operations.iter_mut().filter(|operation| operation.end.is_none()) {
+        let mut end = end.clone();
         let goes_on = match &mut operation.work {
             Work::Removal { nodes, scales_down } => {
                 let is_leaving =
@@ -62,13 +63,17 @@ pub(crate) fn update(cluster: &mut Cluster, entries: Entries) {
                         began: operation.began,
                         end: Some(end.clone()),
                     });
+                } else if nodes.is_empty() && end.outcome != OperationOutcome::Done && operation.subject != spell(&over)
+                {
+                    operation.subject = spell(&over);
+                    end.reason.iter_mut().for_each(|reason| *reason += "; its other nodes had left");
                 }
                 !nodes.is_empty()
             }
             work => current.contains(work),
         };
         if !goes_on {
-            operation.end = Some(end.clone());
+            operation.end = Some(end);
         }
     }
     operations.extend(kept_apart);

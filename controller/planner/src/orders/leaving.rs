@@ -92,6 +92,14 @@ pub fn delete(
     if is_unasked && !old.provisioned.machines.is_empty() {
         return Err(Problem::new("the controller has only just started").help("try again in a moment"));
     }
+    let is_unheard =
+        |name: &&NodeName| observed.nodes.get(*name).is_some_and(|node| node.presence == Presence::Unknown);
+    if dead && let Some(name) = old.members.keys().find(is_unheard) {
+        return Err(Problem::new(format!(
+            "the controller has only just started, and does not know whether {name} is offline"
+        ))
+        .help("try again in a minute"));
+    }
     let cluster = propose_deletion(old, deletes_disks, observed);
     if !dead && !old.deleting {
         may_delete(&cluster, observed)?;

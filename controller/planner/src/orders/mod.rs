@@ -220,15 +220,16 @@ fn cancel(
         Cancellation::Removal(node) => Work::Removal { nodes: [node].into(), scales_down: false },
     };
     let work = operations::cancellable(&work, cluster, observed)?;
+    let why = format!("{} said so", author.map_or("an operator", Name::as_str));
     Ok(vec![match work {
         // If its script has stopped the rollout, that goes on without it.
         Work::Maintenance { .. } => {
             let mut next = operations::cancelled(&work, cluster);
-            let cancelled = Some("the maintenance was cancelled\nan operator said so".into());
+            let cancelled = Some(format!("the maintenance was cancelled\n{why}"));
             next.rollout = Rollout { cancelled, ..rollout::unstopped(&next.rollout) };
             ordered(next, author, "an operator said so")
         }
-        _ => Action::Record(operations::cancel(cluster, work, OperationOutcome::Cancelled, "an operator said so")),
+        _ => Action::Record(operations::cancel(cluster, work, OperationOutcome::Cancelled, &why)),
     }])
 }
 

@@ -34,7 +34,8 @@ pub fn maintain(old: &Cluster, maintenance: Maintenance, observed: &Observed) ->
             && observed.nodes.get(name).is_some_and(|node| node.has_joined(old))
     };
     if let Some(name) = maintenance.nodes.iter().find(|name| !is_in_service(*name)) {
-        let cause = format!("{name} has not joined {}, or is leaving it", old.name);
+        let is_leaving = old.members.get(name).is_some_and(|member| member.leaving.is_some());
+        let cause = format!("{name} {} {}", if is_leaving { "is leaving" } else { "has not joined" }, old.name);
         return Err(Problem::new(cause).help("`slipway run` reaches any node"));
     }
     let script = maintenance.script.as_ref().map_or(0, |script| serde_json::json!(script).to_string().len());

@@ -235,6 +235,8 @@ fn the_earlier_replicas_keep_what_they_can_though_no_node_can_replace_one_that_i
     let mut world = World::new(&["cp1", "w1", "w2"]);
     world.apply(&with_workers(2)).unwrap();
     ["cp1", "w1", "w2"].iter().for_each(|node| world.finish(node));
+    world.api().nodes.extend(["cp1", "w1", "w2"].map(|node| (node.into(), kube_node(node).into())));
+    world.list_volumes(Vec::new());
     world.apply(&with_workers(0)).unwrap();
     world.record(Change::Clear(name("w1")));
     let plan = world.apply(&with_workers(2)).unwrap();
@@ -251,6 +253,8 @@ fn a_node_that_is_kept_does_not_escape_what_an_edit_may_not_change() {
         SPEC.replace("name: w,", &format!("name: w, replicas: {replicas}, {volumes},"))
     };
     let mut world = World::running(&with(1, "xfs"));
+    world.api().nodes.extend(["cp1", "w1"].map(|node| (node.into(), kube_node(node).into())));
+    world.list_volumes(Vec::new());
     world.apply(&with(0, "xfs")).unwrap();
     assert!(world.apply(&with(1, "ext4")).unwrap_err().contains("format"));
 }
@@ -263,4 +267,24 @@ fn a_node_that_is_declared_dead_is_leaving_and_not_stuck() {
     let status = status(&world.cluster(), &world.0);
     let dead = status.nodes.iter().find(|node| node.name == name("w2")).unwrap();
     assert!(dead.leaving && !dead.message.cause.contains("has been removed"), "{dead:?}");
+}
+
+#[test]
+fn a_cancelled_scale_down_does_not_name_a_node_that_had_left() {
+    let mut world = two_workers();
+    world.apply(&with_workers(0)).unwrap();
+    world.record(Change::Drop(name("w1")));
+    world.order(cancel(&listed(&world)[0].id)).unwrap();
+    let ended = listed(&world).remove(0);
+    assert_eq!((&*ended.subject, ended.reason.as_deref()), ("w2", Some("op said so; its other nodes had left")));
+}
+
+#[test]
+fn a_deletion_takes_no_node_for_alive_of_which_it_is_not_known_yet() {
+    let mut world = two_workers();
+    let delete = || Order::Delete { deletes_disks: false, dead: true, given_up: BTreeSet::new() };
+    world.node("w2").presence = Presence::Unknown;
+    assert!(world.order(delete()).unwrap_err().contains("whether w2 is offline"));
+    world.node("w2").presence = Presence::Offline;
+    assert!(world.decide(delete()).unwrap().actions.contains(&Action::Revoke(name("w2"))));
 }
