@@ -16,7 +16,7 @@ use slipway_messages::values::{NodeName, Secret};
 use slipway_model::{
     alibaba_ack,
     records::{
-        Cluster, Node, Trust,
+        Cluster, Node,
         addons::{Addons, State},
     },
 };
@@ -47,7 +47,7 @@ pub fn for_restore(mut records: Records, key: &Secret) -> Result<Records> {
             .chain(runs.iter().map(String::as_str))
     };
     records.retain(|key, _| !stale().any(|prefix| key.starts_with(prefix)));
-    edit(&mut records, &cipher, "cluster.", |cluster: &mut Cluster| cluster.trust = Trust::FromBackup)?;
+    edit(&mut records, &cipher, "cluster.", Cluster::distrust)?;
     edit(&mut records, &cipher, "ack.", |record: &mut alibaba_ack::Record| record.from_backup = true)?;
     edit(&mut records, &cipher, "addons.", cancel_removals)?;
     Ok(records)

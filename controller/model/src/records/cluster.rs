@@ -148,6 +148,12 @@ pub struct Bundles {
 }
 
 impl Cluster {
+    /// Makes it what a backup brings back.
+    pub fn distrust(&mut self) {
+        self.rollout.was_adopted |= self.trust == Trust::Adopted;
+        self.trust = Trust::FromBackup;
+    }
+
     pub fn reference(&self) -> ClusterRef {
         ClusterRef { name: self.name.clone(), uid: self.uid }
     }

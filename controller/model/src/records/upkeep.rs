@@ -71,6 +71,9 @@ pub struct Rollout {
     #[serde(default)]
     #[serde(rename = "calledOff")]
     pub cancelled: Option<String>,
+    /// Of a record from a backup: whether it had been adopted then, and no manifest had been applied since.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_adopted: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -39,6 +39,8 @@ pub fn stale_reasons(cluster: &Cluster, observed: &Observed) -> Vec<String> {
         !cluster.members.contains_key(name) && cluster.provisioned.machines[name].phase != VmPhase::Retained
     };
     let unfinished = [
+        // Its nodes agree with its assignments then, but those may not be what its manifest says.
+        (cluster.rollout.was_adopted, "it had been adopted, and no manifest had been applied since"),
         (cluster.provisioned.machines.keys().any(is_outside), "machines were being made or deleted"),
         (cluster.provisioned.zones.values().any(|zone| zone.is_changing()), "a zone was being added or removed"),
         (

@@ -199,3 +199,14 @@ fn a_backup_is_believed_once_every_node_has_agreed_with_it() {
     world.settle();
     assert_eq!(world.cluster().trust, Trust::Sound);
 }
+
+#[test]
+fn a_backup_of_a_cluster_that_was_adopted_and_not_applied_is_not_believed() {
+    let mut world = World::running(SPEC);
+    world.api();
+    for (trust, is_believed) in [(Trust::Sound, true), (Trust::Adopted, false)] {
+        let mut cluster = Cluster { trust, ..(*world.cluster()).clone() };
+        cluster.distrust();
+        assert_eq!(advance(&cluster, &world.0).contains(&Action::Record(Change::Confirm)), is_believed);
+    }
+}

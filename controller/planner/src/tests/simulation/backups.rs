@@ -36,8 +36,10 @@ impl History {
         if !is_recoverable {
             return;
         }
-        let trust = if self.planted == Some(Fault::BackupIsTrusted) { Trust::Sound } else { Trust::FromBackup };
-        let (then, cluster) = (then.clone(), Cluster { trust, ..(**old).clone() });
+        let (then, mut cluster) = (then.clone(), (**old).clone());
+        if self.planted != Some(Fault::BackupIsTrusted) {
+            cluster.distrust();
+        }
         for (name, node) in &mut self.world.0.nodes {
             (node.assigned, node.kubeadm_granted) =
                 (then.nodes[name].assigned.clone(), then.nodes[name].kubeadm_granted);

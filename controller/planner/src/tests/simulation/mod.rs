@@ -15,7 +15,7 @@ use slipway_messages::{
     command::KubeadmReset,
     values::{Name, Period},
 };
-use slipway_model::records::{Leaving, Maintenance, Member, Reason, Roll, Rotation, Snapshot, Trust, Work};
+use slipway_model::records::{Leaving, Maintenance, Member, Reason, Roll, Rotation, Snapshot, Work};
 
 use self::{backups::Backup, planted::Fault};
 use super::{
@@ -213,6 +213,7 @@ impl History {
             println!("{} {} leaving: {leaving:?}, dead: {is_dead}, {:?}", node.name, node.address, node.message);
         }
         println!("{:?}\n{:?}, cordoned: {:?}", cluster.rollout, cluster.rotation, self.truth.cordoned);
+        println!("{:?}, Nodes: {:?}", cluster.trust, self.truth.kube_nodes.keys());
         panic!("no convergence on {:?}: {:?}, claimed by {:?}", self.desired, self.truth.etcd, cluster.etcd_claim);
     }
 }

@@ -82,6 +82,9 @@ pools: [{{name: w, replicas: {workers}, selector: {{role: w}}, maxUnavailable: {
     pub(super) fn remove(&mut self, node: &NodeName) {
         if !self.world.cluster().members.contains_key(node) {
             return self.enrol(node);
+        } else if self.world.0.nodes[node].is_ahead() {
+            // The manual would have the operator delete its Node and its member of etcd by hand.
+            return;
         }
         let how = if self.truth.machines[node].is_dead { Leaving::Dead } else { Leaving::Removed };
         let (given_up, etcd) = (self.name_volumes(), self.look_at_etcd());
