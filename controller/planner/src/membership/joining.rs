@@ -82,7 +82,9 @@ impl<'a> Joining<'a> {
             return Some(Next::render(name, move || assign(Subject { cluster, name, member, stage: &stage }, node)));
         };
 
-        let (may_start, mounted) = (old.stage.may_start || may_start, mounted(cluster, name, member, node, old));
+        // One whose removal was cancelled has lost its claim meanwhile, and another may be joining etcd by now.
+        let keeps_its_start = old.stage.may_start && !(self.joins_etcd() && phase == Phase::Preparing);
+        let (may_start, mounted) = (keeps_its_start || may_start, mounted(cluster, name, member, node, old));
         let mut stage = Stage { may_start, mounted, ..old.stage.clone() };
         let needs_new_list = match phase {
             Phase::Preparing => old.revision < member.revision || stage.may_start != old.stage.may_start,

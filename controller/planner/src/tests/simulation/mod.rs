@@ -246,7 +246,8 @@ fn simulate(mut seeds: impl Iterator<Item = u64>) {
 
 #[test]
 fn histories_keep_the_rules_and_converge() {
-    simulate(0..46);
+    // In the last, a control plane that was about to join is scaled away and back.
+    simulate((0..46).chain([1411]));
 }
 
 #[test]
