@@ -94,6 +94,24 @@ pub fn install(
     if faults.is_empty() { Ok((next.addons, next.ordered)) } else { Err(faults) }
 }
 
+/// Adds to an order those of a manifest's add-ons that would now be filled in otherwise, as one that lists the control
+/// planes is after one of them has been replaced.
+pub fn with_outdated(
+    (addons, ordered): (Addons, Vec<Name>),
+    selections: &[Selection],
+    facts: &Facts,
+    order: Order,
+) -> (Addons, Vec<Name>) {
+    let mut next = Next { addons, ordered, order };
+    for name in selections.iter().filter_map(Selection::name) {
+        let Installation { spec, applied_digest: Some(applied), .. } = &next.addons.all[name] else { continue };
+        if crate::render(spec, facts).is_ok_and(|recipe| recipe.contents_digest() != *applied) {
+            next.put(name, spec.clone());
+        }
+    }
+    (next.addons, next.ordered)
+}
+
 /// A manifest's add-ons must be whole without any that the cluster has.
 pub fn from_scratch(selections: &[Selection]) -> Result<Addons, Vec<Fault>> {
     let order =
@@ -113,7 +131,18 @@ impl Next {
         let (order, since) = (Order { serial: self.addons.serial, ..self.order }, self.order.at);
         let (state, message) = (State::Waiting, String::new());
         let (applied, was_present) = (false, false);
-        let own = Installation { spec, order, state, message, since, applied, was_present, inventory, pins };
+        let own = Installation {
+            spec,
+            order,
+            state,
+            message,
+            since,
+            applied,
+            was_present,
+            inventory,
+            pins,
+            applied_digest: None,
+        };
         self.addons.all.insert(name.clone(), own);
         self.ordered.push(name.clone());
     }

@@ -8,7 +8,7 @@ use slipway_model::{
 };
 
 use crate::{
-    Facts,
+    Facts, facts,
     orders::{self, Manner},
     sequence::{self, AddonStep},
     sources,
@@ -78,11 +78,15 @@ fn standard() -> Addons {
 }
 
 fn registered(context: &str, is_k3s: bool) -> Facts {
+    registered_with(context, is_k3s, Vec::new())
+}
+
+fn registered_with(context: &str, is_k3s: bool, nodes: Vec<facts::Node>) -> Facts {
     let cluster = json!({
         "uid": uuid::Uuid::nil(), "access": {"server": "https://api", "context": context}, "isK3s": is_k3s,
         "podCidr": "10.42.0.0/16", "serviceCidr": "10.43.0.0/16", "dnsDomain": "cluster.local",
     });
-    Facts::of_registered(&name("edge"), &serde_json::from_value::<Registered>(cluster).unwrap(), Vec::new())
+    Facts::of_registered(&name("edge"), &serde_json::from_value::<Registered>(cluster).unwrap(), nodes)
 }
 
 fn rendered(selection: &str, facts: &Facts) -> Value {
@@ -163,6 +167,26 @@ fn a_manifest_orders_only_what_differs_and_a_command_keeps_earlier_values_and_ke
     let (bare, _) = try_install(&addons, "{name: object-storage}", Manner::Manifest).unwrap();
     assert!(spec(&bare).values.is_empty() && spec(&bare).secrets == spec(&addons).secrets);
     assert_ne!(spec(&install(selection)).secrets, spec(&addons).secrets);
+}
+
+#[test]
+fn a_manifest_orders_kube_ovn_again_when_the_control_planes_change_and_not_for_a_worker() {
+    let facts = |nodes: &[(&str, bool)]| {
+        let node =
+            |&(address, control_plane): &(&str, bool)| facts::Node::new("n", address.into(), control_plane, None);
+        registered_with("", false, nodes.iter().map(node).collect())
+    };
+    let mut addons = install("{name: kube-ovn}");
+    let installed = addons.all.get_mut(&name("kube-ovn")).unwrap();
+    installed.applied_digest =
+        Some(crate::render(&installed.spec, &facts(&[("192.0.2.1", true)])).unwrap().contents_digest());
+
+    let ordered = |nodes| {
+        let (selections, order) = ([Selection::named(name("kube-ovn"))], order(Action::Install { take_over: false }));
+        orders::with_outdated((addons.clone(), Vec::new()), &selections, &facts(nodes), order).1
+    };
+    assert_eq!(ordered(&[("192.0.2.1", true), ("192.0.2.9", false)]), []);
+    assert_eq!(ordered(&[("192.0.2.2", true)]), [name("kube-ovn")]);
 }
 
 #[test]

@@ -140,7 +140,11 @@ async fn apply(task: &Task, connection: &Connection, recipe: &Recipe, take_over:
     removal::delete(&mut objects, doomed).await?;
     new.objects.extend(kept);
     let serial = own.order.serial;
-    task.note(|record| (record.inventory, record.applied) = (new, record.order.serial == serial)).await?;
+    task.note(|record| {
+        (record.inventory, record.applied) = (new, record.order.serial == serial);
+        record.applied_digest = record.applied.then(|| recipe.contents_digest());
+    })
+    .await?;
     Ok(match (changed, outdated.is_some()) {
         (0, false) => "nothing changed".into(),
         (0, true) => "its chart was installed".into(),

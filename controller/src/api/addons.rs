@@ -52,7 +52,8 @@ pub(super) fn for_manifest(
 ) -> Result<(Addons, Vec<Name>), Vec<Fault>> {
     let order = Order { serial: 0, at: Timestamp::now(), action: Action::Install { take_over: false }, timeout: None };
     let under = |faults: Vec<Fault>| faults.into_iter().map(|fault| fault.under("spec.addons")).collect::<Vec<_>>();
-    let (addons, ordered) = orders::install(old, selections, Manner::Manifest, order).map_err(under)?;
+    let edited = orders::install(old, selections, Manner::Manifest, order).map_err(under)?;
+    let (addons, ordered) = orders::with_outdated(edited, selections, facts, order);
     let refusals = selections.iter().enumerate().filter_map(|(index, selection)| {
         let name = selection.name().filter(|name| ordered.contains(name))?;
         Some(Fault::new(format!("[{index}]"), format!("{name}: {}", orders::refusal(&addons.all[name].spec, facts)?)))

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use slipway_messages::{
     checked_string,
-    values::{Name, Period, Sha256, Url},
+    values::{Name, Period, Sha256, Url, digest},
 };
 
 use crate::manifest::{ApiVersion, Arguments, ImageName, Metadata, Settings};
@@ -82,6 +82,13 @@ pub struct Recipe {
     pub timeout: Period,
     /// What is lost if it is removed at all. It is then removed only with its data.
     pub removal_deletes: Option<String>,
+}
+
+impl Recipe {
+    /// Of all that it puts in a cluster.
+    pub fn contents_digest(&self) -> String {
+        digest(&(&self.manifests, &self.patches, &self.objects, &self.chart, &self.blocks))
+    }
 }
 
 fn five_minutes() -> Period {

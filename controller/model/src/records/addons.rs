@@ -49,6 +49,9 @@ pub struct Installation {
     pub inventory: Inventory,
     /// The sum of each download, by its address.
     pub pins: BTreeMap<String, Sha256>,
+    /// The [`Recipe::contents_digest`] of what was last applied, with its expressions filled in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub applied_digest: Option<String>,
 }
 
 /// What is to be installed.
