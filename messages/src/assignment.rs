@@ -32,7 +32,9 @@ pub struct Assignment<C = Command> {
 }
 
 impl Assignment {
-    pub fn new(generation: u64, cluster: Option<ClusterRef>, commands: Vec<Command>) -> Self {
+    pub fn new(generation: u64, cluster: Option<ClusterRef>, mut commands: Vec<Command>) -> Self {
+        // The controller keeps one for each node.
+        commands.shrink_to_fit();
         Self { generation, digest: digest(&(&cluster, &commands)), cluster, commands }
     }
 }

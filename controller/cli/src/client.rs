@@ -178,9 +178,17 @@ impl Client {
         Ok(listed)
     }
 
-    pub async fn status(&self, cluster: &Name, drift: bool) -> Result<ClusterStatus> {
-        let patience = if drift { PATIENCE } else { SHORT_PATIENCE };
-        let request = clusters::Status { cluster: Some(cluster.clone()), after: None, drift, whole: true };
-        Ok(self.call_within(&request, patience).await?.status)
+    pub async fn status(&self, cluster: &Name, detail: Detail) -> Result<ClusterStatus> {
+        let Detail { steps, drift } = detail;
+        let request =
+            clusters::Status { cluster: Some(cluster.clone()), after: None, drift, whole: true, brief: !steps };
+        Ok(self.call_within(&request, if drift { PATIENCE } else { SHORT_PATIENCE }).await?.status)
     }
+}
+
+/// What a status is to have beside the phases. In a large cluster, each costs more than all the rest.
+#[derive(Clone, Copy, Default)]
+pub struct Detail {
+    pub steps: bool,
+    pub drift: bool,
 }

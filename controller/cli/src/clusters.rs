@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use clap::Args;
-use serde_json::json;
+use serde::Serialize;
 use slipway_messages::values::{Name, NodeName, Period};
 use slipway_model::{
     api::clusters,
@@ -12,8 +12,9 @@ use slipway_model::{
 
 use crate::{
     Session,
+    client::Detail,
     consent::{GiveUp, confirm_by_name},
-    output::{gist, table},
+    output::{Output, gist, table},
     progress,
 };
 
@@ -23,6 +24,15 @@ pub struct Status {
     cluster: Option<Name>,
 }
 
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Overview<'a> {
+    clusters: &'a [ClusterStatus],
+    legacy_credentials: &'a [NodeName],
+    awaited_nodes: &'a [NodeName],
+    disk_shortage: Option<&'a str>,
+}
+
 impl Status {
     pub async fn run(self, session: &Session) -> Result<()> {
         let client = session.connect().await?;
@@ -30,14 +40,14 @@ impl Status {
         let names = self.cluster.map_or(listed.clusters.clone(), |name| vec![name]);
         let mut clusters = Vec::new();
         for name in &names {
-            clusters.push(client.status(name, true).await?);
+            clusters.push(client.status(name, Detail { steps: session.output == Output::Json, drift: true }).await?);
         }
-        let all = json!({
-            "clusters": clusters,
-            "legacyCredentials": listed.legacy_credentials,
-            "awaitedNodes": listed.awaited_nodes,
-            "diskShortage": listed.disk_shortage,
-        });
+        let all = Overview {
+            clusters: &clusters,
+            legacy_credentials: &listed.legacy_credentials,
+            awaited_nodes: &listed.awaited_nodes,
+            disk_shortage: listed.disk_shortage.as_deref(),
+        };
         session.output.print(&all, || {
             let text = match clusters.is_empty() {
                 true => "There is no cluster. Make one with `slipway apply -f FILE`.\n".into(),
@@ -178,7 +188,7 @@ pub struct Delete {
 impl Delete {
     pub async fn run(self, session: &Session) -> Result<()> {
         let (client, name) = (session.connect().await?, self.cluster);
-        let (status, persistent_disks) = (client.status(&name, false).await?, self.persistent_disks);
+        let (status, persistent_disks) = (client.status(&name, Detail::default()).await?, self.persistent_disks);
         let fate = match (&status.driver, persistent_disks) {
             (None, _) => "Volumes are kept.",
             (Some(_), false) => "The VMs that Slipway made are DELETED, with all but their persistent disks.",

@@ -15,7 +15,7 @@ use slipway_model::{
 };
 
 use crate::{
-    client::{Client, Silence, insist},
+    client::{Client, Detail, Silence, insist},
     consent::{GiveUp, confirm_by_name},
     operations,
     output::{Output, gist, say},
@@ -116,7 +116,7 @@ fn afterwards(node: &nodes::Summary) -> &'static str {
 async fn follow(client: &Client, output: Output, node: &nodes::Summary) -> Result<()> {
     let (Some(cluster), mut said) = (&node.cluster, String::new()) else { return Ok(()) };
     loop {
-        let status = match insist(async || client.status(cluster, false).await).await {
+        let status = match insist(async || client.status(cluster, Detail::default()).await).await {
             Err(error) if error.is::<Silence>() => {
                 return Err(error.context("the node goes on leaving; see `slipway status`"));
             }

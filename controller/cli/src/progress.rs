@@ -21,7 +21,7 @@ use slipway_model::{
 
 use crate::{
     addons,
-    client::{Client, insist},
+    client::{Client, Detail, insist},
     operations,
     output::{Output, gist, say},
 };
@@ -30,6 +30,8 @@ const INTERVAL: Duration = Duration::from_millis(200);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(3);
 /// More nodes than this do not fit on a screen.
 const MAX_LIVE_LINES: usize = 40;
+/// Of more nodes than this, nobody reads each step. Only their phases are told.
+const MAX_NODES_WITH_STEPS: usize = 200;
 
 #[derive(clap::Args)]
 pub struct Follow {
@@ -94,8 +96,11 @@ impl Follow {
             let listing = tokio::time::timeout(left, addons::follow(client, cluster, names, output)).await;
             let listing = listing.ok().context("the add-ons are not done; the controller goes on with them")??;
             (answer["addons"], installed) = (json!(listing.addons), addons::ensure_none_failed(&listing));
-            // One of them may have been the pod network.
-            status = client.status(cluster, false).await?;
+        }
+        // An add-on may have been the pod network, and JSON has every step.
+        if !names.is_empty() || output == Output::Json {
+            let detail = Detail { steps: output == Output::Json, drift: false };
+            status = insist(async || client.status(cluster, detail).await).await?;
         }
         let status = &status;
         if output == Output::Json {
@@ -136,11 +141,13 @@ pub async fn follow(
     may_lapse: bool,
 ) -> Result<Option<ClusterStatus>> {
     let (began, mut view) = (Instant::now(), None::<View>);
+    let mut detail = Detail { steps: output == Output::Text, drift: false };
     loop {
         let asked = Instant::now();
-        match insist(async || client.status(cluster, false).await).await {
+        match insist(async || client.status(cluster, detail).await).await {
             Ok(ClusterStatus { cancelled: Some(what), .. }) if may_lapse => return Err(cancelled(&what)),
             Ok(status) => {
+                detail.steps &= status.nodes.len() <= MAX_NODES_WITH_STEPS;
                 let at_rest = !matches!(status.phase, ClusterPhase::Working | ClusterPhase::Deleting);
                 if output == Output::Text && (view.is_some() || !at_rest) {
                     view.get_or_insert_with(|| View::new(&status)).show(&status, began.elapsed());

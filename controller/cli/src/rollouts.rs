@@ -87,6 +87,7 @@ impl Rotate {
                 after: None,
                 drift: false,
                 whole: false,
+                brief: true,
             })
             .await?;
         let cluster = status.status.name;

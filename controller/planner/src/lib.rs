@@ -40,7 +40,7 @@ pub use proposal::{
     may_choose_disks,
 };
 pub use render::pod_network::routes;
-pub use status::status;
+pub use status::{status, status_with_steps};
 pub use zones::{
     CANARY_PATIENCE, Edit as ZoneEdit, Request as ZoneRequest, Survey, canary_of, flavors, judge_node,
     life::{ZoneTask, zone_after},

@@ -73,7 +73,8 @@ impl Handle for Status {
         let survey = fleet::survey_drift(&api.fleet, asked.cloned().collect()).await;
         let status = block_in_place(|| {
             let observed = survey.lay_over(api.clusters.observe(&cluster.name, Scope::Members));
-            pick(observed.clusters.clone(), Some(&cluster.name)).map(|cluster| planner::status(&cluster, &observed))
+            let status = if self.brief { planner::status } else { planner::status_with_steps };
+            pick(observed.clusters.clone(), Some(&cluster.name)).map(|cluster| status(&cluster, &observed))
         })?;
         if self.whole {
             return Ok(StatusPage { status, next: None });

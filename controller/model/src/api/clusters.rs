@@ -101,6 +101,9 @@ pub struct Status {
     /// Whether to give every node at once, in the place of a page.
     #[serde(default)]
     pub whole: bool,
+    /// Whether to leave out each node's steps.
+    #[serde(default)]
+    pub brief: bool,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -113,7 +116,8 @@ pub struct StatusPage {
 
 impl Verb for Status {
     const NAME: &str = "status";
-    const ABOUT: &str = "Show how far a cluster and each of its nodes have come: {cluster?, after?, drift?, whole?}";
+    const ABOUT: &str =
+        "Show how far a cluster and each of its nodes have come: {cluster?, after?, drift?, whole?, brief?}";
     const ROLE: UserRole = UserRole::Viewer;
     type Reply = StatusPage;
 }

@@ -58,13 +58,20 @@ pub fn node_plan(
     let earlier_member = earlier.map(|earlier| Member { leaving: None, ..earlier.member.clone() });
     let earlier = earlier.zip(earlier_member.as_ref()).map(|(earlier, member)| Subject { member, ..earlier });
     let is_same = is_unedited && earlier_member.as_ref() == Some(member);
+    let is_settled =
+        assigned.is_some_and(|assigned| assigned.stage.roll == Roll::Settled && assigned.revision == member.revision);
+    let is_adopted = old.is_some_and(|old| old.trust == Trust::Adopted);
+    let is_stopped = old.is_some_and(|old| old.rollout.stopped.is_some());
+    // Nearly every member of a large cluster is so, and needs none of the comparisons below.
+    let is_at_rest = is_same && is_settled && !(stays || is_adopted || is_stopped);
+    if is_at_rest && node.is_some_and(|node| has_carried_out(node, &after)) {
+        return Ok(None);
+    }
     let rendered_before =
         if is_same { after.clone() } else { earlier.map(|earlier| earlier.render().commands).unwrap_or_default() };
     let is_edited = earlier.is_some() && rendered_before != after;
     let mut before = rendered_before;
     let proven = assigned.filter(|assigned| assigned.stage.joined).map(|assigned| assigned.proven());
-    let is_adopted = old.is_some_and(|old| old.trust == Trust::Adopted);
-    let is_stopped = old.is_some_and(|old| old.rollout.stopped.is_some());
     // Then the stored manifest does not say what the node has.
     if let Some(proven) = proven.clone()
         && (is_adopted || is_stopped)
@@ -74,8 +81,6 @@ pub fn node_plan(
         before =
             [proven, before.iter().chain(known).filter(|command| command.id().is_some()).cloned().collect()].concat();
     }
-    let is_settled =
-        assigned.is_some_and(|assigned| assigned.stage.roll == Roll::Settled && assigned.revision == member.revision);
     let mut found = proven.as_ref().map(|proven| Disruption::between(proven, &after, &stage)).unwrap_or_default();
     // The manifest is as it was, so it is a new release of Slipway that asks for this. It must not wait unseen for a turn.
     if let Some(proven) = &proven
@@ -150,6 +155,14 @@ pub fn node_plan(
         || is_edited
         || stays;
     Ok(has_work.then_some(plan))
+}
+
+/// Whether its assignment has these commands in this order, all have succeeded, and none has drifted.
+fn has_carried_out(node: &ObservedNode, commands: &[Command]) -> bool {
+    let mut assigned = node.assigned.iter().flat_map(|assigned| &assigned.assignment.commands);
+    node.drift.is_empty()
+        && node.progress().is_some_and(|progress| progress.is_complete())
+        && commands.iter().all(|command| assigned.any(|known| known == command))
 }
 
 /// With nothing to do.

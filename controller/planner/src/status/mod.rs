@@ -4,7 +4,7 @@ pub mod judge;
 
 use std::collections::HashSet;
 
-use slipway_messages::{Problem, facts::CertificateOwner, values::NodeName};
+use slipway_messages::{Problem, assignment::Progress, facts::CertificateOwner, values::NodeName};
 use slipway_model::{
     manifest::ZONE_LABEL,
     records::{Cluster, Rotation, VmPhase},
@@ -22,6 +22,22 @@ use crate::{
 };
 
 const MAX_MACHINES: usize = 200;
+
+/// With each node's steps, which are most of a large cluster's status.
+pub fn status_with_steps(cluster: &Cluster, observed: &Observed) -> ClusterStatus {
+    let mut status = status(cluster, observed);
+    for node in &mut status.nodes {
+        let progress = current_progress(cluster, &node.name, &observed.nodes[&node.name]);
+        node.steps = progress.map(|progress| progress.steps.clone()).unwrap_or_default();
+    }
+    status
+}
+
+/// None while the record has more for it to do than its assignment says.
+fn current_progress<'a>(cluster: &Cluster, name: &NodeName, node: &'a ObservedNode) -> Option<&'a Progress> {
+    let is_current = node.assigned_in(cluster)?.revision >= cluster.members[name].revision;
+    if is_current { node.progress() } else { None }
+}
 
 pub fn status(cluster: &Cluster, observed: &Observed) -> ClusterStatus {
     let mut status = as_it_stands(cluster, observed);
@@ -49,8 +65,7 @@ pub(crate) fn as_it_stands(cluster: &Cluster, observed: &Observed) -> ClusterSta
             return None;
         }
         let node = observed.nodes.get(name)?;
-        let is_outdated = node.assigned_in(cluster).is_none_or(|assigned| assigned.revision < member.revision);
-        let progress = if !is_outdated { node.progress() } else { None };
+        let progress = current_progress(cluster, name, node);
         let (phase, message) = match about_to_change.contains(name) {
             true => (NodePhase::Working, "being assigned".into()),
             false => Judge { cluster, name, member, node, observed, turns: &turns, routes: routes.as_deref() }.phase(),
@@ -68,7 +83,7 @@ pub(crate) fn as_it_stands(cluster: &Cluster, observed: &Observed) -> ClusterSta
             certificates_expire: expiry(node, false),
             drift: progress.iter().filter(|progress| progress.is_complete()).flat_map(|_| node.drift.clone()).collect(),
             generation: progress.map_or(0, |progress| progress.generation),
-            steps: progress.map(|progress| progress.steps.clone()).unwrap_or_default(),
+            steps: Vec::new(),
         })
     });
     let nodes: Vec<NodeStatus> = nodes.collect();
