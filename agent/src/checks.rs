@@ -6,7 +6,7 @@ use slipway_messages::{
     query::{Check, CheckName, Finding},
 };
 
-use crate::{commands::Context, facts};
+use crate::{commands::Context, doctor, facts};
 
 /// Keeps an answer far below the size of a message.
 const MAX_DAMAGED: usize = 50;
@@ -32,6 +32,7 @@ pub fn run(name: CheckName, context: &Context, commands: &[Command]) -> Check {
             let needs = Preflight { pod_network: true, tools, ..Preflight::default() };
             damaged.chain(preflight::faults(&needs, &facts, skew)).collect()
         }
+        CheckName::Reboot => return doctor::examine(&context.host, commands),
         CheckName::Drift => differences(context, commands, "`slipway apply` does that"),
     };
     Check::new(name, faults)

@@ -3,11 +3,14 @@
 mod checks;
 mod cli;
 mod commands;
+mod doctor;
 mod facts;
 mod host;
 mod journal;
 mod link;
 mod machine;
+mod pod_network;
+mod probes;
 #[cfg(test)]
 mod released;
 mod runner;

@@ -4,19 +4,31 @@ use std::{fs::File, path::PathBuf};
 
 use anyhow::{Context as _, Result};
 use slipway_messages::{
+    cluster_network::ClusterNetwork,
     command::Command,
     facts::Facts,
+    health::Health,
     query::{Check, CheckName},
+    routes::Routes,
     values::{CommandId, Sha256},
 };
 
-use crate::{checks, commands::Context, facts, host::Host, journal::Journal};
+use crate::{checks, commands::Context, facts, host::Host, journal::Journal, probes::Prober};
 
 pub trait Machine: Send + Sync {
     /// Of the agent that runs.
     fn program(&self) -> Option<Sha256>;
     fn facts(&self, host: &Host, journal: &Journal) -> Facts;
     fn check(&self, name: CheckName, context: &Context, commands: &[Command]) -> Check;
+    /// As [`Prober::probe`].
+    fn probe(
+        &self,
+        context: &Context,
+        prober: &mut Prober,
+        network: Option<&ClusterNetwork>,
+        routes: Option<&Routes>,
+        is_at_rest: bool,
+    ) -> Option<Health>;
     /// Carries out a convergent command, and says what it changed.
     fn converge(&self, context: &Context, command: &Command) -> Result<Vec<String>>;
     /// Readies a once-only command. Gives a lock to hold until its supervisor has started.
@@ -48,6 +60,17 @@ impl Machine for ThisMachine {
 
     fn check(&self, name: CheckName, context: &Context, commands: &[Command]) -> Check {
         checks::run(name, context, commands)
+    }
+
+    fn probe(
+        &self,
+        context: &Context,
+        prober: &mut Prober,
+        network: Option<&ClusterNetwork>,
+        routes: Option<&Routes>,
+        is_at_rest: bool,
+    ) -> Option<Health> {
+        prober.probe(context, network, routes, is_at_rest)
     }
 
     fn converge(&self, context: &Context, command: &Command) -> Result<Vec<String>> {

@@ -34,6 +34,7 @@ impl Agent {
             issuer: Some(settled.identity.issuer),
             revocations: link::revocations::kept(&journal).map(|kept| kept.digest),
             takes_route_changes: true,
+            network: Some(String::new()),
         };
         let reporter = Reporter::new(runner::stored_progress(&journal), state, machine.facts(&host, &journal));
         let uplink = Arc::new(Uplink::open(&journal, settled).await?);

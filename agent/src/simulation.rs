@@ -1,5 +1,5 @@
 //! A fleet in one process. Each agent has the real link, runner and journal, and a connection of its own. Only the
-//! machine is simulated: its facts are this one's with an address of its own, and a command or a check succeeds without running.
+//! machine is simulated: its facts are this one's with an address of its own, and a command, a check or a probe succeeds without running.
 
 use std::{fs::File, path::PathBuf, sync::Arc};
 
@@ -8,11 +8,14 @@ use clap::Parser;
 use futures::{StreamExt, TryStreamExt, stream};
 use slipway_messages::{
     assignment::StepState,
+    cluster_network::ClusterNetwork,
     command::Command,
     enrolment::JoinToken,
     facts::{Facts, Nic},
+    health::Health,
     link::Outcome,
     query::{Check, CheckName},
+    routes::Routes,
     values::{CommandId, Sha256},
 };
 
@@ -23,6 +26,7 @@ use crate::{
     journal::Journal,
     link::{self, Settled},
     machine::Machine,
+    probes::{self, Prober},
     runner,
     service::Agent,
 };
@@ -60,6 +64,7 @@ impl Simulated {
             product_uuid: None,
             systemd: true,
             kubernetes: Default::default(),
+            leftovers: Default::default(),
             nics: vec![nic],
             ..real.clone()
         }))
@@ -79,6 +84,19 @@ impl Machine for Simulated {
 
     fn check(&self, name: CheckName, _: &Context, _: &[Command]) -> Check {
         Check::new(name, Vec::new())
+    }
+
+    fn probe(
+        &self,
+        _: &Context,
+        _: &mut Prober,
+        network: Option<&ClusterNetwork>,
+        routes: Option<&Routes>,
+        _: bool,
+    ) -> Option<Health> {
+        let (network, routes) = network.zip(routes)?;
+        let peers = probes::peers(network, routes).iter().map(|route| route.via).collect();
+        Some(Health { network: network.digest.clone(), peers, ..Health::default() })
     }
 
     /// Only a cluster's CA is really written, so that a stand-in for its API server can be given a certificate.

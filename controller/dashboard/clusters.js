@@ -19,7 +19,7 @@ export function clustersPage() {
     interval: 2000,
     async refresh() {
       const { clusters, registered } = await call("cluster-list");
-      const built = await Promise.all(clusters.map((cluster) => call("status", { cluster })));
+      const built = await Promise.all(clusters.map((cluster) => call("status", { cluster, brief: true })));
       list.show({ built: built.map((status) => ({ ...status, nodes: null })), registered });
     },
   };
@@ -30,6 +30,7 @@ function drawStatus(status) {
   return [
     h("header", h("h1", status.name), badge(status.phase), h("span.dim", status.activity), h("div.end", addons)),
     status.problem && h("p.banner", status.problem),
+    ...status.conditions.map(({ node, type, cause, remedy }) => h("p.banner", `${node ?? status.name}: [${type}] ${cause}\nhelp: ${remedy}`)),
     tiles([
       ["Nodes Ready", ready(status)],
       ["Kubernetes", status.kubernetesVersion],
@@ -47,7 +48,7 @@ export function clusterPage(cluster) {
     interval: 1000,
     async refresh() {
       const [{ nodes, ...status }, { events }] = await Promise.all([callAll("status", { cluster }), call("events", { cluster, limit: 1000 })]);
-      top.show(status);
+      top.show({ ...status, conditions: [...status.conditions, ...nodes.flatMap((node) => node.conditions)].slice(0, 20) });
       rollout.show({ nodes, events, now: ["Working", "Deleting"].includes(status.phase) ? Date.now() : null });
     },
   };

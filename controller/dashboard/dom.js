@@ -15,7 +15,7 @@ export const link = (page, name) => set(h("a", name), { href: `#/${page}/${encod
 const TONES = {
   good: ["ready", "present", "online", "done", "unchanged", "succeeded", "usable"],
   busy: ["working", "installing", "removing", "running", "deleting"],
-  warn: ["paused", "skipped", "joined", "queued", "unapproved", "unanswered"],
+  warn: ["degraded", "paused", "skipped", "joined", "queued", "unapproved", "unanswered"],
   bad: ["stuck", "frozen", "failed", "offline", "interrupted", "unsupported", "twinned"],
 };
 

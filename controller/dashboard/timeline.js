@@ -60,7 +60,7 @@ export function timeline({ nodes, events: all, now }) {
     return h("div.lane", h("div", link("fleet", node.name), h("div.dim", node.pool)), h("div", track, state));
   };
 
-  const urgency = (node) => ["Stuck", "Working", "Waiting", node.phase].indexOf(node.phase);
+  const urgency = (node) => ["Stuck", "Degraded", "Working", "Waiting", node.phase].indexOf(node.phase);
   const shown = nodes.length > MAX_LANES ? nodes.toSorted((a, b) => urgency(a) - urgency(b)).slice(0, MAX_LANES) : nodes;
   const marks = [0.25, 0.5, 0.75, 1].map((share) => h("span", duration((end - start) * share)));
   return card(

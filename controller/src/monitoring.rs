@@ -1,6 +1,9 @@
 //! Metrics for Prometheus, and health routes, over plain HTTP. A standby serves them too.
 
-use std::sync::{Arc, OnceLock};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, OnceLock},
+};
 
 use anyhow::Result;
 use async_nats::connection::State as Connection;
@@ -112,6 +115,11 @@ fn scrape(watched: &Watched) -> Result<String> {
 
         let phase = gauge("cluster_phase", "The phase that a cluster is in.", &["cluster", "phase"])?;
         let members = gauge("cluster_nodes", "A cluster's nodes in each phase.", &["cluster", "phase"])?;
+        let condition = gauge(
+            "cluster_condition",
+            "What is wrong with a cluster or one of its nodes.",
+            &["cluster", "node", "type", "outage"],
+        )?;
         let snapshot =
             gauge("cluster_snapshot_timestamp_seconds", "When etcd's last snapshot was taken.", &["cluster"])?;
         let first = gauge(
@@ -124,6 +132,11 @@ fn scrape(watched: &Watched) -> Result<String> {
                 (planner::status(cluster, &api.clusters.observe(&cluster.name, Scope::Members)), cluster.name.as_str());
             phase(&[name, &format!("{:?}", status.phase)], 1);
             status.nodes.iter().for_each(|node| members(&[name, &format!("{:?}", node.phase)], 1));
+            let conditions: BTreeSet<_> = status.all_conditions().map(|found| (&found.node, found.kind)).collect();
+            for (node, kind) in conditions {
+                let node = node.as_ref().map_or("", |node| node.as_str());
+                condition(&[name, node, &format!("{kind:?}"), &kind.is_outage().to_string()], 1);
+            }
             status.last_snapshot.into_iter().for_each(|time| snapshot(&[name], time.as_second()));
             let soonest = status.nodes.iter().filter_map(|node| node.certificates_expire).min();
             soonest.into_iter().for_each(|time| first(&[name], time.as_second()));

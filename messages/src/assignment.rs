@@ -10,6 +10,7 @@ use crate::{
     command::Command,
     credentials::Issuer,
     facts::Facts,
+    health::Health,
     values::{CommandId, Name, Sha256, digest},
 };
 
@@ -151,6 +152,10 @@ pub struct AgentState {
     /// Whether it can be sent the pod routes packed, or only what has changed in them.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub takes_route_changes: bool,
+    /// The digest of the cluster's network that it holds, which is empty for none. Unset if this agent takes none, and
+    /// so probes nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub network: Option<String>,
 }
 
 /// All that a node says of itself. Sent at start, on reconnect and on change, until it is acknowledged.
@@ -163,6 +168,9 @@ pub struct Report {
     pub routes: RoutesState,
     pub agent: AgentState,
     pub facts: Facts,
+    /// Unset until it has joined and probed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub health: Option<Health>,
 }
 
 /// Says that a report is stored.

@@ -2,6 +2,7 @@
 //! apply alike. Nothing here does I/O.
 
 pub mod assignment;
+pub mod cluster_network;
 pub mod command;
 pub mod credentials;
 pub mod disk_choice;
@@ -10,6 +11,7 @@ pub mod enrolment;
 pub mod etcd;
 pub mod facts;
 pub mod first_boot;
+pub mod health;
 pub mod link;
 pub mod paths;
 pub mod preflight;

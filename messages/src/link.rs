@@ -19,6 +19,8 @@ pub mod verb {
     pub const ROUTES: &str = "routes";
     pub const PACKED_ROUTES: &str = "packed-routes";
     pub const ROUTE_CHANGES: &str = "route-changes";
+    pub const NETWORK: &str = "network";
+    pub const NETWORK_TRIAL: &str = "network-trial";
     pub const JOB: &str = "job";
     /// The list of brokers that the node is to use.
     pub const BROKERS: &str = "brokers";

@@ -30,6 +30,7 @@ pub const SYSCTL_CONFIG: &str = "/etc/sysctl.d/zz-slipway.conf";
 pub const MODULES_CONFIG: &str = "/etc/modules-load.d/slipway.conf";
 pub const UNIT_DIR: &str = "/etc/systemd/system";
 
+pub const CNI_DIR: &str = "/etc/cni/net.d";
 pub const CNI_CONFIG: &str = "/etc/cni/net.d/10-slipway.conflist";
 pub const POD_NETWORK_UNIT: &str = "slipway-pod-network.service";
 pub const POD_NETWORK_RULES: &str = "/etc/slipway/pod-network.nft";

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// Certificates are backdated five minutes; this leaves room for two clocks that err in opposite directions.
-const MAX_SKEW: SignedDuration = SignedDuration::from_secs(120);
+pub const MAX_SKEW: SignedDuration = SignedDuration::from_secs(120);
 /// kubeadm's own minimum for a control plane.
 const CONTROL_PLANE_MEMORY: Size = Size(1700 << 20);
 
@@ -27,12 +27,16 @@ pub fn faults(needs: &Preflight, facts: &Facts, skew: Option<SignedDuration>) ->
         software(needs, &facts.software, &mut faults);
     }
     leftovers(needs, facts, &mut faults);
+    unless_ignored(&needs.ignore, faults.0)
+}
 
+/// Without those that `ignorePreflightErrors` names.
+pub fn unless_ignored(ignore: &[String], faults: Vec<Finding>) -> Vec<Finding> {
     let is_ignored = |fault: &Finding| {
         !NEVER_IGNORED.contains(&fault.name.as_str())
-            && needs.ignore.iter().any(|name| name.eq_ignore_ascii_case(&fault.name) || name == "all")
+            && ignore.iter().any(|name| name.eq_ignore_ascii_case(&fault.name) || name == "all")
     };
-    faults.0.into_iter().filter(|fault| !is_ignored(fault)).collect()
+    faults.into_iter().filter(|fault| !is_ignored(fault)).collect()
 }
 
 #[derive(Default)]
@@ -40,7 +44,7 @@ struct Faults(Vec<Finding>);
 
 impl Faults {
     fn add(&mut self, name: impl Into<String>, message: impl Into<String>, remedy: impl Into<String>) {
-        self.0.push(Finding { name: name.into(), message: message.into(), remedy: remedy.into() });
+        self.0.push(Finding::new(name, message, remedy));
     }
 }
 
@@ -78,6 +82,9 @@ fn software(needs: &Preflight, software: &Software, faults: &mut Faults) {
         );
         match (found, &needs.kubernetes_version) {
             (None, _) => faults.add(name, format!("{program} is not installed"), remedy),
+            (Some(found), _) if found == Software::UNANSWERED => {
+                faults.add(format!("{name}Version"), format!("{program} did not say its version in time"), "try again")
+            }
             (Some(found), Some(wanted)) if !wanted.matches(found) => {
                 faults.add(format!("{name}Version"), format!("{program} is {found}, not {wanted}"), remedy)
             }
@@ -111,6 +118,12 @@ fn leftovers(needs: &Preflight, facts: &Facts, faults: &mut Faults) {
     }
     if needs.control_plane && traces.etcd_data && !needs.replaces {
         faults.add("EtcdData", format!("{} is not empty", paths::ETCD_DIR), "move what it holds somewhere else");
+    }
+    faults.0.extend(facts.leftovers.faults.iter().cloned());
+    let configs = facts.leftovers.cni_configs.iter();
+    for config in configs.filter(|config| needs.pod_network && config.hides_the_default_network()) {
+        let message = format!("containerd would give pods the network of {}", config.path);
+        faults.add("CNIConfig", message, format!("move that file out of {}", paths::CNI_DIR));
     }
     let mut ports = vec![10250];
     if needs.control_plane {

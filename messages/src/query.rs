@@ -38,12 +38,14 @@ pub enum CheckName {
     Preflight,
     /// Is the machine as its assignment says?
     Drift,
+    /// Would this node come back from a reboot?
+    Reboot,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct CheckRequest {
-    /// All of them, if unset.
+    /// All but `reboot`, if unset.
     pub check: Option<CheckName>,
 }
 
@@ -58,11 +60,14 @@ pub struct Check {
     pub name: CheckName,
     pub passed: bool,
     pub faults: Vec<Finding>,
+    /// What may be a fault, and cannot be told from here.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<Finding>,
 }
 
 impl Check {
     pub fn new(name: CheckName, faults: Vec<Finding>) -> Self {
-        Self { name, passed: faults.is_empty(), faults }
+        Self { name, passed: faults.is_empty(), faults, warnings: Vec::new() }
     }
 }
 
@@ -96,6 +101,12 @@ pub struct Finding {
     pub name: String,
     pub message: String,
     pub remedy: String,
+}
+
+impl Finding {
+    pub fn new(name: impl Into<String>, message: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self { name: name.into(), message: message.into(), remedy: remedy.into() }
+    }
 }
 
 impl std::fmt::Display for Finding {

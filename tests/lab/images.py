@@ -104,7 +104,7 @@ class Storage:
 
 def images(root: Root, versions: list[str]) -> Iterator[Image]:
     etcd_version = root.run("etcd", "--version").split()[2]
-    yield Image(f"etcd:{etcd_version}-0", ["/usr/bin/etcd", "/usr/bin/etcdutl"])
+    yield Image(f"etcd:{etcd_version}-0", [f"/usr/bin/etcd{end}" for end in ["", "ctl", "utl"]])
     for tag in ["lab", "addon"]:
         yield Image(f"busybox:{tag}", [BUSYBOX], command=["sh"])
     for version in versions:

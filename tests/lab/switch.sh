@@ -51,3 +51,28 @@ switch_online() {
   ! is_made "$1" || bridge=$(sed -n 's/^bridge=//p' "$STATE/$1/settings")
   at_switch ip link set "$1" master "$bridge"
 }
+
+# As a hypervisor does that lets a VM send only from the address that it was given.
+switch_filter() {
+  require_running "$1"
+  at_switch chroot "$(debian_entry)/root" nft "add table bridge filter
+    add chain bridge filter sources { type filter hook prerouting priority -300; }
+    add rule bridge filter sources iifname $1 ip saddr != { $(host_address "$1"), $(other_subnet_address "$1") } drop"
+}
+
+other_subnet_address() {
+  host_address "$1" | sed 's/^10.77.0/10.77.1/'
+}
+
+# Until the host next boots, it is on 10.77.1.0/24, to which the switch routes.
+switch_move() {
+  require_running "$1"
+  at_switch ip link add other up type bridge 2>/dev/null || true
+  at_switch ip address replace 10.77.1.1/24 dev other
+  at_switch ip link set "$1" master other
+  host_exec "$1" sh -ec "ip -4 address flush eth0; ip address add $(other_subnet_address "$1")/24 dev eth0; ip route add default via 10.77.1.1"
+}
+
+switch_unfilter() {
+  at_switch chroot "$(debian_entry)/root" nft flush ruleset
+}

@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 use slipway_download::{Download, Proxy, Trust};
 use slipway_messages::{
     command::{Artifact, Checksum, Component, Install, Prefetch, Source},
+    facts::Software,
     paths,
     values::{Mode, Secret, Sha256, Url, Version},
 };
@@ -29,7 +30,14 @@ const MAX_BYTES: u64 = 1 << 30;
 
 pub fn converge(pass: &mut Pass, install: &Install) -> Result<()> {
     let (host, software) = (pass.host, facts::software(pass.host));
-    let (packages, components) = (install.lacking_packages(&software), install.lacking_components(&software));
+    let (packages, mut components) = (install.lacking_packages(&software), install.lacking_components(&software));
+    for (component, version) in [(Component::Kubelet, &software.kubelet), (Component::Kubeadm, &software.kubeadm)] {
+        // A machine that is too busy to say is no reason to replace a program, nor to go on as if it were the right one.
+        if version.as_deref() == Some(Software::UNANSWERED) {
+            ensure!(!pass.applying, "{} did not say its version in time", component.as_str());
+            components.retain(|lacking| *lacking != component);
+        }
+    }
     if !packages.is_empty() {
         pass.fix(format!("install {}", packages.join(", ")), || {
             install_packages(host, &install.source, &packages)

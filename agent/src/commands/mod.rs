@@ -34,7 +34,10 @@ use slipway_messages::{
     link::{Outcome, SignRequest},
 };
 
-pub use self::upgrade::{hold_off_upgrades, pass_trial};
+pub use self::{
+    health::manifest_of,
+    upgrade::{hold_off_upgrades, pass_trial},
+};
 use crate::{
     host::{Host, Output},
     journal::Journal,
@@ -143,6 +146,8 @@ impl Context {
             Command::Kubeadm(kubeadm) => kubeadm::prepare(self, kubeadm),
             Command::AgentUpgrade(_) => upgrade::prepare(self),
             Command::Shell(_) => shell::prepare(self),
+            // Only now, since the script before it may have fixed or broken something.
+            Command::Reboot(_) => crate::doctor::ensure_it_would_come_back(self),
             _ => Ok(()),
         }
     }
@@ -165,7 +170,7 @@ impl Context {
     }
 }
 
-fn outcome(Output { exit_code, stdout, stderr, truncated, failure }: Output) -> Outcome {
+fn outcome(Output { exit_code, stdout, stderr, truncated, failure, .. }: Output) -> Outcome {
     let state = if failure.is_none() { StepState::Done } else { StepState::Failed };
     Outcome { state, exit_code, stdout, stderr, truncated, error: failure }
 }

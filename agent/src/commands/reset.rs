@@ -73,20 +73,10 @@ fn remove_pods(host: &Host) -> Result<()> {
 }
 
 fn remove_pod_network(host: &Host) -> Result<()> {
-    let (name, unit) = (paths::POD_NETWORK_NAME, format!("{}/{}", paths::UNIT_DIR, paths::POD_NETWORK_UNIT));
-    if !host.exists(&unit) {
+    if !host.exists(format!("{}/{}", paths::UNIT_DIR, paths::POD_NETWORK_UNIT)) {
         return Ok(());
     }
-    [paths::CNI_CONFIG, paths::POD_NETWORK_ROUTES, paths::POD_NETWORK_RULES]
-        .iter()
-        .try_for_each(|path| host.remove(path))?;
-    host.pod_routes()?.iter().try_for_each(|route| host.remove_pod_route(route))?;
-    if host.exists(format!("/sys/class/net/{name}")) {
-        Program::new("ip", ["link", "delete", name]).run()?;
-    }
-    // Adding it first makes the removal succeed when there is none.
-    Program::new("nft", [format!("add table inet {name}; delete table inet {name}")]).run()?;
-    host.remove_tree(Path::new("/var/lib/cni/networks").join(name))?;
+    crate::pod_network::remove(host)?;
     remove_unit(host, paths::POD_NETWORK_UNIT)
 }
 

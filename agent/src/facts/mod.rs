@@ -2,12 +2,14 @@
 
 mod certificates;
 mod kubernetes;
+pub mod leftovers;
 mod machine;
 mod software;
 mod virtualization;
 
-pub use certificates::certificate;
+pub use certificates::{all as certificates, certificate};
 pub use kubernetes::traces;
+pub use leftovers::cni_configs;
 use slipway_messages::{
     facts::{Facts, Mount},
     paths,
@@ -45,6 +47,7 @@ pub fn gather(host: &Host) -> Facts {
         kubernetes: traces(host),
         certificates: certificates::all(host),
         kept_etcd: Vec::new(),
+        leftovers: leftovers::leftovers(host),
         // Last, so that the time is as fresh as it can be.
         clock: machine::clock(host),
     }

@@ -31,8 +31,11 @@ pub fn software(host: &Host) -> Software {
 /// None if it is not installed. Under a root directory nothing is run, so its version is "unknown".
 fn version(host: &Host, program: &str, arguments: &[&str]) -> Option<String> {
     host.has_program(program).then(|| {
-        let output = host.is_live().then(|| Program::new(program, arguments).timeout(PATIENCE).run().ok()).flatten();
-        output.as_deref().and_then(version_in).unwrap_or("unknown".into())
+        match host.is_live().then(|| Program::new(program, arguments).timeout(PATIENCE).output().ok()).flatten() {
+            Some(output) if output.timed_out => Software::UNANSWERED.into(),
+            Some(output) if output.failure.is_none() => version_in(&output.stdout).unwrap_or("unknown".into()),
+            _ => "unknown".into(),
+        }
     })
 }
 

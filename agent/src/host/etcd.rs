@@ -1,6 +1,6 @@
 //! This machine's own member of etcd, through its JSON gateway.
 
-use std::{io::Write, net::SocketAddr, time::Duration};
+use std::{collections::BTreeSet, io::Write, net::SocketAddr, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail};
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -31,6 +31,12 @@ struct Listed {
     peer_urls: Vec<String>,
     #[serde(default, rename = "isLearner")]
     is_learner: bool,
+}
+
+pub struct EtcdStatus {
+    /// Of the file, which is what counts against the quota.
+    pub size_bytes: u64,
+    pub alarms: BTreeSet<String>,
 }
 
 fn send(request: RequestBuilder) -> Result<Response> {
@@ -69,6 +75,17 @@ impl Host {
             Ok(Member { id: listed.id.parse()?, address: peer.map(|peer| peer.ip()), is_learner: listed.is_learner })
         });
         members.collect()
+    }
+
+    pub fn etcd_status(&self) -> Result<EtcdStatus> {
+        let request = self.etcd_client()?.post(format!("{URL}/v3/maintenance/status")).body("{}");
+        let status: Value = serde_json::from_reader(send(request)?)?;
+        // Each alarm of any member is among the errors, as `memberID:… alarm:NOSPACE`.
+        let errors = status["errors"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        Ok(EtcdStatus {
+            size_bytes: status["dbSize"].as_str().context("etcd gives no size")?.parse()?,
+            alarms: errors.filter_map(|error| Some(error.split_once("alarm:")?.1.trim().to_owned())).collect(),
+        })
     }
 
     /// The version that the members have agreed on. An older etcd refuses to start on their data.

@@ -6,14 +6,18 @@ mod blocks;
 mod disks;
 mod etcd;
 mod files;
+mod firewall;
 mod fstab;
 mod luks;
 mod mounts;
+mod netlink;
 mod network;
 mod packages;
 mod pods;
+mod probe_pod;
 mod program;
 mod removal;
+mod routes;
 mod systemd;
 mod trees;
 
@@ -28,8 +32,11 @@ pub use api::{Api, Invalid};
 pub use files::{Attributes, Entry, Kind};
 pub use fstab::{Fstab, Line as FstabLine};
 pub use mounts::MountInfo;
+pub use netlink::NetworkChanges;
 pub use pods::StaticPod;
+pub use probe_pod::{LINK as PROBE_LINK, ProbePod};
 pub use program::{Output, Program};
+pub use routes::{PodRoute, TUNNEL, route_batch};
 
 /// The running machine, or a directory that stands for its root. Under a directory, files are read and written
 /// but nothing is started, mounted or formatted.

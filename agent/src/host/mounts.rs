@@ -59,6 +59,11 @@ impl Host {
         Ok(String::from_utf8_lossy(&table.context("/proc is not mounted")?).lines().filter_map(parse).collect())
     }
 
+    /// Of the filesystem that this directory is on. None if there is no such directory.
+    pub fn filesystem_at(&self, path: &str) -> Option<nix::sys::statvfs::Statvfs> {
+        nix::sys::statvfs::fstatvfs(self.open(path, nix::fcntl::OFlag::O_DIRECTORY).ok()?).ok()
+    }
+
     /// `MAJOR:MINOR` of a disk such as /dev/vdb, or of a mapping under /dev/mapper.
     pub fn device_number(&self, device: &str) -> Option<String> {
         let name = match device.strip_prefix("/dev/mapper/") {

@@ -1,18 +1,15 @@
-//! Network interfaces, and the routes that are Slipway's.
+//! Network interfaces.
 
 use std::net::IpAddr;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use ipnet::IpNet;
-use serde::Deserialize;
-use slipway_messages::{facts::Nic, routes::Route};
+use slipway_messages::facts::Nic;
 
 use super::{Host, Program};
 
-/// Marks our routes in the kernel's table, so that no other is ever removed. The number has no name in iproute2.
-const ROUTE_PROTOCOL: &str = "83";
 /// Interfaces that come and go with pods.
-const POD_INTERFACES: [&str; 3] = ["veth", "lxc", "cali"];
+const POD_INTERFACES: [&str; 4] = ["veth", "lxc", "cali", super::probe_pod::LINK];
 
 impl Host {
     /// Addresses are known only on the running machine.
@@ -47,6 +44,16 @@ impl Host {
         nics.collect()
     }
 
+    /// Whether an interface of the running machine has it.
+    pub fn has_address(&self, address: IpAddr) -> bool {
+        // To bind would tell as much, unless `ip_nonlocal_bind` is set, as it is beside many a load balancer.
+        let all = nix::ifaddrs::getifaddrs().into_iter().flatten().filter_map(|interface| interface.address);
+        all.into_iter().any(|found| match address {
+            IpAddr::V4(address) => found.as_sockaddr_in().is_some_and(|found| found.ip() == address),
+            IpAddr::V6(address) => found.as_sockaddr_in6().is_some_and(|found| found.ip() == address),
+        })
+    }
+
     /// From /proc, so that `ip` need not be installed yet.
     fn nics_with_default_route(&self) -> Vec<String> {
         let [v4, v6] = ["/proc/net/route", "/proc/net/ipv6_route"].map(|table| self.text(table).unwrap_or_default());
@@ -66,37 +73,6 @@ impl Host {
 
     pub fn set_mtu(&self, nic: &str, mtu: u32) -> Result<()> {
         Program::new("ip", ["link", "set", "dev", nic, "mtu", &mtu.to_string()]).run().map(drop)
-    }
-
-    pub fn pod_routes(&self) -> Result<Vec<Route>> {
-        #[derive(Deserialize)]
-        struct Listed {
-            dst: IpNet,
-            gateway: IpAddr,
-        }
-        let mut routes = Vec::new();
-        for family in ["-4", "-6"].into_iter().filter(|family| *family == "-4" || self.exists("/proc/net/ipv6_route")) {
-            let json = Program::new("ip", ["-json", family, "route", "show", "proto", ROUTE_PROTOCOL]).run()?;
-            let listed: Vec<Listed> = serde_json::from_str(&json).context("cannot read the routes that ip lists")?;
-            routes.extend(listed.into_iter().map(|route| Route { to: route.dst, via: route.gateway }));
-        }
-        Ok(routes)
-    }
-
-    /// The text for `ip -batch` that puts `routes` in place.
-    pub fn route_batch(routes: &[Route]) -> String {
-        routes
-            .iter()
-            .map(|Route { to, via }| format!("route replace {to} via {via} proto {ROUTE_PROTOCOL}\n"))
-            .collect()
-    }
-
-    pub fn run_route_batch(&self, path: &str) -> Result<()> {
-        Program::new("ip", ["-force", "-batch", path]).run().map(drop)
-    }
-
-    pub fn remove_pod_route(&self, route: &Route) -> Result<()> {
-        Program::new("ip", ["route", "delete", &route.to.to_string(), "proto", ROUTE_PROTOCOL]).run().map(drop)
     }
 }
 

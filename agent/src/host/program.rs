@@ -38,6 +38,7 @@ pub struct Output {
     pub truncated: bool,
     /// Why it did not succeed: "exited with status 1".
     pub failure: Option<String>,
+    pub timed_out: bool,
 }
 
 impl Host {
@@ -134,7 +135,9 @@ impl Program {
 
         let (exited, exit) = mpsc::channel();
         thread::spawn(move || exited.send(child.wait()));
-        let (exit_code, failure) = match exit.recv_timeout(self.timeout) {
+        let ended = exit.recv_timeout(self.timeout);
+        let timed_out = ended.is_err();
+        let (exit_code, failure) = match ended {
             Ok(status) => match status? {
                 status if status.success() => (Some(0), None),
                 status => (
@@ -154,7 +157,7 @@ impl Program {
         // A process that it left behind may hold the pipes open for ever.
         all_read.recv_timeout(Duration::from_secs(2)).ok();
         let ((stdout, cut_out), (stderr, cut_err)) = (Tail::take(&stdout), Tail::take(&stderr));
-        Ok(Output { exit_code, stdout, stderr, truncated: cut_out || cut_err, failure })
+        Ok(Output { exit_code, stdout, stderr, truncated: cut_out || cut_err, failure, timed_out })
     }
 }
 

@@ -31,13 +31,24 @@ pub struct Reporter {
 
 impl Reporter {
     pub fn new(progress: Progress, agent: AgentState, facts: Facts) -> Self {
-        let report =
-            Report { session: Uuid::new_v4(), number: 0, progress, routes: RoutesState::default(), agent, facts };
+        let report = Report {
+            session: Uuid::new_v4(),
+            number: 0,
+            progress,
+            routes: RoutesState::default(),
+            agent,
+            facts,
+            health: None,
+        };
         Self { report: watch::Sender::new(report), facts_are_stale: Notify::new() }
     }
 
     pub fn current(&self) -> watch::Ref<'_, Report> {
         self.report.borrow()
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<Report> {
+        self.report.subscribe()
     }
 
     pub fn update(&self, change: impl FnOnce(&mut Report)) {

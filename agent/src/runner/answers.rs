@@ -22,6 +22,9 @@ use crate::{commands::Context, link::revocations, service::Agent};
 pub async fn answer(agent: Arc<Agent>, message: Message) {
     match subject::verb_of(&message.subject) {
         verb::ETCD => with(&agent, message, |context, request| context.host.ask_etcd(request)).await,
+        verb::NETWORK_TRIAL => {
+            with(&agent, message, |context, trial| crate::probes::trial::run(&context.host, &trial)).await
+        }
         verb::SNAPSHOT => with(&agent, message, snapshot_part).await,
         verb::RECALL_REVOCATIONS => with(&agent, message, |context, ()| Ok(revocations::kept(&context.journal))).await,
         verb::KEEP_REVOCATIONS => {

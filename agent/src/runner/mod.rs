@@ -1,12 +1,13 @@
-//! Does what the controller sends: the assignment, jobs and pod routes.
+//! Does what the controller sends: the assignment, jobs and the cluster's network.
 
 mod answers;
 mod assignment;
 mod brokers;
+mod health;
 mod jobs;
+mod network;
 mod once;
 mod renewal;
-mod routes;
 mod stored;
 mod supervisor;
 
@@ -25,7 +26,7 @@ use crate::{link, service::Agent};
 /// Returns only if the journal cannot be written, since nothing is safe to do without it.
 pub async fn run(agent: &Arc<Agent>) -> Result<()> {
     let (assignments, next_assignment) = watch::channel(None);
-    let (routes, next_routes) = watch::channel(None);
+    let held = network::Held::load(agent);
     let (brokers, next_brokers) = watch::channel(Vec::new());
     let (credentials, next_credentials) = watch::channel(None);
     let jobs = jobs::Jobs::resume(agent.clone())?;
@@ -35,19 +36,29 @@ pub async fn run(agent: &Arc<Agent>) -> Result<()> {
     let receive = async {
         while let Some(message) = deliveries.next().await {
             let taken = match subject::verb_of(&message.subject) {
-                verb::ETCD | verb::SNAPSHOT | verb::RECALL | verb::KEEP_REVOCATIONS | verb::RECALL_REVOCATIONS => {
+                verb::ETCD
+                | verb::NETWORK_TRIAL
+                | verb::SNAPSHOT
+                | verb::RECALL
+                | verb::KEEP_REVOCATIONS
+                | verb::RECALL_REVOCATIONS => {
                     tokio::spawn(answers::answer(agent.clone(), message));
                     continue;
                 }
                 verb::ASSIGNMENT => {
                     uplink.open_message(&message).map(|next| assignment::offer(&assignments, agent, next))
                 }
-                verb::ROUTES => uplink.open_message(&message).map(|next| drop(routes.send_replace(Some(next)))),
+                verb::ROUTES => {
+                    uplink.open_message(&message).map(|next| drop(held.routes.send_replace(Some(Arc::new(next)))))
+                }
                 verb::PACKED_ROUTES => uplink
                     .open_message(&message)
                     .and_then(|packed: PackedRoutes| packed.unpack().map_err(anyhow::Error::msg))
-                    .map(|next| drop(routes.send_replace(Some(next)))),
-                verb::ROUTE_CHANGES => uplink.open_message(&message).map(|changes| routes::change(&routes, &changes)),
+                    .map(|next| drop(held.routes.send_replace(Some(Arc::new(next))))),
+                verb::ROUTE_CHANGES => uplink.open_message(&message).map(|changes| held.change_routes(&changes)),
+                verb::NETWORK => {
+                    uplink.open_message(&message).map(|next| drop(held.network.send_replace(Some(Arc::new(next)))))
+                }
                 verb::BROKERS => uplink.open_message(&message).map(|next| drop(brokers.send_replace(next))),
                 verb::CREDENTIALS => {
                     uplink.open_message(&message).map(|next| drop(credentials.send_replace(Some(next))))
@@ -68,7 +79,8 @@ pub async fn run(agent: &Arc<Agent>) -> Result<()> {
     tokio::select! {
         result = receive => result,
         result = assignment::follow(agent, next_assignment) => result,
-        result = routes::follow(agent, next_routes) => result,
+        result = network::follow(agent, &held) => result,
+        result = health::follow(agent, &held) => result,
         result = brokers::follow(agent, next_brokers) => result,
         result = link::credentials::follow(agent, next_credentials) => result,
         result = renewal::follow(agent) => result,

@@ -1,6 +1,6 @@
 //! `slipway status`, `kubeconfig` and `delete`.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
 use serde::Serialize;
 use slipway_messages::values::{Name, NodeName, Period};
@@ -22,6 +22,9 @@ use crate::{
 pub struct Status {
     /// [default: all of them]
     cluster: Option<Name>,
+    /// Exit with 1 unless there is a cluster, and each is Ready with all its nodes and has nothing changed by hand
+    #[arg(long)]
+    check: bool,
 }
 
 #[derive(Serialize)]
@@ -54,7 +57,29 @@ impl Status {
                 false => clusters.iter().map(describe).collect::<Vec<_>>().join("\n"),
             };
             text + &describe_installation(&listed)
-        })
+        })?;
+        if self.check {
+            ensure!(!clusters.is_empty(), "there is no cluster");
+            let faults =
+                clusters.iter().filter_map(|status| Some(format!("cluster {} {}", status.name, why_unwell(status)?)));
+            let faults: Vec<String> = faults.chain(listed.disk_shortage).collect();
+            ensure!(faults.is_empty(), "{}", faults.join("\nerror: "));
+        }
+        Ok(())
+    }
+}
+
+fn why_unwell(status: &ClusterStatus) -> Option<String> {
+    if status.phase != ClusterPhase::Ready {
+        Some(format!("is {:?}", status.phase))
+    } else if status.ready_nodes < status.wanted_nodes {
+        Some(format!("has {} of {} nodes Ready", status.ready_nodes, status.wanted_nodes))
+    } else if let Some(node) = status.nodes.iter().find(|node| !node.online) {
+        Some(format!("has no word from the agent of {}", node.name))
+    } else if let Some(node) = status.nodes.iter().find(|node| !node.drift.is_empty()) {
+        Some(format!("was changed by hand, on {}", node.name))
+    } else {
+        status.snapshot_error.as_ref().map(|_| "has failed to take a snapshot".into())
     }
 }
 
@@ -126,6 +151,10 @@ fn describe(status: &ClusterStatus) -> String {
     let drift: String = drift.map(|(node, drift)| format!("  {node}: {}: {}\n", drift.name, drift.message)).collect();
     let drift = if drift.is_empty() { drift } else { format!("\nChanged by hand; `slipway apply` would:\n{drift}") };
     let endpoint = if endpoint.is_empty() { String::new() } else { format!(", https://{endpoint}") };
+    let kubernetes_version = match &status.running_versions[..] {
+        running if running.iter().all(|version| version == kubernetes_version) => kubernetes_version.clone(),
+        running => format!("{} running, {kubernetes_version} wanted", running.join(" and ")),
+    };
     let deleting = if status.deleting && *phase != ClusterPhase::Deleting { " while being deleted" } else { "" };
     let offline = match status.nodes.iter().filter(|node| !node.online).count() {
         0 => String::new(),

@@ -128,6 +128,8 @@ enum Verb {
     Adopt(rollouts::Adopt),
     /// Try pod traffic across nodes, a Service, DNS and the endpoint
     Verify(diagnosis::Verify),
+    /// Say whether each node would come back from a reboot
+    Doctor(questions::Doctor),
     /// Gather facts, journals and logs, with secrets removed
     SupportBundle(diagnosis::SupportBundle),
     /// See which agents answer
@@ -200,6 +202,7 @@ async fn dispatch(verb: Verb, session: &Session) -> Result<()> {
         Verb::Restore(backup) => backup.run(session),
         Verb::Adopt(adopt) => adopt.run(session).await,
         Verb::Verify(verify) => verify.run(session).await,
+        Verb::Doctor(doctor) => doctor.run(session).await,
         Verb::SupportBundle(bundle) => bundle.run(session).await,
         Verb::Run(run) => run.run(session).await,
         Verb::Logs(logs) => logs.run(session).await,

@@ -28,6 +28,9 @@ use crate::{
 
 const INTERVAL: Duration = Duration::from_millis(200);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(3);
+/// An outage that is younger may be a machine that is just booting, so it is waited out.
+const MOMENT: Duration = Duration::from_secs(60);
+pub const MAX_CONDITIONS: usize = 50;
 /// More nodes than this do not fit on a screen.
 const MAX_LIVE_LINES: usize = 40;
 /// Of more nodes than this, nobody reads each step. Only their phases are told.
@@ -96,10 +99,11 @@ impl Follow {
             let listing = tokio::time::timeout(left, addons::follow(client, cluster, names, output)).await;
             let listing = listing.ok().context("the add-ons are not done; the controller goes on with them")??;
             (answer["addons"], installed) = (json!(listing.addons), addons::ensure_none_failed(&listing));
+            // One of them may have been the pod network.
+            status = follow(client, cluster, output, self.timeout, false).await?.unwrap_or(status);
         }
-        // An add-on may have been the pod network, and JSON has every step.
-        if !names.is_empty() || output == Output::Json {
-            let detail = Detail { steps: output == Output::Json, drift: false };
+        if output == Output::Json {
+            let detail = Detail { steps: true, drift: false };
             status = insist(async || client.status(cluster, detail).await).await?;
         }
         let status = &status;
@@ -108,11 +112,19 @@ impl Follow {
             return output.print(&answer, String::new).and_then(|()| ensure_not_stuck(status)).and(installed);
         }
         ensure_not_stuck(status)?;
+        status
+            .all_conditions()
+            .take(MAX_CONDITIONS)
+            .for_each(|condition| eprintln!("warning: {}", printable(&condition.to_string())));
         let (ready, wanted) = (status.ready_nodes, status.wanted_nodes);
         say(&match status.phase {
             ClusterPhase::Paused => {
                 format!("The rollout of {cluster} is paused; `slipway rollout resume` lets it go on.")
             }
+            ClusterPhase::Degraded => format!(
+                "Cluster {cluster} works, and is Degraded: {ready} node(s), after {} s.",
+                began.elapsed().as_secs()
+            ),
             _ if ready == wanted => {
                 format!("Cluster {cluster} is Ready: {ready} node(s), after {} s.", began.elapsed().as_secs())
             }
@@ -141,6 +153,7 @@ pub async fn follow(
     may_lapse: bool,
 ) -> Result<Option<ClusterStatus>> {
     let (began, mut view) = (Instant::now(), None::<View>);
+    let mut degraded_since = None;
     let mut detail = Detail { steps: output == Output::Text, drift: false };
     loop {
         let asked = Instant::now();
@@ -148,7 +161,10 @@ pub async fn follow(
             Ok(ClusterStatus { cancelled: Some(what), .. }) if may_lapse => return Err(cancelled(&what)),
             Ok(status) => {
                 detail.steps &= status.nodes.len() <= MAX_NODES_WITH_STEPS;
-                let at_rest = !matches!(status.phase, ClusterPhase::Working | ClusterPhase::Deleting);
+                let may_pass = status.phase == ClusterPhase::Degraded
+                    && has_only_new_outages(&status)
+                    && degraded_since.get_or_insert_with(Instant::now).elapsed() < MOMENT;
+                let at_rest = !may_pass && !matches!(status.phase, ClusterPhase::Working | ClusterPhase::Deleting);
                 if output == Output::Text && (view.is_some() || !at_rest) {
                     view.get_or_insert_with(|| View::new(&status)).show(&status, began.elapsed());
                 }
@@ -175,20 +191,32 @@ pub async fn follow(
     }
 }
 
+fn has_only_new_outages(status: &ClusterStatus) -> bool {
+    let mut outages = status.all_conditions().filter(|condition| condition.kind.is_outage()).peekable();
+    let moment_ago = jiff::Timestamp::now() - MOMENT;
+    outages.peek().is_some() && outages.all(|outage| outage.since > Some(moment_ago))
+}
+
 pub fn cancelled(what: &str) -> anyhow::Error {
     anyhow::anyhow!("{what}\nhelp: it does not go on by itself; if it is still wanted, give the order again")
 }
 
-/// Each stuck node with its cause, as one error.
+/// Each stuck node and each outage with its cause, as one error.
 pub fn ensure_not_stuck(status: &ClusterStatus) -> Result<()> {
-    if matches!(status.phase, ClusterPhase::Stuck | ClusterPhase::Frozen) {
+    if matches!(status.phase, ClusterPhase::Stuck | ClusterPhase::Frozen)
+        || (status.phase == ClusterPhase::Degraded && !status.works())
+    {
         bail!("{}", problems(status).join("\nerror: "));
     }
     Ok(())
 }
 
 pub fn problems(status: &ClusterStatus) -> Vec<String> {
-    let stuck = status.nodes.iter().filter(|node| node.phase == NodePhase::Stuck);
+    let is_a_condition = |node: &NodeStatus| {
+        node.conditions.iter().chain(&status.conditions).any(|condition| condition.problem() == node.message)
+    };
+    let stuck = status.nodes.iter().filter(|node| node.phase == NodePhase::Stuck && !is_a_condition(node));
+    let unnamed = status.all_conditions().skip(MAX_CONDITIONS).count();
     let machines = status.machines.iter().filter_map(|vm| Some(format!("{}: {}", vm.name, vm.problem.as_ref()?)));
     status
         .problem
@@ -196,6 +224,10 @@ pub fn problems(status: &ClusterStatus) -> Vec<String> {
         .map(ToString::to_string)
         .chain(stuck.map(|node| format!("{}: {}", node.name, node.message)))
         .chain(machines)
+        .chain(status.all_conditions().take(MAX_CONDITIONS).map(ToString::to_string))
+        .chain(
+            (unnamed > 0).then(|| format!("and {unnamed} more condition(s), which `slipway status --output json` has")),
+        )
         .collect()
 }
 
@@ -239,7 +271,8 @@ impl View {
             let machines = status.machines.iter().map(|vm| (vm.name.to_string(), format!("{}: {}", vm.vm, vm.phase)));
             let zones =
                 status.zones.iter().map(|other| (format!("zone {}", other.zone.name), format!("{:?}", other.phase)));
-            for (name, what) in machines.chain(zones) {
+            let activity = status.activity.iter().map(|what| (status.name.to_string(), what.clone()));
+            for (name, what) in machines.chain(zones).chain(activity) {
                 if phases.insert(name.clone(), what.clone()).as_ref() != Some(&what) {
                     say(&format!("{:>4}s  {name:width$}  {what}", elapsed.as_secs()));
                     // The next machine of its slot has the same steps to tell of.

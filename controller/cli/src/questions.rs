@@ -1,4 +1,4 @@
-//! `slipway ping` and `compare`, which ask agents directly and change nothing.
+//! `slipway ping`, `doctor` and `compare`, which ask agents directly and change nothing.
 
 use std::{collections::BTreeMap, io::Read, path::PathBuf};
 
@@ -9,7 +9,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
 use slipway_messages::{
     document::MAX_BYTES,
-    query::{Answer, CompareRequest, Compared, Pong, Refusal},
+    query::{Answer, Checked, CompareRequest, Compared, Pong, Refusal},
     sealed::MAX_MESSAGE,
     subject,
     userdata::{self, HostVariables},
@@ -140,6 +140,44 @@ fn print<T: Serialize>(
         answers.iter().map(line).chain([summary(answers.len() - failed)]).collect()
     })?;
     Ok(failed)
+}
+
+#[derive(Args)]
+pub struct Doctor {
+    /// [default: every node]
+    #[arg(value_name = "NODE")]
+    nodes: Vec<NodeName>,
+    /// The nodes with these labels
+    #[arg(short = 'l', long, value_name = "KEY=VALUE", value_parser = label, value_delimiter = ',', conflicts_with = "nodes")]
+    selector: Vec<(Key, LabelValue)>,
+    /// How long to wait for an agent that is connected
+    #[arg(long, default_value_t = Period::seconds(30))]
+    timeout: Period,
+}
+
+impl Doctor {
+    pub async fn run(self, session: &Session) -> Result<()> {
+        let (client, targets) = (session.connect().await?, Targets { nodes: self.nodes, selector: self.selector });
+        let (names, deadline) = (targets.names(&client).await?, Instant::now() + self.timeout.duration());
+        let mut answers: Answers<Checked> =
+            ask_each(&client, names, "check", br#"{"check":"reboot"}"#.into(), deadline).await?;
+        for why in answers
+            .values_mut()
+            .filter_map(|answer| answer.as_mut().err())
+            .filter(|why| why.contains("unknown variant"))
+        {
+            *why = "its agent is too old for this; run `slipway agent upgrade`".into();
+        }
+        let well = answers.values().flatten().filter(|answer| answer.passed).count();
+        let lines = |node: &NodeName, answer: &Checked| {
+            let faults = answer.checks.iter().flat_map(|check| &check.faults).map(|fault| format!("{node}: {fault}\n"));
+            let warnings = answer.checks.iter().flat_map(|check| &check.warnings);
+            faults.chain(warnings.map(|warning| format!("{node}: warning: {warning}\n"))).collect()
+        };
+        print(session, &answers, lines, |_| format!("{well} of {} would come back from a reboot.", answers.len()))?;
+        ensure!(well == answers.len(), "{} node(s) would not, or did not answer", answers.len() - well);
+        Ok(())
+    }
 }
 
 #[derive(Args)]

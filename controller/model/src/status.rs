@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use slipway_messages::{
     Problem,
     assignment::Step,
+    health::ConditionKind,
     query::Finding,
     values::{Name, NodeName, Version},
 };
@@ -21,6 +22,8 @@ use crate::{
 pub enum ClusterPhase {
     Working,
     Ready,
+    /// It has nothing left to do, and has a condition.
+    Degraded,
     /// No node can go on without help.
     Stuck,
     /// A rollout waits for `rollout resume`.
@@ -37,6 +40,8 @@ pub enum NodePhase {
     /// Registered, and not Ready until the operator installs a pod network.
     Joined,
     Ready,
+    /// It has nothing left to do, and has a condition.
+    Degraded,
     Stuck,
     /// Reset, as its cluster is deleted.
     Released,
@@ -49,12 +54,19 @@ pub struct ClusterStatus {
     pub phase: ClusterPhase,
     /// Set also while the deletion is stuck.
     pub deleting: bool,
+    /// The manifest's.
     pub kubernetes_version: String,
+    /// Those that its kubelets run, oldest first.
+    #[serde(default)]
+    pub running_versions: Vec<String>,
     pub endpoint: String,
     pub revision: u64,
     pub ready_nodes: usize,
     pub wanted_nodes: usize,
     pub problem: Option<Problem>,
+    /// Those of the cluster as a whole. Each node has its own.
+    #[serde(default)]
+    pub conditions: Vec<Condition>,
     /// What is being done to the cluster as a whole.
     pub activity: Option<String>,
     /// What became of the last order, if it was cancelled.
@@ -73,6 +85,43 @@ pub struct ClusterStatus {
     pub nodes: Vec<NodeStatus>,
 }
 
+impl ClusterStatus {
+    pub fn all_conditions(&self) -> impl Iterator<Item = &Condition> {
+        self.conditions.iter().chain(self.nodes.iter().flat_map(|node| &node.conditions))
+    }
+
+    /// Whether all is done and nothing fails, whatever may fail later.
+    pub fn works(&self) -> bool {
+        matches!(self.phase, ClusterPhase::Ready | ClusterPhase::Degraded)
+            && self.all_conditions().all(|condition| !condition.kind.is_outage())
+    }
+}
+
+/// Something that is wrong with a running cluster.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Condition {
+    #[serde(rename = "type")]
+    pub kind: ConditionKind,
+    pub node: Option<NodeName>,
+    pub cause: String,
+    pub remedy: String,
+    /// Unset if that is not known. It may have begun earlier.
+    pub since: Option<Timestamp>,
+}
+
+impl Condition {
+    pub fn problem(&self) -> Problem {
+        Problem::new(format!("[{:?}] {}", self.kind, self.cause)).help(&self.remedy)
+    }
+}
+
+impl std::fmt::Display for Condition {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.node.iter().try_for_each(|node| write!(f, "{node}: "))?;
+        self.problem().fmt(f)
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeStatus {
@@ -85,6 +134,8 @@ pub struct NodeStatus {
     pub phase: NodePhase,
     /// What it is doing, or why it is stuck and what to try.
     pub message: Problem,
+    #[serde(default)]
+    pub conditions: Vec<Condition>,
     pub kubernetes_version: Option<Version>,
     /// When the first of its certificates does.
     pub certificates_expire: Option<Timestamp>,

@@ -2,11 +2,11 @@
 
 use slipway_messages::values::{Name, NodeName};
 use slipway_model::records::{
-    Assigned, Cluster, Leaving, Member, OperationOutcome, Origin, Reason, Stage, Trust, VmPhase, Work,
+    Assigned, Cluster, Leaving, Member, OperationOutcome, Origin, Reason, Roll, Stage, Trust, VmPhase, Work,
 };
 
 use crate::{
-    Change, Marks, Observed, ObservedNode,
+    Change, KubeNode, Marks, Observed, ObservedNode, Presence,
     machines::{self, Job},
     membership::{
         etcd,
@@ -21,6 +21,7 @@ use crate::{
         member::{self, Rolling},
         turns::Turns,
     },
+    status,
 };
 
 #[derive(Debug, PartialEq)]
@@ -33,6 +34,8 @@ pub enum Action {
     Drain(NodeName),
     Uncordon(NodeName),
     DeleteNode(NodeName),
+    /// In the place of one that somebody has deleted.
+    CreateNode(NodeName, Box<KubeNode>),
     /// Ask the API server for the PersistentVolumes, and for what is attached.
     ListVolumes,
     Snapshot(Reason),
@@ -48,6 +51,16 @@ pub enum Action {
     Revoke(NodeName),
     /// Every member has been released: drop the cluster's record.
     Forget,
+}
+
+impl Action {
+    /// The whole record, if this stores one for an order.
+    pub fn ordered_record(&self) -> Option<&Cluster> {
+        match self {
+            Self::Record(Change::Ordered { cluster, .. }) => Some(cluster),
+            _ => None,
+        }
+    }
 }
 
 /// How many nodes' commands one pass renders, so that an order or a grant never waits long for it.
@@ -109,7 +122,12 @@ pub fn advance(cluster: &Cluster, observed: &Observed) -> Vec<Action> {
             (rendered <= MAX_RENDERED).then(|| Action::Assign(name.clone(), render()))
         }
     });
-    actions.collect()
+    let mut actions: Vec<Action> = actions.collect();
+    if !actions.iter().any(|action| matches!(action, Action::Record(_) | Action::Assign(..) | Action::MarkNode(..))) {
+        actions
+            .extend(status::has_become_ready(cluster, observed).then_some(Action::Record(Change::Ready(observed.now))));
+    }
+    actions
 }
 
 /// A revoked node or user counts for nothing from that moment, in a frozen cluster too.
@@ -228,6 +246,17 @@ fn for_member<'a>(
     }
     let marks = observed.kube_node(cluster, name).and_then(|found| marks::reconcile(cluster, name, member, found));
     steps.extend(marks.map(|marks| Action::MarkNode(name.clone(), marks).into()));
+    // A Node that has yet to be registered is for its kubelet to make, and a cloud's controller deletes that of a
+    // machine which is gone.
+    if let Some(api) = observed.api(cluster).filter(|api| !api.nodes.contains_key(name.as_str()))
+        && cluster.was_ready_with(member)
+        && node.presence == Presence::Online
+        && (assigned.stage.roll == Roll::Settled && assigned.revision == member.revision)
+        && node.progress().is_some_and(|progress| progress.is_complete())
+    {
+        let last = api.deleted.get(name.as_str()).map(|last| &**last);
+        steps.push(Action::CreateNode(name.clone(), marks::replacement(cluster, name, member, last).into()).into());
+    }
     steps
 }
 

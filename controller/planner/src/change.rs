@@ -2,7 +2,9 @@
 
 use jiff::Timestamp;
 use slipway_messages::values::{Name, NodeName};
-use slipway_model::records::{Cluster, Leaving, OperationOutcome, Rotation, Trust, Turn, Uploaded, VmPhase, Work};
+use slipway_model::records::{
+    Cluster, LastReady, Leaving, OperationOutcome, Rotation, Trust, Turn, Uploaded, VmPhase, Work,
+};
 use uuid::Uuid;
 
 use crate::{
@@ -16,6 +18,8 @@ use crate::{
 #[derive(Debug, PartialEq)]
 pub enum Change {
     Live,
+    /// It has been seen to work, at this time.
+    Ready(Timestamp),
     ClaimEtcd(Option<NodeName>),
     /// This leaver is past recall.
     Clear(NodeName),
@@ -86,6 +90,7 @@ impl Change {
         let is_control_plane = |node: &NodeName| old.members.get(node).is_some_and(|member| member.is_control_plane());
         match self {
             Self::Live => cluster.live = true,
+            Self::Ready(at) => cluster.last_ready = Some(LastReady { revision: old.revision, at: *at }),
             Self::ClaimEtcd(node) => (cluster.etcd_claim, cluster.etcd_epoch) = (node.clone(), old.etcd_epoch + 1),
             Self::Drop(node) => {
                 cluster = Self::EndTurn(node.clone()).apply(old);

@@ -38,8 +38,9 @@ pub use proposal::{
     Origin,
     consent::{ensure_consent, keep_sizes},
     may_choose_disks,
+    network::{Trials, trials},
 };
-pub use render::pod_network::routes;
+pub use render::pod_network::{cluster_network, routes};
 pub use status::{status, status_with_steps};
 pub use zones::{
     CANARY_PATIENCE, Edit as ZoneEdit, Request as ZoneRequest, Survey, canary_of, flavors, judge_node,

@@ -30,6 +30,8 @@ pub struct Observed {
     pub bundles: Vec<Arc<Bundle>>,
     /// Where the controller serves them, and its CA.
     pub server: Option<(Url, String)>,
+    /// Those of the controller's own machine. They are looked up only for a plan.
+    pub own_addresses: Vec<std::net::IpAddr>,
     /// By cluster UID. A cluster is absent until its API server has been tried.
     pub apis: BTreeMap<Uuid, Arc<ApiView>>,
     /// By cluster UID, while a control plane is to come, go or restart.
@@ -75,6 +77,8 @@ pub struct ObservedNode {
     pub reported: Option<Arc<Reported>>,
     pub assigned: Option<Arc<Assigned>>,
     pub presence: Presence,
+    /// For one that is offline, if this controller has ever heard it.
+    pub last_heard: Option<Timestamp>,
     /// Whether its key has a tombstone.
     pub revoked: bool,
     /// Whether two live machines hold its key.
@@ -94,13 +98,15 @@ pub struct ApiView {
     /// When it last went from answering to not answering.
     pub failing_since: Timestamp,
     pub nodes: BTreeMap<String, Arc<KubeNode>>,
+    /// Members' Nodes as they were when somebody deleted them.
+    pub deleted: BTreeMap<String, Arc<KubeNode>>,
     /// Asked for only while a node or a VM is to go.
     pub storage: Option<Arc<Storage>>,
     /// Since when that has failed, and why.
     pub storage_error: Option<(Timestamp, String)>,
 }
 
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct KubeNode {
     pub uid: Option<String>,
     pub ready: bool,
@@ -113,7 +119,9 @@ pub struct KubeNode {
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
     pub taints: Vec<Taint>,
-    pub pod_range: Option<String>,
+    pub pod_ranges: Vec<String>,
+    pub kubelet_version: String,
+    pub has_disk_pressure: bool,
     pub provider_id: Option<String>,
     pub resource_version: String,
 }
@@ -131,6 +139,14 @@ impl ApiView {
 impl ObservedNode {
     pub fn facts(&self) -> Option<&Facts> {
         self.reported.as_ref().map(|reported| &reported.facts)
+    }
+
+    /// For one that is offline.
+    pub fn silence(&self) -> String {
+        match self.last_heard {
+            Some(heard) => format!("its agent is offline, and has been silent since {heard:.0}"),
+            None => "its agent is offline, and has been silent since before the controller started".into(),
+        }
     }
 
     /// Why it is given nothing to do, if it is not.

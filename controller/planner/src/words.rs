@@ -42,6 +42,7 @@ impl fmt::Display for Action {
             Self::Drain(node) => write!(f, "drain {node}"),
             Self::Uncordon(node) => write!(f, "uncordon {node}"),
             Self::DeleteNode(node) => write!(f, "delete the Node {node}"),
+            Self::CreateNode(node, _) => write!(f, "make the Node {node} again"),
             Self::ListVolumes => write!(f, "list the PersistentVolumes"),
             Self::Snapshot(reason) => write!(f, "take a snapshot, as {reason:?}"),
             Self::DropSnapshot(id) => write!(f, "erase the snapshot {id}"),
@@ -58,6 +59,7 @@ impl fmt::Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Live => write!(f, "that the control plane is up"),
+            Self::Ready(_) => write!(f, "that the cluster works"),
             Self::ClaimEtcd(Some(node)) => write!(f, "that etcd's membership may change for {node}"),
             Self::ClaimEtcd(None) => write!(f, "that etcd's membership is free"),
             Self::Clear(node) => write!(f, "that {node} is cleared to go"),

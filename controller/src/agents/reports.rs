@@ -3,7 +3,7 @@
 use anyhow::Result;
 use jiff::Timestamp;
 use slipway_messages::{
-    assignment::{Progress, Report, ReportStored, StepState},
+    assignment::{AgentState, Progress, Report, ReportStored, StepState},
     values::NodeName,
 };
 use slipway_model::{events::Event, records::Reported};
@@ -13,11 +13,11 @@ use crate::fleet::Fleet;
 pub async fn store(fleet: &Fleet, name: &NodeName, report: Report) -> Result<ReportStored> {
     fleet.heard(name);
     if fleet.roster.is_newest(name, report.session, report.number) {
-        let Report { progress, routes, agent, facts, .. } = report;
+        let Report { progress, routes, agent, facts, health, .. } = report;
         let old = fleet.store.reports.get(name);
-        let progressed_at =
-            old.as_ref().filter(|old| old.progress == progress).map_or(Timestamp::now(), |old| old.progressed_at);
-        let mut new = Reported { progress, routes, agent, facts, progressed_at };
+        let (progressed_at, probing_since, faulty_since) = Default::default();
+        let mut new = Reported { progress, routes, agent, facts, health, progressed_at, probing_since, faulty_since };
+        new.date(old.as_deref(), Timestamp::now());
 
         // The time on the node's clock is no reason for a write.
         let clock = old.as_ref().map_or(Timestamp::MIN, |old| old.facts.clock.now);
@@ -27,7 +27,8 @@ pub async fn store(fleet: &Fleet, name: &NodeName, report: Report) -> Result<Rep
             fleet.store.reports.put(name, new.clone()).await?;
             announce(fleet, name, old.as_ref().map(|old| &old.progress), &new.progress);
             fleet.note_report(name);
-            if old.is_none_or(|old| old.agent != new.agent) {
+            let without_network = |agent: &AgentState| AgentState { network: None, ..agent.clone() };
+            if old.is_none_or(|old| without_network(&old.agent) != without_network(&new.agent)) {
                 fleet.wakers.fleet.notify_one();
             }
         } else {

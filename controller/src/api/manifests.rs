@@ -1,12 +1,16 @@
 //! `plan` and `apply`.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, net::IpAddr, sync::Arc, time::Duration};
 
 use anyhow::Context;
+use futures::future::join_all;
+use nix::sys::socket::SockaddrStorage;
 use slipway_addons::Facts;
 use slipway_installation::store::{ClusterLock, Store};
 use slipway_messages::{
+    cluster_network::{Lost, TrialResult},
     document::{Fault, Node},
+    link::verb,
     values::{HostName, Name, digest},
 };
 use slipway_model::{
@@ -16,7 +20,7 @@ use slipway_model::{
     manifest::{self, Manifest},
     pki::ClusterKeys,
     plan::Plan,
-    records::addons::Addons,
+    records::{Cluster, addons::Addons},
     role::UserRole,
 };
 use slipway_planner::{self as planner, Action, Observed, Order, Origin, ZoneRequest};
@@ -31,6 +35,7 @@ use crate::{
 
 /// How often nodes are chosen anew, when another cluster has taken one meanwhile.
 const MAX_TRIES: usize = 3;
+const TRIAL_PATIENCE: Duration = Duration::from_secs(4);
 
 /// A manifest, and what nodes, the driver and the API server have just said.
 struct Application {
@@ -47,6 +52,20 @@ struct Proposal {
     actions: Vec<Action>,
     addons: Option<(Uuid, Addons)>,
     observed: Observed,
+}
+
+impl Proposal {
+    fn record(&self) -> Option<&Cluster> {
+        self.actions.iter().find_map(Action::ordered_record)
+    }
+}
+
+fn own_addresses() -> Vec<IpAddr> {
+    let all = nix::ifaddrs::getifaddrs().into_iter().flatten().filter_map(|interface| interface.address);
+    let as_ip = |found: SockaddrStorage| {
+        found.as_sockaddr_in().map(|v4| v4.ip().into()).or(found.as_sockaddr_in6().map(|v6| v6.ip().into()))
+    };
+    all.filter_map(as_ip).collect()
 }
 
 /// By the same reader as a file, so that the same things are accepted and faults name their fields.
@@ -123,8 +142,33 @@ impl Application {
         Ok(Self { manifest, given_up, origin, survey, volumes })
     }
 
+    /// The first proposal says which nodes would join. They try the network between them, and the next is made with that.
+    async fn try_network(&mut self, api: &Api, lock: &ClusterLock, user: &Name) -> Result<Proposal, Failure> {
+        self.origin.trials.clear();
+        let first = block_in_place(|| self.propose(api, lock, user))?;
+        let trials = first.record().map(|cluster| planner::trials(cluster, &first.observed, Uuid::new_v4()));
+        let asked = trials.into_iter().flatten().map(async |(name, trial)| {
+            let result =
+                fleet::ask::<TrialResult>(&api.fleet, &name, verb::NETWORK_TRIAL, &trial, TRIAL_PATIENCE).await;
+            // A released agent makes no trial. Any other can speak only of what it was asked.
+            let TrialResult { mut blocked, lost } = result.ok()?;
+            blocked.retain(|to| trial.connect_to.contains(to));
+            Some((name, TrialResult { blocked, lost: trial.datagrams.and(lost) }))
+        });
+        let results = join_all(asked).await;
+        let have_all_sent = results.iter().all(Option::is_some);
+        for (name, mut result) in results.into_iter().flatten() {
+            result.lost.take_if(|lost| *lost == Lost::All && !have_all_sent);
+            if result != TrialResult::default() {
+                self.origin.trials.insert(name, result);
+            }
+        }
+        if self.origin.trials.is_empty() { Ok(first) } else { block_in_place(|| self.propose(api, lock, user)) }
+    }
+
     fn propose(&self, api: &Api, lock: &ClusterLock, user: &Name) -> Result<Proposal, Failure> {
-        let observed = self.volumes.lay_over(self.survey.lay_over(api.clusters.observe(&lock.name, Scope::Fleet)));
+        let mut observed = self.volumes.lay_over(self.survey.lay_over(api.clusters.observe(&lock.name, Scope::Fleet)));
+        observed.own_addresses = own_addresses();
         let (mut manifest, known) = (self.manifest.clone(), observed.clusters.get(&lock.name));
         let selections = manifest.spec.take_addons();
         let old = known.and_then(|cluster| api.store.addons.get(&cluster.uid)).unwrap_or_default();
@@ -159,9 +203,9 @@ impl Handle for Propose {
         if self.manifest["kind"] == alibaba_ack::KIND {
             return zones::of_ack(api, &self.manifest, self.remove_zone, &self.give_up_volumes, None).await;
         }
-        let application = Application::gather(api, &self.manifest, self.remove_zone, self.give_up_volumes).await?;
+        let mut application = Application::gather(api, &self.manifest, self.remove_zone, self.give_up_volumes).await?;
         let lock = api.store.lock_cluster(&application.manifest.metadata.name).await?;
-        Ok(block_in_place(|| application.propose(api, &lock, user))?.plan)
+        Ok(application.try_network(api, &lock, user).await?.plan)
     }
 }
 
@@ -177,8 +221,7 @@ impl Handle for Apply {
 
         let (lock, mut tries) = (api.store.lock_cluster(&application.manifest.metadata.name).await?, 0);
         loop {
-            let Proposal { plan, actions, addons, observed } =
-                block_in_place(|| application.propose(api, &lock, user))?;
+            let Proposal { plan, actions, addons, observed } = application.try_network(api, &lock, user).await?;
             planner::ensure_consent(
                 &plan,
                 self.digest.as_deref(),

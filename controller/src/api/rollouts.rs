@@ -1,12 +1,16 @@
 //! Orders for a running cluster, apart from its manifest.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use anyhow::Context;
-use futures::future::join_all;
+use futures::{StreamExt, future::join_all, stream};
 use slipway_messages::{
     assignment::Assignment,
     link::verb,
+    query::Checked,
     values::{Name, NodeName},
 };
 use slipway_model::{
@@ -16,7 +20,7 @@ use slipway_model::{
 };
 use slipway_planner::{Cancellation, Order};
 
-use super::{Api, Failure, Handle, bad_request, clusters::find, not_found, orders::Ordering, runs};
+use super::{Api, Failure, Handle, bad_request, clusters::find, not_found, not_now, orders::Ordering, runs};
 use crate::fleet;
 
 impl Handle for Maintain {
@@ -40,12 +44,29 @@ impl Handle for Maintain {
             max_unavailable: pool.max_unavailable.of(pool.replicas()),
         });
         let pools = pools.filter(|batches| !batches.nodes.is_empty()).collect();
+        // A script may be what fixes a node, so after one only its agent can tell.
+        if reboots && self.command.is_none() {
+            refuse_doomed_reboots(api, &nodes).await?;
+        }
         let (id, author) = (uuid::Uuid::new_v4(), Some(slipway_model::records::Author::now(user)));
         let maintenance = Maintenance { id, script: self.command, timeout, reboots, nodes, author };
         Ordering { dry_run: self.dry_run, ..Ordering::new(&old.name, user) }
             .give(api, Order::Maintain(maintenance))
             .await?;
         Ok(Maintaining { cluster: old.name.clone(), pools })
+    }
+}
+
+/// So that no node is drained for a reboot that its agent would then refuse.
+async fn refuse_doomed_reboots(api: &Api, nodes: &BTreeSet<NodeName>) -> Result<(), Failure> {
+    let examine = |name: NodeName| async move {
+        let checked = fleet::query::<Checked>(&api.fleet, &name, "check", r#"{"check":"reboot"}"#.into()).await;
+        let faults = checked.into_iter().flat_map(|checked| checked.checks).flat_map(|check| check.faults);
+        fleet::limits::findings(faults.collect()).iter().map(|fault| format!("\n  {name}: {fault}")).collect::<String>()
+    };
+    match stream::iter(nodes.clone()).map(examine).buffered(512).collect::<String>().await {
+        faults if faults.is_empty() => Ok(()),
+        faults => Err(not_now(format!("these would not come back from a reboot:{faults}"))),
     }
 }
 

@@ -10,7 +10,7 @@ use slipway_model::{
     events::Event,
     records::{Cluster, Reason},
 };
-use slipway_planner::{Action, Drain, EtcdView, Marks, Observed};
+use slipway_planner::{Action, Drain, EtcdView, KubeNode, Marks, Observed};
 use tracing::warn;
 
 use super::{Clusters, machines, watches, worker::Worker, writer};
@@ -62,6 +62,7 @@ pub async fn carry_out(
             let uid = observed.kube_node(&cluster, &name).and_then(|found| found.uid.clone());
             effects.begin(Effect::Node(name.clone()), delete_node(worker, name, uid));
         }
+        Action::CreateNode(name, node) => effects.begin(Effect::Node(name.clone()), create_node(worker, name, *node)),
         Action::ListVolumes => effects.begin(Effect::Volumes, list_volumes(worker)),
         Action::RewriteSecrets => effects.begin(Effect::Secrets, rewrite_secrets(worker, cluster.rewrite_mark())),
         Action::Snapshot(reason) => effects.begin(Effect::Snapshot, snapshot(worker, reason)),
@@ -122,6 +123,18 @@ async fn delete_node(worker: Arc<Worker>, name: NodeName, uid: Option<String>) -
         warn!("cannot delete the Node {name}: {error:#}");
     }
     SHORT_REST
+}
+
+async fn create_node(worker: Arc<Worker>, name: NodeName, node: KubeNode) -> Duration {
+    let Some(client) = worker.client() else { return REST };
+    let event =
+        Event::new("recreated", "its Node was deleted, and has been made again").node(&name).cluster(&worker.name);
+    match kubernetes::nodes::create(client, &name, node).await {
+        Ok(true) => worker.fleet.events.emit(event),
+        Ok(false) => {}
+        Err(error) => warn!("cannot make the Node {name} again: {error:#}"),
+    }
+    REST * 5
 }
 
 async fn list_volumes(worker: Arc<Worker>) -> Duration {

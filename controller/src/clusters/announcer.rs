@@ -1,8 +1,8 @@
 //! The events that tell of a cluster's changes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use slipway_messages::values::NodeName;
+use slipway_messages::{health::ConditionKind, values::NodeName};
 use slipway_model::{
     events::Event,
     status::{ClusterPhase, ClusterStatus, NodePhase},
@@ -46,19 +46,33 @@ pub fn events_of(change: &Change) -> Vec<Event> {
         | Change::BeginUpload
         | Change::BeginRestore
         | Change::Dead(_)
+        | Change::Ready(_)
         | Change::ListOperations => return Vec::new(),
     }]
 }
 
-/// The phases that events have told of, so that only changes are told.
+/// The phases and conditions that events have told of, so that only changes are told.
 #[derive(Default)]
 pub struct Announcer {
     nodes: HashMap<NodeName, NodePhase>,
     cluster: Option<ClusterPhase>,
+    conditions: HashSet<(Option<NodeName>, ConditionKind)>,
 }
 
 impl Announcer {
     pub fn update(&mut self, events: &Events, status: ClusterStatus) {
+        let mut ended = std::mem::take(&mut self.conditions);
+        let about = |node: &Option<NodeName>, event: Event| Event { node: node.clone(), ..event.cluster(&status.name) };
+        for condition in status.all_conditions() {
+            let key = (condition.node.clone(), condition.kind);
+            if self.conditions.insert(key.clone()) && !ended.remove(&key) {
+                events.emit(about(&condition.node, Event::new("condition", condition.problem().cause)));
+            }
+        }
+        for (node, kind) in ended {
+            events.emit(about(&node, Event::new("condition-ended", format!("[{kind:?}] has ended"))));
+        }
+
         let old = std::mem::take(&mut self.nodes);
         for node in status.nodes {
             if old.get(&node.name).is_some_and(|phase| *phase != node.phase) && node.phase != NodePhase::Working {

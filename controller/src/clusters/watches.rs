@@ -24,6 +24,9 @@ use crate::{
 /// The controller's own certificate is replaced at half of this.
 const CERTIFICATE_LIFE: Duration = Duration::from_secs(24 * 3600);
 const INTERVAL: Duration = Duration::from_millis(500);
+/// How often the API server is asked whether it is there, and how long it may take.
+const PULSE: Duration = Duration::from_secs(4);
+const MAX_MISSES: u32 = 2;
 
 /// For as long as the control plane is meant to be up.
 pub async fn nodes(worker: Arc<Worker>) {
@@ -62,6 +65,26 @@ async fn watch(worker: &Worker, cluster: &Cluster) -> Result<()> {
         kubernetes::connect(&kubernetes::kubeconfig(cluster, "controller", UserRole::Admin, CERTIFICATE_LIFE)?).await?;
     worker.seen().client = Some(client.clone());
 
+    tokio::select! {
+        watched = follow_nodes(worker, client.clone()) => watched,
+        silence = await_silence(&client) => Err(silence),
+    }
+}
+
+/// A watch of a machine that has lost its power stays open for most of a minute.
+async fn await_silence(client: &kube::Client) -> anyhow::Error {
+    let mut misses = 0;
+    while misses < MAX_MISSES {
+        tokio::time::sleep(PULSE).await;
+        misses = match tokio::time::timeout(PULSE, client.apiserver_version()).await {
+            Ok(Ok(_) | Err(kube::Error::Api(_))) => 0,
+            _ => misses + 1,
+        };
+    }
+    anyhow::anyhow!("it does not answer")
+}
+
+async fn follow_nodes(worker: &Worker, client: kube::Client) -> Result<()> {
     // A short watch notices sooner that its server has gone without a word.
     let mut events = std::pin::pin!(watcher::watcher(Api::<Node>::all(client), watcher::Config::default().timeout(30)));
     let mut listed = BTreeMap::new();
@@ -71,7 +94,10 @@ async fn watch(worker: &Worker, cluster: &Cluster) -> Result<()> {
             Event::InitApply(node) => drop(listed.insert(node.name_any(), digest(node))),
             Event::InitDone => worker.update_api(|view| (view.error, view.nodes) = (None, std::mem::take(&mut listed))),
             Event::Apply(node) => worker.update_api(|view| drop(view.nodes.insert(node.name_any(), digest(node)))),
-            Event::Delete(node) => worker.update_api(|view| drop(view.nodes.remove(&node.name_any()))),
+            Event::Delete(node) => worker.update_api(|view| {
+                view.nodes.remove(&node.name_any());
+                view.deleted.insert(node.name_any(), digest(node));
+            }),
         }
     }
     Ok(())

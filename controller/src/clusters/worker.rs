@@ -121,6 +121,11 @@ impl Worker {
         seen.drains
             .retain(|name, _| !cluster.deleting && (is_leaving(name) || cluster.rollout.turns.contains_key(name)));
         seen.mark_errors.retain(|name, _| cluster.members.contains_key(name));
+        if let Some(view) = seen.api.as_mut().filter(|view| !view.deleted.is_empty()) {
+            let ApiView { nodes, deleted, .. } = Arc::make_mut(view);
+            let is_member = |name: &str| name.parse().is_ok_and(|name| cluster.members.contains_key::<NodeName>(&name));
+            deleted.retain(|name, _| is_member(name) && !nodes.contains_key(name));
+        }
         if cluster.rotation.is_none() {
             seen.rewrite = None;
         }

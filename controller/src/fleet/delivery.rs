@@ -12,7 +12,8 @@ use slipway_messages::{
     subject,
     values::{CommandId, NodeName},
 };
-use slipway_model::records::{Execution, Run};
+use slipway_model::records::{Cluster, Execution, Reported, Run};
+use slipway_planner as planner;
 
 use super::{
     Fleet, credentials,
@@ -38,16 +39,8 @@ pub async fn deliver(fleet: &Fleet, name: &NodeName) -> Result<()> {
             if !is_frozen() {
                 publish(fleet, name, verb::ASSIGNMENT, &assigned.assignment).await?;
             }
-        } else if assigned.stage.joined
-            && let Some(table) = cluster.as_ref().and_then(|cluster| fleet.routes.of(cluster))
-            && reported.routes.digest != table.digest
-            && !is_frozen()
-        {
-            match table.changes_since(&reported.routes.digest) {
-                _ if !reported.agent.takes_route_changes => publish(fleet, name, verb::ROUTES, &*table.routes).await?,
-                Some(changes) => publish(fleet, name, verb::ROUTE_CHANGES, changes).await?,
-                None => publish(fleet, name, verb::PACKED_ROUTES, table.packed()).await?,
-            }
+        } else if let Some(cluster) = cluster.as_ref().filter(|_| assigned.stage.joined) {
+            deliver_network(fleet, name, cluster, &reported).await?;
         }
     }
 
@@ -72,6 +65,25 @@ pub async fn deliver(fleet: &Fleet, name: &NodeName) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// What a member needs to know of the cluster's network, and its routes.
+async fn deliver_network(fleet: &Fleet, name: &NodeName, cluster: &Cluster, reported: &Reported) -> Result<()> {
+    if let Some((held, member)) = reported.agent.network.as_ref().zip(cluster.members.get(name)) {
+        let network = planner::cluster_network(cluster, member);
+        if *held != network.digest && !fleet.is_frozen(cluster) {
+            publish(fleet, name, verb::NETWORK, &network).await?;
+        }
+    }
+    let Some(table) = fleet.routes.of(cluster).filter(|table| table.digest != reported.routes.digest) else {
+        return Ok(());
+    };
+    match table.changes_since(&reported.routes.digest) {
+        _ if fleet.is_frozen(cluster) => Ok(()),
+        _ if !reported.agent.takes_route_changes => publish(fleet, name, verb::ROUTES, &*table.routes).await,
+        Some(changes) => publish(fleet, name, verb::ROUTE_CHANGES, changes).await,
+        None => publish(fleet, name, verb::PACKED_ROUTES, table.packed()).await,
+    }
 }
 
 /// The first offer of a job. Unless it is to be queued, a node that is not connected misses it for good.

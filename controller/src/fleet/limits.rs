@@ -7,6 +7,7 @@ use slipway_messages::{
     facts::Facts,
     link::Outcome,
     query::Finding,
+    values::first_line,
 };
 
 const MAX_FACTS: usize = 256 << 10;
@@ -17,6 +18,8 @@ const MAX_OUTCOME: usize = 400 << 10;
 const MAX_RUN_OUTPUT: usize = 32 << 20;
 const MAX_ERROR: usize = 4000;
 const MAX_FINDINGS: usize = 50;
+const MAX_FAULTS: usize = 20;
+const MAX_CAUSE: usize = 300;
 const MAX_TEXT: usize = 1000;
 
 fn fits(value: &impl Serialize, limit: usize) -> bool {
@@ -42,6 +45,14 @@ pub fn report(mut report: Report) -> Result<Report> {
         fits(&(&report.progress, &report.routes, &report.agent), MAX_PROGRESS),
         "the report passes the limit of 256 KiB"
     );
+    if let Some(health) = &mut report.health {
+        health.faults.truncate(MAX_FAULTS);
+        health.faults.iter_mut().for_each(|fault| fault.cause = format!("{:.MAX_CAUSE$}", first_line(&fault.cause)));
+        health.peers.truncate(MAX_FAULTS);
+        health.etcd_members.truncate(MAX_FAULTS);
+        cut(&mut health.network);
+    }
+    report.routes.error.iter_mut().for_each(cut);
     Ok(Report { facts: facts(report.facts), ..report })
 }
 

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use slipway_installation::store::OnNode;
 use slipway_messages::values::NodeName;
 use slipway_model::records::{Cluster, Node};
-use slipway_planner::{Observed, ObservedNode};
+use slipway_planner::{Observed, ObservedNode, Presence};
 
 use super::Fleet;
 
@@ -70,6 +70,7 @@ impl Fleet {
         // In this order: a report that is newer than the assignment beside it would look ahead of the store.
         let (reported, assigned) = (self.store.reports.get(name), self.store.assignments.get(name));
         let kubeadm = assigned.as_ref().and_then(|assigned| assigned.kubeadm_id());
+        let presence = self.roster.presence(name);
         ObservedNode {
             revoked: self.store.revoked.get(&record.public_key).is_some(),
             record,
@@ -77,7 +78,8 @@ impl Fleet {
             kubeadm_granted: kubeadm
                 .is_some_and(|id| self.store.executions.get(&OnNode(id.clone(), name.clone())).is_some()),
             assigned,
-            presence: self.roster.presence(name),
+            presence,
+            last_heard: if presence == Presence::Offline { self.roster.last_heard(name) } else { None },
             duplicated: self.duplicates.are_known(name),
             clock_skew: None,
             drift: Vec::new(),

@@ -6,6 +6,7 @@ use std::{
     time::Instant,
 };
 
+use jiff::Timestamp;
 use nkeys::XKey;
 use slipway_installation::store::Store;
 use slipway_messages::{link::HEARTBEAT_INTERVAL, sealed::Channel, values::NodeName};
@@ -31,20 +32,26 @@ struct State {
     public_keys: HashSet<String>,
     /// With the curve key that each was made for.
     channels: HashMap<NodeName, (String, Arc<Channel>)>,
-    /// No time means that the broker has said that the node is not connected.
-    heard: HashMap<NodeName, Option<Instant>>,
+    heard: HashMap<NodeName, Heard>,
     /// Those that an event has called offline.
     told_offline: HashSet<NodeName>,
     /// The session and number of each node's newest report.
     reports: HashMap<NodeName, (Uuid, u64)>,
 }
 
+#[derive(Default)]
+struct Heard {
+    last: Option<(Instant, Timestamp)>,
+    /// Whether the broker has said since that the node is not connected.
+    is_absent: bool,
+}
+
 impl State {
-    fn judge(&self, heard: Option<&Option<Instant>>, now: Instant) -> Presence {
+    fn judge(&self, heard: Option<&Heard>, now: Instant) -> Presence {
         let is_recent = |time: Instant| now.duration_since(time) < HEARTBEAT_INTERVAL * 3;
         match heard {
-            Some(Some(time)) if is_recent(*time) => Presence::Online,
-            Some(None) => Presence::Offline,
+            Some(Heard { is_absent: true, .. }) => Presence::Offline,
+            Some(Heard { last: Some((time, _)), .. }) if is_recent(*time) => Presence::Online,
             _ if is_recent(self.listening_since) => Presence::Unknown,
             _ => Presence::Offline,
         }
@@ -78,9 +85,14 @@ impl Roster {
         state.judge(state.heard.get(node), Instant::now())
     }
 
+    pub fn last_heard(&self, node: &NodeName) -> Option<Timestamp> {
+        self.state().heard.get(node)?.last.map(|(_, time)| time)
+    }
+
     pub fn heard(&self, node: &NodeName) -> Before {
         let (mut state, now) = (self.state(), Instant::now());
-        let (presence, last) = (state.judge(state.heard.get(node), now), state.heard.insert(node.clone(), Some(now)));
+        let presence = state.judge(state.heard.get(node), now);
+        let last = state.heard.insert(node.clone(), Heard { last: Some((now, Timestamp::now())), is_absent: false });
         Before {
             was_online: presence == Presence::Online,
             was_told_offline: state.told_offline.remove(node),
@@ -116,7 +128,7 @@ impl Roster {
     }
 
     pub fn found_absent(&self, node: &NodeName) {
-        self.state().heard.insert(node.clone(), None);
+        self.state().heard.entry(node.clone()).or_default().is_absent = true;
     }
 
     pub fn forget(&self, node: &NodeName) {

@@ -110,13 +110,7 @@ impl Survey {
             let Some(node) = observed.nodes.get_mut(name) else { continue };
             node.drift = drift;
             if let Some((facts, skew)) = facts {
-                let never = || Reported {
-                    progress: Default::default(),
-                    routes: Default::default(),
-                    agent: Default::default(),
-                    facts: Facts::default(),
-                    progressed_at: observed.now,
-                };
+                let never = || Reported::only(Facts::default(), observed.now);
                 node.reported =
                     Some(Arc::new(Reported { facts, ..node.reported.as_deref().cloned().unwrap_or_else(never) }));
                 node.clock_skew = Some(skew);

@@ -33,6 +33,20 @@ pub async fn mark(client: Client, name: &NodeName, marks: Marks) -> Result<(), M
     Err(MarkError { refused, message })
 }
 
+/// Whether it was made. It is not if its kubelet has just registered it.
+pub async fn create(client: Client, name: &NodeName, node: KubeNode) -> Result<bool> {
+    let KubeNode { labels, mut annotations, taints, pod_ranges, provider_id, .. } = node;
+    annotations.remove(super::drain::CORDONED);
+    let node = serde_json::from_value(json!({
+        "metadata": {"name": name, "labels": labels, "annotations": annotations},
+        "spec": {"taints": taints, "podCIDR": pod_ranges.first(), "podCIDRs": pod_ranges, "providerID": provider_id},
+    }))?;
+    match super::soon(Api::<Node>::all(client).create(&Default::default(), &node)).await {
+        Err(error) if error.downcast_ref::<super::Refused>().is_some_and(|refused| refused.code == 409) => Ok(false),
+        created => created.map(|_| true),
+    }
+}
+
 /// Only the Node with this UID: a late request must not hit that of a machine which has joined since.
 pub async fn delete(client: Client, name: &NodeName, uid: Option<String>) -> Result<()> {
     let that_one = DeleteParams::default().preconditions(Preconditions { uid, resource_version: None });
@@ -40,9 +54,10 @@ pub async fn delete(client: Client, name: &NodeName, uid: Option<String>) -> Res
 }
 
 pub fn digest(node: Node) -> Arc<KubeNode> {
-    let (spec, conditions) =
-        (node.spec.unwrap_or_default(), node.status.and_then(|status| status.conditions).unwrap_or_default());
-    let ready = conditions.into_iter().find(|condition| condition.type_ == "Ready").unwrap_or_default();
+    let (spec, status) = (node.spec.unwrap_or_default(), node.status.unwrap_or_default());
+    let condition =
+        |kind: &str| status.conditions.iter().flatten().find(|found| found.type_ == kind).cloned().unwrap_or_default();
+    let (ready, disk_pressure) = (condition("Ready"), condition("DiskPressure"));
     Arc::new(KubeNode {
         uid: node.metadata.uid,
         ready: ready.status == "True",
@@ -52,7 +67,9 @@ pub fn digest(node: Node) -> Arc<KubeNode> {
         labels: node.metadata.labels.unwrap_or_default(),
         annotations: node.metadata.annotations.unwrap_or_default(),
         taints: spec.taints.unwrap_or_default(),
-        pod_range: spec.pod_cidr,
+        pod_ranges: spec.pod_cidrs.unwrap_or_default(),
+        kubelet_version: status.node_info.map(|info| info.kubelet_version).unwrap_or_default(),
+        has_disk_pressure: disk_pressure.status == "True",
         provider_id: spec.provider_id,
         resource_version: node.metadata.resource_version.unwrap_or_default(),
     })

@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use virtualization::{Known, KvmDevice, Verdict, Virtualization};
 
-use crate::{assignment::ClusterRef, values::CommandId};
+use crate::{assignment::ClusterRef, paths, query::Finding, values::CommandId};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -44,6 +44,40 @@ pub struct Facts {
     pub kubernetes: KubernetesTraces,
     pub certificates: Vec<Certificate>,
     pub kept_etcd: Vec<KeptEtcd>,
+    pub leftovers: Leftovers,
+}
+
+/// What earlier installs, hardening and administrators have left, that a cluster could trip over.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Leftovers {
+    /// In the order in which containerd tries them.
+    pub cni_configs: Vec<CniConfig>,
+    /// The first 200 IPv4 routes that lead through a gateway or nowhere, but for Slipway's and the default.
+    pub routes: Vec<IpNet>,
+    /// Whether pods would be given a resolver on the loopback address.
+    pub resolver_is_local: bool,
+    /// The sources in firewalld's zone `trusted`. Unset unless firewalld runs.
+    pub firewalld_trusts: Option<Vec<IpNet>>,
+    /// What is a fault whatever the manifest says.
+    pub faults: Vec<Finding>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CniConfig {
+    pub path: String,
+    /// Whether it hands each pod on to the next configuration, as Multus does.
+    pub delegates: bool,
+    /// Those that it takes pods' addresses from, if it names any.
+    pub subnets: Vec<IpNet>,
+}
+
+impl CniConfig {
+    /// Whether containerd would take it in the place of Slipway's.
+    pub fn hides_the_default_network(&self) -> bool {
+        !self.delegates && self.path.as_str() < paths::CNI_CONFIG
+    }
 }
 
 /// etcd's data as a reset or a restore has moved it aside, with the key to its Secrets.
@@ -134,6 +168,8 @@ pub struct Software {
 }
 
 impl Software {
+    /// The version of a program that did not say it in time. That says nothing of which it is.
+    pub const UNANSWERED: &str = "unanswered";
     /// Each with the Debian and Ubuntu package that holds it.
     pub const TOOLS: [(&str, &str); 11] = [
         ("blkid", "util-linux"),

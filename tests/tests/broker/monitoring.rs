@@ -44,6 +44,13 @@ fn promtool_finds_no_fault_in_the_metrics() {
 }
 
 #[test]
+#[ignore = "long"]
+fn the_alert_rules_fire_on_faults_and_on_nothing_else() {
+    let tests = slipway_tests::repository().join("tests/alerts.yaml");
+    slipway_tests::Ran::of(std::process::Command::new("promtool").args(["test", "rules"]).arg(tests), "").ok();
+}
+
+#[test]
 fn the_brokers_certificate_is_renewed_and_no_connection_is_dropped() {
     let mut site = Site::initialize();
     let keys: serde_json::Value =

@@ -14,8 +14,8 @@ pub use kubeadm::{Arguments, ClusterConfiguration, HostPathMount, PatchTarget, S
 pub use machines::{CANARY_LABEL, Canary, Machines, RETAIN_ANNOTATION, ZONE_LABEL, address_of};
 pub use software::InstallFrom;
 pub use spec::{
-    API_PORT, ApiVersion, CONTROL_PLANE, Effect, Manifest, Metadata, Network, Plugin, Pool, Requirement, Schedule,
-    Spec, Taint, Volume,
+    API_PORT, ApiVersion, CONTROL_PLANE, Effect, Manifest, Metadata, Network, Plugin, Pool, Requirement, Routing,
+    Schedule, Spec, Taint, Volume,
 };
 pub use validate::{Findings, validate, zone_faults};
 pub use values::{Cidr, Cidrs, ImageName, Key, LabelValue, Labels, matches, spell};

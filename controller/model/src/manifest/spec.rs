@@ -237,6 +237,10 @@ pub struct Network {
     pub node_mask_size_ipv6: u8,
     pub dns_domain: HostName,
     pub plugin: Plugin,
+    /// How the default pod network gets from node to node. If it is left out, a cluster keeps what it has, and the plan
+    /// for a new one chooses.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub routing: Option<Routing>,
     /// The nodes' own resolver.
     pub dns: Option<Dns>,
     /// Whether each machine gets its node's name as its host name.
@@ -270,6 +274,7 @@ impl Default for Network {
             set_hostnames: false,
             dns_domain: "cluster.local".parse().expect("a valid default"),
             plugin: Plugin::Bridge,
+            routing: None,
         }
     }
 }
@@ -277,10 +282,19 @@ impl Default for Network {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Plugin {
-    /// A bridge on each node, and routes between nodes, which must share a subnet.
+    /// A bridge on each node, and routes between nodes.
     Bridge,
     /// You install a pod network yourself. Nodes are not Ready until then.
     None,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Routing {
+    /// Plain routes. The nodes must share a subnet that does not filter by address.
+    Direct,
+    /// A tunnel, on UDP port 4789.
+    Vxlan,
 }
 
 /// Nodes that are set up alike.

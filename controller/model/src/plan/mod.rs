@@ -17,6 +17,8 @@ use slipway_messages::{
 pub use volumes::{MAX_VOLUMES, VolumeLoss, volume_refusal};
 pub use zones::{PlannedZone, ZoneAction, spell_stock};
 
+use crate::status::Condition;
+
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Plan {
@@ -53,6 +55,12 @@ pub struct Plan {
     pub erases_snapshots: usize,
     /// The nodes whose maintenance had stopped, and goes on.
     pub maintains: Vec<NodeName>,
+    /// Set if pods' traffic takes another way from now on, or in a new cluster a tunnel: which, and why.
+    #[serde(default)]
+    pub routing: Option<String>,
+    /// The first 20 conditions that the cluster has now. They are no part of the digest.
+    #[serde(default)]
+    pub conditions: Vec<Condition>,
     /// Whether it resets a node, deletes a VM or erases anything. `apply` then needs the digest.
     pub destroys: bool,
     /// Given back with `apply`, it makes sure that this very plan is carried out.
@@ -152,6 +160,8 @@ impl Plan {
             shortens_retention: false,
             erases_snapshots: 0,
             maintains: Vec::new(),
+            routing: None,
+            conditions: Vec::new(),
             destroys: false,
             digest,
         }

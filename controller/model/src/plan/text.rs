@@ -15,6 +15,7 @@ const MAX_NAMED: usize = 10;
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.conditions.iter().try_for_each(|condition| writeln!(f, "warning: {condition}\n"))?;
         if self.empty {
             return writeln!(f, "Cluster {}: nothing to change.", self.cluster);
         }
@@ -49,6 +50,7 @@ impl fmt::Display for Plan {
         let notes = [
             self.upgrades_from.as_ref().map(|old| format!("To upgrade from {old}, programs and images are fetched first, and a snapshot of etcd is taken.")),
             (turns > 0).then(|| format!("{turns} node(s) will be changed in turn: one control plane at a time, and then each pool by its maxUnavailable.")),
+            self.routing.clone(),
             self.uploads.then(|| "The cluster's copy of its settings will be brought up to date.".into()),
             (!self.builtin_addons.is_empty()).then(|| self.builtin_addons.join("\n")),
             self.resumes.then(|| "The rollout has stopped, and will go on.".into()),

@@ -57,6 +57,19 @@ pub struct Cluster {
     /// Those under way, and the last that have ended, oldest first.
     #[serde(default)]
     pub operations: Vec<Operation>,
+    /// Whether pods' traffic between nodes goes through a tunnel.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub vxlan: bool,
+    /// Unset until it has been seen to work. What fails after that is no longer a step that is stuck.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_ready: Option<LastReady>,
+}
+
+/// When a cluster was first seen to work after its last change.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LastReady {
+    pub revision: u64,
+    pub at: jiff::Timestamp,
 }
 
 /// Nothing is done to a cluster unless its record is sound.
@@ -152,6 +165,10 @@ impl Cluster {
     pub fn distrust(&mut self) {
         self.rollout.was_adopted |= self.trust == Trust::Adopted;
         self.trust = Trust::FromBackup;
+    }
+
+    pub fn was_ready_with(&self, member: &Member) -> bool {
+        self.last_ready.is_some_and(|ready| member.since <= ready.revision)
     }
 
     pub fn reference(&self) -> ClusterRef {

@@ -8,6 +8,7 @@ use slipway_messages::{
     assignment::{AgentState, Assignment, Progress, RoutesState},
     command::{Command, KubeadmSettings, Volume},
     facts::Facts,
+    health::{ConditionKind, Health},
     link::Outcome,
     values::{CommandId, MountPath, Name, NodeName, Period, Version},
 };
@@ -25,6 +26,30 @@ pub struct Reported {
     pub facts: Facts,
     /// When `progress` last changed, by the controller's clock.
     pub progressed_at: Timestamp,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub health: Option<Health>,
+    /// When the node last had to begin its probes anew, by the controller's clock.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub probing_since: Option<Timestamp>,
+    /// When it began to report each kind of fault that it has.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub faulty_since: BTreeMap<ConditionKind, Timestamp>,
+}
+
+impl Reported {
+    /// Keeps the times of what is as it was in the `old` report.
+    pub fn date(&mut self, old: Option<&Self>, now: Timestamp) {
+        self.progressed_at = old.filter(|old| old.progress == self.progress).map_or(now, |old| old.progressed_at);
+        self.probing_since = old.and_then(|old| {
+            let begins_anew =
+                old.agent.network != self.agent.network || (old.health.is_some() && self.health.is_none());
+            if begins_anew { Some(now) } else { old.probing_since }
+        });
+        let found = self.health.iter().flat_map(|health| &health.faults).map(|fault| fault.kind);
+        let kinds = found.chain(self.routes.error.is_some().then_some(ConditionKind::PodNetwork));
+        let since = |kind| old.and_then(|old| old.faulty_since.get(&kind).copied()).unwrap_or(now);
+        self.faulty_since = kinds.map(|kind| (kind, since(kind))).collect();
+    }
 }
 
 /// A node's assignment, and what it was made from.
@@ -130,6 +155,21 @@ pub fn settings_in(commands: &[Command]) -> Option<&KubeadmSettings> {
 }
 
 impl Reported {
+    /// Of a node that has said nothing else.
+    pub fn only(facts: Facts, at: Timestamp) -> Self {
+        let (progress, routes, agent) = Default::default();
+        Self {
+            progress,
+            routes,
+            agent,
+            facts,
+            progressed_at: at,
+            health: None,
+            probing_since: None,
+            faulty_since: BTreeMap::new(),
+        }
+    }
+
     /// Whether the node has had an assignment that the store never made, as after a restore from an old backup.
     pub fn is_ahead_of(&self, assigned: Option<&Assigned>) -> bool {
         let stored = assigned.map_or((0, ""), |assigned| (assigned.assignment.generation, &assigned.assignment.digest));

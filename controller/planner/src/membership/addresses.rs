@@ -16,6 +16,10 @@ use slipway_model::{
 /// Interfaces that container and VM software makes for itself.
 const PRIVATE_INTERFACES: [&str; 8] = ["docker", "br-", "virbr", "cni", "flannel", "cilium", "kube-", "slipway"];
 
+pub fn is_private(nic: &str) -> bool {
+    PRIVATE_INTERFACES.iter().any(|prefix| nic.starts_with(prefix))
+}
+
 /// The node's NICs, as they will be once its static addresses are set.
 pub fn nics(spec: &Spec, name: &NodeName, facts: &Facts) -> Result<Vec<Nic>, String> {
     let mut nics = facts.nics.clone();
@@ -29,7 +33,7 @@ pub fn nics(spec: &Spec, name: &NodeName, facts: &Facts) -> Result<Vec<Nic>, Str
             nic.addresses = interface.addresses.iter().map(|address| address.0).collect();
         }
     }
-    nics.retain(|nic| nic.up && !PRIVATE_INTERFACES.iter().any(|prefix| nic.name.starts_with(prefix)));
+    nics.retain(|nic| nic.up && !is_private(&nic.name));
     Ok(nics)
 }
 
@@ -55,14 +59,15 @@ pub fn choose(
     let chosen = chosen.collect::<Result<Vec<IpNet>, String>>()?;
 
     // The infrastructure routes between zones.
-    let needs_one_subnet = network.plugin == Plugin::Bridge && cluster.provisioned.zone_at(chosen[0].addr()).is_none();
+    let needs_one_subnet =
+        network.plugin == Plugin::Bridge && !cluster.vxlan && cluster.provisioned.zone_at(chosen[0].addr()).is_none();
     if needs_one_subnet {
         for (first, member) in cluster.control_planes().take(1) {
             if let Some((own, theirs)) =
                 chosen.iter().zip(&member.addresses).find(|(ours, theirs)| ours.trunc() != theirs.trunc())
             {
                 return Err(format!(
-                    "the default pod network needs one subnet, and {own} is not on {first}'s {}; or set network.plugin: none",
+                    "direct routes between pods need one subnet, and {own} is not on {first}'s {}; set network.routing: vxlan",
                     theirs.trunc()
                 ));
             }

@@ -115,6 +115,10 @@ pub fn assess(
     // The agent sets the time servers first, and then waits for the clock.
     let skew = if cluster.spec.ntp.is_none() { node.clock_skew } else { None };
     reasons.extend(preflight::faults(&needs, facts, skew).iter().map(ToString::to_string));
+    reasons.extend(super::leftovers::faults(&cluster.spec, pool, facts).iter().map(ToString::to_string));
+    if cluster.vxlan && node.reported.as_ref().is_some_and(|reported| reported.agent.network.is_none()) {
+        reasons.push("its agent knows no VXLAN; run `slipway agent upgrade`".into());
+    }
     match install.map(|install| (install.lacking_packages(&facts.software), install.source)) {
         None if cluster.bundles.is_some() => {
             reasons.push(format!("no bundle for {} has been imported", facts.architecture))

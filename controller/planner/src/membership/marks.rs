@@ -64,9 +64,9 @@ pub fn reconcile(cluster: &Cluster, node: &NodeName, member: &Member, found: &Ku
         annotations: changes(&found.annotations, annotations, &before.annotations),
         taints,
         // Kubernetes lets this be set once only.
-        pod_ranges: match found.pod_range {
-            None => member.pod_ranges.iter().map(ToString::to_string).collect(),
-            Some(_) => Vec::new(),
+        pod_ranges: match found.pod_ranges[..] {
+            [] => member.pod_ranges.iter().map(ToString::to_string).collect(),
+            _ => Vec::new(),
         },
         resource_version: found.resource_version.clone(),
     };
@@ -75,6 +75,30 @@ pub fn reconcile(cluster: &Cluster, node: &NodeName, member: &Member, found: &Ku
         && marks.taints == found.taints
         && marks.pod_ranges.is_empty();
     (!is_empty).then_some(marks)
+}
+
+/// The Node to make for a member whose own has been deleted. Its kubelet registers one only as it starts, and then
+/// without what kubeadm and people had added. `last` is how it was, if this controller has seen it go.
+pub fn replacement(cluster: &Cluster, name: &NodeName, member: &Member, last: Option<&KubeNode>) -> KubeNode {
+    let mut node = last.cloned().unwrap_or_default();
+    // Those that stand for its conditions are for Kubernetes to set again. A cordon is not brought back.
+    node.taints.retain(|taint| !taint.key.starts_with("node.kubernetes.io/"));
+    if last.is_none() {
+        let pool = cluster.settings_of(name, member);
+        let flags = pool.kubelet_extra_args.0.iter().filter(|flag| flag.name.as_str() == "node-labels");
+        let mut labels: Vec<_> =
+            flags.flat_map(|flag| flag.value.split(',')).filter_map(|pair| pair.split_once('=')).collect();
+        // The kubelet sets those of its system and architecture again by itself.
+        labels.push(("kubernetes.io/hostname", name.as_str()));
+        if member.is_control_plane() {
+            labels.push(("node-role.kubernetes.io/control-plane", ""));
+            labels.push(("node.kubernetes.io/exclude-from-external-load-balancers", ""));
+        }
+        node.labels = labels.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
+        node.annotations.insert("volumes.kubernetes.io/controller-managed-attach-detach".into(), "true".into());
+        node.taints = pool.taints().iter().map(taint).collect();
+    }
+    node
 }
 
 fn taint(taint: &slipway_model::manifest::Taint) -> Taint {

@@ -7,6 +7,7 @@ pub mod etcd;
 pub mod fitness;
 pub mod joining;
 pub mod leaving;
+pub mod leftovers;
 pub mod marks;
 pub mod selection;
 pub mod volumes;

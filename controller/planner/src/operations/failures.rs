@@ -59,6 +59,7 @@ fn cause(status: &ClusterStatus) -> String {
         .iter()
         .filter_map(|machine| Some(format!("{}: {}", machine.name, first_line(&machine.problem.as_ref()?.cause))));
     let of_cluster = status.problem.iter().map(|problem| problem.cause.clone());
+    let of_cluster = of_cluster.chain(status.conditions.iter().map(|condition| condition.cause.clone()));
     Vec::from_iter(of_nodes.chain(of_machines).chain(of_cluster).take(5)).join("\n")
 }
 

@@ -117,10 +117,7 @@ pub struct Decision {
 impl Decision {
     /// The record that the order stores, if it stores a whole one.
     pub fn record(&self) -> Option<&Cluster> {
-        self.actions.iter().find_map(|action| match action {
-            Action::Record(Change::Ordered { cluster, .. }) => Some(&**cluster),
-            _ => None,
-        })
+        self.actions.iter().find_map(Action::ordered_record)
     }
 }
 

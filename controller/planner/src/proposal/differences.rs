@@ -8,7 +8,10 @@ use slipway_model::{
     records::{Cluster, Member, settings_in},
 };
 
-use crate::{Observed, ObservedNode, membership::addresses};
+use crate::{
+    Observed, ObservedNode,
+    membership::{addresses, leftovers},
+};
 
 /// Fields only, never values, which may be secret. Pools are matched by name.
 pub fn changed_fields(old: &Spec, new: &Spec) -> Vec<String> {
@@ -66,7 +69,14 @@ pub fn refused_changes(old: &Cluster, new: &Spec, observed: &Observed) -> Vec<Fa
     for (name, member) in old.members.iter().filter(|(_, member)| member.leaving.is_none()) {
         let Some(node) = observed.nodes.get(name) else { continue };
         let volumes = if node.has_begun(old) { refused_volumes(old, new, name) } else { Vec::new() };
-        for fault in volumes.into_iter().chain(refused_address(old, new, name, member, node)) {
+        let is_upgrade = old.spec.kubernetes_version != new.kubernetes_version;
+        let cgroups = new
+            .pool(&member.pool)
+            .zip(node.facts())
+            .filter(|_| is_upgrade)
+            .and_then(|(pool, facts)| leftovers::cgroup_v1(new, pool, facts));
+        let cgroups = cgroups.map(|fault| Fault::new("spec.kubernetesVersion", format!("{name}: {fault}")));
+        for fault in volumes.into_iter().chain(cgroups).chain(refused_address(old, new, name, member, node)) {
             if !faults.contains(&fault) {
                 faults.push(fault);
             }

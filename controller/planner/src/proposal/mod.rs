@@ -3,6 +3,7 @@
 pub mod builtin_addons;
 pub mod consent;
 pub mod differences;
+pub mod network;
 pub mod node_plan;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,7 +15,7 @@ use slipway_messages::{
     values::{CommandId, NodeName, digest},
 };
 use slipway_model::{
-    manifest::{InstallFrom, Manifest, Pool, Spec},
+    manifest::{InstallFrom, Manifest, Plugin, Pool, Routing, Spec},
     pki::ClusterKeys,
     plan::{PassedOver, Plan, PlannedDisk},
     records::{self, Bundles, Cluster, Leaving, Trust, Uploaded, Work},
@@ -30,22 +31,47 @@ use crate::{
     operations::{self, Intent},
     orders,
     render::{commands, pod_network::FreeRanges, userdata},
+    status::conditions::Conditions,
     zones,
 };
 
 /// How many passed-over nodes a plan or a refusal names.
 const MAX_PASSED_OVER: usize = 100;
+const MAX_CONDITIONS: usize = 20;
 
-/// What the planner cannot come by itself: what a new cluster is made with, and what is known of zones.
+/// What the planner cannot come by itself: what a new cluster is made with, and what is known of zones and of the
+/// network.
 #[derive(Clone, Default)]
 pub struct Origin {
     pub uid: Uuid,
     pub keys: ClusterKeys,
     pub zones: zones::Request,
+    pub trials: network::Trials,
 }
 
 /// The record to store, and what that will do. If the plan is empty, the record is not to be stored.
 pub fn propose(manifest: &Manifest, observed: &Observed, origin: Origin) -> Result<(Cluster, Plan), Refused> {
+    let (network, old) = (&manifest.spec.network, observed.clusters.get(&manifest.metadata.name));
+    let with_vxlan = |vxlan| propose_with(manifest, observed, origin.clone(), vxlan);
+    match (network.routing, old) {
+        _ if network.plugin != Plugin::Bridge => with_vxlan(false),
+        (Some(routing), _) => with_vxlan(routing == Routing::Vxlan),
+        (None, Some(old)) => with_vxlan(old.vxlan),
+        (None, None) if network::filtered(&origin.trials).is_some() => with_vxlan(true),
+        // Direct routes are faster and easier to see through, so other subnets are drawn on only if one will not do.
+        (None, None) => with_vxlan(false).or_else(|refused| match with_vxlan(true) {
+            Ok((cluster, plan)) if !network::has_one_subnet(&cluster) => Ok((cluster, plan)),
+            _ => Err(refused),
+        }),
+    }
+}
+
+fn propose_with(
+    manifest: &Manifest,
+    observed: &Observed,
+    origin: Origin,
+    vxlan: bool,
+) -> Result<(Cluster, Plan), Refused> {
     let (name, mut spec) = (&manifest.metadata.name, manifest.spec.clone());
     let old = observed.clusters.get(name).map(|old| &**old);
     crate::keep_sizes(&mut spec, old);
@@ -62,6 +88,7 @@ pub fn propose(manifest: &Manifest, observed: &Observed, origin: Origin) -> Resu
                 revision: old.revision + 1,
                 retry: halted_commands(old.members.keys(), observed),
                 trust: Trust::Sound,
+                vxlan,
                 rollout: orders::unstopped(&old.rollout),
                 ..old.clone()
             },
@@ -90,6 +117,8 @@ pub fn propose(manifest: &Manifest, observed: &Observed, origin: Origin) -> Resu
                 restores: 0,
                 trust: Trust::Sound,
                 operations: Vec::new(),
+                vxlan,
+                last_ready: None,
             }
         }
     };
@@ -113,6 +142,7 @@ pub fn propose(manifest: &Manifest, observed: &Observed, origin: Origin) -> Resu
         other => other,
     })?;
     refuse_idle_settings(&cluster, observed, &passed_over)?;
+    let routing = network::check(&cluster, old, &origin.trials, observed)?;
     let (mut nodes, is_unedited) = (Vec::new(), old.is_some_and(|old| node_plan::renders_alike(old, &cluster)));
     for name in cluster.members.keys() {
         nodes.extend(node_plan::node_plan(
@@ -139,6 +169,7 @@ pub fn propose(manifest: &Manifest, observed: &Observed, origin: Origin) -> Resu
         &cluster.members,
         &cluster.bundles,
         &cluster.retry,
+        cluster.vxlan,
         cluster.revision,
         &machines,
         &origin.zones.removes,
@@ -152,6 +183,10 @@ pub fn propose(manifest: &Manifest, observed: &Observed, origin: Origin) -> Resu
             .filter(|old| *old != cluster.spec.kubernetes_version),
         uploads: !cluster.is_uploaded(),
         builtin_addons: self::builtin_addons::notes(&cluster, observed),
+        routing,
+        conditions: old
+            .map(|old| Conditions::of(old, observed).all().take(MAX_CONDITIONS).cloned().collect())
+            .unwrap_or_default(),
         resumes,
         paused: cluster.rollout.paused,
         nodes,

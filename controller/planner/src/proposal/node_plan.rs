@@ -22,7 +22,7 @@ pub fn renders_alike(old: &Cluster, new: &Cluster) -> bool {
     (is_plain(old) && is_plain(new))
         && (&old.spec, &old.provisioned, &old.keys, &old.bundles, &old.uploaded)
             == (&new.spec, &new.provisioned, &new.keys, &new.bundles, &new.uploaded)
-        && old.endpoint() == new.endpoint()
+        && (old.endpoint(), old.vxlan) == (new.endpoint(), new.vxlan)
         && old.control_planes().eq(new.control_planes())
 }
 

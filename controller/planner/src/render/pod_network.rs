@@ -5,10 +5,11 @@ use std::collections::{HashMap, HashSet};
 use ipnet::{IpNet, IpSubnets};
 use serde_json::json;
 use slipway_messages::{
+    cluster_network::{ClusterDns, ClusterNetwork, nth_address},
     command::{Command, File},
     paths,
     routes::{Route, Routes},
-    values::{AbsolutePath, Mode},
+    values::{AbsolutePath, Mode, digest},
 };
 use slipway_model::{
     infrastructure::Zone,
@@ -62,6 +63,33 @@ pub fn routes(cluster: &Cluster) -> Option<Routes> {
         .filter(|routes| !routes.routes.is_empty() && !cluster.deleting)
 }
 
+/// What is left of the node's MTU for a pod.
+fn pod_mtu(cluster: &Cluster, member: &Member) -> u32 {
+    // The headers of IP, UDP, VXLAN and the inner Ethernet.
+    let tunnel = if member.address().is_ipv4() { 20 } else { 40 } + 8 + 8 + 14;
+    if cluster.vxlan { member.mtu.saturating_sub(tunnel) } else { member.mtu }
+}
+
+pub fn cluster_network(cluster: &Cluster, member: &Member) -> ClusterNetwork {
+    let (network, given) = (&cluster.spec.network, &cluster.spec.kubeadm.cluster_configuration);
+    // Another pod network may take kube-proxy's place.
+    let has_services = !given.proxy.disabled || network.plugin != Plugin::Bridge;
+    // kubeadm's choice of addresses.
+    let [api_service, server] = [1, 10].map(|number| nth_address(network.service_cidr.first().0, number));
+    let dns = ClusterDns { server, api_service, name: format!("kubernetes.default.svc.{}", network.dns_domain) };
+    let settings = ClusterNetwork {
+        cluster: cluster.uid,
+        digest: String::new(),
+        addresses: member.plain_addresses().collect(),
+        pod_ranges: member.pod_ranges.clone(),
+        pod_cidrs: network.pod_cidr.iter().map(|pods| pods.0).collect(),
+        mtu: pod_mtu(cluster, member),
+        vxlan: cluster.vxlan,
+        dns: (has_services && !given.dns.disabled).then_some(dns),
+    };
+    ClusterNetwork { digest: digest(&settings)[..16].into(), ..settings }
+}
+
 pub fn commands(cluster: &Cluster, member: &Member) -> Vec<Command> {
     if member.pod_ranges.is_empty() {
         return Vec::new();
@@ -72,7 +100,7 @@ pub fn commands(cluster: &Cluster, member: &Member) -> Vec<Command> {
     let addresses = json!({"type": "host-local", "ranges": ranges, "routes": member.pod_ranges.iter().map(everywhere).collect::<Vec<_>>()});
     let mut bridge =
         json!({"type": "bridge", "bridge": name, "isGateway": true, "hairpinMode": true, "ipam": addresses});
-    bridge["mtu"] = member.mtu.into();
+    bridge["mtu"] = pod_mtu(cluster, member).into();
     let config = json!({"cniVersion": "1.0.0", "name": name, "plugins": [bridge, {"type": "portmap", "capabilities": {"portMappings": true}}]});
 
     // The plugin's own `ipMasq` would also hide a pod's address from the pods of other nodes.

@@ -5,30 +5,32 @@ use slipway_messages::{
     Problem,
     assignment::{Step, StepState},
     command::Command,
+    health::ConditionKind,
     values::NodeName,
 };
 use slipway_model::{
-    manifest::Plugin,
     plan::{VolumeLoss, volume_refusal},
-    records::{Assigned, Cluster, Leaving, Member, Roll},
-    status::NodePhase,
+    records::{Assigned, Cluster, Leaving, Member, Reported, Roll},
+    status::{Condition, NodePhase},
 };
 
+use super::conditions::{Conditions, awaits_pod_network};
 use crate::{
-    Drain, EtcdView, MarkError, Observed, ObservedNode, Presence,
+    Drain, EtcdView, KubeNode, MarkError, Observed, ObservedNode, Presence,
     membership::{
         etcd,
         leaving::{self, LeaveStep},
         marks,
     },
     operations::Mode,
+    render::pod_network,
     rollout::{
         member::{Rolling, TurnStep as Turn},
         turns::{Hold, Turns},
     },
 };
 
-/// How long after its last command a node may take to become Ready.
+/// How long after its last command a node may take to be given its labels, and to probe.
 const PATIENCE: SignedDuration = SignedDuration::from_mins(3);
 /// How long a drain, etcd or the API server may hold things up before that is called stuck.
 const SHORT_PATIENCE: SignedDuration = SignedDuration::from_mins(1);
@@ -46,6 +48,7 @@ pub struct Judge<'a> {
     pub observed: &'a Observed,
     pub turns: &'a Turns<'a>,
     pub routes: Option<&'a str>,
+    pub conditions: &'a Conditions,
 }
 
 impl Judge<'_> {
@@ -237,7 +240,7 @@ impl Judge<'_> {
             "it goes on by itself when it returns; if the machine is gone for good, `slipway node remove{dead} {name}`"
         );
         match self.node.presence {
-            Presence::Offline => (NodePhase::Stuck, Problem::new("its agent is offline").help(help)),
+            Presence::Offline => (NodePhase::Stuck, Problem::new(self.node.silence()).help(help)),
             _ => (NodePhase::Working, doing.into()),
         }
     }
@@ -265,44 +268,75 @@ impl Judge<'_> {
 
     fn after_kubeadm(&self) -> (NodePhase, Problem) {
         let Some(reported) = &self.node.reported else { return self.needs_agent("reporting") };
-        let waiting = |what: String, help: String| self.waiting(reported.progressed_at, PATIENCE, what, &help);
-        let kubelet_log = || format!("see `slipway logs {} --unit kubelet.service`", self.name);
-
-        if !self.observed.apis.contains_key(&self.cluster.uid) {
-            return (NodePhase::Working, "reaching the API server".into());
-        } else if let Some(phase) = self.without_api() {
-            return phase;
-        }
-        let Some(found) = self.observed.kube_node(self.cluster, self.name) else {
-            return waiting("no Node is registered".into(), kubelet_log());
+        let outage = |node| self.conditions.lasting(node).iter().find(|condition| condition.kind.is_outage());
+        let faulty = |condition: &Condition| match self.cluster.was_ready_with(self.member) {
+            true => (NodePhase::Degraded, condition.problem()),
+            false => (NodePhase::Stuck, condition.problem()),
         };
-        if marks::reconcile(self.cluster, self.name, self.member, found).is_some() {
-            return match self.observed.mark_errors.get(self.name) {
-                Some(MarkError { refused: true, message }) => {
-                    (NodePhase::Stuck, format!("the API server refuses its labels or taints: {message}").into())
+        if self.observed.api(self.cluster).is_none() {
+            return match outage(None).filter(|condition| condition.kind == ConditionKind::ApiUnreachable) {
+                Some(condition) => faulty(condition),
+                // There are no conditions during a restore.
+                None if !Mode::of(self.cluster).is_ordinary()
+                    && let Some(phase) = self.without_api() =>
+                {
+                    phase
                 }
-                Some(MarkError { message, .. }) => waiting(
-                    format!("its labels and taints are not set yet: {message}"),
-                    "look at the API server and its admission webhooks".into(),
-                ),
-                None => (NodePhase::Working, "setting labels and taints".into()),
+                None => (NodePhase::Working, "reaching the API server".into()),
             };
         }
-        match (self.routes, &reported.routes.error) {
-            (Some(digest), _) if reported.routes.digest != digest => return self.needs_agent("receiving pod routes"),
-            (Some(_), Some(error)) => return (NodePhase::Stuck, format!("pod routes failed: {error}").into()),
-            _ => {}
+        let found = self.observed.kube_node(self.cluster, self.name);
+        if let Some(phase) = found.and_then(|found| self.marking(found, reported.progressed_at)) {
+            return phase;
         }
-        match self.cluster.spec.network.plugin {
-            _ if found.ready => (NodePhase::Ready, Problem::default()),
-            Plugin::None if found.reason.contains("NetworkReady=false") => {
-                (NodePhase::Joined, "not Ready until you install a pod network".into())
+        // What it was last seen to do stands.
+        let is_excused = self.node.presence == Presence::Offline && self.cluster.was_ready_with(self.member);
+        if self.routes.is_some_and(|digest| reported.routes.digest != digest) && !is_excused {
+            return self.needs_agent("receiving pod routes");
+        }
+        if let Some(condition) = outage(Some(self.name)) {
+            return faulty(condition);
+        } else if found.is_some_and(|found| !found.ready && awaits_pod_network(self.cluster, self.member, found)) {
+            return (NodePhase::Joined, "not Ready until you install a pod network".into());
+        } else if let Some(awaited) = self.conditions.awaited(Some(self.name)) {
+            // Only the Node is this node's own work. The rest may wait for another, which may be stuck.
+            let phase = if found.is_some_and(|found| found.ready) { NodePhase::Waiting } else { NodePhase::Working };
+            return (phase, awaited.into());
+        } else if !is_excused && !self.has_probed(reported) && self.node.presence == Presence::Offline {
+            return self.needs_agent("probing the network");
+        } else if !is_excused && !self.has_probed(reported) {
+            let (since, help) = (reported.progressed_at, format!("see `slipway logs {}`", self.name));
+            // An agent that has only been restarted takes a moment, too.
+            let since = since.max(reported.probing_since.unwrap_or_default());
+            return self.waiting(since, PATIENCE, "probing the network".into(), &help);
+        }
+        match self.conditions.lasting(Some(self.name)).first() {
+            Some(warning) => (NodePhase::Degraded, warning.problem()),
+            None => (NodePhase::Ready, Problem::default()),
+        }
+    }
+
+    /// None if its Node has the labels and taints that it should.
+    fn marking(&self, found: &KubeNode, since: Timestamp) -> Option<(NodePhase, Problem)> {
+        marks::reconcile(self.cluster, self.name, self.member, found)?;
+        Some(match self.observed.mark_errors.get(self.name) {
+            Some(MarkError { refused: true, message }) => {
+                (NodePhase::Stuck, format!("the API server refuses its labels or taints: {message}").into())
             }
-            // A kubelet that is starting gives alarming reasons, and none is worth reading unless it lasts.
-            _ => match waiting(format!("not Ready: {}", found.reason), kubelet_log()) {
-                (NodePhase::Working, _) => (NodePhase::Working, "waiting for the Node to be Ready".into()),
-                stuck => stuck,
-            },
-        }
+            Some(MarkError { message, .. }) => {
+                let what = format!("its labels and taints are not set yet: {message}");
+                self.waiting(since, PATIENCE, what, "look at the API server and its admission webhooks")
+            }
+            None => (NodePhase::Working, "setting labels and taints".into()),
+        })
+    }
+
+    /// Whether its probes are from after its last change. A released agent has none, and is taken on its Node's word.
+    fn has_probed(&self, reported: &Reported) -> bool {
+        reported.agent.network.is_none()
+            || reported.health.as_ref().is_some_and(|health| {
+                health.generation == reported.progress.generation
+                    && health.network == pod_network::cluster_network(self.cluster, self.member).digest
+            })
     }
 }

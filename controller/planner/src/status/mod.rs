@@ -1,17 +1,24 @@
 //! How far a cluster has come, and what is stuck.
 
+pub mod conditions;
 pub mod judge;
+mod remedies;
 
 use std::collections::HashSet;
 
-use slipway_messages::{Problem, assignment::Progress, facts::CertificateOwner, values::NodeName};
+use slipway_messages::{
+    Problem,
+    assignment::Progress,
+    facts::CertificateOwner,
+    values::{NodeName, Version},
+};
 use slipway_model::{
     manifest::ZONE_LABEL,
     records::{Cluster, Rotation, VmPhase},
     status::{ClusterPhase, ClusterStatus, NodePhase, NodeStatus, ZoneStatus},
 };
 
-use self::judge::Judge;
+use self::{conditions::Conditions, judge::Judge};
 use crate::{
     Action, Observed, ObservedNode, Presence,
     advance::{Next, next_steps},
@@ -48,10 +55,18 @@ pub fn status(cluster: &Cluster, observed: &Observed) -> ClusterStatus {
     status
 }
 
+/// Whether it works, and has not been seen to since its last change.
+pub(crate) fn has_become_ready(cluster: &Cluster, observed: &Observed) -> bool {
+    let is_ready = |name| observed.kube_node(cluster, name).is_some_and(|found| found.ready);
+    cluster.members.keys().all(is_ready)
+        && conditions::is_unproven(cluster, observed)
+        && as_it_stands(cluster, observed).works()
+}
+
 pub(crate) fn as_it_stands(cluster: &Cluster, observed: &Observed) -> ClusterStatus {
     let routes = pod_network::routes(cluster).map(|routes| routes.digest());
     let turns = Turns::new(cluster, observed);
-    let steps = next_steps(&turns);
+    let (steps, conditions) = (next_steps(&turns), Conditions::of(cluster, observed));
     let about_to_change: HashSet<&NodeName> = steps.iter().filter_map(Next::assignee).collect();
     let actions: Vec<&Action> = steps.iter().filter_map(Next::action).collect();
     let expiry = |node: &ObservedNode, of_ca: bool| {
@@ -68,7 +83,17 @@ pub(crate) fn as_it_stands(cluster: &Cluster, observed: &Observed) -> ClusterSta
         let progress = current_progress(cluster, name, node);
         let (phase, message) = match about_to_change.contains(name) {
             true => (NodePhase::Working, "being assigned".into()),
-            false => Judge { cluster, name, member, node, observed, turns: &turns, routes: routes.as_deref() }.phase(),
+            false => Judge {
+                cluster,
+                name,
+                member,
+                node,
+                observed,
+                turns: &turns,
+                routes: routes.as_deref(),
+                conditions: &conditions,
+            }
+            .phase(),
         };
         Some(NodeStatus {
             name: name.clone(),
@@ -79,6 +104,7 @@ pub(crate) fn as_it_stands(cluster: &Cluster, observed: &Observed) -> ClusterSta
             leaving: member.leaving.is_some(),
             phase,
             message,
+            conditions: conditions.lasting(Some(name)).to_vec(),
             kubernetes_version: node.assigned_in(cluster).and_then(|assigned| assigned.kubernetes_version().cloned()),
             certificates_expire: expiry(node, false),
             drift: progress.iter().filter(|progress| progress.is_complete()).flat_map(|_| node.drift.clone()).collect(),
@@ -104,8 +130,12 @@ pub(crate) fn as_it_stands(cluster: &Cluster, observed: &Observed) -> ClusterSta
         made.problems.extend(zones.iter().filter_map(ZoneStatus::problem));
     }
     let is_working = any(NodePhase::Working) || is_moving || made.is_working;
-    let is_stuck = any(NodePhase::Stuck) || made.machines.iter().any(|vm| vm.problem.is_some());
-    let is_waiting = any(NodePhase::Waiting)
+    let has_outage = conditions.all().any(|condition| condition.kind.is_outage());
+    let is_stuck = any(NodePhase::Stuck)
+        || (has_outage && cluster.last_ready.is_none())
+        || made.machines.iter().any(|vm| vm.problem.is_some());
+    let is_starting = |node: &NodeStatus| conditions.awaited(Some(&node.name)) == Some(&node.message.cause);
+    let is_waiting = nodes.iter().any(|node| node.phase == NodePhase::Waiting && !is_starting(node))
         || made.outdated > 0
         || cluster.provisioned.zones.values().any(|zone| zone.is_changing());
     let stopped = match &cluster.rollout.stopped {
@@ -125,26 +155,38 @@ pub(crate) fn as_it_stands(cluster: &Cluster, observed: &Observed) -> ClusterSta
         None if cluster.deleting => (ClusterPhase::Deleting, None),
         None if is_waiting && !is_working && cluster.rollout.paused => (ClusterPhase::Paused, None),
         None if is_working || is_waiting => (ClusterPhase::Working, problem),
+        None if has_outage => (ClusterPhase::Degraded, None),
+        None if conditions.awaited(None).is_some() || any(NodePhase::Waiting) => (ClusterPhase::Working, None),
         None if nodes.len() < wanted_nodes => {
             (ClusterPhase::Stuck, Some(Problem::new("a node was removed").help("`slipway apply` chooses another")))
         }
+        None if conditions.all().next().is_some() => (ClusterPhase::Degraded, None),
         None => (ClusterPhase::Ready, None),
     };
+    // Whatever has become of a change, a node that serves is counted.
+    let api = observed.api(cluster);
     let is_ready = |node: &&NodeStatus| {
-        let is_in_service = || observed.kube_node(cluster, &node.name).is_some_and(|found| found.ready);
-        node.phase == NodePhase::Ready || (node.phase == NodePhase::Waiting && is_in_service())
+        let has_served = node.phase == NodePhase::Ready
+            || node.phase == NodePhase::Degraded
+            || cluster.was_ready_with(&cluster.members[&node.name])
+            || (node.phase == NodePhase::Waiting && !is_starting(node));
+        (has_served && !node.leaving && !cluster.deleting)
+            && api.and_then(|api| api.nodes.get(node.name.as_str())).is_some_and(|found| found.ready)
+            && node.conditions.iter().all(|condition| !condition.kind.is_outage())
     };
     ClusterStatus {
         name: cluster.name.clone(),
         phase,
         deleting: cluster.deleting,
         kubernetes_version: cluster.spec.kubernetes_version.to_string(),
+        running_versions: running_versions(cluster, observed),
+        conditions: conditions.lasting(None).to_vec(),
         endpoint: cluster.endpoint(),
         revision: cluster.revision,
         ready_nodes: nodes.iter().filter(is_ready).count(),
         wanted_nodes,
         problem,
-        activity: activity(cluster, made.outdated),
+        activity: activity(cluster, made.outdated).or(conditions.awaited(None).map(Into::into)),
         cancelled: cluster.rollout.cancelled.clone(),
         paused: cluster.rollout.paused,
         ca_expires: cluster.control_planes().find_map(|(name, _)| expiry(observed.nodes.get(name)?, true)),
@@ -160,6 +202,14 @@ pub(crate) fn as_it_stands(cluster: &Cluster, observed: &Observed) -> ClusterSta
         zones,
         nodes,
     }
+}
+
+fn running_versions(cluster: &Cluster, observed: &Observed) -> Vec<String> {
+    let all = cluster.members.keys().filter_map(|name| observed.kube_node(cluster, name));
+    let distinct: HashSet<&str> = all.filter_map(|found| found.kubelet_version.split(['-', '+']).next()).collect();
+    let mut versions: Vec<Version> = distinct.into_iter().filter_map(|version| version.parse().ok()).collect();
+    versions.sort_by_key(Version::numbers);
+    versions.iter().map(Version::to_string).collect()
 }
 
 fn activity(cluster: &Cluster, outdated: usize) -> Option<String> {

@@ -67,7 +67,7 @@ fn says_why_each_node_was_passed_over() {
   w2: [Virtualization] no KVM; turn it on
   w3: it has several addresses (192.0.2.4/24, 198.51.100.3/24); pick one with network.nodeCIDRs or nodes[].address
   w4: it shares the address 192.0.2.1 with cp1; a clone needs its own
-  w5: the default pod network needs one subnet, and 203.0.113.5/24 is not on cp1's 192.0.2.0/24; or set network.plugin: none
+  w5: direct routes between pods need one subnet, and 203.0.113.5/24 is not on cp1's 192.0.2.0/24; set network.routing: vxlan
   cp1: it goes to control-plane
   x1: its labels (role=x) do not match role=w";
     assert_eq!(world.apply(spec).unwrap_err(), expected);

@@ -176,7 +176,7 @@ impl Cloud {
                 let found = Arc::make_mut(self.nodes().get_mut(node.as_str()).unwrap());
                 found.labels.extend(marks.labels.into_iter().filter_map(|(key, value)| Some((key, value?))));
                 found.annotations.extend(marks.annotations.into_iter().filter_map(|(key, value)| Some((key, value?))));
-                (found.taints, found.pod_range) = (marks.taints, Some(String::new()));
+                (found.taints, found.pod_ranges) = (marks.taints, vec![String::new()]);
             }
             other => self.world.carry_out(other),
         }

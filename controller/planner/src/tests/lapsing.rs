@@ -16,14 +16,14 @@ fn ready() -> World {
     world
 }
 
-fn show_ready(world: &mut World, nodes: &[&str]) {
+pub fn show_ready(world: &mut World, nodes: &[&str]) {
     world.api().nodes = nodes.iter().map(|node| (node.to_string(), kube_node(node).into())).collect();
     for action in advance(&world.cluster(), &world.0) {
         let Action::MarkNode(node, marks) = action else { continue };
         let found = Arc::make_mut(world.api().nodes.get_mut(node.as_str()).unwrap());
         found.labels.extend(marks.labels.into_iter().filter_map(|(key, value)| Some((key, value?))));
         found.annotations.extend(marks.annotations.into_iter().filter_map(|(key, value)| Some((key, value?))));
-        (found.taints, found.pod_range) = (marks.taints, Some(String::new()));
+        (found.taints, found.pod_ranges) = (marks.taints, vec![String::new()]);
     }
     for node in nodes {
         world.reported(node).routes.digest = routes(&world.cluster()).unwrap().digest();

@@ -1,6 +1,7 @@
 //! A small world for the planner: records change as the reconciler would change them, and nodes report what a test
 //! tells them to.
 
+mod ailing;
 mod choosing;
 mod driven;
 mod lapsing;
@@ -12,6 +13,7 @@ mod progressing;
 mod released;
 mod rolling;
 mod simulation;
+mod used_hosts;
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -151,15 +153,10 @@ impl World {
                 generation: 1,
                 legacy: false,
             }),
-            reported: Some(Arc::new(Reported {
-                progress: Progress::default(),
-                routes: Default::default(),
-                agent: Default::default(),
-                facts,
-                progressed_at: self.0.now,
-            })),
+            reported: Some(Arc::new(Reported::only(facts, self.0.now))),
             assigned: None,
             presence: Presence::Online,
+            last_heard: None,
             revoked: false,
             duplicated: false,
             kubeadm_granted: false,

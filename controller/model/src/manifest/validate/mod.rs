@@ -3,6 +3,7 @@
 mod machines;
 mod network;
 mod nodes;
+mod probes;
 mod software;
 mod zones;
 
@@ -41,6 +42,7 @@ pub fn validate(Manifest { spec, .. }: &Manifest) -> Findings {
     findings.under("spec", |findings| {
         network::check(spec, findings);
         nodes::check(spec, findings);
+        probes::check(spec, findings);
         software::check(spec, findings);
         pool_names(spec, findings);
         kubeadm(spec, findings);

@@ -3,7 +3,7 @@
 use slipway_messages::command;
 
 use super::Findings;
-use crate::manifest::{API_PORT, Spec};
+use crate::manifest::{API_PORT, Plugin, Spec};
 
 /// Kubernetes's own limit.
 const MAX_NODES: u32 = 5000;
@@ -28,6 +28,9 @@ pub fn check(spec: &Spec, findings: &mut Findings) {
             .fault(format!("network.nodeCIDRs[{index}]"), format!("podCIDR has no network of the family of {nodes}"));
     }
     endpoint(spec, findings);
+    if network.routing.is_some() && network.plugin != Plugin::Bridge {
+        findings.fault("network.routing", "this is for the default pod network, and plugin is none");
+    }
     if network.dns_domain.address().is_some() {
         findings.fault("network.dnsDomain", "expected a DNS name, such as cluster.local");
     }

@@ -43,12 +43,13 @@ pub fn check(spec: &Spec, findings: &mut Findings) {
     let (network, pods) = (&spec.network, spec.network.pod_cidr.first());
     findings.faults.extend(zone_faults(&spec.zones, &Vec::from_iter(network.service_cidr.iter().map(|cidr| cidr.0))));
     let is_bridge = network.plugin == Plugin::Bridge;
+    let needs_routes = is_bridge && network.routing != Some(crate::manifest::Routing::Vxlan);
     match &spec.infrastructure {
         _ if spec.zones.is_empty() => {}
         None => findings.fault("spec.zones", "zones need an `infrastructure`"),
-        Some(own) if is_bridge && spec.zones.len() > 1 && !own.provider().routes_pods() => findings.fault(
+        Some(own) if needs_routes && spec.zones.len() > 1 && !own.provider().routes_pods() => findings.fault(
             "spec.zones",
-            format!("{} does not route the bridge's pods between zones; set network.plugin: none", own.name()),
+            format!("{} does not route the bridge's pods between zones; set network.plugin: none, or network.routing: vxlan", own.name()),
         ),
         Some(_) if is_bridge && network.pod_cidr.iter().count() > 1 => {
             findings.fault("spec.zones", "zones are IPv4 only, and podCIDR has two families")

@@ -1,0 +1,64 @@
+//! What an operator can do about each condition. Nothing here asks for an agent that is silent.
+
+use slipway_messages::{cluster_network::VXLAN_PORT, health::ConditionKind as Kind, paths, values::NodeName};
+use slipway_model::records::Cluster;
+
+use crate::{Observed, Presence};
+
+const GUIDE: &str = "docs/troubleshooting.md";
+
+pub fn of(kind: Kind, node: Option<&NodeName>, cause: &str, cluster: &Cluster, observed: &Observed) -> String {
+    let is_silent = |name: &NodeName| observed.nodes.get(name).is_some_and(|node| node.presence == Presence::Offline);
+    let name = node.map_or("NODE", NodeName::as_str);
+    let is_last_control_plane = cluster.control_planes().map(|(name, _)| Some(name)).eq([node]);
+    let if_gone = match is_last_control_plane {
+        true => "it is the only control plane, so the cluster depends on its disks".into(),
+        false => format!("if the machine is gone for good, `slipway node remove --dead {name}`"),
+    };
+    match kind {
+        Kind::AgentSilent => format!("start the machine, or slipway-agent on it; {if_gone}"),
+        Kind::NodeNotReady if node.is_some_and(is_silent) => format!("start the machine; {if_gone}"),
+        Kind::NodeNotReady => format!("see `slipway logs {name} --unit kubelet.service`"),
+        Kind::ApiUnreachable if cluster.control_planes().all(|(name, _)| is_silent(name)) => {
+            "every control plane is silent; start their machines".into()
+        }
+        Kind::ApiUnreachable => {
+            format!("check that it runs, and that {} is open to the controller", cluster.endpoint())
+        }
+        Kind::AddressLost if is_last_control_plane => "give it that address back".into(),
+        Kind::AddressLost => {
+            format!("give it that address back; or `slipway node remove {name}`, enrol it again and apply")
+        }
+        Kind::EtcdMember if node.is_none() => format!("remove it with `etcdctl member remove`; see {GUIDE}"),
+        Kind::EtcdMember => {
+            format!("bring a majority of the control planes back, and see its log in /var/log/pods on {name}")
+        }
+        Kind::EtcdAlarm if cause.contains("NOSPACE") => {
+            format!("compact and defragment etcd, and then disarm the alarm; see {GUIDE}")
+        }
+        Kind::EtcdAlarm => "replace the member whose data differs, or `slipway etcd restore` a snapshot".into(),
+        Kind::EtcdSize => format!("defragment etcd, or raise its quota-backend-bytes; see {GUIDE}"),
+        Kind::ControlPlane => format!("see its log in /var/log/pods on {name}"),
+        Kind::PodNetwork if cause.contains("sorts first") => {
+            format!("move that file out of {}, and delete the pods that were started since it came", paths::CNI_DIR)
+        }
+        Kind::PodNetwork => format!("`slipway apply` puts Slipway's files back; see also `slipway logs {name}`"),
+        Kind::PodTraffic if cause.contains("small packets") => {
+            "give the nodes' interfaces an MTU that the network between them carries".into()
+        }
+        Kind::PodTraffic if cluster.vxlan => format!("open UDP port {VXLAN_PORT} between the nodes"),
+        Kind::PodTraffic => format!(
+            "let {} through between the nodes; if a hypervisor filters addresses, set network.routing: vxlan and apply",
+            cluster.spec.network.pod_cidr
+        ),
+        Kind::Services => format!(
+            "if a firewall has flushed kube-proxy's rules, `kubectl -n kube-system delete pod -l k8s-app=kube-proxy --field-selector spec.nodeName={name}`"
+        ),
+        Kind::Dns => "see `kubectl -n kube-system describe pods -l k8s-app=kube-dns`, and their logs".into(),
+        Kind::DiskSpace => "free some space, or grow the disk".into(),
+        Kind::Clock => "turn on NTP on both, or set `ntp` in the manifest".into(),
+        Kind::Certificate => {
+            format!("renewal needs its agent, and a rollout that is neither paused nor stopped; see {GUIDE}")
+        }
+    }
+}
