@@ -6,6 +6,7 @@ metadata:
 spec:
   kubernetesVersion: v1.34.3
   network:
+    policy: false # The lab has the image of its engine only on request.
     podCIDR: 10.244.0.0/16
     serviceCIDR: 10.96.0.0/12
 

@@ -35,6 +35,7 @@ spec:
             nics: [{network: nodes, address: 10.77.0.32, prefixLength: 24}]
 
   # Real VMs need nothing below. Lab hosts share this machine's kernel and disk, and have only the lab's images.
+  network: {policy: false}
   kubeadm:
     ignorePreflightErrors: [SystemVerification]
     clusterConfiguration:

@@ -5,7 +5,7 @@ metadata:
   name: zoned
 spec:
   kubernetesVersion: v1.34.3
-  network: {podCIDR: 10.78.0.0/16, serviceCIDR: 172.21.0.0/20}
+  network: {podCIDR: 10.78.0.0/16, serviceCIDR: 172.21.0.0/20, policy: false}
   infrastructure:
     exec: {program: lab}
   zones:

@@ -9,6 +9,7 @@ mod host;
 mod journal;
 mod link;
 mod machine;
+mod network_policy;
 mod pod_network;
 mod probes;
 #[cfg(test)]

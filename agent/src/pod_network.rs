@@ -1,7 +1,7 @@
 //! Slipway's part of a node's network: its routes, its rules, and forwarding. Firewalls and network managers take them
 //! away as they reload, so unlike all else on a node they are put back with nobody asking.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, net::IpAddr};
 
 use anyhow::{Context as _, Result};
 use ipnet::IpNet;
@@ -16,9 +16,11 @@ use tracing::{info, warn};
 use crate::{
     commands::Context,
     host::{Host, PROBE_LINK, PodRoute, Program, TUNNEL, route_batch},
+    network_policy,
 };
 
 const BRIDGE: &str = paths::POD_NETWORK_NAME;
+const LEASES: &str = "/var/lib/cni/networks/slipway0";
 const NETWORKD_CONFIG: &str = "/etc/systemd/networkd.conf.d/50-slipway.conf";
 /// It opens the firewalls at boot, so that the cluster does not depend on the agent for that.
 const FIREWALL_DROPIN: &str = "/etc/systemd/system/slipway-pod-network.service.d/50-firewalls.conf";
@@ -31,26 +33,40 @@ pub struct Keeper {
 }
 
 impl Keeper {
-    /// With no `routes`, as after a restart with the controller away, those in the file for the next boot hold.
-    pub fn converge(&mut self, context: &Context, network: &ClusterNetwork, routes: Option<&Routes>) -> Result<()> {
+    /// Whether all is done. With no `routes`, as after a restart with the controller away, those in the file for the
+    /// next boot hold.
+    pub fn converge(&mut self, context: &Context, network: &ClusterNetwork, routes: Option<&Routes>) -> Result<bool> {
         let host = &context.host;
         let _alone = context.lock_changes()?;
-        // A reset has taken the pod network away.
-        if !host.is_live() || !host.exists(paths::CNI_CONFIG) || network.pod_ranges.is_empty() {
-            return Ok(());
+        if !host.is_live() {
+            return Ok(true);
         }
+        let kept = match () {
+            () if network.is_ended => hand_over(host).context("cannot take the pod network away"),
+            // A reset has taken it away.
+            () if !host.exists(paths::CNI_CONFIG) || network.pod_ranges.is_empty() => Ok(()),
+            () => self.keep(host, network, routes),
+        };
+        let is_done = match network.enforces_policy {
+            true => network_policy::let_other_rules_apply(host).map(|()| true),
+            false => network_policy::remove_rules(host),
+        };
+        kept.and(is_done.context("cannot change kube-router's rules"))
+    }
+
+    fn keep(&mut self, host: &Host, network: &ClusterNetwork, routes: Option<&Routes>) -> Result<()> {
         // Each is tried, whatever comes of the others.
         let results = [
             forward(host, network).context("cannot turn forwarding on"),
             route(host, network, routes).context("cannot set the routes to other nodes' pods"),
             route_to_bridge(host, network).context("cannot set the route to this node's pods"),
-            self.load_rules(host, network).with_context(|| format!("cannot load {}", paths::POD_NETWORK_RULES)),
+            self.load_rules(network).with_context(|| format!("cannot load {}", paths::POD_NETWORK_RULES)),
             open_firewalls(host, network).context("cannot let pods' traffic through the firewall"),
         ];
         results.into_iter().collect()
     }
 
-    fn load_rules(&mut self, host: &Host, network: &ClusterNetwork) -> Result<()> {
+    fn load_rules(&mut self, network: &ClusterNetwork) -> Result<()> {
         let mut rules = format!("include \"{}\"\n", paths::POD_NETWORK_RULES);
         // This node's pods take the probe for a neighbour on their bridge, where it would not hear them ask for it.
         for probe in network.pod_ranges.iter().copied().filter_map(probe_address) {
@@ -148,8 +164,44 @@ fn open_firewalls(host: &Host, network: &ClusterNetwork) -> Result<()> {
     if write_if_changed(host, FIREWALL_DROPIN, &text)? { host.reload_systemd() } else { Ok(()) }
 }
 
-/// All but the unit.
+/// Leaves the node to another pod network. A pod gets its network as its sandbox starts, so those on the bridge end.
+fn hand_over(host: &Host) -> Result<()> {
+    if !is_installed(host) {
+        return Ok(());
+    }
+    info!("taking the pod network away");
+    host.remove(paths::CNI_CONFIG)?;
+    // `host-local` has a file for each address, whose first line is the sandbox's id.
+    for address in host.list(LEASES)?.iter().filter(|name| name.parse::<IpAddr>().is_ok()) {
+        let lease = host.text(format!("{LEASES}/{address}")).unwrap_or_default();
+        lease.lines().take(1).for_each(|id| host.end_sandbox(id.trim()));
+    }
+    close_host_ports()?;
+    remove(host)
+}
+
+/// The plugin `portmap` would do this as each pod ends, were the network still there. Its rules name that.
+fn close_host_ports() -> Result<()> {
+    for program in ["iptables", "ip6tables"] {
+        let list = Program::new(program, ["--wait", "--table", "nat", "--list-rules", "CNI-HOSTPORT-DNAT"]);
+        // There is no such chain unless a pod has had a host port.
+        let Ok(listing) = list.run() else { continue };
+        let own = listing.lines().filter_map(|line| line.strip_prefix("-A ")).filter(|rule| rule.contains(BRIDGE));
+        let removal = format!("*nat\n{}COMMIT\n", own.map(|rule| format!("-D {rule}\n")).collect::<String>());
+        Program::new(format!("{program}-restore"), ["--wait", "--noflush"]).input(removal).run()?;
+    }
+    Ok(())
+}
+
+fn is_installed(host: &Host) -> bool {
+    host.exists(format!("{}/{}", paths::UNIT_DIR, paths::POD_NETWORK_UNIT))
+}
+
+/// The unit goes last, so that a removal that was cut short is taken up again.
 pub fn remove(host: &Host) -> Result<()> {
+    if !is_installed(host) {
+        return Ok(());
+    }
     let files =
         [paths::CNI_CONFIG, paths::POD_NETWORK_ROUTES, paths::POD_NETWORK_RULES, NETWORKD_CONFIG, FIREWALL_DROPIN];
     files.iter().try_for_each(|path| host.remove(path))?;
@@ -161,5 +213,6 @@ pub fn remove(host: &Host) -> Result<()> {
     Program::new("nft", [format!("add table inet {BRIDGE}; delete table inet {BRIDGE}")]).run()?;
     // A rule that is left admits addresses that nothing has any more, which is no reason to keep a node from leaving.
     host.stop_admitting_pod_traffic().unwrap_or_else(|error| warn!("cannot take Slipway's rules out: {error:#}"));
-    host.remove_tree(format!("/var/lib/cni/networks/{BRIDGE}"))
+    host.remove_tree(LEASES)?;
+    host.remove_unit(paths::POD_NETWORK_UNIT)
 }

@@ -10,7 +10,7 @@ spec:
   timeout: 10m
   requires:
     - that: ${{ not cluster.hasBridge }}
-      otherwise: "the cluster has Slipway's own pod network; it must be made with `network.plugin: none`"
+      otherwise: "the cluster has Slipway's own pod network; apply `network.plugin: none`"
   chart:
     repository: https://helm.cilium.io
     name: cilium

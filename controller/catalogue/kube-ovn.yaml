@@ -13,7 +13,7 @@ spec:
     joinCIDR: 100.64.0.0/16
   requires:
     - that: ${{ not cluster.hasBridge }}
-      otherwise: "the cluster has Slipway's own pod network; it must be made with `network.plugin: none`"
+      otherwise: "the cluster has Slipway's own pod network; apply `network.plugin: none`"
   chart:
     repository: oci://ghcr.io/kubeovn/charts
     name: kube-ovn-v2

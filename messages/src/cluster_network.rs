@@ -26,6 +26,9 @@ pub struct ClusterNetwork {
     /// Of a pod's interface.
     pub mtu: u32,
     pub vxlan: bool,
+    pub enforces_policy: bool,
+    /// The order to take Slipway's pod network away. That there are no ranges is none.
+    pub is_ended: bool,
     /// Unset if the manifest leaves out CoreDNS, or all that would make a Service work.
     pub dns: Option<ClusterDns>,
 }

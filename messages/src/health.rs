@@ -5,6 +5,9 @@ use std::net::IpAddr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+/// How the cause of a fault of pod traffic begins, if only large packets are lost.
+pub const SMALL_PACKETS_PASS: &str = "small packets get through";
+
 /// What can be wrong with a running cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum ConditionKind {
@@ -20,6 +23,8 @@ pub enum ConditionKind {
     PodTraffic,
     Services,
     Dns,
+    /// The engine that enforces it does not run on one node.
+    NetworkPolicy,
     AgentSilent,
     EtcdSize,
     DiskSpace,
@@ -40,7 +45,8 @@ impl ConditionKind {
             | Self::PodNetwork
             | Self::PodTraffic
             | Self::Services
-            | Self::Dns => true,
+            | Self::Dns
+            | Self::NetworkPolicy => true,
             Self::AgentSilent | Self::EtcdSize | Self::DiskSpace | Self::Clock | Self::Certificate => false,
         }
     }

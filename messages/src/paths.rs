@@ -33,6 +33,8 @@ pub const UNIT_DIR: &str = "/etc/systemd/system";
 pub const CNI_DIR: &str = "/etc/cni/net.d";
 pub const CNI_CONFIG: &str = "/etc/cni/net.d/10-slipway.conflist";
 pub const POD_NETWORK_UNIT: &str = "slipway-pod-network.service";
+/// The add-on `network-policy` has the kubelet make it.
+pub const NETWORK_POLICY_MARK: &str = "/run/slipway-network-policy";
 pub const POD_NETWORK_RULES: &str = "/etc/slipway/pod-network.nft";
 pub const POD_NETWORK_ROUTES: &str = "/etc/slipway/pod-routes";
 /// The name of the CNI network, of its bridge and of its nftables table.

@@ -4,6 +4,7 @@ kind: Cluster
 metadata: {name: bench}
 spec:
   kubernetesVersion: v1.34.3
+  network: {policy: false}
   endpoint: {vip: 10.77.0.100}
   controlPlane:
     replicas: 3

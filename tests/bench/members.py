@@ -48,7 +48,7 @@ class Cluster:
         workers = {"name": "workers", "replicas": members - 1, "selector": {self.name: "worker"}, "files": self.files}
         spec = {
             "kubernetesVersion": "v1.34.3",
-            "network": {"podCIDR": "100.64.0.0/10"},
+            "network": {"podCIDR": "100.64.0.0/10", "policy": False},
             "controlPlane": {"replicas": 1, "selector": {self.name: "control-plane"}},
             "pools": [workers],
         }

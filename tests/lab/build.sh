@@ -11,6 +11,7 @@ build() {
     cache_fill "$(kubernetes_entry "$version")" build_kubernetes "$version"
   done
   [[ -z ${SLIPWAY_LAB_ADDONS:-} ]] || cache_fill "$(addons_entry)" build_addons
+  [[ -z ${SLIPWAY_LAB_NETWORK_ADDONS:-} ]] || cache_fill "$(network_addons_entry)" build_network_addons
   cache_fill "$(images_entry)" build_images
 }
 
@@ -21,6 +22,7 @@ root_layers() {
     printf '%s/root:' "$(kubernetes_entry "$version")"
   done
   [[ -z ${SLIPWAY_LAB_ADDONS:-} ]] || printf '%s/root:' "$(addons_entry)"
+  [[ -z ${SLIPWAY_LAB_NETWORK_ADDONS:-} ]] || printf '%s/root:' "$(network_addons_entry)"
   echo "$(debian_entry)/root"
 }
 

@@ -24,6 +24,12 @@ BIN = "/usr/local/bin"
 BUSYBOX = "/usr/bin/busybox"
 NFT = "/usr/sbin/nft"
 ADDONS = "/opt/addons/bin"
+NETWORK_ADDONS = "/opt/addons/network"
+IPTABLES = [
+    f"/usr/sbin/{family}tables{verb}"
+    for family in ["ip", "ip6"]
+    for verb in ["", "-save", "-restore"]
+]
 
 # conda-forge's CoreDNS is older than the `disable` option in kubeadm's Corefile.
 START_COREDNS = (
@@ -58,13 +64,13 @@ class Root:
         # An absolute link must resolve inside the root, not on the real machine.
         return Path(self.path + self.run("readlink", "-f", path).strip()).read_bytes()
 
-    def libraries(self, program: str) -> set[str]:
+    def libraries(self, *programs: str) -> set[str]:
         # Some programs that need no library still name the loader as their interpreter.
         loader = {p for p in self._loaded_by("/bin/sh") if "/ld-" in p}
-        return loader | self._loaded_by(program)
+        return loader | self._loaded_by(*programs)
 
-    def _loaded_by(self, program: str) -> set[str]:
-        listing = self.run("sh", "-c", 'ldd "$0" 2>&1', program, check=False)
+    def _loaded_by(self, *programs: str) -> set[str]:
+        listing = self.run("sh", "-c", 'ldd "$@" 2>&1', "-", *programs, check=False)
         return set(re.findall(r"(/\S+) \(0x", listing))
 
 
@@ -111,6 +117,8 @@ def images(root: Root, versions: list[str]) -> Iterator[Image]:
         yield from kubeadm_images(root, version)
     if Path(root.path + ADDONS).is_dir():
         yield from addon_images()
+    if Path(root.path + NETWORK_ADDONS).is_dir():
+        yield from network_addon_images()
 
 
 def addon_images() -> Iterator[Image]:
@@ -128,6 +136,21 @@ def addon_images() -> Iterator[Image]:
         yield Image(name, [f"{ADDONS}/{program}"], entrypoint=[program])
 
 
+def network_addon_images() -> Iterator[Image]:
+    for name, program, tools in [
+        (
+            "cloudnativelabs/kube-router:v2.11.1",
+            "kube-router",
+            [f"{NETWORK_ADDONS}/ipset", *IPTABLES],
+        ),
+        ("metallb/controller:v0.16.2", "controller", []),
+        ("metallb/speaker:v0.16.2", "speaker", []),
+        ("library/traefik:v3.7.9", "traefik", []),
+    ]:
+        programs = [f"{NETWORK_ADDONS}/{program}", *tools]
+        yield Image(name, programs, entrypoint=[program])
+
+
 def kubeadm_images(root: Root, version: str) -> Iterator[Image]:
     """The images that kubeadm asks for, under the names it asks for, but for etcd."""
     directory = f"/opt/kubernetes/{version}"
@@ -142,9 +165,11 @@ def kubeadm_images(root: Root, version: str) -> Iterator[Image]:
         if program == "pause":
             yield Image(name, [BUSYBOX], entrypoint=["sleep", "2147483647"])
         elif program == "coredns":
-            yield Image(name, [path, BUSYBOX], entrypoint=["sh", "-c", START_COREDNS])
+            # The second is for a test that changes its tag.
+            for tagged in [name, "coredns/coredns:v1.12.4"]:
+                yield Image(tagged, [path, BUSYBOX], ["sh", "-c", START_COREDNS])
         elif program == "kube-proxy":
-            yield Image(name, [path, NFT])
+            yield Image(name, [path, NFT, *IPTABLES])
         elif program != "etcd":
             yield Image(name, [path])
 
@@ -154,7 +179,11 @@ def layer(root: Root, programs: list[str]) -> bytes:
     files = {f"{BIN}/{Path(program).name}": program for program in programs}
     for program in programs:
         files |= {library: library for library in root.libraries(program)}
-    if NFT in programs:
+    if IPTABLES[0] in programs:
+        # It loads a library for each match and target.
+        extensions = root.run("sh", "-c", "echo /usr/lib/*/xtables/*.so").split()
+        files |= {path: path for path in [*extensions, *root.libraries(*extensions)]}
+    if NFT in programs or IPTABLES[0] in programs:
         # Without it nft lists protocols by number, and a kube-proxy that restarts
         # takes the entry of every Service for a stale one.
         files["/etc/protocols"] = "/etc/protocols"

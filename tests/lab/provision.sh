@@ -82,6 +82,7 @@ provision_node() {
 server = "$registry"
 [host."$registry"]
 END
+  [[ -z ${SLIPWAY_LAB_NETWORK_ADDONS:-} ]] || cp -r "$containerd"/certs.d/{registry.k8s.io,_default}
   cat >"$containerd/config.toml" <<END
 version = 2
 

@@ -81,6 +81,11 @@ impl Lab {
         Self::with("SLIPWAY_LAB_ADDONS=1".into(), hosts)
     }
 
+    /// With those of the add-ons for NetworkPolicy, load balancers and ingress.
+    pub fn with_network_addons(hosts: &[&str]) -> Option<Self> {
+        Self::with("SLIPWAY_LAB_NETWORK_ADDONS=1".into(), hosts)
+    }
+
     /// With blank disks of these sizes, such as `1G 2G`, on each node.
     pub fn with_disks(sizes: &str, hosts: &[&str]) -> Option<Self> {
         Self::with(format!("SLIPWAY_LAB_DISKS={sizes}"), hosts)
@@ -104,9 +109,14 @@ impl Lab {
     /// With the controller on `ctl`, and each node enrolled with its labels.
     pub fn with_nodes(nodes: &[(&str, &str)]) -> Option<Self> {
         let lab = Self::up(&nodes.iter().map(|(host, _)| *host).chain(["ctl"]).collect::<Vec<_>>())?;
-        lab.deploy(&["controller"]);
-        nodes.iter().for_each(|(host, labels)| lab.deploy(&["node", host, labels]));
+        lab.enrol(nodes);
         Some(lab)
+    }
+
+    /// Starts the controller on `ctl`, and enrols each node with its labels.
+    pub fn enrol(&self, nodes: &[(&str, &str)]) {
+        self.deploy(&["controller"]);
+        nodes.iter().for_each(|(host, labels)| self.deploy(&["node", host, labels]));
     }
 
     /// `tests/lab/deploy`, with the built programs.

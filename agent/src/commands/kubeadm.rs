@@ -139,6 +139,8 @@ pub fn execute(context: &Context, kubeadm: &Kubeadm) -> Result<Output> {
         context.host.systemctl("stop", HOLDER).ok();
     }
     context.host.remove(paths::KUBEADM_DISCOVERY)?;
+    // As the CIS benchmark has it. There is no such file if kubeadm failed early.
+    context.host.set_attributes(format!("{}/config.yaml", paths::KUBELET_DIR), Mode::PRIVATE.into()).ok();
     if kubeadm.action == KubeadmAction::Init && output.as_ref().is_ok_and(|output| output.failure.is_none()) {
         // No reason to fail a cluster that is up: without them, the first update infers what it needs.
         super::addons::note_baselines(&context.host).ok();

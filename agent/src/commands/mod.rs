@@ -147,7 +147,7 @@ impl Context {
             Command::AgentUpgrade(_) => upgrade::prepare(self),
             Command::Shell(_) => shell::prepare(self),
             // Only now, since the script before it may have fixed or broken something.
-            Command::Reboot(_) => crate::doctor::ensure_it_would_come_back(self),
+            Command::Reboot(reboot) if !reboot.unchecked => crate::doctor::ensure_it_would_come_back(self),
             _ => Ok(()),
         }
     }

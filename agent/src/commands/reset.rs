@@ -6,6 +6,7 @@ use std::{path::Path, time::Duration};
 
 use anyhow::{Result, bail, ensure};
 use slipway_messages::{command::KubeadmReset, paths};
+use tracing::warn;
 
 use super::{Context, files, kept_etcd, kubeadm::CleanStart};
 use crate::{
@@ -39,8 +40,12 @@ pub fn execute(context: &Context, reset: &KubeadmReset) -> Result<()> {
         }
         _ => {}
     }
-    remove_pod_network(host)?;
-    remove_unit(host, paths::VIP_UNIT)?;
+    crate::pod_network::remove(host)?;
+    // They do not outlast a reboot, so they are no reason to keep a node from leaving.
+    crate::network_policy::remove_rules(host)
+        .inspect_err(|error| warn!("cannot take NetworkPolicy's rules away: {error:#}"))
+        .ok();
+    host.remove_unit(paths::VIP_UNIT)?;
     host.remove(paths::VIP_CONFIG)?;
     // If kubeadm never ran, the keys that were sent for it are still here.
     files::remove_claimed(context, &[paths::PKI_DIR, paths::ENCRYPTION_DIR])?;
@@ -70,22 +75,4 @@ fn remove_pods(host: &Host) -> Result<()> {
     let arguments = ["--mount", "--propagation=slave", "sh", "-ec", KUBEADM_RESET];
     let reset = Program::new("unshare", arguments).timeout(Duration::from_secs(600)).run();
     reset.map(drop).map_err(|error| error.context("`kubeadm reset` failed"))
-}
-
-fn remove_pod_network(host: &Host) -> Result<()> {
-    if !host.exists(format!("{}/{}", paths::UNIT_DIR, paths::POD_NETWORK_UNIT)) {
-        return Ok(());
-    }
-    crate::pod_network::remove(host)?;
-    remove_unit(host, paths::POD_NETWORK_UNIT)
-}
-
-fn remove_unit(host: &Host, name: &str) -> Result<()> {
-    let file = format!("{}/{name}", paths::UNIT_DIR);
-    if !host.exists(&file) {
-        return Ok(());
-    }
-    ["stop", "disable"].iter().try_for_each(|verb| host.systemctl(verb, name))?;
-    host.remove(file)?;
-    host.reload_systemd()
 }

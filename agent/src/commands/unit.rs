@@ -29,7 +29,10 @@ pub fn converge(pass: &mut Pass, unit: &Unit) -> Result<()> {
         _ => {}
     }
     for (path, contents) in unit.files() {
-        files::file(pass, &File::new(path, contents.clone(), Mode::PUBLIC))?;
+        // The CIS benchmark wants the kubelet's private. To change the mode of one that is there would restart it.
+        let is_private =
+            name == "kubelet.service" && host.entry(path.as_path())?.is_none_or(|found| found.mode != Mode::PUBLIC);
+        files::file(pass, &File::new(path, contents.clone(), if is_private { Mode::PRIVATE } else { Mode::PUBLIC }))?;
     }
     if !host.runs_systemd() {
         return unit.enabled.map_or(Ok(()), |enabled| enable_for_next_boot(pass, unit, enabled));

@@ -29,6 +29,7 @@ struct Rule {
     /// As iptables lists it, after the chain's name.
     text: String,
     is_ours: bool,
+    accepts: bool,
     refuses_all: bool,
 }
 
@@ -43,6 +44,7 @@ fn iptables_rules(listing: &str) -> Vec<Rule> {
         place,
         text: rule.into(),
         is_ours: rule.ends_with(&format!("--comment {COMMENT} -j ACCEPT")),
+        accepts: rule.ends_with("-j ACCEPT"),
         refuses_all: ["-j DROP", "-j REJECT"].iter().any(|verdict| rule.starts_with(verdict)),
     });
     rules.collect()
@@ -55,6 +57,7 @@ fn nftables_rule(rule: &Value) -> Rule {
         place: rule["handle"].as_u64().unwrap_or_default(),
         text: String::new(),
         is_ours: rule["comment"] == COMMENT,
+        accepts: statements().any(|statement| is_one_of(statement, &["accept"])),
         refuses_all: statements().any(|statement| is_one_of(statement, &["drop", "reject"]))
             && statements().all(|statement| is_one_of(statement, &["drop", "reject", "counter", "log"])),
     }
@@ -128,8 +131,9 @@ impl Chain {
             return Ok(Vec::new());
         }
         let wanted = self.accepting(pod_cidrs, None);
-        // They move behind a rule that was added after them.
-        let in_place = rules[..end.unwrap_or(rules.len())].iter().rev().take_while(|rule| rule.is_ours).count();
+        // They move behind a rule that was added after them, unless that only accepts too.
+        let last = rules[..end.unwrap_or(rules.len())].iter().rev().take_while(|rule| rule.accepts);
+        let in_place = last.filter(|rule| rule.is_ours).count();
         if in_place != wanted.len() || rules.iter().filter(|rule| rule.is_ours).count() != in_place {
             self.remove(&rules)?;
             let before = self.read()?.1.iter().find(|rule| rule.refuses_all).map(|rule| rule.place);
@@ -142,13 +146,23 @@ impl Chain {
 }
 
 impl Host {
-    fn forward_chains(&self) -> Result<Vec<Chain>> {
-        let mut chains = Vec::new();
-        // Asked only if it is in use, since asking would make it so.
-        for (tables, program) in [("ip_tables_names", "iptables-legacy"), ("ip6_tables_names", "ip6tables-legacy")] {
+    /// Each is asked only if it is in use, since asking would make it so.
+    fn legacy_iptables_in_use(&self) -> impl Iterator<Item = &'static str> {
+        let all = [("ip_tables_names", "iptables-legacy"), ("ip6_tables_names", "ip6tables-legacy")].into_iter();
+        all.filter_map(|(tables, program)| {
             let is_in_use = self.text(format!("/proc/net/{tables}")).is_some_and(|names| names.contains("filter"));
-            chains.extend((is_in_use && self.has_program(program)).then_some(Chain::Iptables(program)));
-        }
+            (is_in_use && self.has_program(program)).then_some(program)
+        })
+    }
+
+    /// The programs that have a table `filter`, and can read it.
+    pub fn iptables_in_use(&self) -> Result<Vec<&'static str>> {
+        let chains = self.forward_chains()?.into_iter();
+        Ok(chains.filter_map(|chain| if let Chain::Iptables(program) = chain { Some(program) } else { None }).collect())
+    }
+
+    fn forward_chains(&self) -> Result<Vec<Chain>> {
+        let mut chains = Vec::from_iter(self.legacy_iptables_in_use().map(Chain::Iptables));
         for chain in nft_objects(&["chains"], "chain")? {
             let [family, table, name] = ["family", "table", "name"].map(|key| chain[key].as_str().unwrap_or_default());
             // The names go into a command of nft's own language, and into a unit.

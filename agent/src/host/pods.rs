@@ -68,6 +68,17 @@ impl Host {
             .any(|all| all.split(|byte| *byte == 0).any(|one| one == variable.as_bytes()))
     }
 
+    pub fn has_process_named(&self, name: &str) -> bool {
+        let mut ids = self.list("/proc").unwrap_or_default().into_iter().filter(|name| name.parse::<u32>().is_ok());
+        ids.any(|id| self.text(format!("/proc/{id}/comm")).as_deref() == Some(name))
+    }
+
+    /// The kubelet then stops the pod's containers in good order, and makes the pod anew.
+    pub fn end_sandbox(&self, id: &str) {
+        // It may have ended by itself.
+        ctr(["tasks", "kill", "--signal=KILL", id]).run().ok();
+    }
+
     /// A directory for each pod that this part of the control plane has had.
     pub fn log_directories(&self, component: &str) -> BTreeSet<PathBuf> {
         let pods = self.list(LOGS).unwrap_or_default().into_iter();

@@ -18,6 +18,17 @@ impl Host {
         self.runs_systemd() && std::env::var_os("NOTIFY_SOCKET").is_some() && nix::unistd::geteuid().is_root()
     }
 
+    /// One that Slipway wrote.
+    pub fn remove_unit(&self, name: &str) -> Result<()> {
+        let file = format!("{}/{name}", slipway_messages::paths::UNIT_DIR);
+        if !self.exists(&file) {
+            return Ok(());
+        }
+        ["stop", "disable"].iter().try_for_each(|verb| self.systemctl(verb, name))?;
+        self.remove(file)?;
+        self.reload_systemd()
+    }
+
     pub fn reload_systemd(&self) -> Result<()> {
         if self.runs_systemd() {
             Program::new("systemctl", ["daemon-reload"]).run()?;

@@ -1,5 +1,10 @@
 //! What can go wrong with the machine under a running node.
 
+use std::{
+    net::{IpAddr, Ipv4Addr, SocketAddr, TcpStream},
+    time::Duration,
+};
+
 use nix::sys::statvfs::Statvfs;
 use slipway_messages::{
     cluster_network::ClusterNetwork,
@@ -10,6 +15,7 @@ use slipway_messages::{
 
 use crate::{commands::Context, facts};
 
+const KUBE_ROUTER_HEALTH: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 20244);
 /// A large disk has room enough with this much, whatever part of it that is.
 const ROOM_ENOUGH: u64 = 5 << 30;
 
@@ -25,6 +31,10 @@ pub fn faults(context: &Context, network: &ClusterNetwork) -> Vec<Fault> {
             None => (!host.exists(paths::CNI_CONFIG)).then(|| format!("{} is missing", paths::CNI_CONFIG)),
         };
         faults.extend(cause.map(|cause| Fault::new(ConditionKind::PodNetwork, cause)));
+    }
+
+    if network.enforces_policy && TcpStream::connect_timeout(&KUBE_ROUTER_HEALTH, Duration::from_secs(1)).is_err() {
+        faults.push(Fault::new(ConditionKind::NetworkPolicy, "kube-router does not run, so new pods are open to all"));
     }
 
     let mut seen = Vec::new();

@@ -80,6 +80,10 @@ impl Prober {
                 format!("the agent cannot probe from a pod's address: {error:#}"),
             )]
         });
+        // A NetworkPolicy may let only pods ask CoreDNS. No policy keeps a node from its own pods.
+        faults.retain(|fault| {
+            fault.kind != ConditionKind::Dns || self.pod.is_none() || !packets::probe(network, &[]).is_empty()
+        });
         if !faults.is_empty() {
             self.reattach(host);
         }

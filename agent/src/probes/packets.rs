@@ -8,7 +8,7 @@ use std::{
 
 use slipway_messages::{
     cluster_network::{ClusterDns, ClusterNetwork},
-    health::{ConditionKind, Fault},
+    health::{ConditionKind, Fault, SMALL_PACKETS_PASS},
 };
 use socket2::{Domain, Protocol, Socket, Type};
 
@@ -35,7 +35,7 @@ pub fn probe(network: &ClusterNetwork, peers: &[(IpAddr, IpAddr)]) -> Vec<Fault>
         kind: ConditionKind::PodTraffic,
         peer: Some(node),
         cause: match answer(sent, deadline) {
-            Ok(_) => format!("small packets get through, and those of {size} bytes do not"),
+            Ok(_) => format!("{SMALL_PACKETS_PASS}, and those of {size} bytes do not"),
             Err(_) => describe(&error),
         },
     });

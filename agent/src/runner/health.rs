@@ -16,6 +16,8 @@ use crate::{probes::Prober, service::Agent};
 const INTERVAL: Duration = Duration::from_secs(10);
 /// While a fault is new, so that an `apply` ends as soon as it is gone.
 const SHORT_INTERVAL: Duration = Duration::from_millis(300);
+/// Less than an add-on takes to pass its checks, so that the `apply` which brings the engine back sees it run.
+const ENGINE_INTERVAL: Duration = Duration::from_secs(2);
 const HURRY: Duration = Duration::from_secs(180);
 /// A fault that is over sooner is a lost packet or a restart, and is not reported.
 const CONFIRMATION: Duration = Duration::from_secs(10);
@@ -59,6 +61,7 @@ pub async fn follow(agent: &Arc<Agent>, held: &Held) -> Result<()> {
         let has_outage = found.iter().flat_map(|health| &health.faults).any(|fault| fault.kind.is_outage());
         let pause = match found {
             _ if unconfirmed.is_some() || (has_outage && changed_at.elapsed() < HURRY) => SHORT_INTERVAL,
+            Some(health) if health.has(ConditionKind::NetworkPolicy) => ENGINE_INTERVAL,
             None if inputs.network.is_empty() => Duration::MAX,
             _ => INTERVAL.mul_f64(rand::random_range(0.8..1.0)),
         };

@@ -81,22 +81,24 @@ pub async fn follow(agent: &Arc<Agent>, held: &Held) -> Result<()> {
         lists.mark_unchanged();
         let (network, routes) = held.current(agent);
         let (digest, mut state) = (network.as_ref().map(|network| network.digest.clone()), RoutesState::default());
-        match network.filter(|network| !network.pod_ranges.is_empty()) {
-            None => changes = None,
-            Some(network) => {
-                if changes.is_none() && agent.context.host.is_live() {
-                    changes =
-                        NetworkChanges::listen().inspect_err(|error| warn!("cannot watch the network: {error}")).ok();
-                }
-                state.digest = routes.as_ref().map(|routes| routes.digest()).unwrap_or_default();
-                let keeper = keeper.clone();
-                let converged = off_thread(agent, move |context| {
-                    keeper.lock().expect("nothing panics with this lock").converge(context, &network, routes.as_deref())
-                });
-                state.error = converged.await.err().map(|error| format!("{error:#}"));
-            }
+        if network.as_ref().is_none_or(|network| network.pod_ranges.is_empty()) {
+            changes = None;
+        } else if changes.is_none() && agent.context.host.is_live() {
+            changes = NetworkChanges::listen().inspect_err(|error| warn!("cannot watch the network: {error}")).ok();
         }
-        let pause = if state.error.is_some() { RETRY } else { RECHECK };
+        let mut pause = RECHECK;
+        if let Some(network) = network {
+            state.digest = routes.as_ref().map(|routes| routes.digest()).unwrap_or_default();
+            let keeper = keeper.clone();
+            let converged = off_thread(agent, move |context| {
+                keeper.lock().expect("nothing panics with this lock").converge(context, &network, routes.as_deref())
+            });
+            let converged = converged.await;
+            if !matches!(converged, Ok(true)) {
+                pause = RETRY;
+            }
+            state.error = converged.err().map(|error| format!("{error:#}"));
+        }
         let now = (state, Some(digest.unwrap_or_default()));
         let is_news = {
             let report = agent.reporter.current();

@@ -19,6 +19,8 @@ pub struct Facts {
     distribution: &'static str,
     /// Whether Slipway provides its pod network.
     has_bridge: bool,
+    /// Whether its manifest has Slipway enforce NetworkPolicy.
+    wants_policy: bool,
     #[serde(rename = "podCIDR")]
     pod_cidr: String,
     #[serde(rename = "podCIDRs")]
@@ -26,6 +28,8 @@ pub struct Facts {
     #[serde(rename = "serviceCIDRs")]
     service_cidrs: Families,
     dns_domain: HostName,
+    /// The virtual address of its API, or empty.
+    vip: String,
     nodes: Vec<Node>,
 }
 
@@ -80,10 +84,12 @@ impl Facts {
             context: String::new(),
             distribution: "slipway",
             has_bridge: network.plugin == Plugin::Bridge,
+            wants_policy: false,
             pod_cidr: network.pod_cidr.first().to_string(),
             pod_cidrs: families(&network.pod_cidr),
             service_cidrs: families(&network.service_cidr),
             dns_domain: network.dns_domain.clone(),
+            vip: String::new(),
             nodes: (1..=6).map(node).collect(),
         }
     }
@@ -95,7 +101,8 @@ impl Facts {
 
     /// With six nodes that stand for those to come.
     pub fn of_manifest(name: &Name, spec: &Spec) -> Self {
-        Self::new(name.as_str(), &spec.network)
+        let vip = spec.vip().map(|vip| vip.to_string()).unwrap_or_default();
+        Self { wants_policy: spec.enforces_policy(), vip, ..Self::new(name.as_str(), &spec.network) }
     }
 
     pub fn of_own(cluster: &Cluster, reported: impl Fn(&NodeName) -> Option<Arc<Reported>>) -> Self {

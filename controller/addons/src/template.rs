@@ -2,7 +2,7 @@
 //!
 //! The YAML is parsed first, and each text is filled in by itself, so no value can change an object's shape.
 
-use std::sync::LazyLock;
+use std::{net::IpAddr, sync::LazyLock};
 
 use ipnet::IpNet;
 use minijinja::{Environment, Error, ErrorKind, UndefinedBehavior, context};
@@ -82,6 +82,7 @@ impl Filler {
         environment.set_undefined_behavior(UndefinedBehavior::Strict);
         environment.set_fuel(Some(1_000_000));
         environment.add_filter("word", word);
+        environment.add_filter("holdsAny", holds_any);
         environment.add_filter("json", |value: minijinja::Value| json!(value).to_string());
         environment.add_filter("digest", |value: minijinja::Value| digest(&value));
         environment.add_filter("firstHost", |range: Option<&str>| {
@@ -149,6 +150,18 @@ fn word(text: String) -> Result<String, Error> {
             Err(Error::new(ErrorKind::InvalidOperation, "a value must be one word, of letters, digits and .-_:/[]"))
         }
     }
+}
+
+/// Whether any of these networks, or ranges from FIRST to LAST, holds one of the addresses.
+fn holds_any(ranges: Vec<String>, addresses: Vec<String>) -> Result<bool, Error> {
+    let ends = |range: &String| match range.split_once('-') {
+        Some((first, last)) => first.trim().parse::<IpAddr>().ok().zip(last.trim().parse().ok()),
+        None => range.parse::<IpNet>().ok().map(|network| (network.network(), network.broadcast())),
+    };
+    let malformed = || Error::new(ErrorKind::InvalidOperation, "expected networks, or ranges of two whole addresses");
+    let ranges: Vec<(IpAddr, IpAddr)> = ranges.iter().map(ends).collect::<Option<_>>().ok_or_else(malformed)?;
+    let mut addresses = addresses.iter().filter_map(|address| address.parse::<IpAddr>().ok());
+    Ok(addresses.any(|address| ranges.iter().any(|(first, last)| (first..=last).contains(&&address))))
 }
 
 /// The first requirement that is not met, of a recipe that has been rendered.

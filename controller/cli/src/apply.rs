@@ -13,7 +13,7 @@ use slipway_messages::{
     values::{HostName, digest, printable},
 };
 use slipway_model::{
-    addons::Selection,
+    addons::{Selection, catalogue},
     alibaba_ack,
     api::{clusters, operations},
     manifest,
@@ -199,8 +199,10 @@ impl Apply {
             return zones::follow_ack(&client, &plan, &self.follow, session.output).await;
         };
         let name = &plan.cluster;
-        let asked = file.manifest.spec.addons.iter().filter_map(Selection::name);
-        let addons: BTreeSet<_> = asked.chain(&plan.addons).cloned().collect();
+        let selections = file.manifest.spec.all_addons();
+        let asked = selections.iter().filter_map(Selection::name);
+        let engine = plan.policy.is_some().then(catalogue::network_policy);
+        let addons: BTreeSet<_> = asked.chain(&plan.addons).chain(&engine).cloned().collect();
         let kind = plan.nodes.iter().any(|node| node.leaves).then_some(operations::Kind::Removal);
         let order = Ordered { cluster: name, addons: &Vec::from_iter(addons), may_lapse: plan.destroys, kind };
         self.follow.with_addons(&client, order, session.output, json!({"plan": plan})).await?;

@@ -9,6 +9,7 @@ use std::{
 use anyhow::{Context, Result, bail};
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use serde_json::{Value, json};
+use slipway_messages::health::ConditionKind;
 use slipway_messages::{
     assignment::StepState,
     query::Error,
@@ -94,7 +95,9 @@ impl Follow {
             now.as_ref().and_then(operations::why_cancelled).map_or(Ok(()), |what| Err(cancelled(&what)))?;
         }
         let mut installed = Ok(());
-        if !names.is_empty() && ensure_not_stuck(&status).is_ok() {
+        // The add-on that is being installed may be what ends that condition.
+        let lacks_policy = status.all_conditions().any(|condition| condition.kind == ConditionKind::NetworkPolicy);
+        if !names.is_empty() && (lacks_policy || ensure_not_stuck(&status).is_ok()) {
             let left = self.timeout.map_or(Duration::MAX, |timeout| timeout.duration().saturating_sub(began.elapsed()));
             let listing = tokio::time::timeout(left, addons::follow(client, cluster, names, output)).await;
             let listing = listing.ok().context("the add-ons are not done; the controller goes on with them")??;

@@ -147,6 +147,9 @@ pub struct Maintain {
     /// Leave out the reboot
     #[arg(long)]
     no_reboot: bool,
+    /// Reboot also a node that `slipway doctor` finds fault with
+    #[arg(long, conflicts_with_all = ["no_reboot", "cancel"])]
+    unchecked: bool,
     /// How long the command may run on a node
     #[arg(long, default_value_t = rollouts::DEFAULT_MAINTENANCE_TIMEOUT)]
     command_timeout: Period,
@@ -173,6 +176,7 @@ impl Maintain {
             command: (!self.command.is_empty()).then(|| script(&self.command)).transpose()?.map(Into::into),
             timeout: Some(self.command_timeout),
             reboot: Some(!self.no_reboot),
+            unchecked: self.unchecked,
             dry_run: true,
         };
         let plan = client.call(&request).await?;

@@ -61,6 +61,10 @@ impl Release<'_> {
         let (helm, label) = (Helm::connected(&connection.kubeconfig)?, format!("--labels={DIGEST}={}", chart.digest()));
         let mut words =
             [&self.words(&["upgrade", "--install", "--reset-values", &label]), &helm.put(chart)?[..]].concat();
+        // Helm 4 stops at a field that somebody has changed by hand, where Helm 3 sets it back.
+        if !helm.run(&["version", "--short"]).await?.starts_with("v3.") {
+            words.extend(["--server-side=true", "--force-conflicts"]);
+        }
         words.extend(take_over.then_some("--take-ownership"));
         helm.run(&words).await.map(drop)
     }

@@ -67,7 +67,8 @@ impl Target {
             _ if observed.is_frozen(cluster) => Some("the cluster is frozen; see `slipway status`".into()),
             Err(why) if cluster.live => Some(why.cause),
             Ok(()) if cluster.control_planes().all(|(name, member)| member.leaving.is_some() || has_joined(name)) => {
-                None
+                let is_silent = clusters.answering_client(&cluster.name).is_none();
+                is_silent.then(|| "the API server does not answer; see `slipway status`".into())
             }
             _ => Some("the control plane is not up; see `slipway status`".into()),
         }

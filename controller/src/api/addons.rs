@@ -112,6 +112,9 @@ impl Handle for Remove {
         }
         let name = find(api, self.cluster.as_ref())?.name().clone();
         let (_lock, target) = (api.store.lock_cluster(&name).await?, find(api, Some(&name))?);
+        if let Target::Own(cluster) = &target {
+            super::network_policy::refuse_removal_by_hand(cluster, &self.addons)?;
+        }
         let order = order(Action::Remove { delete_data: self.delete_data }, self.timeout)?;
         let addons = orders::remove(&record(api, &target), &self.addons, order).map_err(not_now)?;
         api.store.addons.put(&target.uid(), addons.clone()).await?;

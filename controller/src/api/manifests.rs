@@ -19,7 +19,7 @@ use slipway_model::{
     infrastructure::Infrastructure,
     manifest::{self, Manifest},
     pki::ClusterKeys,
-    plan::Plan,
+    plan::{Plan, PolicyChange},
     records::{Cluster, addons::Addons},
     role::UserRole,
 };
@@ -27,7 +27,7 @@ use slipway_planner::{self as planner, Action, Observed, Order, Origin, ZoneRequ
 use tokio::task::block_in_place;
 use uuid::Uuid;
 
-use super::{Api, Failure, Handle, addons, not_now, orders::Volumes, wrong_manifest, zones};
+use super::{Api, Failure, Handle, addons, network_policy, not_now, orders::Volumes, wrong_manifest, zones};
 use crate::{
     clusters::{self, Conflict, Scope},
     fleet::{self, Survey},
@@ -44,6 +44,7 @@ struct Application {
     origin: Origin,
     survey: Survey,
     volumes: Volumes,
+    policies: Option<Vec<String>>,
 }
 
 /// What a manifest comes to.
@@ -139,7 +140,8 @@ impl Application {
         let survey = survey(api, &manifest).await;
         let origin = Origin { zones: ask_driver(api, &manifest, removes).await?, ..Origin::default() };
         let volumes = Volumes::of(api, &manifest.metadata.name).await;
-        Ok(Self { manifest, given_up, origin, survey, volumes })
+        let policies = network_policy::policies(api, &manifest).await;
+        Ok(Self { manifest, given_up, origin, survey, volumes, policies })
     }
 
     /// The first proposal says which nodes would join. They try the network between them, and the next is made with that.
@@ -157,7 +159,11 @@ impl Application {
         });
         let results = join_all(asked).await;
         let have_all_sent = results.iter().all(Option::is_some);
+        // A machine that has only just gone off has no firewall to blame.
+        let answered = results.iter().flatten().filter_map(|(name, _)| first.record()?.members.get(name));
+        let answered: BTreeSet<IpAddr> = answered.map(|member| member.address()).collect();
         for (name, mut result) in results.into_iter().flatten() {
+            result.blocked.retain(|to| answered.contains(&to.ip()));
             result.lost.take_if(|lost| *lost == Lost::All && !have_all_sent);
             if result != TrialResult::default() {
                 self.origin.trials.insert(name, result);
@@ -186,11 +192,18 @@ impl Application {
         let cluster = decision.record().or(known.map(Arc::as_ref)).context("a new cluster has a record")?;
         let facts = Facts::of_own(cluster, |name| observed.nodes.get(name)?.reported.clone());
         let (addons, ordered) = addons::for_manifest(&old, &selections, &facts).map_err(wrong_manifest)?;
-        let addons = (!ordered.is_empty()).then_some((cluster.uid, addons));
+        network_policy::refuse_namesake(cluster, &old)?;
+        network_policy::refuse_old_bundles(cluster, &addons, &ordered)?;
+        let removal = network_policy::removal(cluster, &addons)?;
+        let policy = decision.plan.as_ref().and_then(|plan| plan.policy.as_ref()).map(|change| change.enforces);
+        let policy = policy.or(removal.is_some().then_some(false));
+        let addons = removal.or((!ordered.is_empty()).then_some(addons));
+        let addons = addons.map(|addons| (cluster.uid, addons));
         let plan = decision.plan.context("a manifest has a plan")?;
         let plan = Plan {
-            empty: plan.empty && ordered.is_empty(),
+            empty: plan.empty && addons.is_none(),
             digest: digest(&(&plan.digest, &ordered)),
+            policy: policy.map(|enforces| PolicyChange { enforces, policies: self.policies.clone() }),
             addons: ordered,
             ..plan
         };

@@ -12,6 +12,7 @@ mod events;
 mod kept_etcd;
 mod leaving;
 mod manifests;
+mod network_policy;
 mod nodes;
 mod operations;
 mod orders;

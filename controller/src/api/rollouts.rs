@@ -8,6 +8,7 @@ use std::{
 use anyhow::Context;
 use futures::{StreamExt, future::join_all, stream};
 use slipway_messages::{
+    Problem,
     assignment::Assignment,
     link::verb,
     query::Checked,
@@ -45,11 +46,25 @@ impl Handle for Maintain {
         });
         let pools = pools.filter(|batches| !batches.nodes.is_empty()).collect();
         // A script may be what fixes a node, so after one only its agent can tell.
-        if reboots && self.command.is_none() {
+        let program = self.command.as_ref().and_then(|script| script.expose().split(' ').next()?.parse().ok());
+        if let Some(name) = program.filter(|name: &NodeName| old.members.contains_key(name)) {
+            let help = "put commas between nodes; if it is a program, give its path";
+            return Err(bad_request(
+                Problem::new(format!("the command begins with {name}, which is a node")).help(help),
+            ));
+        }
+        let unchecked = self.unchecked;
+        if reboots && self.command.is_none() && !unchecked {
             refuse_doomed_reboots(api, &nodes).await?;
         }
+        let is_released = |name: &&NodeName| api.store.reports.get(name).is_some_and(|own| own.agent.network.is_none());
+        if unchecked && let Some(name) = nodes.iter().find(is_released) {
+            return Err(not_now(format!(
+                "the agent of {name} knows no --unchecked; run `slipway agent upgrade` first"
+            )));
+        }
         let (id, author) = (uuid::Uuid::new_v4(), Some(slipway_model::records::Author::now(user)));
-        let maintenance = Maintenance { id, script: self.command, timeout, reboots, nodes, author };
+        let maintenance = Maintenance { id, script: self.command, timeout, reboots, unchecked, nodes, author };
         Ordering { dry_run: self.dry_run, ..Ordering::new(&old.name, user) }
             .give(api, Order::Maintain(maintenance))
             .await?;
@@ -66,7 +81,9 @@ async fn refuse_doomed_reboots(api: &Api, nodes: &BTreeSet<NodeName>) -> Result<
     };
     match stream::iter(nodes.clone()).map(examine).buffered(512).collect::<String>().await {
         faults if faults.is_empty() => Ok(()),
-        faults => Err(not_now(format!("these would not come back from a reboot:{faults}"))),
+        faults => Err(not_now(format!(
+            "these would not come back from a reboot:{faults}\nhelp: fix that, or pass --unchecked"
+        ))),
     }
 }
 

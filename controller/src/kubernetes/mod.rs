@@ -3,6 +3,7 @@
 mod client;
 pub mod drain;
 pub mod nodes;
+pub mod policies;
 mod probe;
 mod probe_pods;
 pub mod secrets;

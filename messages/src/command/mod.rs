@@ -127,7 +127,7 @@ impl Command {
             | Self::KubeadmReset(KubeadmReset { id, .. })
             | Self::EtcdRestore(EtcdRestore { id, .. })
             | Self::EtcdErase(EtcdErase { id, .. })
-            | Self::Reboot(Reboot { id })
+            | Self::Reboot(Reboot { id, .. })
             | Self::AgentUpgrade(AgentUpgrade { id, .. })
             | Self::Wipe(Wipe { id, .. })
             | Self::Shell(Shell { id, .. }) => Some(id),

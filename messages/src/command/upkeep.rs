@@ -91,6 +91,9 @@ pub struct Health {}
 #[serde(deny_unknown_fields)]
 pub struct Reboot {
     pub id: CommandId,
+    /// Whether it goes ahead even if the machine seems unable to come back.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unchecked: bool,
 }
 
 /// Fetches a snapshot, and makes it the data of a member of a new etcd. That is not put in place yet.

@@ -198,8 +198,10 @@ fn of_three_servers_one_with_a_damaged_copy_stays_out_and_none_takes_an_emptied_
     fs::rename(data(&sites[2]).join("jetstream"), sites[2].path("aside")).unwrap();
     sites[2].start_broker();
     eventually("it has copied the others' store", || {
+        // Which block it begins with is the server's business.
+        let streams = entries(&data(&sites[2]).join("jetstream")).map(|own| own.join("streams/KV_slipway/msgs"));
         let mut blocks =
-            entries(&data(&sites[2]).join("jetstream")).map(|own| own.join("streams/KV_slipway/msgs/1.blk"));
+            streams.filter_map(|stream| fs::read_dir(stream).ok()).flatten().flatten().map(|block| block.path());
         blocks.any(|block| fs::read(block).is_ok_and(|bytes| String::from_utf8_lossy(&bytes).contains("node.n19")))
     });
     sites[0].controller = None;

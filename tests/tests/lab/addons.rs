@@ -127,6 +127,7 @@ fn a_chart_survives_a_killed_controller_and_needs_its_site_only_once(lab: &Lab) 
     lab.sh("ctl", "systemctl stop addon-sites");
     assert!(addon(lab, "install charted").ok().contains("Ready: nothing changed"));
     assert_eq!(revisions(), before);
+    lab.sh("ctl", r#"kubectl -n charted patch configmap charted --patch '{"data": {"text": "by hand"}}'"#);
     addon(lab, "install charted --set pause=0 --set 'text=a, b: {c}'").ok();
     assert_eq!(lab.sh("ctl", "kubectl -n charted get configmap charted -o 'jsonpath={.data.text}'"), "a, b: {c}");
     lab.sh("ctl", serve_again);

@@ -32,7 +32,10 @@ fn a_cluster_on_used_hosts_works_and_puts_back_what_is_its_own() {
     checks!(lab =>
         a_plan_names_a_stray_cni_file(&lab),
         a_plan_names_a_closed_port(&lab),
+        a_plan_names_a_directory_of_programs_that_cannot_run(&lab),
+        a_strict_rp_filter_is_not_taken_for_a_hypervisors(&lab),
         apply_ends_with_traffic_and_dns_despite_firewalls_that_drop_forwarded_packets(&lab),
+        a_new_cluster_audits_without_contents_and_has_no_profiling(&lab),
         routes_rules_and_forwarding_come_back_with_the_controller_away(&lab),
         a_deleted_node_comes_back_with_its_labels(&lab),
         doctor_names_what_would_keep_a_node_down_and_maintain_leaves_it_alone(&lab),
@@ -52,6 +55,27 @@ fn a_plan_names_a_closed_port(lab: &Lab) {
     let plan = lab.run("ctl", PLAN);
     lab.sh("n1", "iptables -F INPUT");
     plan.fails(1, "[Firewall] n2 cannot reach port 6443/tcp of n1");
+
+    write_manifest(lab, &[("  network:\n", "  network:\n    routing: vxlan\n")]);
+    lab.sh("n3", "iptables -A INPUT -p udp --dport 4789 -j DROP");
+    let plan = lab.run("ctl", PLAN);
+    lab.sh("n3", "iptables -F INPUT");
+    write_manifest(lab, &[]);
+    plan.fails(1, "[Firewall] nothing reaches port 4789/udp of n3");
+}
+
+fn a_plan_names_a_directory_of_programs_that_cannot_run(lab: &Lab) {
+    lab.sh("n3", "mount --bind -o noexec /usr/lib/cni /usr/lib/cni");
+    let plan = lab.run("ctl", PLAN);
+    lab.sh("n3", "umount /usr/lib/cni");
+    plan.fails(1, "n3: [NoExec] /opt/cni/bin");
+}
+
+fn a_strict_rp_filter_is_not_taken_for_a_hypervisors(lab: &Lab) {
+    lab.sh("n2", "echo 1 >/proc/sys/net/ipv4/conf/all/rp_filter; ip route delete default");
+    let plan = lab.run("ctl", PLAN);
+    lab.sh("n2", "ip route add default via 10.77.0.1");
+    assert!(!plan.ok().contains("VXLAN"));
 }
 
 fn apply_ends_with_traffic_and_dns_despite_firewalls_that_drop_forwarded_packets(lab: &Lab) {
@@ -72,9 +96,19 @@ fn apply_ends_with_traffic_and_dns_despite_firewalls_that_drop_forwarded_packets
     lab.sh("n2", "iptables -D FORWARD -j REJECT; iptables -A FORWARD -d 192.0.2.2 -j DROP");
     slipway_tests::eventually("and what they refuse later", || verdicts() == "DROP DROP ACCEPT ACCEPT");
     for node in ["n1", "n2", "n3"] {
-        let last = lab.sh(node, "journalctl -u slipway-agent -o cat | grep -E 'Dns:|every probe passes' | tail -1");
+        let last = lab.sh(node, "journalctl -u slipway-agent -o cat | sed -nE '/Dns:|every probe passes/p' | tail -1");
         assert!(!last.contains("Dns:"), "CoreDNS answers its own node too: {node}: {last}");
     }
+}
+
+fn a_new_cluster_audits_without_contents_and_has_no_profiling(lab: &Lab) {
+    lab.sh("ctl", "kubectl create secret generic audited --from-literal key=hunter2");
+    let log = "/var/log/kubernetes-audit/audit.log";
+    await_success(lab, "n1", &format!(r#"grep '"verb":"create"' {log} | grep '"name":"audited"'"#));
+    lab.assert_finds_nothing("n1", &format!("grep -e aHVudGVyMg -e requestObject -e /readyz {log}"));
+    lab.run("ctl", "kubectl get --raw /debug/pprof/").fails(1, "NotFound");
+    let files = "/var/lib/kubelet/config.yaml /etc/systemd/system/kubelet.service{,.d/10-kubeadm.conf}";
+    assert_eq!(lab.sh("n1", &format!("stat -c %a {log} {files} | xargs")), "600 600 600 600");
 }
 
 fn routes_rules_and_forwarding_come_back_with_the_controller_away(lab: &Lab) {
@@ -125,6 +159,8 @@ fn doctor_names_what_would_keep_a_node_down_and_maintain_leaves_it_alone(lab: &L
     }
     lab.run("ctl", "slipway node maintain -n n2 --yes").fails(1, "n2: [Fstab]");
     assert_eq!(lab.sh("ctl", "kubectl get nodes --field-selector spec.unschedulable=true -o name"), "");
+    lab.sh("ctl", "slipway node maintain -n n2 --unchecked --plan");
+    lab.run("ctl", "slipway node maintain --yes -n n1 n2").fails(2, "begins with n2, which is a node");
 }
 
 #[test]
@@ -236,8 +272,13 @@ fn a_script_that_dooms_a_reboot_stops_the_maintenance(lab: &Lab) {
     let maintain = "slipway node maintain -n n2 --yes --timeout 5m -- systemctl disable kubelet";
     lab.run("ctl", maintain).fails(1, "it would not come back from a reboot:\n  [Unit] kubelet.service is disabled");
     assert!(lab.is_running("n2"));
-    lab.sh("n2", "systemctl --quiet enable kubelet");
+    lab.sh("n2", "systemctl --quiet enable kubelet; echo 'LABEL=gone /mnt ext4 defaults' >>/etc/fstab");
     lab.sh("ctl", "slipway node maintain --cancel");
+    await_all_well(lab);
+    let maintain = lab.spawn("ctl", "slipway node maintain -n n2 --yes --unchecked --timeout 5m");
+    slipway_tests::eventually("it goes down", || !lab.is_running("n2"));
+    lab.control(&["up", "n2"]);
+    maintain.wait().ok();
     await_all_well(lab);
 }
 

@@ -49,6 +49,7 @@ kind: Cluster
 metadata: {{name: demo}}
 spec:
   kubernetesVersion: {version}
+  network: {{policy: false}}
   install: {{mirrors: {{kubernetes: 'http://ctl:8080'}}}}
   controlPlane:
     replicas: 1

@@ -3,6 +3,7 @@
 mod ack;
 mod addons;
 mod availability;
+mod balancer;
 mod bare;
 mod clouds;
 mod cluster;
@@ -19,6 +20,7 @@ mod machines;
 mod network;
 mod packages;
 mod platform;
+mod policy;
 mod recovery;
 mod rolling;
 mod service;
@@ -33,6 +35,8 @@ use slipway_tests::{Lab, eventually, repository};
 
 const APPLY: &str = "slipway apply -f /root/cluster.yaml --timeout 5m";
 const VERIFY: &str = "slipway verify --image registry.k8s.io/busybox:lab";
+/// The edit of examples/lab.yaml that leaves NetworkPolicy to the default.
+const DEFAULT_POLICY: (&str, &str) = ("    policy: false", "");
 
 /// A file of examples/, with each text replaced.
 fn example(name: &str, edits: &[(&str, &str)]) -> String {

@@ -62,7 +62,7 @@ fn a_rotation_outlives_a_crash_in_each_phase(lab: &Lab) {
     // No API server writes with a key that one of them lacks.
     lab.sh("n3", "systemctl stop slipway-agent");
     lab.run("ctl", "slipway rotate encryption-key --timeout 5m").fails(1, "n3: its agent is offline");
-    lab.run("ctl", "slipway rotate encryption-key").fails(1, "under way");
+    lab.run("ctl", "slipway rotate encryption-key").fails(1, "the encryption key is being rotated");
     assert!(!lab.sh("n1", "grep -o 'key[0-9]' /etc/kubernetes/encryption/config.yaml").starts_with("key2"));
     lab.sh("n3", "systemctl start slipway-agent");
     for phase in ["adding the new", "switching to", "rewriting the", "retiring the"] {

@@ -72,11 +72,11 @@ fn a_cluster_is_upgraded_reconfigured_and_maintained_in_turns() {
         a_new_volume_takes_the_kubelets_files(&mut cluster),
         maintenance_drains_runs_and_reboots_one_node_at_a_time(&cluster),
         certificates_are_renewed_before_they_expire(&cluster),
-        verify_finds_a_filter_that_readiness_does_not(&lab),
+        verify_and_status_find_a_filter_that_readiness_does_not(&lab),
     );
 }
 
-fn verify_finds_a_filter_that_readiness_does_not(lab: &Lab) {
+fn verify_and_status_find_a_filter_that_readiness_does_not(lab: &Lab) {
     lab.sh("ctl", VERIFY);
     let rule = "add rule inet t in iifname != slipway0 ip saddr 10.244.0.0/16 drop";
     lab.sh(
@@ -88,7 +88,8 @@ fn verify_finds_a_filter_that_readiness_does_not(lab: &Lab) {
         said.lines().any(|line| line.starts_with("pod") && line.contains("on n5") && line.contains("FAILED")),
         "{said}"
     );
-    lab.sh("ctl", "slipway status | grep 'Ready, 5/5'");
+    await_success(lab, "ctl", "slipway status | grep -F 'n5: [PodTraffic]'");
+    assert_eq!(lab.sh("ctl", "kubectl get nodes | grep -cw Ready"), "5");
 }
 
 fn a_downgrade_and_a_skipped_version_are_refused(cluster: &Cluster) {
@@ -112,8 +113,10 @@ fn an_upgrade_loses_no_write(cluster: &mut Cluster) {
 
     cluster.version = "v1.34.3";
     cluster.write();
-    let plan = lab.sh("ctl", PLAN);
-    assert!(plan.matches("DRAIN").count() == 5 && plan.matches("restart kube-apiserver").count() == 3, "{plan}");
+    let plan = lab.run("ctl", &format!("{PLAN} -o json")).json();
+    let nodes = plan["nodes"].as_array().unwrap();
+    let restarting = nodes.iter().filter(|node| node["restarts"].to_string().contains("kube-apiserver"));
+    assert!(nodes.iter().filter(|node| node["drains"] == true).count() == 5 && restarting.count() == 3, "{plan}");
     let apply = lab.spawn("ctl", SLOW_APPLY);
     await_success(lab, "n1", "grep -q kube-apiserver:v1.34.3 /etc/kubernetes/manifests/kube-apiserver.yaml");
     lab.sh("ctl", "slipway etcd list | grep 'upgrade  *v1.33.4'; systemctl kill --signal=KILL slipway-controller");

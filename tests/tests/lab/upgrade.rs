@@ -2,7 +2,7 @@
 
 use slipway_tests::{Lab, built, checks, eventually, released};
 
-use crate::{APPLY, VERIFY, await_success, fetch_kubeconfig, write_manifest};
+use crate::{APPLY, DEFAULT_POLICY, VERIFY, await_success, fetch_kubeconfig, write_manifest};
 
 const NODES: [(&str, &str); 3] = [("n1", "role=control-plane"), ("n2", "role=worker"), ("n3", "role=worker")];
 /// The operator `oncall` keeps the released command line.
@@ -29,14 +29,14 @@ fn old_credentials_are_refused(lab: &Lab, host: &str) -> bool {
 #[test]
 #[ignore = "long"]
 fn a_released_installation_is_upgraded_with_no_container_restarted_and_nobody_shut_out() {
-    let Some(lab) = Lab::up(&["ctl", "n1", "n2", "n3"]) else { return };
+    let Some(lab) = Lab::with_network_addons(&["ctl", "n1", "n2", "n3"]) else { return };
     lab.deploy_from(&released(), &["controller"]);
     for (host, labels) in NODES {
         lab.deploy_from(&released(), &["node", host, labels]);
         lab.sh(host, "mkdir /root/old /root/released; cp /var/lib/slipway-agent/identity.json /root/old; cp /usr/local/bin/slipway-agent /root/released");
     }
     await_success(&lab, "ctl", "test $(slipway node list | grep -c 10.77.0.1) = 3");
-    write_manifest(&lab, &[]);
+    write_manifest(&lab, &[DEFAULT_POLICY]);
     lab.sh("ctl", APPLY);
     fetch_kubeconfig(&lab);
     lab.sh("ctl", "kubectl -n kube-system rollout status deployment/coredns --timeout 3m; kubectl -n kube-system rollout status daemonset/kube-proxy --timeout 3m");
@@ -61,7 +61,7 @@ fn a_released_installation_is_upgraded_with_no_container_restarted_and_nobody_sh
 fn the_new_controller_serves_the_old_agents_and_command_line(lab: &Lab) {
     await_success(lab, "ctl", &format!("{AS_ONCALL} run -n n1,n2 true"));
     assert_eq!(holders(lab), r#"["n1","n2","n3"]"#);
-    nothing_is_to_be_done(lab);
+    only_policy_is_to_be_turned_on(lab);
     lab.sh(
         "ctl",
         &format!("{AS_ONCALL} logs n2; {AS_ONCALL} etcd snapshot; test $(slipway etcd list | grep -c demo) = 2"),
@@ -88,15 +88,22 @@ fn an_agent_that_was_offline_is_let_in_and_upgraded_later(lab: &Lab) {
 
 fn the_cluster_works_and_no_container_has_restarted(lab: &Lab, before: &[String; 3]) {
     await_success(lab, "ctl", &format!("{AS_ONCALL} run --all true"));
-    nothing_is_to_be_done(lab);
+    only_policy_is_to_be_turned_on(lab);
     assert!(lab.sh("ctl", APPLY).contains("Cluster demo is Ready: 3 node"));
-    assert_eq!(&containers(lab), before);
+    assert!(lab.sh("ctl", APPLY).contains("nothing to change"));
+    for (before, now) in before.iter().zip(containers(lab)) {
+        let has = |line: &str| now.lines().any(|other| other.split_whitespace().eq(line.split_whitespace()));
+        assert!(before.lines().all(has), "{before}\n{now}");
+    }
     lab.sh("ctl", VERIFY);
 }
 
-fn nothing_is_to_be_done(lab: &Lab) {
+fn only_policy_is_to_be_turned_on(lab: &Lab) {
     for command in ["slipway", AS_ONCALL] {
         let plan = lab.sh("ctl", &format!("{command} plan -f /root/cluster.yaml"));
-        assert!(plan.contains("nothing to change"), "{plan}");
+        assert!(
+            plan.starts_with("Change cluster demo\n\nInstall the add-ons network-policy") && !plan.contains('~'),
+            "{plan}"
+        );
     }
 }

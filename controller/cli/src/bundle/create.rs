@@ -92,7 +92,9 @@ async fn gather_addons(
     let trusted_cas = spec.trusted_cas.iter().flatten().map(|ca| ca.text()).collect();
     let mut fetcher = Fetcher { blobs: blobs.clone(), trusted_cas, known: BTreeMap::new(), used: BTreeMap::new() };
     let mut images = Vec::new();
-    for (name, own) in orders::from_scratch(&spec.addons).ok().context("the manifest's add-ons are not valid")?.all {
+    for (name, own) in
+        orders::from_scratch(&spec.all_addons()).ok().context("the manifest's add-ons are not valid")?.all
+    {
         tell(&format!("the add-on {name}"));
         let recipe = slipway_addons::render(&own.spec, &Facts::of_manifest(&metadata.name, spec))?;
         let found = fetcher.gather(&name, &recipe, &own.spec.chart_values, &spec.kubernetes_version).await;

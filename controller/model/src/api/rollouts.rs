@@ -34,6 +34,9 @@ pub struct Maintain {
     pub command: Option<Secret>,
     pub timeout: Option<Period>,
     pub reboot: Option<bool>,
+    /// Reboot also a node that `doctor` finds fault with.
+    #[serde(default)]
+    pub unchecked: bool,
     #[serde(default)]
     pub dry_run: bool,
 }

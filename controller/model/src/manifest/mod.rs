@@ -10,7 +10,7 @@ pub mod userdata;
 mod validate;
 mod values;
 
-pub use kubeadm::{Arguments, ClusterConfiguration, HostPathMount, PatchTarget, Settings};
+pub use kubeadm::{Arguments, ClusterConfiguration, HostPathMount, PatchTarget, PathType, Settings};
 pub use machines::{CANARY_LABEL, Canary, Machines, RETAIN_ANNOTATION, ZONE_LABEL, address_of};
 pub use software::InstallFrom;
 pub use spec::{

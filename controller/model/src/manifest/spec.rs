@@ -21,7 +21,7 @@ use super::{
     values::{Cidr, Cidrs, Key, LabelValue, Labels, Owner, Share},
 };
 use crate::{
-    addons::Selection,
+    addons::{Selection, catalogue},
     infrastructure::{Infrastructure, Zone},
 };
 
@@ -117,9 +117,23 @@ impl Spec {
         }
     }
 
+    /// The engine reaches the API server through its Service.
+    pub fn enforces_policy(&self) -> bool {
+        self.network.plugin == Plugin::Bridge
+            && self.network.policy.unwrap_or(!self.kubeadm.cluster_configuration.proxy.disabled)
+    }
+
+    /// Those that it lists, and then the one that `network.policy` stands for.
+    pub fn all_addons(&self) -> Vec<Selection> {
+        let engine = catalogue::network_policy();
+        let is_implied = self.enforces_policy() && self.addons.iter().all(|listed| listed.name() != Some(&engine));
+        self.addons.iter().cloned().chain(is_implied.then(|| Selection::named(engine))).collect()
+    }
+
     /// Add-ons have a record of their own. What they need of the kubelets stays here.
     pub fn take_addons(&mut self) -> Vec<Selection> {
-        let selections = std::mem::take(&mut self.addons);
+        let selections = self.all_addons();
+        self.addons.clear();
         selections
             .iter()
             .filter_map(Selection::addon)
@@ -241,6 +255,9 @@ pub struct Network {
     /// for a new one chooses.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub routing: Option<Routing>,
+    /// Whether NetworkPolicy is enforced on the default pod network. By default it is, unless kube-proxy is disabled.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub policy: Option<bool>,
     /// The nodes' own resolver.
     pub dns: Option<Dns>,
     /// Whether each machine gets its node's name as its host name.
@@ -275,6 +292,7 @@ impl Default for Network {
             dns_domain: "cluster.local".parse().expect("a valid default"),
             plugin: Plugin::Bridge,
             routing: None,
+            policy: None,
         }
     }
 }

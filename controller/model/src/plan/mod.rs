@@ -58,6 +58,12 @@ pub struct Plan {
     /// Set if pods' traffic takes another way from now on, or in a new cluster a tunnel: which, and why.
     #[serde(default)]
     pub routing: Option<String>,
+    /// Set if NetworkPolicy begins or ends to be enforced in a running cluster.
+    #[serde(default)]
+    pub policy: Option<PolicyChange>,
+    /// Whether Slipway's pod network is taken away, and every pod on it started anew.
+    #[serde(default)]
+    pub ends_pod_network: bool,
     /// The first 20 conditions that the cluster has now. They are no part of the digest.
     #[serde(default)]
     pub conditions: Vec<Condition>,
@@ -65,6 +71,14 @@ pub struct Plan {
     pub destroys: bool,
     /// Given back with `apply`, it makes sure that this very plan is carried out.
     pub digest: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PolicyChange {
+    pub enforces: bool,
+    /// The cluster's NetworkPolicies, as NAMESPACE/NAME. Unset if its API server did not say.
+    pub policies: Option<Vec<String>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -161,6 +175,8 @@ impl Plan {
             erases_snapshots: 0,
             maintains: Vec::new(),
             routing: None,
+            policy: None,
+            ends_pod_network: false,
             conditions: Vec::new(),
             destroys: false,
             digest,

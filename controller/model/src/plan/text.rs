@@ -7,7 +7,7 @@ use std::{
 
 use slipway_messages::values::{Name, Size};
 
-use super::{NodePlan, PassedOver, Plan, StepKind};
+use super::{NodePlan, PassedOver, Plan, PolicyChange, StepKind};
 use crate::manifest::CONTROL_PLANE;
 
 /// How many nodes of a group are named.
@@ -51,6 +51,8 @@ impl fmt::Display for Plan {
             self.upgrades_from.as_ref().map(|old| format!("To upgrade from {old}, programs and images are fetched first, and a snapshot of etcd is taken.")),
             (turns > 0).then(|| format!("{turns} node(s) will be changed in turn: one control plane at a time, and then each pool by its maxUnavailable.")),
             self.routing.clone(),
+            self.policy.as_ref().map(ToString::to_string),
+            self.ends_pod_network.then(|| "Slipway's pod network will be REMOVED, for good. Every pod on it stops, and starts again once you have installed another.".into()),
             self.uploads.then(|| "The cluster's copy of its settings will be brought up to date.".into()),
             (!self.builtin_addons.is_empty()).then(|| self.builtin_addons.join("\n")),
             self.resumes.then(|| "The rollout has stopped, and will go on.".into()),
@@ -65,6 +67,21 @@ impl fmt::Display for Plan {
             (0, false) => Ok(()),
             (_, true) => writeln!(f, "\nBlank disks will be formatted; see FORMAT above."),
             (count, false) => writeln!(f, "\n{count} blank disk(s) will be formatted; see FORMAT above."),
+        }
+    }
+}
+
+impl fmt::Display for PolicyChange {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let (change, effect) = if self.enforces { ("will", "begin") } else { ("will no longer", "cease") };
+        write!(f, "NetworkPolicy {change} be enforced. ")?;
+        match self.policies.as_deref() {
+            None => write!(f, "It is not known which policies the cluster has."),
+            Some([]) => write!(f, "The cluster has no policy now."),
+            Some(all) => {
+                write!(f, "These {effect} to apply:")?;
+                all.iter().try_for_each(|policy| write!(f, "\n  {policy}"))
+            }
         }
     }
 }

@@ -57,9 +57,18 @@ pub struct Cluster {
     /// Those under way, and the last that have ended, oldest first.
     #[serde(default)]
     pub operations: Vec<Operation>,
+    /// Whether its control plane audits and has no profiling. One that the release made would have to restart for that.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub hardened: bool,
     /// Whether pods' traffic between nodes goes through a tunnel.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub vxlan: bool,
+    /// As its last plan decided. The manifest's default does not reach a cluster of the release before it has one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub enforces_policy: bool,
+    /// Whether it had Slipway's pod network, and was told to do without.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ended_pod_network: bool,
     /// Unset until it has been seen to work. What fails after that is no longer a step that is stuck.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_ready: Option<LastReady>,

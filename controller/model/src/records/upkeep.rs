@@ -102,6 +102,8 @@ pub struct Maintenance {
     pub script: Option<Secret>,
     pub timeout: Period,
     pub reboots: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unchecked: bool,
     /// Those that have yet to have it.
     pub nodes: BTreeSet<NodeName>,
     /// It ends with this user.

@@ -42,6 +42,7 @@ pub fn weigh(
         || plan.machines.iter().any(|machine| machine.action != MachineAction::Create)
         || plan.zones.iter().any(|zone| zone.action == ZoneAction::Remove)
         || plan.shortens_retention
+        || plan.ends_pod_network
         || !(plan.maintains.is_empty() && plan.volumes.is_empty());
     Ok(())
 }

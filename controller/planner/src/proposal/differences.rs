@@ -4,7 +4,7 @@ use ipnet::IpNet;
 use serde_json::{Value, json};
 use slipway_messages::{document::Fault, values::NodeName};
 use slipway_model::{
-    manifest::{InstallFrom, Spec},
+    manifest::{InstallFrom, Plugin, Spec},
     records::{Cluster, Member, settings_in},
 };
 
@@ -53,8 +53,13 @@ pub fn refused_changes(old: &Cluster, new: &Spec, observed: &Observed) -> Vec<Fa
 
     let for_good = "this is fixed when a cluster is created";
     fix("spec.endpoint", for_good);
-    for field in ["podCIDR", "serviceCIDR", "nodeCIDRs", "nodeMaskSize", "nodeMaskSizeIPv6", "dnsDomain", "plugin"] {
+    for field in ["podCIDR", "serviceCIDR", "nodeCIDRs", "nodeMaskSize", "nodeMaskSizeIPv6", "dnsDomain"] {
         fix(&format!("spec.network.{field}"), for_good);
+    }
+    if new.network.plugin == Plugin::Bridge {
+        fix("spec.network.plugin", "a cluster cannot change over to the default pod network");
+    } else if !old.provisioned.zones.is_empty() {
+        fix("spec.network.plugin", "the infrastructure routes the pod network of a cluster with zones, so it stays");
     }
     faults.extend(refused_version(old, new, observed).map(|cause| Fault::new("spec.kubernetesVersion", cause)));
 

@@ -118,12 +118,20 @@ fn propose_with(
                 trust: Trust::Sound,
                 operations: Vec::new(),
                 vxlan,
+                hardened: true,
+                enforces_policy: false,
+                ended_pod_network: false,
                 last_ready: None,
             }
         }
     };
 
+    let ends_pod_network = old.is_some_and(|old| old.spec.network.plugin != cluster.spec.network.plugin);
+    if ends_pod_network {
+        network::end(&mut cluster, observed)?;
+    }
     cluster.bundles = pin_bundles(&cluster.spec, observed)?;
+    let policy = network::set_policy(&mut cluster, observed)?;
     note_settings(&mut cluster, old, observed);
     let zones = zones::edit(&mut cluster, &origin.zones).map_err(Refused::Edit)?;
     note_machines(&mut cluster, old);
@@ -154,6 +162,13 @@ fn propose_with(
             is_unedited,
         )?);
     }
+    if ends_pod_network && let Some(old) = old {
+        // These are not left as they are.
+        for node in nodes.iter_mut().filter(|node| !node.new) {
+            let removed = crate::render::pod_network::commands(old, &old.members[&node.name]);
+            node.released.retain(|step| removed.iter().all(|command| command.to_string() != *step));
+        }
+    }
     for node in &nodes {
         cluster.members.entry(node.name.clone()).and_modify(|member| {
             member.revision = cluster.revision;
@@ -177,13 +192,20 @@ fn propose_with(
     let resumes = old.is_some_and(|old| old.rollout.stopped.is_some()) || is_adopted;
     let plan = Plan {
         creates: old.is_none(),
-        empty: old.is_some() && nodes.is_empty() && changed_fields.is_empty() && zones.is_empty() && !resumes,
+        empty: old.is_some()
+            && nodes.is_empty()
+            && changed_fields.is_empty()
+            && zones.is_empty()
+            && !resumes
+            && policy.is_none(),
         changed_fields,
         upgrades_from: Some(cluster.uploaded.kubernetes_version.clone())
             .filter(|old| *old != cluster.spec.kubernetes_version),
         uploads: !cluster.is_uploaded(),
         builtin_addons: self::builtin_addons::notes(&cluster, observed),
         routing,
+        policy,
+        ends_pod_network,
         conditions: old
             .map(|old| Conditions::of(old, observed).all().take(MAX_CONDITIONS).cloned().collect())
             .unwrap_or_default(),

@@ -14,6 +14,7 @@ use slipway_messages::{
 };
 use slipway_model::{
     manifest::{API_PORT, Routing},
+    plan::PolicyChange,
     records::{Cluster, Member},
 };
 use uuid::Uuid;
@@ -119,17 +120,12 @@ pub fn check(
         let lines: String = faults.iter().take(MAX_TRIED).map(|fault| format!("\n  {fault}")).collect();
         return Err(format!("the network would not carry this cluster:{lines}").into());
     }
-    if old.map_or(!cluster.vxlan, |old| old.vxlan == cluster.vxlan) {
+    if cluster.ended_pod_network || old.map_or(!cluster.vxlan, |old| old.vxlan == cluster.vxlan) {
         return Ok(None);
     }
-    let is_released = |name: &&NodeName| {
-        observed
-            .nodes
-            .get(*name)
-            .and_then(|node| node.reported.as_ref())
-            .is_some_and(|reported| reported.agent.network.is_none())
-    };
-    if let Some(name) = cluster.members.keys().find(is_released).filter(|_| cluster.vxlan) {
+    if cluster.vxlan
+        && let Some(name) = with_released_agent(cluster, observed)
+    {
         return Err(
             Problem::new(format!("the agent of {name} knows no VXLAN")).help("run `slipway agent upgrade` first")
         );
@@ -148,6 +144,42 @@ pub fn check(
         }
         (None, None, None) => format!("Pods' traffic will go {way}, since the nodes are on several subnets."),
     }))
+}
+
+fn with_released_agent<'a>(cluster: &'a Cluster, observed: &Observed) -> Option<&'a NodeName> {
+    let reported = |name| observed.nodes.get(name)?.reported.as_ref();
+    cluster.members.keys().find(|name| reported(*name).is_some_and(|reported| reported.agent.network.is_none()))
+}
+
+/// Says so if that is a change to a cluster that exists. The planner does not know the policies.
+pub fn set_policy(cluster: &mut Cluster, observed: &Observed) -> Result<Option<PolicyChange>, Problem> {
+    let enforces = cluster.spec.enforces_policy();
+    let has_changed = std::mem::replace(&mut cluster.enforces_policy, enforces) != enforces;
+    if has_changed
+        && !enforces
+        && cluster.live
+        && let Some(name) = with_released_agent(cluster, observed)
+    {
+        let cause = format!("the agent of {name} would leave the rules of NetworkPolicies in force");
+        return Err(Problem::new(cause).help("run `slipway agent upgrade` first"));
+    }
+    let is_news = has_changed && observed.clusters.contains_key(&cluster.name);
+    Ok(is_news.then_some(PolicyChange { enforces, policies: None }))
+}
+
+/// Gives up the default pod network. Each Node keeps its range, for the next one to use.
+pub fn end(cluster: &mut Cluster, observed: &Observed) -> Result<(), Problem> {
+    if let Some(name) = with_released_agent(cluster, observed) {
+        let cause = format!("the agent of {name} cannot take the pod network away");
+        return Err(Problem::new(cause).help("run `slipway agent upgrade` first"));
+    }
+    cluster.members.values_mut().for_each(|member| member.pod_ranges.clear());
+    cluster.provisioned.machines.values_mut().for_each(|vm| vm.order.pod_ranges.clear());
+    // A control plane that joins reads there whether it is to give out ranges.
+    cluster.rollout.must_upload = true;
+    // It has yet to be seen to work on the next one.
+    (cluster.ended_pod_network, cluster.last_ready) = (true, None);
+    Ok(())
 }
 
 /// keepalived would take it from its owner.

@@ -16,7 +16,7 @@ use slipway_model::{
     records::{Cluster, Maintenance, Member, Origin, Stage},
 };
 
-use super::{kubeadm, pod_network, software, stamps::stamps, userdata, vip};
+use super::{hardening, kubeadm, pod_network, software, stamps::stamps, userdata, vip};
 use crate::recovery::rotation;
 
 pub const KUBEADM_STEP: &str = "kubeadm";
@@ -68,7 +68,8 @@ impl Subject<'_> {
     /// The list for its turn in a rollout.
     pub fn render_turn(self) -> Rendered {
         let mut list = self.render();
-        if let Some(Maintenance { id, script, timeout, reboots, .. }) = self.cluster.maintenance_of(self.name).cloned()
+        if let Some(Maintenance { id, script, timeout, reboots, unchecked, .. }) =
+            self.cluster.maintenance_of(self.name).cloned()
         {
             if let Some(script) = script {
                 let id = self.mint(&mut list, "shell", format!("maintenance {id}"));
@@ -76,7 +77,7 @@ impl Subject<'_> {
             }
             if reboots {
                 let id = self.mint(&mut list, "reboot", format!("reboot {id}"));
-                list.commands.push(Reboot { id }.into());
+                list.commands.push(Reboot { id, unchecked }.into());
             }
         }
         list.commands.push(Health {}.into());
@@ -116,6 +117,7 @@ impl Subject<'_> {
             self.files_and_kernel(own),
             pod_network::commands(cluster, self.member),
             vip::commands(&cluster.spec, self.member),
+            Vec::from_iter(self.member.is_control_plane().then(|| hardening::audit_policy(cluster)).flatten()),
             self.keys(),
             late,
         ];

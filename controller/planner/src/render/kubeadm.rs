@@ -15,7 +15,7 @@ use slipway_model::{
     records::{Cluster, Origin, Uploaded},
 };
 
-use super::{commands::Subject, software};
+use super::{commands::Subject, hardening, software};
 
 const API_VERSION: &str = "kubeadm.k8s.io/v1beta4";
 const KUBELET_API_VERSION: &str = "kubelet.config.k8s.io/v1beta1";
@@ -174,6 +174,7 @@ fn registration(subject: Subject) -> Value {
 
 fn cluster_configuration(cluster: &Cluster) -> Value {
     let (network, mut given) = (&cluster.spec.network, cluster.spec.kubeadm.cluster_configuration.clone());
+    hardening::apply(cluster, &mut given);
     let api_server = &mut given.api_server;
     api_server.extra_args = std::mem::take(&mut api_server.extra_args)
         .or("encryption-provider-config", paths::ENCRYPTION_CONFIG)

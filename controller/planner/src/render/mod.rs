@@ -2,6 +2,7 @@
 
 pub mod assignment;
 pub mod commands;
+mod hardening;
 pub mod kubeadm;
 pub mod pod_network;
 pub mod software;

@@ -85,6 +85,8 @@ pub fn cluster_network(cluster: &Cluster, member: &Member) -> ClusterNetwork {
         pod_cidrs: network.pod_cidr.iter().map(|pods| pods.0).collect(),
         mtu: pod_mtu(cluster, member),
         vxlan: cluster.vxlan,
+        enforces_policy: cluster.enforces_policy,
+        is_ended: cluster.ended_pod_network,
         dns: (has_services && !given.dns.disabled).then_some(dns),
     };
     ClusterNetwork { digest: digest(&settings)[..16].into(), ..settings }

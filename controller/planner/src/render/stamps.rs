@@ -33,13 +33,16 @@ pub fn stamps(subject: Subject, own: &[Command]) -> Stamps {
     if pool.is_control_plane() {
         let certificates = json!([cluster.spec.kubernetes_version, given.api_server.cert_sans, subject.stage.renewed]);
         let with_keys = json!([certificates, cluster.keys.encryption_keys]);
+        // Without Slipway's pod network, it gives out the pod ranges.
+        let with_ranges =
+            if cluster.ended_pod_network { json!([certificates, "ranges"]) } else { certificates.clone() };
         stamps.extend([
             (KubePart::Certificates, digest(&certificates)[..16].to_owned()),
             (KubePart::Etcd, stamp(PatchTarget::Etcd, json!(given.etcd), certificates.clone())),
             (KubePart::KubeApiserver, stamp(PatchTarget::KubeApiserver, json!(given.api_server), with_keys)),
             (
                 KubePart::KubeControllerManager,
-                stamp(PatchTarget::KubeControllerManager, json!(given.controller_manager), certificates.clone()),
+                stamp(PatchTarget::KubeControllerManager, json!(given.controller_manager), with_ranges),
             ),
             (KubePart::KubeScheduler, stamp(PatchTarget::KubeScheduler, json!(given.scheduler), certificates)),
         ]);

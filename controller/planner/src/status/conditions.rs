@@ -8,7 +8,7 @@ use std::{
 use jiff::{SignedDuration, Timestamp};
 use slipway_messages::{
     facts::CertificateOwner,
-    health::{ConditionKind as Kind, Fault, Health},
+    health::{ConditionKind as Kind, Fault, Health, SMALL_PACKETS_PASS},
     values::{NodeName, first_line},
 };
 use slipway_model::{
@@ -30,7 +30,7 @@ const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 fn patience(kind: Kind) -> SignedDuration {
     SignedDuration::from_secs(match kind {
         // Images are pulled, and pods start or back off.
-        Kind::NodeNotReady | Kind::ControlPlane | Kind::Services | Kind::Dns => 180,
+        Kind::NodeNotReady | Kind::ControlPlane | Kind::Services | Kind::Dns | Kind::NetworkPolicy => 180,
         // The virtual address moves, or a leader is elected.
         Kind::ApiUnreachable | Kind::EtcdMember => 60,
         Kind::PodTraffic | Kind::PodNetwork | Kind::AddressLost => 30,
@@ -140,6 +140,7 @@ impl Conditions {
             Kind::EtcdMember | Kind::ControlPlane => "waiting for the control plane to be healthy",
             Kind::Services => "waiting for Services to work",
             Kind::Dns => "waiting for the cluster's DNS",
+            Kind::NetworkPolicy => "waiting for NetworkPolicy to be enforced",
             _ => "waiting for pod traffic",
         })
     }
@@ -216,8 +217,10 @@ impl Finder<'_> {
                 Kind::AddressLost => self.add(name, *kind, cause.clone(), since),
                 Kind::PodTraffic | Kind::Dns => {}
                 _ if has_lost_address && kind.is_outage() => {}
-                Kind::Services if !self.can_run_pods(node) => {}
-                Kind::Services => self.add(name, *kind, cause.clone(), since.max(node.found.map(|found| found.since))),
+                Kind::Services | Kind::NetworkPolicy if !self.can_run_pods(node) => {}
+                Kind::Services | Kind::NetworkPolicy => {
+                    self.add(name, *kind, cause.clone(), since.max(node.found.map(|found| found.since)))
+                }
                 _ => self.add(name, *kind, cause.clone(), since),
             }
         }
@@ -261,7 +264,10 @@ impl Finder<'_> {
         let (mut failures, mut has_traffic) = (Vec::new(), HashSet::new());
         for (from, health) in probing.iter().filter_map(|node| Some((*node, node.health()?))) {
             for (address, to) in health.peers.iter().filter_map(|address| Some((*address, *by_address.get(address)?))) {
-                match health.faults.iter().find(|fault| fault.peer == Some(address)) {
+                // A node with a lower MTU is not meant to take the other's largest packet, and TCP sends it none.
+                let is_expected =
+                    |fault: &Fault| fault.cause.starts_with(SMALL_PACKETS_PASS) && to.member.mtu < from.member.mtu;
+                match health.faults.iter().find(|fault| fault.peer == Some(address) && !is_expected(fault)) {
                     Some(fault) => failures.push((from, to, &fault.cause)),
                     None => has_traffic.extend([from.name, to.name]),
                 }

@@ -302,9 +302,11 @@ impl Judge<'_> {
             // Only the Node is this node's own work. The rest may wait for another, which may be stuck.
             let phase = if found.is_some_and(|found| found.ready) { NodePhase::Waiting } else { NodePhase::Working };
             return (phase, awaited.into());
-        } else if !is_excused && !self.has_probed(reported) && self.node.presence == Presence::Offline {
-            return self.needs_agent("probing the network");
         } else if !is_excused && !self.has_probed(reported) {
+            // Its time for that begins when it has the settings to go by.
+            if self.node.presence == Presence::Offline || reported.agent.network != Some(self.network_digest()) {
+                return self.needs_agent("probing the network");
+            }
             let (since, help) = (reported.progressed_at, format!("see `slipway logs {}`", self.name));
             // An agent that has only been restarted takes a moment, too.
             let since = since.max(reported.probing_since.unwrap_or_default());
@@ -331,12 +333,15 @@ impl Judge<'_> {
         })
     }
 
+    fn network_digest(&self) -> String {
+        pod_network::cluster_network(self.cluster, self.member).digest
+    }
+
     /// Whether its probes are from after its last change. A released agent has none, and is taken on its Node's word.
     fn has_probed(&self, reported: &Reported) -> bool {
         reported.agent.network.is_none()
             || reported.health.as_ref().is_some_and(|health| {
-                health.generation == reported.progress.generation
-                    && health.network == pod_network::cluster_network(self.cluster, self.member).digest
+                health.generation == reported.progress.generation && health.network == self.network_digest()
             })
     }
 }

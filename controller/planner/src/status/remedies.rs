@@ -1,6 +1,11 @@
 //! What an operator can do about each condition. Nothing here asks for an agent that is silent.
 
-use slipway_messages::{cluster_network::VXLAN_PORT, health::ConditionKind as Kind, paths, values::NodeName};
+use slipway_messages::{
+    cluster_network::VXLAN_PORT,
+    health::{ConditionKind as Kind, SMALL_PACKETS_PASS},
+    paths,
+    values::NodeName,
+};
 use slipway_model::records::Cluster;
 
 use crate::{Observed, Presence};
@@ -43,7 +48,7 @@ pub fn of(kind: Kind, node: Option<&NodeName>, cause: &str, cluster: &Cluster, o
             format!("move that file out of {}, and delete the pods that were started since it came", paths::CNI_DIR)
         }
         Kind::PodNetwork => format!("`slipway apply` puts Slipway's files back; see also `slipway logs {name}`"),
-        Kind::PodTraffic if cause.contains("small packets") => {
+        Kind::PodTraffic if cause.contains(SMALL_PACKETS_PASS) => {
             "give the nodes' interfaces an MTU that the network between them carries".into()
         }
         Kind::PodTraffic if cluster.vxlan => format!("open UDP port {VXLAN_PORT} between the nodes"),
@@ -55,6 +60,9 @@ pub fn of(kind: Kind, node: Option<&NodeName>, cause: &str, cluster: &Cluster, o
             "if a firewall has flushed kube-proxy's rules, `kubectl -n kube-system delete pod -l k8s-app=kube-proxy --field-selector spec.nodeName={name}`"
         ),
         Kind::Dns => "see `kubectl -n kube-system describe pods -l k8s-app=kube-dns`, and their logs".into(),
+        Kind::NetworkPolicy => {
+            "`slipway addon install network-policy` puts it back, or says why it does not start; if its values are wrong, correct them and apply".into()
+        }
         Kind::DiskSpace => "free some space, or grow the disk".into(),
         Kind::Clock => "turn on NTP on both, or set `ntp` in the manifest".into(),
         Kind::Certificate => {

@@ -251,3 +251,10 @@ fn an_agent_that_was_just_upgraded_has_time_for_its_first_probe() {
     reported.date(Some(&released), now);
     assert_eq!(world.summary(), "Working 3");
 }
+
+#[test]
+fn a_node_that_has_yet_to_get_new_network_settings_is_not_stuck() {
+    let mut world = World::working();
+    world.apply(&format!("network: {{policy: false}}\n{TWO_WORKERS}")).unwrap();
+    assert!(world.status().nodes.iter().all(|node| node.phase == NodePhase::Working));
+}

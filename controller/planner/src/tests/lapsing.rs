@@ -49,6 +49,7 @@ fn begin_restore(world: &mut World) {
 fn order_maintenance(world: &mut World) {
     let script = Some(String::from("true").into());
     let order = Maintenance {
+        unchecked: false,
         id: Uuid::max(),
         script,
         timeout: Period::seconds(1),

@@ -32,7 +32,15 @@ fn order_restore(world: &mut World) -> Result<(), String> {
 
 fn maintenance(author: Option<Author>) -> Order {
     let (id, nodes) = (Uuid::max(), [name("w1")].into());
-    Order::Maintain(Maintenance { id, script: None, timeout: Period::seconds(1), reboots: true, nodes, author })
+    Order::Maintain(Maintenance {
+        unchecked: false,
+        id,
+        script: None,
+        timeout: Period::seconds(1),
+        reboots: true,
+        nodes,
+        author,
+    })
 }
 
 fn with_workers(replicas: usize) -> String {

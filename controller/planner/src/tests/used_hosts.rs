@@ -132,3 +132,45 @@ fn new_members_try_the_ports_that_they_will_need() {
     let refusal = plan_after(&world, SPEC, [(name("w1"), blocked)].into()).err().unwrap();
     assert!(refusal.contains("[Firewall] w1 cannot reach port 6443/tcp of cp1"), "{refusal}");
 }
+
+#[test]
+fn a_running_cluster_gives_up_the_pod_network_with_consent_and_cannot_have_it_back() {
+    let (mut world, none) = (World::running(SPEC), format!("network: {{plugin: none}}\n{SPEC}"));
+    assert!(world.store_plan(&none).unwrap_err().contains("slipway agent upgrade"));
+    ["cp1", "w1"].iter().for_each(|node| world.reported(node).agent.network = Some(String::new()));
+    let plan = world.apply(&none).unwrap();
+    assert!(plan.ends_pod_network && plan.routing.is_none() && !plan.to_string().contains("leave "), "{plan}");
+    assert_eq!(plan.nodes[0].restarts, ["kube-controller-manager"]);
+    let cluster = world.cluster();
+    let network = cluster_network(&cluster, &cluster.members[&name("w1")]);
+    assert!(network.is_ended && network.pod_ranges.is_empty() && !network.enforces_policy);
+    assert!(world.store_plan(SPEC).unwrap_err().contains("cannot change over to the default pod network"));
+}
+
+#[test]
+fn a_new_cluster_audits_unless_its_manifest_does() {
+    let commands = |flags: &str| {
+        let mut world = World::new(&["cp1", "w1"]);
+        let settings = format!("kubeadm: {{clusterConfiguration: {{apiServer: {{extraArgs: {{{flags}}}}}}}}}");
+        world.apply(&format!("{settings}\n{SPEC}")).unwrap();
+        let assigned = world.node("cp1").assigned.clone().unwrap();
+        let settings = slipway_model::records::settings_in(&assigned.assignment.commands).unwrap();
+        String::from_utf8(settings.input.config.bytes().into()).unwrap()
+    };
+    let (default, own) = (commands("audit-log-maxage: 7"), commands("audit-policy-file: /mine"));
+    assert!(
+        default.contains("/var/log/kubernetes-audit/audit.log") && default.matches("audit-log-maxage").count() == 1
+    );
+    assert!(!own.contains("audit-log") && own.matches("profiling").count() == 3, "{own}");
+}
+
+#[test]
+fn a_cluster_of_the_release_gets_policy_by_its_next_plan_and_loses_it_only_with_new_agents() {
+    let (mut world, without) = (World::running(SPEC), format!("network: {{policy: false}}\n{SPEC}"));
+    assert!(world.store_plan(&without).unwrap_err().contains("would leave the rules"));
+    Arc::make_mut(world.0.clusters.values_mut().next().unwrap()).enforces_policy = false;
+    assert!(plan_after(&world, &without, Trials::new()).unwrap().1.policy.is_none());
+    let plan = world.apply(SPEC).unwrap();
+    assert!(!plan.empty && plan.nodes.is_empty() && plan.policy.is_some_and(|change| change.enforces));
+    assert!(world.cluster().enforces_policy && world.store_plan(SPEC).unwrap().empty);
+}

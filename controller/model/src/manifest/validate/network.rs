@@ -3,7 +3,10 @@
 use slipway_messages::command;
 
 use super::Findings;
-use crate::manifest::{API_PORT, Plugin, Spec};
+use crate::{
+    addons::catalogue,
+    manifest::{API_PORT, Plugin, Spec},
+};
 
 /// Kubernetes's own limit.
 const MAX_NODES: u32 = 5000;
@@ -30,6 +33,14 @@ pub fn check(spec: &Spec, findings: &mut Findings) {
     endpoint(spec, findings);
     if network.routing.is_some() && network.plugin != Plugin::Bridge {
         findings.fault("network.routing", "this is for the default pod network, and plugin is none");
+    }
+    if network.policy == Some(true) && network.plugin != Plugin::Bridge {
+        findings.fault("network.policy", "this is for the default pod network, and plugin is none");
+    }
+    let engine = spec.addons.iter().position(|listed| listed.name == Some(catalogue::network_policy()));
+    if let Some(index) = engine.filter(|_| !spec.enforces_policy()) {
+        findings
+            .fault(format!("addons[{index}]"), "this is for the default pod network, with network.policy not false");
     }
     if network.dns_domain.address().is_some() {
         findings.fault("network.dnsDomain", "expected a DNS name, such as cluster.local");

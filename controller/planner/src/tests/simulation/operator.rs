@@ -102,6 +102,7 @@ pools: [{{name: w, replicas: {workers}, selector: {{role: w}}, maxUnavailable: {
             4 => Order::RotateKey(id.to_string().into()),
             5 => Order::Cancel(Cancellation::Maintenance),
             _ => Order::Maintain(Maintenance {
+                unchecked: false,
                 id,
                 script,
                 timeout: Period::seconds(1),
