@@ -2,11 +2,12 @@ apiVersion: slipway.dev/v1
 kind: Addon
 metadata: {name: longhorn}
 spec:
-  description: A default StorageClass of replicated volumes; each node needs open-iscsi
+  description: A default StorageClass of replicated volumes
   version: v1.12.1
   namespace: longhorn-system
   provides: storage-class
   timeout: 10m
+  iscsi: true
   manifests:
     - url: https://raw.githubusercontent.com/longhorn/longhorn/v1.12.1/deploy/longhorn.yaml
       sha256: 41648963af867ac1d0c85755fb53cf61cacd57c9bb22e1942e3fb0439eeb04fd

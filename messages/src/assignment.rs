@@ -158,6 +158,13 @@ pub struct AgentState {
     pub network: Option<String>,
 }
 
+impl AgentState {
+    /// Whether it is the agent of release 0.1, which refuses every field that commands have gained since.
+    pub fn is_outdated(&self) -> bool {
+        self.network.is_none()
+    }
+}
+
 /// All that a node says of itself. Sent at start, on reconnect and on change, until it is acknowledged.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Report {

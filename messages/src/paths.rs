@@ -30,6 +30,9 @@ pub const SYSCTL_CONFIG: &str = "/etc/sysctl.d/zz-slipway.conf";
 pub const MODULES_CONFIG: &str = "/etc/modules-load.d/slipway.conf";
 pub const UNIT_DIR: &str = "/etc/systemd/system";
 
+/// Where pod networks put their plugins.
+pub const CNI_PLUGIN_DIR: &str = "/opt/cni/bin";
+pub const DEBIAN_CNI_PLUGIN_DIR: &str = "/usr/lib/cni";
 pub const CNI_DIR: &str = "/etc/cni/net.d";
 pub const CNI_CONFIG: &str = "/etc/cni/net.d/10-slipway.conflist";
 pub const POD_NETWORK_UNIT: &str = "slipway-pod-network.service";

@@ -9,10 +9,6 @@ addons_entry() {
   cache_entry addons <"$HERE/addons.sh"
 }
 
-module_directory() {
-  go mod download -json "$1" | sed -n 's/.*"Dir": "\(.*\)",/\1/p'
-}
-
 build_addons() {
   local out=$1 bin=$1/root/opt/addons/bin www=$1/root/opt/addons/www kubectl
   local metrics=sigs.k8s.io/metrics-server local_path=github.com/rancher/local-path-provisioner

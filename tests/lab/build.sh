@@ -10,9 +10,19 @@ build() {
   for version in "${KUBERNETES_VERSIONS[@]}"; do
     cache_fill "$(kubernetes_entry "$version")" build_kubernetes "$version"
   done
+  for version in $(etcd_versions); do
+    cache_fill "$(etcd_entry "$version")" build_etcd "$version"
+  done
+  [[ -z ${SLIPWAY_LAB_CURRENT:-} ]] || cache_fill "$(runtime_entry)" build_runtime
   [[ -z ${SLIPWAY_LAB_ADDONS:-} ]] || cache_fill "$(addons_entry)" build_addons
   [[ -z ${SLIPWAY_LAB_NETWORK_ADDONS:-} ]] || cache_fill "$(network_addons_entry)" build_network_addons
   cache_fill "$(images_entry)" build_images
+}
+
+etcd_versions() {
+  local version
+  [[ -n ${SLIPWAY_LAB_CURRENT:-} ]] || return 0
+  for version in "${KUBERNETES_VERSIONS[@]}"; do etcd_version_of "$version"; done | sort -u
 }
 
 # Prints the read-only layers of a host's root, topmost first, as overlayfs takes them.
@@ -21,6 +31,10 @@ root_layers() {
   for version in "${KUBERNETES_VERSIONS[@]}"; do
     printf '%s/root:' "$(kubernetes_entry "$version")"
   done
+  for version in $(etcd_versions); do
+    printf '%s/root:' "$(etcd_entry "$version")"
+  done
+  [[ -z ${SLIPWAY_LAB_CURRENT:-} ]] || printf '%s/root:' "$(runtime_entry)"
   [[ -z ${SLIPWAY_LAB_ADDONS:-} ]] || printf '%s/root:' "$(addons_entry)"
   [[ -z ${SLIPWAY_LAB_NETWORK_ADDONS:-} ]] || printf '%s/root:' "$(network_addons_entry)"
   echo "$(debian_entry)/root"

@@ -152,7 +152,7 @@ def network_addon_images() -> Iterator[Image]:
 
 
 def kubeadm_images(root: Root, version: str) -> Iterator[Image]:
-    """The images that kubeadm asks for, under the names it asks for, but for etcd."""
+    """The images that kubeadm asks for, under the names it asks for. Its etcd only where that was built."""
     directory = f"/opt/kubernetes/{version}"
     listing = root.run(
         f"{directory}/kubeadm",
@@ -170,7 +170,13 @@ def kubeadm_images(root: Root, version: str) -> Iterator[Image]:
                 yield Image(tagged, [path, BUSYBOX], ["sh", "-c", START_COREDNS])
         elif program == "kube-proxy":
             yield Image(name, [path, NFT, *IPTABLES])
-        elif program != "etcd":
+        elif program == "etcd":
+            etcd = f"/opt/etcd/{name.partition(':')[2].partition('-')[0]}"
+            if Path(root.path + etcd).is_dir():
+                # As in the real image of that version.
+                ends = ["", "ctl"] if etcd.endswith("/3.6.4") else ["", "ctl", "utl"]
+                yield Image(name, [f"{etcd}/etcd{end}" for end in ends])
+        else:
             yield Image(name, [path])
 
 

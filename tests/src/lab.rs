@@ -15,8 +15,8 @@ static ALONE: Mutex<()> = Mutex::new(());
 /// Removed when dropped.
 pub struct Lab {
     _alone: MutexGuard<'static, ()>,
-    /// A variable for the lab's script.
-    setting: String,
+    /// Variables for the lab's script.
+    settings: Vec<String>,
 }
 
 pub struct Vm {
@@ -53,14 +53,14 @@ fn lab_name() -> String {
 }
 
 fn script(name: &str, arguments: &[&str]) -> Command {
-    script_with("SLIPWAY_LAB_KUBERNETES=", name, arguments)
+    script_with(&[], name, arguments)
 }
 
-fn script_with(setting: &str, name: &str, arguments: &[&str]) -> Command {
+fn script_with(settings: &[String], name: &str, arguments: &[&str]) -> Command {
     let is_root = nix::unistd::geteuid().is_root();
     let mut command = Command::new(if is_root { "env" } else { "sudo" });
     command.args(if is_root { &[][..] } else { &["--non-interactive", "env"] });
-    command.args([format!("SLIPWAY_LAB={}", lab_name()), setting.into()]);
+    command.args([format!("SLIPWAY_LAB={}", lab_name()), "SLIPWAY_LAB_KUBERNETES=".into()]).args(settings);
     command.arg(repository().join("tests/lab").join(name)).args(arguments);
     command
 }
@@ -73,25 +73,30 @@ impl Lab {
 
     /// With these versions of Kubernetes, rather than the lab's default.
     pub fn with_versions(versions: &str, hosts: &[&str]) -> Option<Self> {
-        Self::with(format!("SLIPWAY_LAB_KUBERNETES={versions}"), hosts)
+        Self::with(vec![format!("SLIPWAY_LAB_KUBERNETES={versions}")], hosts)
+    }
+
+    /// The same, with kubeadm's own etcd for each, and current releases of containerd, runc and the CNI plugins.
+    pub fn with_current(versions: &str, hosts: &[&str]) -> Option<Self> {
+        Self::with(vec![format!("SLIPWAY_LAB_KUBERNETES={versions}"), "SLIPWAY_LAB_CURRENT=1".into()], hosts)
     }
 
     /// With the images and manifests of the catalogue's add-ons.
     pub fn with_addons(hosts: &[&str]) -> Option<Self> {
-        Self::with("SLIPWAY_LAB_ADDONS=1".into(), hosts)
+        Self::with(vec!["SLIPWAY_LAB_ADDONS=1".into()], hosts)
     }
 
     /// With those of the add-ons for NetworkPolicy, load balancers and ingress.
     pub fn with_network_addons(hosts: &[&str]) -> Option<Self> {
-        Self::with("SLIPWAY_LAB_NETWORK_ADDONS=1".into(), hosts)
+        Self::with(vec!["SLIPWAY_LAB_NETWORK_ADDONS=1".into()], hosts)
     }
 
     /// With blank disks of these sizes, such as `1G 2G`, on each node.
     pub fn with_disks(sizes: &str, hosts: &[&str]) -> Option<Self> {
-        Self::with(format!("SLIPWAY_LAB_DISKS={sizes}"), hosts)
+        Self::with(vec![format!("SLIPWAY_LAB_DISKS={sizes}")], hosts)
     }
 
-    fn with(setting: String, hosts: &[&str]) -> Option<Self> {
+    fn with(settings: Vec<String>, hosts: &[&str]) -> Option<Self> {
         let alone = ALONE.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
         if !script("lab", &["check"]).output().is_ok_and(|output| output.status.success()) {
             assert!(std::env::var_os("CI").is_none(), "this machine cannot host the lab; see `tests/lab/lab check`");
@@ -100,7 +105,7 @@ impl Lab {
             writeln!(std::io::stderr(), "SKIPPED: {test}, since `tests/lab/lab check` does not pass as root").ok();
             return None;
         }
-        let lab = Self { _alone: alone, setting };
+        let lab = Self { _alone: alone, settings };
         lab.control(&["down"]);
         lab.control(&[&["up"], hosts].concat());
         Some(lab)
@@ -134,7 +139,7 @@ impl Lab {
     /// `up`, `stop`, `offline` and so on.
     #[track_caller]
     pub fn control(&self, arguments: &[&str]) {
-        Ran::of(&mut script_with(&self.setting, "lab", arguments), "").ok();
+        Ran::of(&mut script_with(&self.settings, "lab", arguments), "").ok();
     }
 
     /// A program of this machine, on the lab's network.

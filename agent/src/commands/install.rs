@@ -20,12 +20,15 @@ use super::Pass;
 use crate::{
     facts::{self, Containerd},
     host::{Host, Program},
+    journal::Journal,
 };
 
 /// On the root disk, since /tmp is often small and in memory.
 const DOWNLOADS: &str = "/var/cache/slipway-agent";
 /// The programs of an upgrade, and those from before it, so that it can be undone with no network.
-const KEPT: &str = "/var/cache/slipway-agent-releases";
+pub const KEPT: &str = "/var/cache/slipway-agent-releases";
+/// The version of a kubelet that is among those, and is not in place yet.
+pub const STAGED: &str = "staged-kubelet";
 const MAX_BYTES: u64 = 1 << 30;
 
 pub fn converge(pass: &mut Pass, install: &Install) -> Result<()> {
@@ -38,32 +41,63 @@ pub fn converge(pass: &mut Pass, install: &Install) -> Result<()> {
             components.retain(|lacking| *lacking != component);
         }
     }
+    let stages = components.contains(&Component::Kubelet) && is_upgrade(host, &software, &install.kubernetes_version);
+    if pass.applying && !stages {
+        pass.journal.remove(STAGED)?;
+    }
     if !packages.is_empty() {
         pass.fix(format!("install {}", packages.join(", ")), || {
             install_packages(host, &install.source, &packages)
                 .with_context(|| format!("cannot install {}", packages.join(", ")))
         })?;
     }
+    let journal = pass.journal;
     for component in &components {
         pass.fix(format!("install {}", component.as_str()), || {
             let file = match host.reader(kept(*component, &install.kubernetes_version))? {
                 Some(file) => file,
                 None => download(host, &install.source, &install.components[component], "program")?,
             };
+            if stages && *component == Component::Kubelet {
+                put_program(host, kept(*component, &install.kubernetes_version), file)?;
+                return journal.put(STAGED, &install.kubernetes_version);
+            }
             unpack(host, *component, file).with_context(|| format!("cannot install {}", component.as_str()))
         })?;
     }
     if pass.applying && !pass.differences.is_empty() {
         remove_downloads(host)?;
-        let lacking = install.lacking(&facts::gather(host));
+        let mut lacking = install.lacking(&facts::gather(host));
+        lacking.retain(|name| !(stages && *name == Component::Kubelet.as_str()));
         let help = "a bundle holds only the packages that it was given; a program must be built for this machine";
         ensure!(lacking.is_empty(), "after the install, this machine still lacks {}\nhelp: {help}", lacking.join(", "));
     }
     Ok(())
 }
 
+/// A node's new kubelet waits until its flags are replaced, which is after the control plane. It may refuse the old
+/// ones, and a reboot would start it with them. An older one goes in at once, since a rollback needs a kubelet that runs.
+fn is_upgrade(host: &Host, software: &Software, wanted: &Version) -> bool {
+    let found = software.kubelet.as_deref().and_then(Version::of_program);
+    facts::traces(host).configured && found.is_some_and(|found| found.numbers() < wanted.numbers())
+}
+
+/// Whether the kubelet of this version waits to be put in place.
+pub fn is_staged(journal: &Journal, version: &Version) -> Result<bool> {
+    Ok(journal.get::<Version>(STAGED)?.as_ref() == Some(version))
+}
+
+pub fn place_staged(host: &Host, journal: &Journal, version: &Version) -> Result<()> {
+    if !is_staged(journal, version)? {
+        return Ok(());
+    }
+    let path = kept(Component::Kubelet, version);
+    unpack(host, Component::Kubelet, host.reader(&path)?.with_context(|| format!("{path} is gone"))?)?;
+    journal.remove(STAGED)
+}
+
 /// By name, since a cache is often a link to a larger disk.
-fn remove_downloads(host: &Host) -> Result<()> {
+pub fn remove_downloads(host: &Host) -> Result<()> {
     let is_a_package = |name: &str| name.strip_suffix(".deb").is_some_and(|index| index.parse::<u32>().is_ok());
     let mut names = host.list(DOWNLOADS)?.into_iter().filter(|name| name == "program" || is_a_package(name));
     names.try_for_each(|name| host.remove(Path::new(DOWNLOADS).join(name)))
@@ -73,12 +107,13 @@ fn kept(component: Component, version: &Version) -> String {
     format!("{KEPT}/{}-{version}", component.as_str())
 }
 
-pub fn prefetch(pass: &mut Pass, Prefetch { install, images }: &Prefetch) -> Result<()> {
+pub fn prefetch(pass: &mut Pass, Prefetch { install, images, runtime }: &Prefetch) -> Result<()> {
+    runtime.iter().try_for_each(|runtime| super::runtime::prefetch(pass, runtime))?;
     let (host, software, version) = (pass.host, facts::software(pass.host), &install.kubernetes_version);
     pass.fix(format!("fetch {version}"), || {
         let mut needed = Vec::new();
         for (component, found) in [(Component::Kubeadm, &software.kubeadm), (Component::Kubelet, &software.kubelet)] {
-            let running = found.as_ref().and_then(|found| found.split(['-', '+']).next()?.parse::<Version>().ok());
+            let running = found.as_deref().and_then(Version::of_program);
             if let Some((running, path)) = running.zip(host.find_program(component.as_str())) {
                 put_program(host, kept(component, &running), File::open(path)?)?;
                 needed.push(kept(component, &running));
@@ -135,7 +170,7 @@ fn request(source: &Source, url: &Url) -> Download {
     }
 }
 
-fn download(host: &Host, source: &Source, artifact: &Artifact, name: &str) -> Result<File> {
+pub fn download(host: &Host, source: &Source, artifact: &Artifact, name: &str) -> Result<File> {
     let path = Path::new(DOWNLOADS).join(name);
     let fetched = (|| {
         let wanted = match &artifact.checksum {
@@ -165,17 +200,16 @@ fn download(host: &Host, source: &Source, artifact: &Artifact, name: &str) -> Re
     host.reader(&path)?.context("the download is gone")
 }
 
-fn put_program(host: &Host, path: String, mut bytes: impl Read) -> Result<()> {
+pub fn put_program(host: &Host, path: String, mut bytes: impl Read) -> Result<()> {
     host.write_with(path, Mode::from_bits(0o755), |file| Ok(std::io::copy(&mut bytes, file).map(drop)?))
 }
 
-fn unpack(host: &Host, component: Component, file: File) -> Result<()> {
+pub fn unpack(host: &Host, component: Component, file: File) -> Result<()> {
     match component {
         // containerd itself goes last, since it is what says that all of them are there.
-        Component::Containerd => [false, true].into_iter().try_for_each(|is_last| {
-            (&file).rewind()?;
-            extract(host, &file, paths::PROGRAM_DIR, |name| (name == "containerd") == is_last)
-        }),
+        Component::Containerd => [false, true]
+            .into_iter()
+            .try_for_each(|is_last| extract(host, &file, paths::PROGRAM_DIR, |name| (name == "containerd") == is_last)),
         Component::CniPlugins => {
             let directory = Containerd::ask(host).cni_directories().remove(0);
             extract(host, &file, &directory, |name| !host.exists(format!("{directory}/{name}")))
@@ -185,13 +219,21 @@ fn unpack(host: &Host, component: Component, file: File) -> Result<()> {
 }
 
 /// Takes only the programs in an archive, and only by their own names, so that none lands anywhere else.
-fn extract(host: &Host, file: &File, directory: &str, is_wanted: impl Fn(&str) -> bool) -> Result<()> {
+pub fn extract(host: &Host, file: &File, directory: &str, is_wanted: impl Fn(&str) -> bool) -> Result<()> {
+    for_each_program(file, |name, bytes| match is_wanted(name) {
+        true => put_program(host, format!("{directory}/{name}"), bytes),
+        false => Ok(()),
+    })
+}
+
+pub fn for_each_program(mut file: &File, mut visit: impl FnMut(&str, &mut dyn Read) -> Result<()>) -> Result<()> {
+    file.rewind()?;
     for entry in tar::Archive::new(flate2::read::GzDecoder::new(file)).entries()? {
-        let entry = entry?;
+        let mut entry = entry?;
         let is_program = entry.header().entry_type().is_file() && entry.header().mode()? & 0o100 != 0;
         let name = entry.path()?.file_name().and_then(|name| name.to_str()).map(str::to_owned);
-        if let Some(name) = name.filter(|name| is_program && is_wanted(name)) {
-            put_program(host, format!("{directory}/{name}"), entry)?;
+        if let Some(name) = name.filter(|_| is_program) {
+            visit(&name, &mut entry)?;
         }
     }
     Ok(())

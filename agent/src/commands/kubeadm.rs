@@ -10,7 +10,7 @@ use slipway_messages::{
     command::{Kubeadm, KubeadmAction, KubeadmInput, PullImages},
     link::{CertificateUse, SignRequest},
     paths,
-    values::Mode,
+    values::{Contents, Mode},
 };
 use uuid::Uuid;
 
@@ -47,16 +47,27 @@ pub fn prepare(context: &Context, kubeadm: &Kubeadm) -> Result<()> {
     validate_input(&context.host, &kubeadm.input)
 }
 
-/// Unlike `kubeadm config images pull`, preflight heeds imagePullPolicy, and pulls side by side.
 pub fn pull_images(pass: &mut Pass, PullImages { config }: &PullImages) -> Result<()> {
-    let (host, path) = (pass.host, format!("{}/images.yaml", paths::KUBEADM_DIR));
-    pass.fix("pull the control plane's images", || {
-        host.make_directory(paths::KUBEADM_DIR, Mode::from_bits(0o700))?;
-        host.write(&path, config.bytes(), Mode::PRIVATE)?;
-        // This only saves time. The join pulls what is still missing, and says why if it cannot.
-        Program::new("kubeadm", ["init", "phase", "preflight", "--config", &path]).timeout(DEADLINE).run().ok();
-        host.remove(&path)
-    })
+    let host = pass.host;
+    // This only saves time. The join pulls what is still missing, and says why if it cannot.
+    pass.fix("pull the control plane's images", || try_to_pull(host, config, |_| Ok(())))
+}
+
+/// The name of the image of etcd that this configuration has.
+pub fn pull_etcd(host: &Host, config: &Contents) -> Result<String> {
+    let list = |path: &str| Program::new("kubeadm", ["config", "images", "list", "--config", path]).run();
+    let images = try_to_pull(host, config, list)?;
+    images.lines().find(|image| image.contains("/etcd:")).map(Into::into).context("kubeadm names no image of etcd")
+}
+
+/// Unlike `kubeadm config images pull`, preflight heeds imagePullPolicy, and pulls side by side.
+fn try_to_pull<T>(host: &Host, config: &Contents, then: impl FnOnce(&str) -> Result<T>) -> Result<T> {
+    let path = format!("{}/images.yaml", paths::KUBEADM_DIR);
+    host.make_directory(paths::KUBEADM_DIR, Mode::from_bits(0o700))?;
+    host.write(&path, config.bytes(), Mode::PRIVATE)?;
+    Program::new("kubeadm", ["init", "phase", "preflight", "--config", &path]).timeout(DEADLINE).run().ok();
+    let result = then(&path);
+    host.remove(&path).and(result)
 }
 
 pub fn write_input(host: &Host, input: &KubeadmInput) -> Result<()> {

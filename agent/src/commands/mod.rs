@@ -16,6 +16,7 @@ mod network;
 mod preflight;
 mod reset;
 mod restore;
+mod runtime;
 mod settings;
 mod shell;
 mod swap;
@@ -119,7 +120,9 @@ impl Context {
             {
                 bail!("nothing is formatted or mounted under --root")
             }
-            Command::Install(_) if !self.host.is_live() => bail!("nothing is installed under --root"),
+            Command::Install(_) | Command::Runtime(_) if !self.host.is_live() => {
+                bail!("nothing is installed under --root")
+            }
             Command::KubeadmSettings(_)
             | Command::KubeadmUpload(_)
             | Command::Prefetch(_)
@@ -185,6 +188,7 @@ impl Pass<'_> {
             Command::Network(network) => network::converge(self, network),
             Command::TrustedCas(cas) => trust::converge(self, cas),
             Command::Install(install) => install::converge(self, install),
+            Command::Runtime(wanted) => runtime::converge(self, wanted),
             Command::Containerd(settings) => containerd::converge(self, settings),
             Command::Volume(volume) => volume::converge(self, volume),
             Command::Partitions(partitions) => filesystems::partitions(self, partitions),

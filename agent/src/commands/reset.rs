@@ -54,6 +54,7 @@ pub fn execute(context: &Context, reset: &KubeadmReset) -> Result<()> {
     // A restore that was cancelled leaves its copy of the snapshot.
     host.remove_tree(super::restore::scratch(journal)?)?;
     journal.remove(super::settings::STAMPS)?;
+    journal.remove(super::install::STAGED)?;
     journal.remove(CleanStart::KEY)
 }
 

@@ -7,7 +7,7 @@ use slipway_messages::{
     command::{EtcdRestore, EtcdUnpack, KubePart},
     etcd::SNAPSHOT_PART,
     paths,
-    values::{Mode, Sha256},
+    values::{Contents, Mode, Sha256},
 };
 use uuid::Uuid;
 
@@ -81,13 +81,22 @@ fn fetch_and_unpack(host: &Host, scratch: &str, controller: &dyn Controller, res
     ];
     let arguments: Vec<&str> =
         ["snapshot", "restore", &snapshot].into_iter().chain(flags.iter().map(|f| &**f)).collect();
+    etcdutl(host, restore.etcdutl.as_ref(), scratch, &arguments)
+}
+
+/// `config` is one of kubeadm's that names the image to take it from. It sees only `directory`.
+pub fn etcdutl(host: &Host, config: Option<&Contents>, directory: &str, arguments: &[&str]) -> Result<()> {
+    let image = match config {
+        Some(config) => super::kubeadm::pull_etcd(host, config)?,
+        None => StaticPod::parse(&manifest(host)?)?.image,
+    };
     // Images of etcd 3.5 may have only etcdctl, and that of 3.6 no longer restores.
-    let image = StaticPod::parse(&manifest(host)?)?.image;
-    let in_image = |tool| host.run_in_image(&image, scratch, &[&[tool], &arguments[..]].concat());
-    let here = || Program::new("etcdutl", &arguments).timeout(super::kubeadm::DEADLINE).run().map(drop);
+    let in_image = |tool| host.run_in_image(&image, directory, &[&[tool], arguments].concat());
+    let here = || Program::new("etcdutl", arguments).timeout(super::kubeadm::DEADLINE).run().map(drop);
+    let help = format!("if {image} cannot be pulled or has no etcdutl, install one on this node");
     in_image("etcdutl")
         .or_else(|first| in_image("etcdctl").or_else(|_| here()).map_err(|_| first))
-        .map_err(|error| anyhow::anyhow!("{error:#}\nhelp: if {image} has no etcdutl, install one on this node"))
+        .map_err(|error| anyhow::anyhow!("{error:#}\nhelp: {help}"))
 }
 
 pub fn execute(context: &Context, restore: &EtcdRestore) -> Result<()> {

@@ -11,15 +11,18 @@ use serde_json::json;
 use slipway_messages::{
     command::{KubePart, KubeadmSettings, KubeadmUpload, Stamps},
     paths,
-    values::Mode,
+    values::{Mode, Version},
 };
 
 use super::{
     Pass,
     health::{self, Successor},
-    kubeadm,
+    install, kubeadm,
 };
-use crate::host::{Host, Program, StaticPod};
+use crate::{
+    host::{Host, Program, StaticPod},
+    journal::Journal,
+};
 
 /// The stamps of the parts that are in place. A part that is being changed has none.
 pub const STAMPS: &str = "stamps";
@@ -32,6 +35,9 @@ pub fn converge(pass: &mut Pass, settings: &KubeadmSettings) -> Result<()> {
         ensure!(!pass.applying, "the journal does not show that Slipway put Kubernetes on this machine");
         return Ok(());
     };
+    if install::is_staged(journal, &settings.kubernetes_version)? {
+        stamps.remove(&KubePart::Kubelet);
+    }
     let stale: Vec<_> = settings.stamps.iter().filter(|(part, stamp)| stamps.get(part) != Some(stamp)).collect();
     if pass.applying && !stale.is_empty() {
         kubeadm::write_input(host, &settings.input)?;
@@ -44,7 +50,7 @@ pub fn converge(pass: &mut Pass, settings: &KubeadmSettings) -> Result<()> {
             journal.put(STAMPS, &stamps)?;
             match part {
                 KubePart::Certificates => renew_certificates(host),
-                KubePart::Kubelet => replace_kubelet(host),
+                KubePart::Kubelet => replace_kubelet(host, journal, &settings.kubernetes_version),
                 _ => replace_pod(host, part, settings.puts_back),
             }?;
             stamps.insert(part, stamp.clone());
@@ -123,12 +129,13 @@ fn is_older(image: &str, version: &str) -> bool {
     tag.zip(series(version)).is_some_and(|(tag, version)| tag < version)
 }
 
-fn replace_kubelet(host: &Host) -> Result<()> {
+fn replace_kubelet(host: &Host, journal: &Journal, version: &Version) -> Result<()> {
     for (name, text) in render(host, &["kubelet-start"])? {
         let path = format!("{}/{name}", paths::KUBELET_DIR);
         // An operator may have tightened it, as hardening guides ask.
         host.write(&path, text.as_bytes(), host.entry(&path)?.map_or(Mode::PUBLIC, |old| old.mode))?;
     }
+    install::place_staged(host, journal, version)?;
     host.systemctl("restart", "kubelet.service")?;
     health::await_kubelet(host)
 }

@@ -14,7 +14,7 @@ use slipway_messages::{
     facts::{Facts, Mount},
     paths,
 };
-pub use software::{Containerd, software};
+pub use software::{Containerd, containerd_version, software, unpackaged_directory};
 pub use virtualization::virtualization;
 
 use crate::{commands::kept_etcd, host::Host, journal::Journal};

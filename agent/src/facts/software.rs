@@ -2,22 +2,34 @@
 
 use std::time::Duration;
 
-use slipway_messages::{facts::Software, paths};
+use slipway_messages::{command::Component, facts::Software, paths, values::Version};
 use toml_edit::{DocumentMut, Item};
 
 use crate::host::{Host, Program};
 
 const PATIENCE: Duration = Duration::from_secs(10);
+const CNI_PACKAGES: [&str; 2] = ["containernetworking-plugins", "kubernetes-cni"];
 
 pub fn software(host: &Host) -> Software {
     let cni_directories = Containerd::ask(host).cni_directories();
     let has_plugin =
         |plugin: &&str| cni_directories.iter().any(|directory| host.exists(format!("{directory}/{plugin}")));
+    let (containerd, runc) = (version(host, "containerd", &["--version"]), version(host, "runc", &["--version"]));
+    let unpackaged = Component::RUNTIME.into_iter().filter_map(|component| {
+        unpackaged_directory(host, component, &cni_directories)?;
+        let found = match component {
+            Component::Containerd => containerd.clone(),
+            Component::Runc => runc.clone(),
+            _ => plugins_version(host, &cni_directories[0]),
+        };
+        Some((component, Version::of_program(&found?)?))
+    });
     Software {
+        unpackaged: unpackaged.collect(),
         kubelet: version(host, "kubelet", &["--version"]),
         kubeadm: version(host, "kubeadm", &["version", "--output=short"]),
-        containerd: version(host, "containerd", &["--version"]),
-        runc: version(host, "runc", &["--version"]),
+        containerd,
+        runc,
         tools: Software::TOOLS
             .into_iter()
             .map(|(tool, _)| tool)
@@ -26,6 +38,28 @@ pub fn software(host: &Host) -> Software {
             .collect(),
         cni_plugins: Software::CNI_PLUGINS.into_iter().filter(has_plugin).map(Into::into).collect(),
     }
+}
+
+/// Where this program for containers is, if that is where Slipway installs it, and no package has one too.
+pub fn unpackaged_directory(host: &Host, component: Component, cni_directories: &[String]) -> Option<String> {
+    let (directory, name, is_packaged) = match component {
+        Component::CniPlugins => {
+            let has_package = |name: &&str| host.exists(format!("/var/lib/dpkg/info/{name}.list"));
+            let is_usual = [paths::CNI_PLUGIN_DIR, paths::DEBIAN_CNI_PLUGIN_DIR].contains(&cni_directories[0].as_str());
+            (cni_directories[0].as_str(), "bridge", !is_usual || CNI_PACKAGES.iter().any(has_package))
+        }
+        _ => {
+            let is_in = |directory: &&str| host.exists(format!("{directory}/{}", component.as_str()));
+            (paths::PROGRAM_DIR, component.as_str(), ["/usr/local/sbin", "/usr/sbin", "/usr/bin"].iter().any(is_in))
+        }
+    };
+    (!is_packaged && host.exists(format!("{directory}/{name}"))).then(|| directory.into())
+}
+
+/// Given no command, a plugin names itself on standard error.
+fn plugins_version(host: &Host, directory: &str) -> Option<String> {
+    let ask = || Program::new(format!("{directory}/bridge"), [""; 0]).timeout(PATIENCE).output().ok();
+    version_in(host.is_live().then(ask)??.stderr.lines().next()?)
 }
 
 /// None if it is not installed. Under a root directory nothing is run, so its version is "unknown".
@@ -44,6 +78,10 @@ fn version_in(output: &str) -> Option<String> {
     words
         .find(|word| word.starts_with(|c: char| c.is_ascii_digit()) && word.contains('.'))
         .map(|word| format!("v{word}"))
+}
+
+pub fn containerd_version(host: &Host) -> Option<Version> {
+    Version::of_program(&version(host, "containerd", &["--version"])?)
 }
 
 /// containerd's configuration, as it dumps it: with defaults and imports applied.
@@ -90,7 +128,7 @@ impl Containerd {
             .filter(|directory| !directory.is_empty());
         Some(all.map(Into::into).collect::<Vec<_>>())
             .filter(|all| !all.is_empty())
-            .unwrap_or(vec!["/opt/cni/bin".into()])
+            .unwrap_or(vec![paths::CNI_PLUGIN_DIR.into()])
     }
 }
 

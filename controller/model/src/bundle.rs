@@ -19,6 +19,9 @@ pub struct Bundle {
     pub architecture: Architecture,
     /// Each as its maker released it.
     pub components: BTreeMap<Component, Sha256>,
+    /// Of containerd, runc and the CNI plugins. A bundle of release 0.1 does not say.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub versions: BTreeMap<Component, Version>,
     /// .deb files, by name.
     pub packages: BTreeMap<String, Sha256>,
     /// The manifests and charts of add-ons, by address.

@@ -36,7 +36,7 @@ pub use operations::{
 pub use orders::{Cancellation, Decision, Order, Refused, decide};
 pub use proposal::{
     Origin,
-    consent::{ensure_consent, keep_sizes},
+    consent::{ensure_consent, fill_omitted},
     may_choose_disks,
     network::{Trials, trials},
 };

@@ -141,6 +141,10 @@ impl ObservedNode {
         self.reported.as_ref().map(|reported| &reported.facts)
     }
 
+    pub fn has_outdated_agent(&self) -> bool {
+        self.reported.as_ref().is_some_and(|reported| reported.agent.is_outdated())
+    }
+
     /// For one that is offline.
     pub fn silence(&self) -> String {
         match self.last_heard {

@@ -24,7 +24,7 @@ const TO_APPLY: Duration = Duration::from_secs(120);
 
 pub async fn install(task: &Task, take_over: bool) -> Result<(State, String)> {
     let (connection, own) = (task.target.connect(&task.clusters).await?, &task.installation);
-    if let Some(why) = orders::refusal(&own.spec, &connection.facts).or_else(|| task.lacking_flag()) {
+    if let Some(why) = orders::refusal(&own.spec, &connection.facts).or_else(|| task.unmet_need()) {
         bail!(why);
     }
     let recipe = slipway_addons::render(&own.spec, &connection.facts)?;

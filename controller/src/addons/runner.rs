@@ -140,8 +140,8 @@ impl Task {
     }
 
     /// Why the kubelets are not fit for it, if Slipway sets them up.
-    pub fn lacking_flag(&self) -> Option<String> {
-        self.target.lacking_flag(&self.name, &self.installation.spec.recipe)
+    pub fn unmet_need(&self) -> Option<String> {
+        self.target.unmet_need(&self.name, &self.installation.spec.recipe)
     }
 
     pub fn namespaces_of_others(&self) -> Vec<String> {

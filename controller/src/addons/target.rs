@@ -80,16 +80,17 @@ impl Target {
         cluster.spec.trusted_cas.iter().flatten().map(|ca| ca.text()).collect()
     }
 
-    /// Why its kubelets are not fit for an add-on. Those of a registered cluster are its owner's business.
-    pub fn lacking_flag(&self, name: &Name, recipe: &Recipe) -> Option<String> {
+    /// Why its nodes are not fit for an add-on. Those of a registered cluster are its owner's business.
+    pub fn unmet_need(&self, name: &Name, recipe: &Recipe) -> Option<String> {
         let Self::Own(cluster) = self else { return None };
+        let help = format!("help: put {name} under spec.addons, and apply the manifest");
+        if recipe.iscsi && !cluster.spec.iscsi {
+            return Some(format!("the nodes need open-iscsi, and multipathd kept off its devices\n{help}"));
+        }
         let is_everywhere =
             |flag: &&_| cluster.spec.all_pools().all(|(_, pool)| pool.kubelet_extra_args.0.contains(flag));
         let flag = recipe.kubelet_extra_args.0.iter().find(|flag| !is_everywhere(flag))?;
-        Some(format!(
-            "the kubelets need --{}={}\nhelp: put {name} under spec.addons, and apply the manifest",
-            flag.name, flag.value
-        ))
+        Some(format!("the kubelets need --{}={}\n{help}", flag.name, flag.value))
     }
 
     pub async fn connect(&self, clusters: &Clusters) -> Result<Connection> {

@@ -32,7 +32,7 @@ fn try_sign(store: &Store, name: &NodeName, request: &SignRequest) -> Result<Str
                 name: &user,
                 hosts: [name.to_string()]
                     .into_iter()
-                    .chain(member.plain_addresses().map(|address| address.to_string()))
+                    .chain(member.serving_addresses().map(|address| address.to_string()))
                     .collect(),
             },
             SERVING_LIFE,

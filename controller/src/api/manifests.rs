@@ -77,7 +77,7 @@ fn read(store: &Store, manifest: &serde_json::Value) -> Result<Manifest, Failure
     if store.registered.get(name).is_some() {
         return Err(not_now(format!("a registered cluster has the name {name}")));
     }
-    planner::keep_sizes(&mut manifest.spec, store.clusters.get(name).as_deref());
+    planner::fill_omitted(&mut manifest.spec, store.clusters.get(name).as_deref());
     match slipway_addons::validate(&manifest).faults {
         faults if faults.is_empty() => Ok(manifest),
         faults => Err(wrong_manifest(faults)),
@@ -180,7 +180,7 @@ impl Application {
         let old = known.and_then(|cluster| api.store.addons.get(&cluster.uid)).unwrap_or_default();
         // One that has left the manifest is still installed, and still needs its flags.
         for addon in old.all.values().filter(|addon| addon.is_wanted() && addon.inventory.is_installed()) {
-            manifest.spec.give_kubelets(&addon.spec.recipe.kubelet_extra_args);
+            manifest.spec.ready_nodes_for(&addon.spec.recipe);
         }
         let order = Order::Apply {
             manifest: manifest.into(),

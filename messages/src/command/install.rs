@@ -52,6 +52,8 @@ impl std::str::FromStr for Architecture {
 
 impl Component {
     pub const ALL: [Self; 5] = [Self::Containerd, Self::Runc, Self::CniPlugins, Self::Kubelet, Self::Kubeadm];
+    /// Those that run containers, and have versions of their own.
+    pub const RUNTIME: [Self; 3] = [Self::Containerd, Self::Runc, Self::CniPlugins];
 
     pub fn as_str(self) -> &'static str {
         match self {
@@ -193,6 +195,23 @@ impl Install {
 impl fmt::Display for Install {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("install")
+    }
+}
+
+/// Brings the programs that run containers to these versions, unless they are a package's. One that it replaced earlier,
+/// and that is not named now, is put back as it was.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Runtime {
+    pub versions: BTreeMap<Component, Version>,
+    /// Of those versions that the source has.
+    pub artifacts: BTreeMap<Component, Artifact>,
+    pub source: Source,
+}
+
+impl fmt::Display for Runtime {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("container runtime")
     }
 }
 

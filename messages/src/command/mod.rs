@@ -20,7 +20,7 @@ mod volume_options;
 pub use account::*;
 pub use file::*;
 pub use filesystem::*;
-pub use install::{Architecture, Artifact, BundleAccess, Checksum, Component, Install, Proxy, Source};
+pub use install::{Architecture, Artifact, BundleAccess, Checksum, Component, Install, Proxy, Runtime, Source};
 pub use kernel::{KernelModule, KernelModules, SwapOff, Sysctl, SysctlName};
 pub use kubernetes::{Kubeadm, KubeadmAction, KubeadmInput, KubeadmReset, KubeletCertificate, PatchName, Preflight};
 pub use network::{Dns, Hostname, Interface, Network, NicName, StaticAddress};
@@ -88,6 +88,7 @@ commands! {
     "network" => Network,
     "trustedCAs" => TrustedCas,
     "install" => Install,
+    "runtime" => Runtime,
     "containerd" => Containerd,
     "volume" => Volume,
     "wipe" => Wipe,

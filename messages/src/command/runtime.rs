@@ -33,6 +33,12 @@ pub struct Containerd {
     pub proxy: Option<Proxy>,
     /// A digest of the machine's trusted CAs, which containerd reads only when it starts.
     pub trust: Option<String>,
+    /// Whether containers get systemd's cgroup driver, whatever the machine's file says.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub systemd_cgroups: bool,
+    /// Whether CNI plugins are looked for in /opt/cni/bin in the place of Debian's /usr/lib/cni.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub standard_cni_directory: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

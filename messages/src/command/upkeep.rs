@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt, net::IpAddr};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Architecture, Install, KubeadmInput};
+use super::{Architecture, Install, KubeadmInput, Runtime};
 use crate::values::{CommandId, Contents, NodeName, Period, Sha256, Url, Version};
 
 /// What kubeadm sets up on a node, in the order in which it is changed.
@@ -71,6 +71,8 @@ pub struct Prefetch {
     pub install: Install,
     /// A configuration of kubeadm's, whose images are pulled.
     pub images: Option<Contents>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub runtime: Option<Runtime>,
 }
 
 /// Has kubeadm pull a control plane's images while the node waits for its turn to join.
@@ -107,6 +109,9 @@ pub struct EtcdUnpack {
     pub revision_bump: u64,
     pub name: NodeName,
     pub members: BTreeMap<NodeName, IpAddr>,
+    /// A configuration of kubeadm's that names the image of etcd to unpack with, in the place of the one that runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub etcdutl: Option<Contents>,
 }
 
 /// Starts etcd on what was unpacked. The old data is moved aside.

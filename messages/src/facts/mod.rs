@@ -4,6 +4,8 @@ mod disk;
 mod text;
 mod virtualization;
 
+use std::collections::BTreeMap;
+
 pub use disk::{Disk, DiskContent};
 use ipnet::IpNet;
 use jiff::Timestamp;
@@ -11,7 +13,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use virtualization::{Known, KvmDevice, Verdict, Virtualization};
 
-use crate::{assignment::ClusterRef, paths, query::Finding, values::CommandId};
+use crate::{
+    assignment::ClusterRef,
+    command::Component,
+    paths,
+    query::Finding,
+    values::{CommandId, Version},
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -165,13 +173,17 @@ pub struct Software {
     pub tools: Vec<String>,
     /// Which of [`Software::CNI_PLUGINS`] are where containerd looks for them.
     pub cni_plugins: Vec<String>,
+    /// The versions of those of containerd, runc and the CNI plugins that are where Slipway installs them, and are no
+    /// package's.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub unpackaged: BTreeMap<Component, Version>,
 }
 
 impl Software {
     /// The version of a program that did not say it in time. That says nothing of which it is.
     pub const UNANSWERED: &str = "unanswered";
     /// Each with the Debian and Ubuntu package that holds it.
-    pub const TOOLS: [(&str, &str); 11] = [
+    pub const TOOLS: [(&str, &str); 13] = [
         ("blkid", "util-linux"),
         ("lsblk", "util-linux"),
         ("mkfs.ext4", "e2fsprogs"),
@@ -183,6 +195,8 @@ impl Software {
         ("iptables", "iptables"),
         ("keepalived", "keepalived"),
         ("curl", "curl"),
+        ("conntrack", "conntrack"),
+        ("iscsiadm", "open-iscsi"),
     ];
     pub const CNI_PLUGINS: [&str; 4] = ["bridge", "host-local", "loopback", "portmap"];
 

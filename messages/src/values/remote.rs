@@ -79,6 +79,16 @@ impl Version {
         self.numbers()[1]
     }
 
+    /// The release that a program names, whatever its build: `v1.7.24~ds1`.
+    pub fn of_program(found: &str) -> Option<Self> {
+        found.split(['-', '+', '~']).next()?.parse().ok()
+    }
+
+    /// Its major and minor number.
+    pub fn series(&self) -> (u16, u16) {
+        (self.numbers()[0], self.minor())
+    }
+
     /// Whether a program that gives this version is this release, whatever its build: `v1.34.3+vendor.1`.
     pub fn matches(&self, found: &str) -> bool {
         found.split(['-', '+']).next() == Some(&self.0)

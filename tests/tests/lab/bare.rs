@@ -1,32 +1,30 @@
 //! Machines that have nothing of Kubernetes on them.
 
-use slipway_tests::{Lab, checks, repository};
+use slipway_tests::{Lab, checks};
 
-use crate::{APPLY, await_success, fetch_kubeconfig, write_manifest};
+use crate::{APPLY, await_success, fetch_kubeconfig, serve_upstream, write_manifest};
 
 /// The names of the stand-in's releases, which hold Debian's programs.
 pub const VERSIONS: &str = "containerdVersion: 1.7.0, runcVersion: 1.1.0, cniPluginsVersion: 1.1.0";
 
-/// With the stand-in for the internet on `ctl`. Of containerd's settings the nodes keep only what a lab host needs.
+/// With the stand-in for the internet on `ctl`.
 pub fn bare_lab(nodes: &[&str]) -> Option<Lab> {
     let lab = Lab::with_nodes(&[])?;
-    lab.control(&["install", "ctl", repository().join("tests/lab/upstream").to_str().unwrap(), "/root"]);
-    if let Ok(directory) = std::env::var("SLIPWAY_TEST_CONTAINERD") {
-        let programs = ["containerd", "containerd-shim-runc-v2", "ctr"].map(|name| format!("{directory}/{name}"));
-        programs.iter().for_each(|program| lab.control(&["install", "ctl", program, "/usr/bin"]));
-    }
-    lab.sh("ctl", "/root/upstream");
-    for node in nodes {
-        lab.control(&["up", node]);
-        lab.sh(
-            node,
-            "systemctl disable --quiet --now containerd; cp /etc/containerd/config.toml /root
-            dpkg --purge containerd runc containernetworking-plugins xfsprogs >/dev/null 2>&1; systemctl daemon-reload
-            rm -r /usr/local/bin/kube* /opt/kubernetes /opt/cni /etc/containerd/*
-            grep -v -e sandbox_image -e config_path /root/config.toml >/etc/containerd/config.toml",
-        );
-    }
+    serve_upstream(&lab);
+    nodes.iter().for_each(|node| boot_bare(&lab, node));
     Some(lab)
+}
+
+/// Of containerd's settings it keeps only what a lab host needs.
+pub fn boot_bare(lab: &Lab, node: &str) {
+    lab.control(&["up", node]);
+    lab.sh(
+        node,
+        "systemctl disable --quiet --now containerd; cp /etc/containerd/config.toml /root
+        dpkg --purge containerd runc containernetworking-plugins xfsprogs >/dev/null 2>&1; systemctl daemon-reload
+        rm -r /usr/local/bin/kube* /opt/kubernetes /opt/cni /etc/containerd/*
+        grep -v -e sandbox_image -e config_path /root/config.toml >/etc/containerd/config.toml",
+    );
 }
 
 pub fn token(lab: &Lab, role: &str, flags: &str) -> String {

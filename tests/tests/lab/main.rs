@@ -23,10 +23,12 @@ mod platform;
 mod policy;
 mod recovery;
 mod rolling;
+mod runtime;
 mod service;
 mod tunnel;
 mod upgrade;
 mod userdata;
+mod versions;
 mod vm;
 mod volumes;
 mod zones;
@@ -37,6 +39,10 @@ const APPLY: &str = "slipway apply -f /root/cluster.yaml --timeout 5m";
 const VERIFY: &str = "slipway verify --image registry.k8s.io/busybox:lab";
 /// The edit of examples/lab.yaml that leaves NetworkPolicy to the default.
 const DEFAULT_POLICY: (&str, &str) = ("    policy: false", "");
+/// The same, for kube-proxy's mode.
+const IPTABLES_MODE: (&str, &str) = ("      mode: nftables\n", "");
+/// The same, for etcd's version. It needs [`Lab::with_current`].
+const KUBEADMS_ETCD: (&str, &str) = ("local: {imageTag: 3.5.16-0}", "local: {}");
 
 /// A file of examples/, with each text replaced.
 fn example(name: &str, edits: &[(&str, &str)]) -> String {

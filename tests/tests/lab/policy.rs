@@ -2,10 +2,11 @@
 
 use slipway_tests::{Lab, checks, eventually};
 
-use crate::{APPLY, DEFAULT_POLICY, await_success, fetch_kubeconfig, health::await_all_well, write_manifest};
+use crate::{
+    APPLY, DEFAULT_POLICY, IPTABLES_MODE, await_success, fetch_kubeconfig, health::await_all_well, write_manifest,
+};
 
 const NODES: [(&str, &str); 3] = [("n1", "role=control-plane"), ("n2", "role=worker"), ("n3", "role=worker")];
-const IPTABLES_MODE: (&str, &str) = ("      mode: nftables\n", "");
 /// By namespace, name and node. Each serves ports 80 and 81.
 const PODS: [(&str, &str, &str); 4] =
     [("a", "server", "n2"), ("a", "client", "n3"), ("a", "stranger", "n3"), ("b", "guest", "n3")];

@@ -1,7 +1,7 @@
 //! containerd's config.toml, edited so that all else in it stays, comments too.
 
 use anyhow::{Context, Result, bail, ensure};
-use slipway_messages::command::Login;
+use slipway_messages::{command::Login, paths};
 use toml_edit::{DocumentMut, Item, Table, TableLike, value};
 
 /// containerd 1.7 and 2 both read this.
@@ -13,6 +13,8 @@ options.SystemdCgroup = true
 "#;
 const HOSTS: &str = "/etc/containerd/certs.d";
 const CRI: &str = "io.containerd.grpc.v1.cri";
+const IMAGES: &str = "io.containerd.cri.v1.images";
+const RUNC: &str = "io.containerd.runc.v2";
 
 pub struct Config(DocumentMut);
 
@@ -66,6 +68,55 @@ impl Config {
         Ok(HOSTS.into())
     }
 
+    /// The first of several directories of hosts.toml files, if there are several.
+    pub fn first_of_hosts_directories(&self) -> Option<String> {
+        let plugins = self.0.get("plugins")?;
+        let paths = [CRI, IMAGES].iter().find_map(|plugin| plugins.get(plugin)?.get("registry")?.get("config_path"))?;
+        Some(paths.as_str()?.split_once(':')?.0.into())
+    }
+
+    pub fn set_hosts_directory(&mut self, directory: &str) -> Result<()> {
+        self.images(&["registry"]).map(|registry| set(registry, "config_path", directory))
+    }
+
+    /// With any other, two programs manage the machine's cgroups, and the kubelet's view of them is unsteady.
+    pub fn use_systemd_cgroups(&mut self) -> Result<()> {
+        let name = self
+            .runtime(&["containerd"])?
+            .get("default_runtime_name")
+            .and_then(Item::as_str)
+            .unwrap_or("runc")
+            .to_owned();
+        // Once a runtime has a table, containerd 1 no longer fills in its type.
+        let runtime = self.runtime(&["containerd", "runtimes", &name])?;
+        if runtime.entry("runtime_type").or_insert(value(RUNC)).as_str() != Some(RUNC) {
+            return Ok(());
+        }
+        let options = self.runtime(&["containerd", "runtimes", &name, "options"])?;
+        if options.get("SystemdCgroup").and_then(Item::as_bool) != Some(true) {
+            options.insert("SystemdCgroup", value(true));
+        }
+        Ok(())
+    }
+
+    /// Cilium, Calico and the others put their plugin in the standard directory, whatever containerd's is.
+    pub fn leave_debians_cni_directory(&mut self) -> Result<()> {
+        let cni = self.runtime(&["cni"])?;
+        if cni.get("bin_dir").and_then(Item::as_str) == Some(paths::DEBIAN_CNI_PLUGIN_DIR) {
+            set(cni, "bin_dir", paths::CNI_PLUGIN_DIR);
+        } else if let Some(several) = cni.get_mut("bin_dirs").and_then(Item::as_array_mut)
+            && several.iter().all(|directory| directory.as_str() != Some(paths::CNI_PLUGIN_DIR))
+        {
+            several.push(paths::CNI_PLUGIN_DIR);
+        }
+        Ok(())
+    }
+
+    /// Whether Slipway can edit it.
+    pub fn has_known_format(&self) -> bool {
+        self.0.get("version").and_then(Item::as_integer).map_or(!self.0.contains_key("plugins"), |version| version >= 2)
+    }
+
     /// hosts.toml has no place for a login that works with registries which hand out tokens.
     pub fn set_login(&mut self, host: &str, login: Option<&Login>) -> Result<()> {
         match login {
@@ -94,7 +145,17 @@ impl Config {
 
     /// A table below that of the plugin that pulls images.
     fn images(&mut self, path: &[&str]) -> Result<&mut dyn TableLike> {
-        let plugin = if self.version()? == 2 { CRI } else { "io.containerd.cri.v1.images" };
+        self.table(IMAGES, path)
+    }
+
+    /// The same, of the plugin that runs pods.
+    fn runtime(&mut self, path: &[&str]) -> Result<&mut dyn TableLike> {
+        self.table("io.containerd.cri.v1.runtime", path)
+    }
+
+    /// In the second format, one plugin is both.
+    fn table(&mut self, plugin: &str, path: &[&str]) -> Result<&mut dyn TableLike> {
+        let plugin = if self.version()? == 2 { CRI } else { plugin };
         ["plugins", plugin].iter().chain(path).try_fold(self.0.as_table_mut() as &mut dyn TableLike, |table, key| {
             if !table.contains_key(key) {
                 let mut new = Table::new();
@@ -139,6 +200,24 @@ mod tests {
         assert!(config.text().contains(":/etc/docker/certs.d"));
         assert_eq!(with("configs.a.auth.username = 'b'").hosts_directory().unwrap(), HOSTS);
         assert!(with("configs.a.tls.ca_file = '/b'").hosts_directory().is_err());
+    }
+
+    #[test]
+    fn debians_file_gets_systemds_cgroups_and_the_standard_directory_once() {
+        let adapted = |text: &str| {
+            let mut config = Config::parse(text).unwrap();
+            config.use_systemd_cgroups().and_then(|()| config.leave_debians_cni_directory()).unwrap();
+            config.text()
+        };
+        let once = adapted(&format!("version = 2\n[plugins.'{CRI}'.cni]\nbin_dir = '/usr/lib/cni'\n"));
+        assert!(
+            once.contains("bin_dir = \"/opt/cni/bin\"") && once.contains(RUNC) && once.contains("SystemdCgroup = true")
+        );
+        assert_eq!([adapted(&once), adapted(NEW)], [&once, NEW]);
+        let gvisor = format!(
+            "version = 2\n[plugins.'{CRI}'.containerd]\ndefault_runtime_name = 'g'\nruntimes.g.runtime_type = 'io.containerd.runsc.v1'\n"
+        );
+        assert_eq!(adapted(&gvisor), gvisor);
     }
 
     #[test]

@@ -76,6 +76,9 @@ pub fn converge(pass: &mut Pass, wanted: &Containerd) -> Result<()> {
     for stale in old.files.difference(&new.files).filter(|path| host.exists(path)) {
         pass.fix(format!("remove {stale}"), || host.remove(stale))?;
     }
+    if wanted.standard_cni_directory {
+        link_debians_plugins(pass)?;
+    }
     if let Some(config) = config {
         pass.fix(format!("edit {CONFIG}"), || write_config(host, &config, !logins.is_empty()))?;
     }
@@ -83,6 +86,24 @@ pub fn converge(pass: &mut Pass, wanted: &Containerd) -> Result<()> {
         run(pass, owes_restart)?;
     }
     if pass.applying && both != new { journal.put(KEY, &new) } else { Ok(()) }
+}
+
+/// As links, so that they go on following their package.
+fn link_debians_plugins(pass: &mut Pass) -> Result<()> {
+    let host = pass.host;
+    let mut names = host.list(paths::DEBIAN_CNI_PLUGIN_DIR)?;
+    names.retain(|name| !host.exists(format!("{}/{name}", paths::CNI_PLUGIN_DIR)));
+    if names.is_empty() {
+        return Ok(());
+    }
+    pass.fix(format!("link the plugins of {} into {}", paths::DEBIAN_CNI_PLUGIN_DIR, paths::CNI_PLUGIN_DIR), || {
+        names.iter().try_for_each(|name| {
+            host.symlink(
+                format!("{}/{name}", paths::CNI_PLUGIN_DIR),
+                &format!("{}/{name}", paths::DEBIAN_CNI_PLUGIN_DIR),
+            )
+        })
+    })
 }
 
 fn own_files(wanted: &Containerd, hosts_directory: &str, is_containerd_1: bool) -> BTreeMap<String, String> {
@@ -116,7 +137,7 @@ fn logins(wanted: &Containerd) -> BTreeMap<String, &Login> {
 
 /// The new text, unless there is no file and no reason to make one; and where hosts.toml files go, if there are any.
 fn edit(host: &Host, wanted: &Containerd, current: Option<&str>, old: &Record) -> Result<(Option<String>, String)> {
-    // A containerd that already runs on its defaults keeps its cgroup driver.
+    // Unless it is told otherwise, a containerd that already runs on its defaults keeps its cgroup driver.
     let given = wanted.config.as_ref().map(|given| String::from_utf8_lossy(given.bytes()));
     let mut config = match given.as_deref().or(current) {
         Some(text) => Config::parse(text)?,
@@ -124,6 +145,19 @@ fn edit(host: &Host, wanted: &Containerd, current: Option<&str>, old: &Record) -
         None => Config::new(),
     };
     config.enable_cri();
+    if wanted.systemd_cgroups && config.has_known_format() {
+        config.use_systemd_cgroups()?;
+    }
+    if wanted.standard_cni_directory && config.has_known_format() {
+        config.leave_debians_cni_directory()?;
+    }
+    // From 2.1, containerd takes the whole list for one name, and so finds no file in any of the directories.
+    if let Some(first) = config.first_of_hosts_directories()
+        && (host.exists(&first) || !wanted.registries.is_empty())
+        && facts::containerd_version(host).is_some_and(|version| version.series() >= (2, 1))
+    {
+        config.set_hosts_directory(&first)?;
+    }
     match &wanted.sandbox_image {
         Some(SandboxImage::Named(image)) => config.set_sandbox_image(image)?,
         Some(SandboxImage::OfKubeadm { repository }) if host.is_live() => {

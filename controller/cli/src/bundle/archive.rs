@@ -77,6 +77,7 @@ mod tests {
         let [from, to] = ["from", "to"].map(|name| BlobStore(scratch.path().join(name)));
         let sum = from.add(None, async |file| Ok(file.write_all(b"a program")?)).await.unwrap();
         let bundle = Bundle {
+            versions: Default::default(),
             format: FORMAT,
             kubernetes_version: "1.34.3".parse().unwrap(),
             architecture: Architecture::Arm64,

@@ -46,6 +46,7 @@ pub async fn create(recipe: Recipe<'_>, path: &Path, tell: impl Fn(&str)) -> Res
         kubernetes_version: spec.kubernetes_version.clone(),
         architecture,
         components: BTreeMap::new(),
+        versions: Component::RUNTIME.map(|one| (one, spec.install.version(one, &spec.kubernetes_version))).into(),
         packages: BTreeMap::new(),
         downloads: BTreeMap::new(),
         images: Vec::new(),
@@ -68,6 +69,11 @@ pub async fn create(recipe: Recipe<'_>, path: &Path, tell: impl Fn(&str)) -> Res
     };
 
     let mut names = kubeadms_images(&blobs.path(&kubeadm), spec)?;
+    if let Some(tag) = spec.etcdutl_tag() {
+        let etcd =
+            names.iter().find_map(|name| name.as_str().rsplit_once("/etcd:")).context("kubeadm names no etcd")?;
+        names.push(format!("{}/etcd:{tag}", etcd.0).parse().map_err(anyhow::Error::msg)?);
+    }
     names.extend(recipe.images.into_iter().chain(spec.containerd.sandbox_image.clone()));
     names.extend(gather_addons(recipe.manifest, &blobs, &mut bundle, &tell).await?);
     for name in names.iter().collect::<std::collections::BTreeSet<_>>() {

@@ -53,6 +53,9 @@ pub struct Recipe {
     /// Flags that every kubelet needs.
     #[serde(default)]
     pub kubelet_extra_args: Arguments,
+    /// Whether every node needs what the manifest's `iscsi` gives it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub iscsi: bool,
     /// The values that it takes, with their defaults.
     #[serde(default)]
     pub values: Settings,

@@ -2,6 +2,7 @@
 
 mod kubeadm;
 mod machines;
+mod minors;
 mod ownership;
 mod software;
 pub mod sources;
@@ -12,6 +13,7 @@ mod values;
 
 pub use kubeadm::{Arguments, ClusterConfiguration, HostPathMount, PatchTarget, PathType, Settings};
 pub use machines::{CANARY_LABEL, Canary, Machines, RETAIN_ANNOTATION, ZONE_LABEL, address_of};
+pub use minors::Minor;
 pub use software::InstallFrom;
 pub use spec::{
     API_PORT, ApiVersion, CONTROL_PLANE, Effect, Manifest, Metadata, Network, Plugin, Pool, Requirement, Routing,

@@ -36,6 +36,8 @@ const OWNED: &[(&str, &str)] = &[
     ("/etc/systemd/system/slipway-agent.service", SLIPWAY),
     ("/etc/systemd/system/slipway-pod-network.service", SLIPWAY),
     ("/etc/systemd/system/slipway-vip.service", SLIPWAY),
+    ("/etc/systemd/system/slipway-iscsi.service", SLIPWAY),
+    ("/etc/multipath/conf.d/slipway-longhorn.conf", SLIPWAY),
     ("/etc/systemd/system/swap.target", SLIPWAY),
     ("/etc/crypttab", "Slipway edits this for encrypted volumes"),
     ("/usr/local/share/ca-certificates/slipway/", "Slipway writes this; use trustedCAs"),

@@ -9,16 +9,28 @@ use slipway_messages::{
     values::{Secret, Source, Url, Version},
 };
 
-use super::values::{ImageName, NoProxyEntry};
+use super::{
+    Minor,
+    values::{ImageName, NoProxyEntry},
+};
 
 /// Where a node gets the software that it lacks.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Install {
     pub from: InstallFrom,
-    pub containerd_version: Version,
-    pub runc_version: Version,
-    pub cni_plugins_version: Version,
+    /// By default that which goes with `kubernetesVersion`. A cluster keeps it until its next minor version.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Version")]
+    pub containerd_version: Option<Version>,
+    /// The same.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Version")]
+    pub runc_version: Option<Version>,
+    /// The same.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Version")]
+    pub cni_plugins_version: Option<Version>,
     pub mirrors: SiteMirrors,
 }
 
@@ -49,9 +61,9 @@ impl Default for Install {
     fn default() -> Self {
         Self {
             from: InstallFrom::Upstream,
-            containerd_version: known("v2.2.10"),
-            runc_version: known("v1.3.6"),
-            cni_plugins_version: known("v1.9.1"),
+            containerd_version: None,
+            runc_version: None,
+            cni_plugins_version: None,
             mirrors: SiteMirrors::default(),
         }
     }
@@ -64,13 +76,39 @@ impl Default for SiteMirrors {
 }
 
 impl Install {
-    pub fn upstream(&self, component: Component, kubernetes: &Version, architecture: Architecture) -> Artifact {
-        let version = match component {
-            Component::Containerd => &self.containerd_version,
-            Component::Runc => &self.runc_version,
-            Component::CniPlugins => &self.cni_plugins_version,
-            Component::Kubelet | Component::Kubeadm => kubernetes,
+    pub fn version(&self, component: Component, kubernetes: &Version) -> Version {
+        let given = match component {
+            Component::Containerd => self.containerd_version.clone(),
+            Component::Runc => self.runc_version.clone(),
+            Component::CniPlugins => self.cni_plugins_version.clone(),
+            Component::Kubelet | Component::Kubeadm => None,
         };
+        given.or(Minor::of(kubernetes).default_version(component)).unwrap_or(kubernetes.clone())
+    }
+
+    /// Fills in each version that is missing. A new default waits for the cluster's next minor version, for which its
+    /// nodes are drained anyway, and never takes it back to an older one.
+    pub fn keep_versions(&mut self, kubernetes: &Version, old: Option<(&Self, &Version)>) {
+        let [containerd, runc, cni_plugins] = Component::RUNTIME.map(|component| {
+            let default = Self::default().version(component, kubernetes);
+            let Some((old, old_kubernetes)) = old else { return default };
+            let had = old.version(component, old_kubernetes);
+            if old_kubernetes.minor() == kubernetes.minor() || had.numbers() > default.numbers() {
+                had
+            } else {
+                default
+            }
+        });
+        self.containerd_version.get_or_insert(containerd);
+        self.runc_version.get_or_insert(runc);
+        self.cni_plugins_version.get_or_insert(cni_plugins);
+    }
+
+    pub fn upstream(&self, component: Component, kubernetes: &Version, architecture: Architecture) -> Artifact {
+        self.release(component, &self.version(component, kubernetes), architecture)
+    }
+
+    pub fn release(&self, component: Component, version: &Version, architecture: Architecture) -> Artifact {
         component.upstream(version, architecture, &self.mirrors.github, &self.mirrors.kubernetes)
     }
 }

@@ -21,7 +21,7 @@ use super::{
     values::{Cidr, Cidrs, Key, LabelValue, Labels, Owner, Share},
 };
 use crate::{
-    addons::{Selection, catalogue},
+    addons::{Recipe, Selection, catalogue},
     infrastructure::{Infrastructure, Zone},
 };
 
@@ -75,6 +75,9 @@ pub struct Spec {
     #[serde(rename = "trustedCAs")]
     pub trusted_cas: Option<Vec<Source>>,
     pub ntp: Option<Ntp>,
+    /// Readies every node for Longhorn's volumes: it gets open-iscsi, and its multipathd leaves them alone.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub iscsi: bool,
     pub etcd_snapshots: Option<Schedule>,
     pub infrastructure: Option<Infrastructure>,
     #[serde(default)]
@@ -117,6 +120,12 @@ impl Spec {
         }
     }
 
+    /// The tag of another image of etcd, if the one that runs cannot unpack a snapshot.
+    pub fn etcdutl_tag(&self) -> Option<&'static str> {
+        let is_kubeadms = self.kubeadm.cluster_configuration.etcd.local.image_tag.is_none();
+        if is_kubeadms { super::minors::etcdutl_tag(&self.kubernetes_version) } else { None }
+    }
+
     /// The engine reaches the API server through its Service.
     pub fn enforces_policy(&self) -> bool {
         self.network.plugin == Plugin::Bridge
@@ -130,18 +139,17 @@ impl Spec {
         self.addons.iter().cloned().chain(is_implied.then(|| Selection::named(engine))).collect()
     }
 
-    /// Add-ons have a record of their own. What they need of the kubelets stays here.
+    /// Add-ons have a record of their own. What they need of the nodes stays here.
     pub fn take_addons(&mut self) -> Vec<Selection> {
         let selections = self.all_addons();
         self.addons.clear();
-        selections
-            .iter()
-            .filter_map(Selection::addon)
-            .for_each(|addon| self.give_kubelets(&addon.spec.kubelet_extra_args));
+        selections.iter().filter_map(Selection::addon).for_each(|addon| self.ready_nodes_for(&addon.spec));
         selections
     }
 
-    pub fn give_kubelets(&mut self, flags: &Arguments) {
+    pub fn ready_nodes_for(&mut self, recipe: &Recipe) {
+        let flags = &recipe.kubelet_extra_args;
+        self.iscsi |= recipe.iscsi;
         for pool in std::iter::once(&mut self.control_plane).chain(&mut self.pools) {
             let own = std::mem::take(&mut pool.kubelet_extra_args);
             pool.kubelet_extra_args = flags.0.iter().fold(own, |all, flag| all.or(flag.name.as_str(), &flag.value));

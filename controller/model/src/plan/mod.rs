@@ -34,6 +34,9 @@ pub struct Plan {
     /// What is done to CoreDNS and kube-proxy, and which changes by hand there are not kept.
     #[serde(default)]
     pub builtin_addons: Vec<String>,
+    /// Which nodes do not get a new version of containerd, runc or the CNI plugins, and why.
+    #[serde(default)]
+    pub kept_programs: Vec<String>,
     /// Whether it lets a rollout that had stopped go on.
     pub resumes: bool,
     /// Whether what restarts anything waits for `rollout resume`.
@@ -95,7 +98,7 @@ pub struct NodePlan {
     pub stays: bool,
     pub offline: bool,
     pub disks: Vec<PlannedDisk>,
-    /// The software that it lacks, and is given.
+    /// The software that it lacks, or that is upgraded.
     pub installs: Vec<String>,
     /// Volumes that were edited, and stay on the disks that they have.
     pub kept: Vec<MountPath>,
@@ -163,6 +166,7 @@ impl Plan {
             upgrades_from: None,
             uploads: false,
             builtin_addons: Vec::new(),
+            kept_programs: Vec::new(),
             resumes: false,
             paused: false,
             nodes,

@@ -55,6 +55,7 @@ impl fmt::Display for Plan {
             self.ends_pod_network.then(|| "Slipway's pod network will be REMOVED, for good. Every pod on it stops, and starts again once you have installed another.".into()),
             self.uploads.then(|| "The cluster's copy of its settings will be brought up to date.".into()),
             (!self.builtin_addons.is_empty()).then(|| self.builtin_addons.join("\n")),
+            (!self.kept_programs.is_empty()).then(|| self.kept_programs.join("\n")),
             self.resumes.then(|| "The rollout has stopped, and will go on.".into()),
             (!self.maintains.is_empty()).then(|| format!("So will the MAINTENANCE of {} node(s); `slipway node maintain --cancel` gives that up.", self.maintains.len())),
             self.shortens_retention.then(|| format!("Scheduled snapshots will be ERASED sooner, {} of them at once.", self.erases_snapshots)),

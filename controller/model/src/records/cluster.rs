@@ -10,8 +10,8 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use slipway_messages::{
     assignment::ClusterRef,
-    command::{Architecture, DiskIdentity},
-    values::{CommandId, MountPath, Name, NodeName, Url, digest},
+    command::{Architecture, Component, DiskIdentity},
+    values::{CommandId, MountPath, Name, NodeName, Url, Version, digest},
 };
 use uuid::Uuid;
 
@@ -69,6 +69,10 @@ pub struct Cluster {
     /// Whether it had Slipway's pod network, and was told to do without.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub ended_pod_network: bool,
+    /// Whether nodes' older containerd, runc and CNI plugins are upgraded. A cluster of the release, in which those
+    /// versions held only for nodes that lacked the programs, begins with that when one of them changes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub upgrades_runtime: bool,
     /// Unset until it has been seen to work. What fails after that is no longer a step that is stuck.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_ready: Option<LastReady>,
@@ -116,6 +120,16 @@ pub struct Member {
     pub architecture: Option<Architecture>,
     /// The name of the interface that has the first address.
     pub nic: String,
+    /// The versions that its programs for containers have been upgraded to, or are to be.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub runtime: BTreeMap<Component, Version>,
+    /// Whether a distribution's settings of containerd give way to what Kubernetes expects. That is decided when it is
+    /// chosen, since pods would not outlive the change.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub adapts_containerd: bool,
+    /// Those by which a cloud's controller may have the API server reach its kubelet.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_addresses: Vec<IpAddr>,
     pub origin: Origin,
     /// The tombstone of this member. Only this, or the cluster's, makes a joined node reset.
     pub leaving: Option<Leaving>,
@@ -156,6 +170,11 @@ impl Member {
 
     pub fn plain_addresses(&self) -> impl Iterator<Item = IpAddr> {
         self.addresses.iter().map(IpNet::addr)
+    }
+
+    /// Those in its kubelet's certificate.
+    pub fn serving_addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.plain_addresses().chain(self.other_addresses.iter().copied())
     }
 }
 

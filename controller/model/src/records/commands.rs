@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use slipway_messages::{
     assignment::{AgentState, Assignment, Progress, RoutesState},
-    command::{Command, KubeadmSettings, Volume},
+    command::{Command, Component, KubeadmSettings, Volume},
     facts::Facts,
     health::{ConditionKind, Health},
     link::Outcome,
@@ -176,4 +176,13 @@ impl Reported {
         let Progress { generation, digest, .. } = &self.progress;
         *generation > stored.0 || (*generation == stored.0 && digest != stored.1)
     }
+}
+
+/// The versions that these commands bring containerd, runc and the CNI plugins to.
+pub fn runtime_in(commands: &[Command]) -> BTreeMap<Component, Version> {
+    let mut versions = commands.iter().filter_map(|command| match command {
+        Command::Runtime(runtime) => Some(runtime.versions.clone()),
+        _ => None,
+    });
+    versions.next().unwrap_or_default()
 }

@@ -134,6 +134,9 @@ pub enum Roll {
 pub struct Wait {
     pub drains: bool,
     pub upgrades: bool,
+    /// Whether it fetches programs for containers first.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub fetches: bool,
     /// Whether all that it is to do is to upload the cluster's settings.
     pub uploads: bool,
 }

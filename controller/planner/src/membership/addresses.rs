@@ -1,6 +1,6 @@
 //! Which of a node's addresses Kubernetes uses.
 
-use std::net::IpAddr;
+use std::{collections::BTreeSet, net::IpAddr};
 
 use ipnet::IpNet;
 use slipway_messages::{
@@ -9,9 +9,14 @@ use slipway_messages::{
     values::NodeName,
 };
 use slipway_model::{
-    manifest::{Plugin, Spec},
-    records::Cluster,
+    manifest::{Plugin, Pool, Spec},
+    records::{Cluster, Member},
 };
+
+use super::fitness;
+use crate::Observed;
+
+const MAX_OTHERS: usize = 8;
 
 /// Interfaces that container and VM software makes for itself.
 const PRIVATE_INTERFACES: [&str; 8] = ["docker", "br-", "virbr", "cni", "flannel", "cilium", "kube-", "slipway"];
@@ -75,6 +80,48 @@ pub fn choose(
     }
     let nic = nics.into_iter().find(|nic| nic.addresses.contains(&chosen[0])).unwrap_or_default();
     Ok((chosen, nic))
+}
+
+/// The first address of each family on each of its NICs, if a cloud's controller decides by which its kubelet is
+/// reached: Hetzner's prefers that of the private network. The node says what they are, so none is taken with which it
+/// could pose as anything else of the cluster.
+pub fn others(
+    cluster: &Cluster,
+    pool: &Pool,
+    member: &Member,
+    facts: &Facts,
+    is_taken: impl Fn(IpAddr) -> bool,
+) -> Vec<IpAddr> {
+    if pool.kubelet_extra_args.position("cloud-provider").is_none() {
+        return Vec::new();
+    }
+    let nics = facts.nics.iter().filter(|nic| nic.up && !is_private(&nic.name));
+    let firsts = nics.flat_map(|nic| {
+        [true, false].map(|is_ipv4| nic.addresses.iter().map(IpNet::addr).find(|address| address.is_ipv4() == is_ipv4))
+    });
+    let is_free = |address: &IpAddr| {
+        // Go takes an IPv4 address that is mapped into IPv6 for the same.
+        *address == address.to_canonical()
+            && !(address.is_loopback() || address.is_unspecified() || is_taken(*address))
+            && member.plain_addresses().all(|own| own != *address)
+            && cluster.spec.vip() != Some(*address)
+            && !fitness::names_api_server(cluster, &address.to_string())
+            && cluster.spec.network.virtual_ranges().all(|(_, range)| !range.0.contains(address))
+    };
+    firsts.flatten().filter(is_free).take(MAX_OTHERS).collect()
+}
+
+/// Brings those of every member up to date.
+pub fn note_others(cluster: &mut Cluster, observed: &Observed) {
+    let taken: BTreeSet<IpAddr> = cluster.members.values().flat_map(Member::plain_addresses).collect();
+    let found = cluster.members.iter().filter_map(|(name, member)| {
+        let facts = observed.nodes.get(name)?.facts()?;
+        let found = others(cluster, cluster.pool_of(member), member, facts, |address| taken.contains(&address));
+        (found != member.other_addresses).then(|| (name.clone(), found))
+    });
+    for (name, found) in found.collect::<Vec<_>>() {
+        cluster.members.entry(name).and_modify(|member| member.other_addresses = found);
+    }
 }
 
 /// Why this control plane could not hold the cluster's virtual address, if there is one and it could not.

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
+    net::IpAddr,
     path::Path,
 };
 
@@ -19,7 +20,7 @@ use slipway_model::{
     records::{Cluster, Member, Origin},
 };
 
-use super::addresses;
+use super::{addresses, runtime};
 use crate::{
     Observed, ObservedNode,
     render::{commands, software, userdata},
@@ -42,6 +43,12 @@ impl Identities {
     pub fn add(&mut self, name: &NodeName, member: &Member, observed: &Observed) {
         let facts = observed.nodes.get(name).and_then(ObservedNode::facts);
         self.0.extend(Self::of(&member.addresses, facts).map(|identity| (identity, name.clone())));
+        // Its certificate would let it pose as a node that came with one of these.
+        self.0.extend(member.other_addresses.iter().map(|address| (format!("the address {address}"), name.clone())));
+    }
+
+    fn has(&self, address: IpAddr) -> bool {
+        self.0.contains_key(&format!("the address {address}"))
     }
 }
 
@@ -95,7 +102,7 @@ pub fn assess(
             .unwrap_or_default();
 
     let (since, revision, architecture) = (cluster.revision, cluster.revision, facts.architecture.parse().ok());
-    let member = Member {
+    let mut member = Member {
         pool: pool.name().into(),
         since,
         revision,
@@ -107,16 +114,22 @@ pub fn assess(
         named_disks,
         architecture,
         nic: nic.name,
+        runtime: BTreeMap::new(),
+        adapts_containerd: !node.has_outdated_agent(),
+        other_addresses: Vec::new(),
         origin: origin(cluster, pool, name, facts),
         leaving: None,
     };
+    member.runtime = runtime::upgrades(cluster, &member, facts);
+    member.other_addresses = addresses::others(cluster, pool, &member, facts, |address| others.has(address));
+    reasons.extend(runtime::too_old(cluster, &member, facts).map(|fault| fault.to_string()));
     let install = software::install(cluster, &member, pool);
     let needs = commands::preflight(&cluster.spec, pool, &member, install.is_some());
     // The agent sets the time servers first, and then waits for the clock.
     let skew = if cluster.spec.ntp.is_none() { node.clock_skew } else { None };
     reasons.extend(preflight::faults(&needs, facts, skew).iter().map(ToString::to_string));
     reasons.extend(super::leftovers::faults(&cluster.spec, pool, facts).iter().map(ToString::to_string));
-    if cluster.vxlan && node.reported.as_ref().is_some_and(|reported| reported.agent.network.is_none()) {
+    if cluster.vxlan && node.has_outdated_agent() {
         reasons.push("its agent knows no VXLAN; run `slipway agent upgrade`".into());
     }
     match install.map(|install| (install.lacking_packages(&facts.software), install.source)) {
@@ -163,7 +176,7 @@ fn reserved_name(cluster: &Cluster, pool: &Pool, name: &NodeName) -> Option<Stri
         .then(|| "its name is that of the API server or of a Service; enrol it under another".into())
 }
 
-fn names_api_server(cluster: &Cluster, host: &str) -> bool {
+pub fn names_api_server(cluster: &Cluster, host: &str) -> bool {
     let extra = &cluster.spec.kubeadm.cluster_configuration.api_server.cert_sans;
     cluster
         .spec

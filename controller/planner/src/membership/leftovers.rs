@@ -1,7 +1,7 @@
 //! What a machine has that would break this cluster, though it might not another.
 
 use slipway_messages::{facts::Facts, paths, preflight, query::Finding};
-use slipway_model::manifest::{Plugin, Pool, Spec};
+use slipway_model::manifest::{Minor, Plugin, Pool, Spec};
 
 /// Those of an earlier pod network. Another of the same kind takes them over.
 const POD_NETWORK_INTERFACES: [&str; 4] = ["cni", "flannel", "cilium", "kube-"];
@@ -69,20 +69,22 @@ pub fn faults(spec: &Spec, pool: &Pool, facts: &Facts) -> Vec<Finding> {
     preflight::unless_ignored(&spec.kubeadm.ignore_preflight_errors, faults)
 }
 
-fn kubelet_setting<'a>(spec: &'a Spec, pool: &'a Pool, name: &str) -> Option<&'a serde_json::Value> {
+pub fn kubelet_setting<'a>(spec: &'a Spec, pool: &'a Pool, name: &str) -> Option<&'a serde_json::Value> {
     pool.kubelet_configuration.get(name).or(spec.kubeadm.kubelet_configuration.get(name))
 }
 
-/// From 1.35, a kubelet does not start on it unless it is told to.
+/// A newer kubelet does not start on it unless it is told to.
 pub fn cgroup_v1(spec: &Spec, pool: &Pool, facts: &Facts) -> Option<Finding> {
     let is_allowed =
         kubelet_setting(spec, pool, "failCgroupV1").and_then(serde_json::Value::as_bool).map(|fails| !fails);
-    (facts.cgroup_version == Some(1) && !is_allowed.unwrap_or(spec.kubernetes_version.minor() < 35)).then(|| {
-        let remedy = "boot it with cgroup v2; or set the kubelet's failCgroupV1: false, and ignore SystemVerification";
-        Finding::new(
-            "CgroupV1",
-            format!("it has cgroup v1, on which the kubelet of {} does not start", spec.kubernetes_version),
-            remedy,
-        )
-    })
+    (facts.cgroup_version == Some(1) && !is_allowed.unwrap_or(Minor::of(&spec.kubernetes_version).starts_on_cgroup_v1))
+        .then(|| {
+            let remedy =
+                "boot it with cgroup v2; or set the kubelet's failCgroupV1: false, and ignore SystemVerification";
+            Finding::new(
+                "CgroupV1",
+                format!("it has cgroup v1, on which the kubelet of {} does not start", spec.kubernetes_version),
+                remedy,
+            )
+        })
 }

@@ -9,5 +9,6 @@ pub mod joining;
 pub mod leaving;
 pub mod leftovers;
 pub mod marks;
+pub mod runtime;
 pub mod selection;
 pub mod volumes;

@@ -12,8 +12,11 @@ use slipway_model::{
 
 use crate::{Observed, Refused, membership::departures, recovery::snapshots};
 
-/// A missing `replicas` is no order to shrink a pool, not even one whose scale-down was cancelled.
-pub fn keep_sizes(spec: &mut Spec, old: Option<&Cluster>) {
+/// A missing `replicas` is no order to shrink a pool, not even one whose scale-down was cancelled. Nor is a missing
+/// version an order to replace a program.
+pub fn fill_omitted(spec: &mut Spec, old: Option<&Cluster>) {
+    spec.install
+        .keep_versions(&spec.kubernetes_version, old.map(|old| (&old.spec.install, &old.spec.kubernetes_version)));
     spec.keep_sizes(|name| {
         let Some((old, pool)) = old.and_then(|old| Some((old, old.spec.pool(name)?))) else { return 0 };
         let members = old.staying(name).count() - crate::machines::surge_in_use(old, pool);

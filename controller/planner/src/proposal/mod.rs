@@ -25,8 +25,9 @@ use uuid::Uuid;
 use crate::{
     Observed, Presence, Refused, machines,
     membership::{
+        addresses,
         fitness::{self, Identities},
-        leaving, selection,
+        leaving, runtime, selection,
     },
     operations::{self, Intent},
     orders,
@@ -74,7 +75,7 @@ fn propose_with(
 ) -> Result<(Cluster, Plan), Refused> {
     let (name, mut spec) = (&manifest.metadata.name, manifest.spec.clone());
     let old = observed.clusters.get(name).map(|old| &**old);
-    crate::keep_sizes(&mut spec, old);
+    crate::fill_omitted(&mut spec, old);
     let is_adopted = old.is_some_and(|old| old.trust == Trust::Adopted);
     match old {
         Some(old) if old.deleting && !observed.is_frozen(old) => return fix_driver(old, spec),
@@ -119,6 +120,7 @@ fn propose_with(
                 operations: Vec::new(),
                 vxlan,
                 hardened: true,
+                upgrades_runtime: true,
                 enforces_policy: false,
                 ended_pod_network: false,
                 last_ready: None,
@@ -142,6 +144,8 @@ fn propose_with(
     scale_down(&mut cluster, old, observed);
     let mut disks = repin_disks(&mut cluster, old, observed)?;
     let passed_over = fill_pools(&mut cluster, &kept, observed, &mut disks)?;
+    let kept_programs = runtime::follow(&mut cluster, old, observed)?;
+    addresses::note_others(&mut cluster, observed);
     let machines = machines::preview(&cluster, old, observed).map_err(|refused| match refused {
         Refused::State(why) => Refused::State(Problem {
             cause: passed_over.iter().fold(why.cause, |text, passed| format!("{text}\n{passed}")),
@@ -203,6 +207,7 @@ fn propose_with(
             .filter(|old| *old != cluster.spec.kubernetes_version),
         uploads: !cluster.is_uploaded(),
         builtin_addons: self::builtin_addons::notes(&cluster, observed),
+        kept_programs,
         routing,
         policy,
         ends_pod_network,

@@ -96,8 +96,10 @@ pub fn node_plan(
     let is_known = |command: &Command| {
         before.iter().any(|known| known == command || (command.id().is_some() && known.id() == command.id()))
     };
-    let is_dropped =
-        |known: &&Command| known.id().is_none() && !after.iter().any(|command| command.has_same_target(known));
+    let is_dropped = |known: &&Command| {
+        let is_managed = known.id().is_none() && !matches!(known, Command::Runtime(_));
+        is_managed && !after.iter().any(|command| command.has_same_target(known))
+    };
     let changed: Vec<&Command> = after.iter().filter(|command| !is_known(command)).collect();
     let restarts = changed.iter().filter_map(|command| match command {
         _ if proven.is_some() && restarted_by(command).is_some() => None,
@@ -111,7 +113,12 @@ pub fn node_plan(
         _ => None,
     });
     let installs = changed.iter().flat_map(|command| match (command, node.and_then(ObservedNode::facts)) {
-        (Command::Install(install), Some(facts)) => install.lacking(facts),
+        (Command::Install(install), Some(facts)) => install.lacking(facts).into_iter().map(String::from).collect(),
+        (Command::Runtime(runtime), Some(facts)) => {
+            let new =
+                runtime.versions.iter().filter(|(one, version)| facts.software.unpackaged.get(one) != Some(version));
+            new.map(|(component, version)| format!("{} {version}", component.as_str())).collect()
+        }
         _ => Vec::new(),
     });
     let marks = |pool: &Pool| (pool.labels.clone(), pool.annotations.clone(), pool.taints());
@@ -136,7 +143,7 @@ pub fn node_plan(
         stays,
         step_kinds: changed.iter().map(|command| step_kind(command, &disks, &stage)).collect(),
         disks,
-        installs: installs.map(Into::into).collect(),
+        installs: installs.collect(),
         kept: kept.collect(),
         marks: earlier.is_some_and(|earlier| marks(&earlier.pool()) != marks(&subject.pool())),
         steps: changed.iter().map(ToString::to_string).collect(),
@@ -219,7 +226,7 @@ pub fn fits(commands: &[Command], more: usize) -> bool {
 fn step_kind(command: &Command, disks: &[PlannedDisk], stage: &Stage) -> StepKind {
     match command {
         Command::Partitions(_) | Command::Filesystem(_) => StepKind::Formats,
-        Command::Install(_) | Command::KubeadmSettings(_) => StepKind::Implied,
+        Command::Install(_) | Command::Runtime(_) | Command::KubeadmSettings(_) => StepKind::Implied,
         Command::Volume(volume)
             if stage.mounted.contains(&volume.mount_path)
                 || disks.iter().any(|disk| disk.mount_path == volume.mount_path) =>

@@ -197,14 +197,17 @@ fn list(cluster: &Cluster, restore: &Restore, name: &NodeName, node: &ObservedNo
     let members = restore.members.iter().filter_map(|name| Some((name.clone(), cluster.members.get(name)?.address())));
     let (id, Restore { token, sha256, revision_bump, .. }) =
         (subject.mint(&mut Rendered::default(), "restore", step), restore.clone());
-    let unpack = EtcdUnpack { token, sha256, revision_bump, name: name.clone(), members: members.collect() };
+    let running = cluster.as_uploaded();
+    let etcdutl =
+        if node.has_outdated_agent() { None } else { kubeadm::etcdutl(Subject { cluster: &running, ..subject }) };
+    let unpack = EtcdUnpack { token, sha256, revision_bump, name: name.clone(), members: members.collect(), etcdutl };
     let Fallback { mut undoing, mut proving, mut rest } = Fallback::of(old);
     for list in [&mut undoing, &mut rest] {
         list.retain(|command| !matches!(command, Command::File(file) if rotation::keys_in(file).is_some()));
     }
     // The snapshot holds the settings of its own day, and control planes are about to join.
     if restore.members.first() == Some(name) {
-        proving.push(kubeadm::upload(Subject { cluster: &cluster.as_uploaded(), ..subject }).into());
+        proving.push(kubeadm::upload(Subject { cluster: &running, ..subject }).into());
     }
     let restoring = vec![rotation::config_file(cluster).into(), EtcdRestore { id, token }.into()];
     let commands = [vec![unpack.into()], undoing, restoring, proving, rest].concat();

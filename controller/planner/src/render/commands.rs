@@ -104,7 +104,9 @@ impl Subject<'_> {
             list.commands.push(preflight(&cluster.spec, pool, self.member, install.is_some()).into());
         }
         list.commands.extend(software::trusted_cas(&cluster.spec).map(Command::from));
+        let runtime = install.as_ref().and_then(|install| software::runtime(self, install));
         list.commands.extend(install.map(Command::from));
+        list.commands.extend(runtime.map(Command::from));
         list.commands.extend(volumes(cluster, self.name, pool).into_iter().map(|volume| {
             let (planned, bound) =
                 (self.member.disks.get(&volume.mount_path).cloned(), stage.mounted.contains(&volume.mount_path));
@@ -115,6 +117,7 @@ impl Subject<'_> {
         let (late, own): (Vec<_>, Vec<_>) = own.into_iter().partition(|command| Part::of(command) == Part::LateScripts);
         let rest = [
             self.files_and_kernel(own),
+            software::iscsi(&cluster.spec),
             pod_network::commands(cluster, self.member),
             vip::commands(&cluster.spec, self.member),
             Vec::from_iter(self.member.is_control_plane().then(|| hardening::audit_policy(cluster)).flatten()),
@@ -247,7 +250,7 @@ impl Subject<'_> {
                 rotation::config_file(self.cluster).into(),
             ]);
         }
-        let addresses = self.member.plain_addresses().collect();
+        let addresses = self.member.serving_addresses().collect();
         commands.push(KubeletCertificate { cluster: self.cluster.uid, name: self.name.clone(), addresses }.into());
         commands
     }

@@ -12,7 +12,7 @@ use slipway_messages::{
 };
 use slipway_model::{
     manifest::{API_PORT, HostPathMount, PatchTarget, Plugin, Pool, Settings},
-    records::{Cluster, Origin, Uploaded},
+    records::{Cluster, Origin, Uploaded, Wait},
 };
 
 use super::{commands::Subject, hardening, software};
@@ -74,9 +74,20 @@ pub fn has_new_dns_patches(cluster: &Cluster) -> bool {
 }
 
 /// A worker pulls nothing: kubeadm would fetch it all of the control plane's images, for the sake of kube-proxy's.
-pub fn prefetch(subject: Subject) -> Option<Prefetch> {
-    let images = subject.member.is_control_plane().then(|| join(init_documents(subject)));
-    Some(Prefetch { install: software::install(subject.cluster, subject.member, &subject.pool())?, images })
+pub fn prefetch(subject: Subject, wait: Wait) -> Option<Prefetch> {
+    let images = (wait.upgrades && subject.member.is_control_plane()).then(|| join(init_documents(subject)));
+    let install = software::install(subject.cluster, subject.member, &subject.pool())?;
+    let runtime = if wait.fetches { software::runtime(subject, &install) } else { None };
+    Some(Prefetch { install, images, runtime })
+}
+
+/// Names an image of etcd that can unpack a snapshot, unless the one that the member runs can.
+pub fn etcdutl(subject: Subject) -> Option<Contents> {
+    let (tag, mut documents) = (subject.cluster.spec.etcdutl_tag()?, init_documents(subject));
+    // On a node that has joined, kubeadm's checks would fail before it pulled anything.
+    documents[0]["nodeRegistration"]["ignorePreflightErrors"] = json!(["all"]);
+    documents[1]["etcd"]["local"]["imageTag"] = tag.into();
+    Some(join(documents))
 }
 
 pub fn pull_images(subject: Subject) -> PullImages {

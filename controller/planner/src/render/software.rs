@@ -1,24 +1,29 @@
 //! The commands that give a member its programs, and containerd its way to images.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use slipway_messages::{
     command::{
-        Artifact, BundleAccess, Checksum, Command, Component, Containerd, Install, Mirror, Proxy, SandboxImage, Source,
-        TrustedCas,
+        Artifact, BundleAccess, Checksum, Command, Component, Containerd, File, Install, Mirror, Proxy, Runtime,
+        SandboxImage, Source, TrustedCas,
     },
-    values::{Contents, Sha256, digest},
+    values::{AbsolutePath, Contents, Mode, Sha256, digest},
 };
 use slipway_model::{
     bundle::Bundle,
-    manifest::{InstallFrom, Plugin, Pool, Spec},
+    manifest::{InstallFrom, Minor, Plugin, Pool, Spec},
     pki,
     records::{Bundles, Cluster, Member},
 };
 
+use super::commands::{Subject, unit};
+use crate::membership::{leftovers, runtime};
+
 /// Those of the known tools that a node with these settings needs.
 pub fn tools(spec: &Spec, pool: &Pool) -> Vec<String> {
-    let mut tools = BTreeSet::new();
+    let mut tools: BTreeSet<String> =
+        Minor::of(&spec.kubernetes_version).tools.iter().map(ToString::to_string).collect();
+    tools.extend(spec.iscsi.then(|| "iscsiadm".into()));
     for volume in &pool.volumes {
         tools.extend(["blkid".into(), "lsblk".into(), format!("mkfs.{}", volume.format.as_str())]);
         tools.extend(volume.luks.iter().flat_map(|_| ["cryptsetup", "systemd-cryptsetup"].map(String::from)));
@@ -61,6 +66,30 @@ pub fn install(cluster: &Cluster, member: &Member, pool: &Pool) -> Option<Instal
     Some(Install { kubernetes_version: spec.kubernetes_version.clone(), components, tools: tools(spec, pool), source })
 }
 
+/// None unless one of its programs for containers is upgraded, or has been.
+pub fn runtime(subject: Subject, install: &Install) -> Option<Runtime> {
+    let Subject { cluster, member, stage, .. } = subject;
+    let (mut versions, offered) = (member.runtime.clone(), runtime::wanted(cluster, member));
+    let artifacts = versions.iter().filter(|(one, version)| offered.get(one) == Some(version));
+    let artifacts: BTreeMap<_, _> =
+        artifacts.filter_map(|(one, _)| Some((*one, install.components.get(one)?.clone()))).collect();
+    // During an upgrade, a node joins from the bundle of before.
+    versions.retain(|component, _| stage.joined || artifacts.contains_key(component));
+    (!versions.is_empty()).then(|| Runtime { versions, artifacts, source: install.source.clone() })
+}
+
+/// Longhorn attaches a volume over iSCSI, and multipathd would claim its device before it could be mounted.
+pub fn iscsi(spec: &Spec) -> Vec<Command> {
+    if !spec.iscsi {
+        return Vec::new();
+    }
+    let blacklist = "blacklist {\n  device {\n    vendor \"IET\"\n    product \"VIRTUAL-DISK\"\n  }\n}\n";
+    vec![
+        File::new(AbsolutePath::known("/etc/multipath/conf.d/slipway-longhorn.conf"), blacklist, Mode::PUBLIC).into(),
+        unit("slipway-iscsi.service", include_str!("../../../../systemd/slipway-iscsi.service")).into(),
+    ]
+}
+
 pub fn trusted_cas(spec: &Spec) -> Option<TrustedCas> {
     let certificates =
         spec.trusted_cas.as_ref()?.iter().flat_map(|source| pki::certificates_in(&source.text()).unwrap_or_default());
@@ -73,7 +102,14 @@ pub fn containerd(cluster: &Cluster, member: &Member, config: Option<Contents>) 
     // containerd's own default is another tag, in a registry that such a site may not reach.
     let of_kubeadm = (repository.is_some() || bundle.is_some())
         .then(|| SandboxImage::OfKubeadm { repository: repository.unwrap_or("registry.k8s.io".into()) });
+    // A file that the manifest gives, or a driver that it names, is what its author wants.
+    let adapts = member.adapts_containerd && config.is_none();
+    let driver = leftovers::kubelet_setting(spec, cluster.pool_of(member), "cgroupDriver");
+    let has_flag =
+        cluster.pool_of(member).kubelet_extra_args.0.iter().any(|flag| flag.name.as_str() == "cgroup-driver");
     let mut settings = Containerd {
+        systemd_cgroups: adapts && driver.is_none_or(|driver| driver == "systemd") && !has_flag,
+        standard_cni_directory: adapts,
         sandbox_image: spec
             .containerd
             .sandbox_image

@@ -4,13 +4,14 @@ use slipway_messages::{
     command::{Command, KubePart, Volume},
     paths,
 };
-use slipway_model::records::{Stage, settings_in};
+use slipway_model::records::{Stage, runtime_in, settings_in};
 
 #[derive(Default)]
 pub struct Disruption {
     pub restarts: Vec<&'static str>,
     pub renews: bool,
     pub upgrades: bool,
+    pub replaces_runtime: bool,
     pub drains: bool,
 }
 
@@ -18,6 +19,15 @@ impl Disruption {
     pub fn between(before: &[Command], after: &[Command], stage: &Stage) -> Self {
         let mut found = Self::default();
         for command in after.iter().filter(|command| !before.contains(command)) {
+            if let Command::Runtime(runtime) = command {
+                // Where they would come from may change with nothing else.
+                found.replaces_runtime = runtime.versions != runtime_in(before);
+                if !found.replaces_runtime {
+                    continue;
+                }
+                // Pods would outlive it, but on the old shim and runc, and with no proof that the new ones work.
+                found.drains = true;
+            }
             found.restarts.extend(restarted_by(command));
             match (command, settings_in(before)) {
                 (Command::KubeadmSettings(new), Some(old)) => {
@@ -50,7 +60,7 @@ impl Disruption {
 /// The service of Kubernetes that restarts whenever this command changes anything.
 pub fn restarted_by(command: &Command) -> Option<&'static str> {
     match command {
-        Command::Containerd(_) => Some("containerd"),
+        Command::Containerd(_) | Command::Runtime(_) => Some("containerd"),
         Command::Unit(unit) => {
             ["kubelet", "containerd"].into_iter().find(|name| unit.name.as_str().strip_suffix(".service") == Some(name))
         }

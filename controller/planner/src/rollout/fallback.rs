@@ -1,7 +1,7 @@
 //! The list that takes a member back to what it had, after a change that failed or for a restore.
 
 use slipway_messages::{
-    command::{Command, File, Health, KubeadmSettings, Unit},
+    command::{Command, File, Health, KubeadmSettings, Runtime, Unit},
     values::{Contents, Mode},
 };
 use slipway_model::records::{Assigned, Roll};
@@ -48,6 +48,9 @@ impl Fallback {
 fn blank(command: &Command, proven: &[Command]) -> Option<Command> {
     match command {
         _ if proven.iter().any(|known| known.has_same_target(command)) => None,
+        Command::Runtime(runtime) => {
+            Some(Runtime { versions: Default::default(), artifacts: Default::default(), ..runtime.clone() }.into())
+        }
         Command::File(file) if file.path.as_str() == KUBELET_DEFAULTS => {
             Some(File::new(file.path.clone(), "", Mode::PUBLIC).into())
         }

@@ -227,14 +227,19 @@ impl Rolling<'_> {
         let (proven, wanted) = (old.proven(), self.subject(&stage).render().commands);
         let (found, is_maintained) =
             (Disruption::between(&proven, &wanted, &stage), cluster.maintenance_of(self.name).is_some());
-        let wait = Wait { drains: found.drains || is_maintained, upgrades: found.upgrades, uploads: false };
+        let wait = Wait {
+            drains: found.drains || is_maintained,
+            upgrades: found.upgrades,
+            fetches: found.replaces_runtime,
+            uploads: false,
+        };
         // Whatever of the new list has failed waits for an operator.
         let has_failed =
             cluster.rollout.stopped.is_some() && matches!(old.stage.roll, Roll::RollingBack | Roll::Waiting(_));
         let must_wait = !found.is_none() || is_maintained || has_failed || self.member.drift_to_fix > stage.drift_fixed;
         let stage = Stage { roll: if must_wait { Roll::Waiting(wait) } else { Roll::Settled }, ..stage };
         let subject = self.subject(&stage);
-        let prefetch = if wait.upgrades { kubeadm::prefetch(subject) } else { None };
+        let prefetch = if wait.upgrades || wait.fetches { kubeadm::prefetch(subject, wait) } else { None };
         match prefetch {
             Some(prefetch) => assign_list(subject, self.node, [vec![prefetch.into()], proven].concat()),
             None if must_wait || !is_edited => Assigned { revision: self.member.revision, stage, ..old.clone() },
@@ -267,7 +272,7 @@ impl Rolling<'_> {
             cluster.spec.kubernetes_version = settings.kubernetes_version.clone();
         }
         let commands = Subject { cluster: &cluster, ..subject }.render_turn().commands.into_iter();
-        let is_install = |command: &Command| matches!(command, Command::Install(_));
+        let is_install = |command: &Command| matches!(command, Command::Install(_) | Command::Runtime(_));
         proven.into_iter().filter(is_install).chain(commands.filter(|command| !is_install(command))).collect()
     }
 

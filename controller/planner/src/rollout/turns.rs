@@ -31,7 +31,7 @@ pub enum Hold {
 
 /// What a node waits for whose turn was ended in the midst of a change, by a removal that has been cancelled since. To
 /// roll it back restarts it, so it needs a turn again, like any other restart.
-pub const TO_GO_ON: Wait = Wait { drains: false, upgrades: false, uploads: false };
+pub const TO_GO_ON: Wait = Wait { drains: false, upgrades: false, fetches: false, uploads: false };
 
 /// What is worked out once for all of a cluster's members.
 pub struct Turns<'a> {
@@ -134,7 +134,7 @@ impl<'a> Turns<'a> {
             Some(Hold::Halted)
         } else if node.presence != Presence::Online {
             Some(Hold::Offline)
-        } else if wait.upgrades && !has_fetched(node) {
+        } else if (wait.upgrades || wait.fetches) && !has_fetched(node) {
             Some(Hold::Fetching)
         } else if self.pools_with_leavers.contains(&member.pool.as_str()) {
             Some(Hold::Queued)

@@ -14,6 +14,7 @@ mod released;
 mod rolling;
 mod simulation;
 mod used_hosts;
+mod versions;
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -134,10 +135,11 @@ impl World {
             software: Software {
                 kubelet: version.clone(),
                 kubeadm: version.clone(),
-                containerd: version.clone(),
+                containerd: Some("v2.3.7".into()),
                 runc: version,
                 tools,
                 cni_plugins,
+                ..Software::default()
             },
             ..Facts::default()
         };

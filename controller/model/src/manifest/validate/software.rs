@@ -1,21 +1,18 @@
 //! The rules for versions, registries, CAs and the proxy.
 
-use slipway_messages::values::Source;
+use slipway_messages::{
+    document::Fault,
+    values::{Source, Version},
+};
 
 use super::Findings;
 use crate::{
-    manifest::{Spec, software::Login},
+    manifest::{Minor, Spec, minors::SUPPORTED, software::Login},
     pki,
 };
 
 pub fn check(spec: &Spec, findings: &mut Findings) {
-    // The first release whose kubeadm reads the v1beta4 configuration.
-    if !matches!(spec.kubernetes_version.numbers()[..], [1, (31..), _]) {
-        findings.fault(
-            "kubernetesVersion",
-            format!("{} is not supported: Slipway needs v1.31.0 or later", spec.kubernetes_version),
-        );
-    }
+    version(&spec.kubernetes_version, findings);
     for (index, source) in spec.trusted_cas.iter().flatten().enumerate() {
         findings.under(&format!("trustedCAs[{index}]"), |findings| ca(source, findings));
     }
@@ -39,6 +36,21 @@ pub fn check(spec: &Spec, findings: &mut Findings) {
                 findings.under(&format!("mirrors[{index}]"), |findings| access(&mirror.ca, &mirror.login, findings));
             }
         });
+    }
+}
+
+fn version(version: &Version, findings: &mut Findings) {
+    let (field, oldest) = ("kubernetesVersion", Minor::OLDEST);
+    let supported = format!("v1.{} to v1.{}", SUPPORTED.start(), SUPPORTED.end());
+    match version.series() {
+        (1, minor) if SUPPORTED.contains(&minor) => {}
+        (1, minor) if minor > *SUPPORTED.end() => {
+            findings.warnings.push(Fault::new(field, format!("{version} is untested: this Slipway knows {supported}")))
+        }
+        (1, minor) if minor >= oldest => findings
+            .warnings
+            .push(Fault::new(field, format!("{version} is no longer tested; upgrade to one of {supported}"))),
+        _ => findings.fault(field, format!("{version} is not supported: Slipway needs v1.{oldest}.0 or later")),
     }
 }
 

@@ -1,0 +1,167 @@
+//! Which versions of containerd, runc and the CNI plugins a member is to have.
+
+use std::collections::BTreeMap;
+
+use slipway_messages::{
+    command::Component,
+    document::Fault,
+    facts::Facts,
+    preflight,
+    query::Finding,
+    values::{NodeName, Version},
+};
+use slipway_model::{
+    manifest::{InstallFrom, Minor},
+    records::{Cluster, Member, runtime_in},
+};
+
+use crate::{Observed, ObservedNode, Refused};
+
+type Versions = BTreeMap<Component, Version>;
+
+const MAX_NAMED: usize = 10;
+
+/// Those that the cluster's source has for this member.
+pub fn wanted(cluster: &Cluster, member: &Member) -> Versions {
+    let spec = &cluster.spec;
+    match (spec.install.from, member.architecture) {
+        (InstallFrom::Preinstalled, _) | (_, None) => Versions::new(),
+        (InstallFrom::Upstream, _) => {
+            Component::RUNTIME.map(|one| (one, spec.install.version(one, &spec.kubernetes_version))).into()
+        }
+        (InstallFrom::Bundle, Some(architecture)) => {
+            let bundle = cluster.bundles.as_ref().and_then(|bundles| bundles.by_architecture.get(&architecture));
+            bundle.map(|bundle| bundle.versions.clone()).unwrap_or_default()
+        }
+    }
+}
+
+/// For a node that is being chosen.
+pub fn upgrades(cluster: &Cluster, member: &Member, facts: &Facts) -> Versions {
+    let is_older = |component: &Component, wanted: &Version| {
+        facts.software.unpackaged.get(component).is_some_and(|found| found.numbers() < wanted.numbers())
+    };
+    let mut versions = wanted(cluster, member);
+    versions.retain(|component, wanted| cluster.upgrades_runtime && is_older(component, wanted));
+    versions
+}
+
+/// Gives each member that the cluster had the versions of the manifest. It says which keep their own, though a version
+/// has changed.
+pub fn follow(cluster: &mut Cluster, old: Option<&Cluster>, observed: &Observed) -> Result<Vec<String>, Refused> {
+    let Some(old) = old else { return Ok(Vec::new()) };
+    let staying = old.members.iter().filter(|(name, _)| cluster.members[*name].leaving.is_none());
+    let staying: Vec<_> =
+        staying.filter_map(|(name, member)| Some((name, member, observed.nodes.get(name)?))).collect();
+    let is_new_minor = old.spec.kubernetes_version.minor() != cluster.spec.kubernetes_version.minor();
+    cluster.upgrades_runtime |= staying.iter().any(|(_, member, _)| {
+        let before = wanted(old, member);
+        is_new_minor || wanted(cluster, member).iter().any(|(one, now)| before.get(one).is_some_and(|was| was != now))
+    });
+
+    let (mut kept, mut faults) = (BTreeMap::<String, Vec<&NodeName>>::new(), Vec::new());
+    for (name, member, node) in staying {
+        let Some(facts) = node.facts() else { continue };
+        let (before, now) = (wanted(old, member), wanted(cluster, member));
+        let next =
+            Member { runtime: versions_for(cluster, member, node, facts, &before), ..cluster.members[name].clone() };
+        for (component, version) in now.iter().filter(|(one, now)| before.get(one).is_some_and(|was| was != *now)) {
+            if let Some(why) = why_kept(*component, version, &next, node, facts) {
+                kept.entry(format!("{} does not become {version} where {why}", component.as_str()))
+                    .or_default()
+                    .push(name);
+            }
+        }
+        if is_new_minor && let Some(fault) = too_old(cluster, &next, facts) {
+            faults.push(Fault::new("spec.kubernetesVersion", format!("{name}: {fault}")));
+        }
+        cluster.members.insert(name.clone(), next);
+    }
+    faults.truncate(MAX_NAMED);
+    match faults.is_empty() {
+        true => Ok(kept.into_iter().map(|(what, names)| format!("{what}: {}.", some_of(&names))).collect()),
+        false => Err(Refused::Edit(faults)),
+    }
+}
+
+fn some_of(names: &[&NodeName]) -> String {
+    let named: Vec<&str> = names.iter().take(MAX_NAMED).map(|name| name.as_str()).collect();
+    match names.len() - named.len() {
+        0 => named.join(", "),
+        rest => format!("{} and {rest} more", named.join(", ")),
+    }
+}
+
+/// `before` is what the last manifest wanted.
+fn versions_for(cluster: &Cluster, member: &Member, node: &ObservedNode, facts: &Facts, before: &Versions) -> Versions {
+    let (wanted, mut versions) = (wanted(cluster, member), Versions::new());
+    let is_unused = member.runtime.is_empty() && facts.software.unpackaged.is_empty();
+    if is_unused || !cluster.upgrades_runtime {
+        return versions;
+    }
+    let proven = node.assigned_in(cluster).map(|assigned| runtime_in(&assigned.proven())).unwrap_or_default();
+    for component in Component::RUNTIME {
+        let pinned = member.runtime.get(&component);
+        let version = match (facts.software.unpackaged.get(&component), wanted.get(&component)) {
+            (Some(found), Some(wanted)) if found.numbers() < wanted.numbers() => Some(wanted),
+            // The facts may be from the midst of a change.
+            (_, wanted) if pinned.is_some() && pinned == wanted => pinned,
+            // Only what the manifest brought is taken back, and only within its series, since containerd changes the
+            // format of its data between those.
+            (Some(found), Some(wanted))
+                if found != wanted && found.series() == wanted.series() && before.get(&component) == Some(found) =>
+            {
+                Some(wanted)
+            }
+            // Left out, it would be put back as it was before its upgrade.
+            (found, _) => proven.get(&component).map(|proven| found.unwrap_or(proven)),
+        };
+        versions.extend(version.map(|version| (component, version.clone())));
+    }
+    versions
+}
+
+fn why_kept(
+    component: Component,
+    wanted: &Version,
+    member: &Member,
+    node: &ObservedNode,
+    facts: &Facts,
+) -> Option<&'static str> {
+    match facts.software.unpackaged.get(&component) {
+        _ if member.runtime.get(&component) == Some(wanted) => None,
+        _ if node.has_outdated_agent() => {
+            Some("the agent is too old for that; run `slipway agent upgrade`, and apply again")
+        }
+        Some(found) if found == wanted => None,
+        Some(_) => Some("a newer one is installed"),
+        None => Some("it is a package's, or of no known version"),
+    }
+}
+
+/// Why the containerd that this member will have does not go with the cluster's Kubernetes.
+pub fn too_old(cluster: &Cluster, member: &Member, facts: &Facts) -> Option<Finding> {
+    let (spec, component) = (&cluster.spec, Component::Containerd);
+    let version = match (member.runtime.get(&component), &facts.software.containerd) {
+        (Some(pinned), _) => pinned.clone(),
+        (None, Some(found)) => Version::of_program(found)?,
+        (None, None) => wanted(cluster, member).remove(&component)?,
+    };
+    let (major, minor) = Minor::of(&spec.kubernetes_version).least_containerd;
+    if version.series() >= (major, minor) {
+        return None;
+    }
+    let message = format!(
+        "Kubernetes {} needs containerd {major}.{minor} or later, and it would have {version}",
+        spec.kubernetes_version
+    );
+    let remedy = match facts.software.containerd.is_none() || facts.software.unpackaged.contains_key(&component) {
+        true => "raise install.containerdVersion, also for a bundle",
+        false => "upgrade its package; or remove that, and Slipway installs its own",
+    };
+    preflight::unless_ignored(
+        &spec.kubeadm.ignore_preflight_errors,
+        vec![Finding::new("ContainerdVersion", message, remedy)],
+    )
+    .pop()
+}
