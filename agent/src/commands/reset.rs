@@ -55,6 +55,7 @@ pub fn execute(context: &Context, reset: &KubeadmReset) -> Result<()> {
     host.remove_tree(super::restore::scratch(journal)?)?;
     journal.remove(super::settings::STAMPS)?;
     journal.remove(super::install::STAGED)?;
+    super::runtime::keep_as_they_are(host, journal)?;
     journal.remove(CleanStart::KEY)
 }
 

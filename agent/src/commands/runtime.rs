@@ -9,6 +9,7 @@ use slipway_messages::{
     paths,
     values::Version,
 };
+use tracing::warn;
 
 use super::{
     Final, Pass,
@@ -21,6 +22,8 @@ use crate::{
 };
 
 const KEY: &str = "runtime";
+/// The versions that the last command left in place.
+const REACHED: &str = "runtime reached";
 const UNIT: &str = "containerd.service";
 
 /// A program's last replacement. It is written when the copies are whole, and before any program is touched.
@@ -68,27 +71,50 @@ fn release(host: &Host, runtime: &Runtime, component: Component) -> Result<File>
 pub fn converge(pass: &mut Pass, runtime: &Runtime) -> Result<()> {
     let (host, journal) = (pass.host, pass.journal);
     let (found, record) = (facts::software(host).unpackaged, journal.get::<Record>(KEY)?.unwrap_or_default());
+    let reached = journal.get::<BTreeMap<Component, Version>>(REACHED)?.unwrap_or_default();
     // containerd is last, so that it restarts with the others in place.
     for component in Component::RUNTIME.into_iter().rev() {
         let (name, found, wanted) = (component.as_str(), found.get(&component), runtime.versions.get(&component));
         // What somebody else has installed since is not Slipway's to undo.
         let last = record.get(&component).filter(|last| !last.is_whole || found == Some(&last.after));
         if let Some(last) = last.filter(|last| !last.is_whole || wanted.is_none_or(|wanted| *wanted == last.before)) {
-            pass.fix(format!("go back to {name} {}", last.before), || go_back(host, journal, component, last))?;
+            pass.fix(format!("go back to {name} {}", last.before), || {
+                // It may refuse a configuration that a later step has yet to take back. That step starts it.
+                if let Err(error) = go_back(host, journal, component, last)? {
+                    warn!("{name} {} is back, and does not start yet: {error:#}", last.before);
+                }
+                Ok(())
+            })?;
         }
         let has = if last.is_some_and(|last| !last.is_whole || wanted == Some(&last.before)) {
             last.map(|last| &last.before)
         } else {
             found
         };
-        if let Some((has, wanted)) = has.zip(wanted).filter(|(has, wanted)| has != wanted) {
+        let is_somebody_elses = |has: &Version, wanted: &Version| {
+            has.numbers() > wanted.numbers()
+                && (has.series() != wanted.series() || reached.get(&component) == Some(wanted))
+        };
+        if let Some((has, wanted)) =
+            has.zip(wanted).filter(|(has, wanted)| has != wanted && !is_somebody_elses(has, wanted))
+        {
             pass.fix(format!("install {name} {wanted}"), || replace(host, journal, runtime, component, has))?;
         } else if has.is_none() && wanted.is_some() && pass.applying {
             // Otherwise it has become a package's, and is left to that.
             ensure!(directory_of(host, component).is_none(), "{name} does not say its version");
         }
     }
-    Ok(())
+    if pass.applying && reached != runtime.versions { journal.put(REACHED, &runtime.versions) } else { Ok(()) }
+}
+
+/// For a node that leaves. In its next cluster, what it has is what it came with, and nothing to be taken back.
+pub fn keep_as_they_are(host: &Host, journal: &Journal) -> Result<()> {
+    for (component, _) in journal.get::<Record>(KEY)?.unwrap_or_default().into_iter().filter(|(_, last)| last.is_whole)
+    {
+        note(journal, component, None)?;
+        host.remove_tree(kept(component, "before"))?;
+    }
+    journal.remove(REACHED)
 }
 
 fn directory_of(host: &Host, component: Component) -> Option<String> {
@@ -137,21 +163,25 @@ fn replace(host: &Host, journal: &Journal, runtime: &Runtime, component: Compone
         Ok(()) => note(journal, component, Some(Replaced { is_whole: true, ..replaced })),
         // Now, since the controller may be away, and the node has no runtime meanwhile.
         Err(error) => {
-            go_back(host, journal, component, &replaced)?;
+            go_back(host, journal, component, &replaced)?.with_context(|| {
+                format!("{name} {after} does not work ({error:#}), and {before} does not start either")
+            })?;
             Err(Final(format!("{name} {after} does not work, so {before} is back: {error:#}")).into())
         }
     }
 }
 
-fn go_back(host: &Host, journal: &Journal, component: Component, last: &Replaced) -> Result<()> {
+/// The inner result is that of the restart.
+fn go_back(host: &Host, journal: &Journal, component: Component, last: &Replaced) -> Result<Result<()>> {
     let copies = kept(component, "before");
     let names = host.list(&copies)?;
     ensure!(!names.is_empty(), "the copies of {} {} are gone from {copies}", component.as_str(), last.before);
     note(journal, component, Some(Replaced { is_whole: false, ..last.clone() }))?;
     names.iter().try_for_each(|name| copy_program(host, &copies, &last.directory, name))?;
-    restart(host, component)?;
+    let restarted = restart(host, component);
     note(journal, component, None)?;
-    host.remove_tree(&copies)
+    host.remove_tree(&copies)?;
+    Ok(restarted)
 }
 
 /// runc and the plugins are started anew for each use.

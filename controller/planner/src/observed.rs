@@ -145,6 +145,20 @@ impl ObservedNode {
         self.reported.as_ref().is_some_and(|reported| reported.agent.is_outdated())
     }
 
+    /// Whether its facts say if it has this tool.
+    pub fn looks_for(&self, tool: &str) -> bool {
+        self.reported.as_ref().is_none_or(|reported| reported.looks_for(tool))
+    }
+
+    /// Without the tools that its agent would neither find nor install.
+    pub fn as_far_as_known(
+        &self,
+        mut install: slipway_messages::command::Install,
+    ) -> slipway_messages::command::Install {
+        install.tools.retain(|tool| self.looks_for(tool));
+        install
+    }
+
     /// For one that is offline.
     pub fn silence(&self) -> String {
         match self.last_heard {

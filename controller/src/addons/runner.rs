@@ -141,7 +141,7 @@ impl Task {
 
     /// Why the kubelets are not fit for it, if Slipway sets them up.
     pub fn unmet_need(&self) -> Option<String> {
-        self.target.unmet_need(&self.name, &self.installation.spec.recipe)
+        self.target.unmet_need(self.store(), &self.name, &self.installation.spec.recipe)
     }
 
     pub fn namespaces_of_others(&self) -> Vec<String> {

@@ -81,11 +81,18 @@ impl Target {
     }
 
     /// Why its nodes are not fit for an add-on. Those of a registered cluster are its owner's business.
-    pub fn unmet_need(&self, name: &Name, recipe: &Recipe) -> Option<String> {
+    pub fn unmet_need(&self, store: &Store, name: &Name, recipe: &Recipe) -> Option<String> {
         let Self::Own(cluster) = self else { return None };
         let help = format!("help: put {name} under spec.addons, and apply the manifest");
-        if recipe.iscsi && !cluster.spec.iscsi {
-            return Some(format!("the nodes need open-iscsi, and multipathd kept off its devices\n{help}"));
+        let lacks_iscsi = |node: &&NodeName| {
+            let reported = store.reports.get(node);
+            reported.is_some_and(|reported| reported.looks_for("iscsiadm") && !reported.facts.software.has("iscsiadm"))
+        };
+        if recipe.iscsi
+            && !cluster.spec.iscsi
+            && let Some(node) = cluster.members.keys().find(lacks_iscsi)
+        {
+            return Some(format!("the nodes need open-iscsi, which {node} lacks\n{help}"));
         }
         let is_everywhere =
             |flag: &&_| cluster.spec.all_pools().all(|(_, pool)| pool.kubelet_extra_args.0.contains(flag));

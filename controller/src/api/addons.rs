@@ -96,7 +96,9 @@ impl Handle for Install {
         // Of "all", one that cannot be installed fails alone.
         for name in &named {
             let spec = &addons.all[name].spec;
-            if let Some(why) = orders::refusal(spec, &facts).or_else(|| target.unmet_need(name, &spec.recipe)) {
+            if let Some(why) =
+                orders::refusal(spec, &facts).or_else(|| target.unmet_need(&api.store, name, &spec.recipe))
+            {
                 return Err(not_now(format!("{name}: {why}")));
             }
         }

@@ -54,6 +54,7 @@ fn the_programs_for_containers_are_upgraded_in_a_rollout_and_a_distributions_are
         a_containerd_that_does_not_start_is_taken_back(&lab),
         all_three_are_taken_back_when_the_rest_of_the_turn_fails(&lab),
         all_three_are_upgraded_and_images_still_come_from_the_mirror(&lab),
+        a_newer_one_that_somebody_installs_is_left(&lab),
     );
 }
 
@@ -123,4 +124,15 @@ fn all_three_are_upgraded_and_images_still_come_from_the_mirror(lab: &Lab) {
     assert!(lab.sh("ctl", APPLY).contains("nothing to change"));
     lab.sh("ctl", r#"kubectl run pulled --image registry.k8s.io/busybox:addon --overrides '{"spec":{"nodeName":"n1"}}' --command -- sleep 999"#);
     lab.sh("ctl", &format!("kubectl wait --for condition=Ready pod/pulled --timeout 1m; {VERIFY}"));
+}
+
+fn a_newer_one_that_somebody_installs_is_left(lab: &Lab) {
+    lab.sh(
+        "n1",
+        r#"cd /usr/local/bin; mv runc /root/runc
+        printf '#!/bin/sh\ntest "$1" = --version && exec echo runc version 1.4.2\nexec /root/runc "$@"\n' >runc; chmod +x runc"#,
+    );
+    manifest(lab, NEW, "    postKubeadmCommands: ['true']\n");
+    let plan = lab.sh("ctl", APPLY);
+    assert!(!plan.contains("runc") && lab.sh("n1", VERSIONS) == "2.3.7 1.4.2 1.9.1", "{plan}");
 }

@@ -68,15 +68,21 @@ impl Config {
         Ok(HOSTS.into())
     }
 
-    /// The first of several directories of hosts.toml files, if there are several.
-    pub fn first_of_hosts_directories(&self) -> Option<String> {
-        let plugins = self.0.get("plugins")?;
-        let paths = [CRI, IMAGES].iter().find_map(|plugin| plugins.get(plugin)?.get("registry")?.get("config_path"))?;
-        Some(paths.as_str()?.split_once(':')?.0.into())
+    /// Of hosts.toml files.
+    pub fn listed_hosts_directories(&self) -> Vec<String> {
+        let paths = [CRI, IMAGES]
+            .iter()
+            .find_map(|plugin| self.0.get("plugins")?.get(plugin)?.get("registry")?.get("config_path")?.as_str());
+        paths.into_iter().flat_map(|paths| paths.split(':')).map(String::from).collect()
     }
 
-    pub fn set_hosts_directory(&mut self, directory: &str) -> Result<()> {
-        self.images(&["registry"]).map(|registry| set(registry, "config_path", directory))
+    /// The second format has no such key, but containerd 2 reads the table of the third in it too.
+    pub fn pull_without_transfer_service(&mut self) -> Result<()> {
+        let images = self.table_of(IMAGES, &[])?;
+        if images.get("use_local_image_pull").and_then(Item::as_bool) != Some(true) {
+            images.insert("use_local_image_pull", value(true));
+        }
+        Ok(())
     }
 
     /// With any other, two programs manage the machine's cgroups, and the kubelet's view of them is unsteady.
@@ -156,6 +162,10 @@ impl Config {
     /// In the second format, one plugin is both.
     fn table(&mut self, plugin: &str, path: &[&str]) -> Result<&mut dyn TableLike> {
         let plugin = if self.version()? == 2 { CRI } else { plugin };
+        self.table_of(plugin, path)
+    }
+
+    fn table_of(&mut self, plugin: &str, path: &[&str]) -> Result<&mut dyn TableLike> {
         ["plugins", plugin].iter().chain(path).try_fold(self.0.as_table_mut() as &mut dyn TableLike, |table, key| {
             if !table.contains_key(key) {
                 let mut new = Table::new();

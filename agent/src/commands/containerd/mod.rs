@@ -151,12 +151,15 @@ fn edit(host: &Host, wanted: &Containerd, current: Option<&str>, old: &Record) -
     if wanted.standard_cni_directory && config.has_known_format() {
         config.leave_debians_cni_directory()?;
     }
-    // From 2.1, containerd takes the whole list for one name, and so finds no file in any of the directories.
-    if let Some(first) = config.first_of_hosts_directories()
-        && (host.exists(&first) || !wanted.registries.is_empty())
+    // From 2.1 its transfer service takes the whole list for one name, and so finds no file in any of the directories.
+    // With a login, containerd does not use that service anyway.
+    let directories = config.listed_hosts_directories();
+    if directories.len() > 1
+        && (directories.iter().any(|directory| host.exists(directory)) || !wanted.registries.is_empty())
+        && logins(wanted).is_empty()
         && facts::containerd_version(host).is_some_and(|version| version.series() >= (2, 1))
     {
-        config.set_hosts_directory(&first)?;
+        config.pull_without_transfer_service()?;
     }
     match &wanted.sandbox_image {
         Some(SandboxImage::Named(image)) => config.set_sandbox_image(image)?,

@@ -37,6 +37,11 @@ pub struct Reported {
 }
 
 impl Reported {
+    /// Whether its facts say if it has this tool. The first release's agent knows fewer.
+    pub fn looks_for(&self, tool: &str) -> bool {
+        !(self.agent.is_outdated() && ["conntrack", "iscsiadm"].contains(&tool))
+    }
+
     /// Keeps the times of what is as it was in the `old` report.
     pub fn date(&mut self, old: Option<&Self>, now: Timestamp) {
         self.progressed_at = old.filter(|old| old.progress == self.progress).map_or(now, |old| old.progressed_at);

@@ -1,6 +1,9 @@
 //! Which of a node's addresses Kubernetes uses.
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
 
 use ipnet::IpNet;
 use slipway_messages::{
@@ -14,7 +17,7 @@ use slipway_model::{
 };
 
 use super::fitness;
-use crate::Observed;
+use crate::{Observed, ObservedNode};
 
 const MAX_OTHERS: usize = 8;
 
@@ -111,16 +114,25 @@ pub fn others(
     firsts.flatten().filter(is_free).take(MAX_OTHERS).collect()
 }
 
-/// Brings those of every member up to date.
+/// Brings those of every member up to date. An address that several report stays with the one that has it, or with none.
 pub fn note_others(cluster: &mut Cluster, observed: &Observed) {
     let taken: BTreeSet<IpAddr> = cluster.members.values().flat_map(Member::plain_addresses).collect();
-    let found = cluster.members.iter().filter_map(|(name, member)| {
-        let facts = observed.nodes.get(name)?.facts()?;
-        let found = others(cluster, cluster.pool_of(member), member, facts, |address| taken.contains(&address));
-        (found != member.other_addresses).then(|| (name.clone(), found))
-    });
-    for (name, found) in found.collect::<Vec<_>>() {
-        cluster.members.entry(name).and_modify(|member| member.other_addresses = found);
+    let found =
+        cluster.members.iter().map(|(name, member)| match observed.nodes.get(name).and_then(ObservedNode::facts) {
+            Some(facts) => others(cluster, cluster.pool_of(member), member, facts, |address| taken.contains(&address)),
+            None => member.other_addresses.clone(),
+        });
+    let found: Vec<Vec<IpAddr>> = found.collect();
+    let mut claims = BTreeMap::<IpAddr, usize>::new();
+    let held = cluster
+        .members
+        .values()
+        .zip(&found)
+        .flat_map(|(member, found)| BTreeSet::from_iter(member.other_addresses.iter().chain(found).copied()));
+    held.for_each(|address| *claims.entry(address).or_default() += 1);
+    for (member, mut found) in cluster.members.values_mut().zip(found) {
+        found.retain(|address| member.other_addresses.contains(address) || claims[address] == 1);
+        member.other_addresses = found;
     }
 }
 

@@ -8,7 +8,7 @@ use std::{
 
 use ipnet::IpNet;
 use slipway_messages::{
-    command::{DiskIdentity, DiskSelector, Source, Volume},
+    command::{Command, DiskIdentity, DiskSelector, Source, Volume},
     disk_choice::{self, Choice},
     facts::{Facts, KeptEtcd, Mount},
     paths, preflight,
@@ -17,13 +17,16 @@ use slipway_messages::{
 use slipway_model::{
     manifest::{Pool, Requirement},
     plan::PlannedDisk,
-    records::{Cluster, Member, Origin},
+    records::{Cluster, Member, Origin, Stage},
 };
 
 use super::{addresses, runtime};
 use crate::{
     Observed, ObservedNode,
-    render::{commands, software, userdata},
+    render::{
+        commands::{self, Subject},
+        software, userdata,
+    },
 };
 
 /// What must differ between the members of a cluster, and who has it.
@@ -123,8 +126,9 @@ pub fn assess(
     member.runtime = runtime::upgrades(cluster, &member, facts);
     member.other_addresses = addresses::others(cluster, pool, &member, facts, |address| others.has(address));
     reasons.extend(runtime::too_old(cluster, &member, facts).map(|fault| fault.to_string()));
-    let install = software::install(cluster, &member, pool);
-    let needs = commands::preflight(&cluster.spec, pool, &member, install.is_some());
+    let install = software::install(cluster, &member, pool).map(|install| node.as_far_as_known(install));
+    let mut needs = commands::preflight(&cluster.spec, pool, &member, install.is_some());
+    needs.tools.retain(|tool| node.looks_for(tool));
     // The agent sets the time servers first, and then waits for the clock.
     let skew = if cluster.spec.ntp.is_none() { node.clock_skew } else { None };
     reasons.extend(preflight::faults(&needs, facts, skew).iter().map(ToString::to_string));
@@ -141,7 +145,15 @@ pub fn assess(
         }
         _ => {}
     }
-    if reasons.is_empty() { Ok((member, planned)) } else { Err(reasons) }
+    if !reasons.is_empty() {
+        return Err(reasons);
+    }
+    // The manifest's file stays on the node when the manifest drops it, and its pods rely on it.
+    let own = userdata::lower(Subject { cluster, name, member: &member, stage: &Stage::default() }).0;
+    let is_config =
+        |command: &Command| matches!(command, Command::File(file) if file.path.as_str() == paths::CONTAINERD_CONFIG);
+    member.adapts_containerd &= !own.iter().any(is_config);
+    Ok((member, planned))
 }
 
 fn origin(cluster: &Cluster, pool: &Pool, name: &NodeName, facts: &Facts) -> Origin {

@@ -54,18 +54,16 @@ pub fn follow(cluster: &mut Cluster, old: Option<&Cluster>, observed: &Observed)
     let staying: Vec<_> =
         staying.filter_map(|(name, member)| Some((name, member, observed.nodes.get(name)?))).collect();
     let is_new_minor = old.spec.kubernetes_version.minor() != cluster.spec.kubernetes_version.minor();
-    cluster.upgrades_runtime |= staying.iter().any(|(_, member, _)| {
-        let before = wanted(old, member);
-        is_new_minor || wanted(cluster, member).iter().any(|(one, now)| before.get(one).is_some_and(|was| was != now))
-    });
+    cluster.upgrades_runtime |=
+        staying.iter().any(|(_, member, _)| is_new_minor || !changed(old, cluster, member).is_empty());
 
     let (mut kept, mut faults) = (BTreeMap::<String, Vec<&NodeName>>::new(), Vec::new());
     for (name, member, node) in staying {
         let Some(facts) = node.facts() else { continue };
-        let (before, now) = (wanted(old, member), wanted(cluster, member));
+        let before = wanted(old, member);
         let next =
             Member { runtime: versions_for(cluster, member, node, facts, &before), ..cluster.members[name].clone() };
-        for (component, version) in now.iter().filter(|(one, now)| before.get(one).is_some_and(|was| was != *now)) {
+        for (component, version) in &changed(old, cluster, member) {
             if let Some(why) = why_kept(*component, version, &next, node, facts) {
                 kept.entry(format!("{} does not become {version} where {why}", component.as_str()))
                     .or_default()
@@ -81,6 +79,23 @@ pub fn follow(cluster: &mut Cluster, old: Option<&Cluster>, observed: &Observed)
     match faults.is_empty() {
         true => Ok(kept.into_iter().map(|(what, names)| format!("{what}: {}.", some_of(&names))).collect()),
         false => Err(Refused::Edit(faults)),
+    }
+}
+
+/// The versions that an edit brings. A bundle of the first release does not say its own, so any that does is news.
+fn changed(old: &Cluster, new: &Cluster, member: &Member) -> Versions {
+    let (before, mut now) = (wanted(old, member), wanted(new, member));
+    let was_bundled = old.spec.install.from == InstallFrom::Bundle;
+    now.retain(|component, now| before.get(component).map_or(was_bundled, |was| was != now));
+    now
+}
+
+/// The steps of containerd's RELEASES.md: to the next series, and from one of long support to the next.
+fn is_supported_step(component: Component, from: &Version, to: &Version) -> bool {
+    match (from.series(), to.series()) {
+        _ if component != Component::Containerd => true,
+        ((1, 6 | 7), (2, 0)) | ((1, 7) | (2, 0), (2, 3)) => true,
+        ((major, minor), next) => next <= (major, minor + 1),
     }
 }
 
@@ -103,7 +118,11 @@ fn versions_for(cluster: &Cluster, member: &Member, node: &ObservedNode, facts: 
     for component in Component::RUNTIME {
         let pinned = member.runtime.get(&component);
         let version = match (facts.software.unpackaged.get(&component), wanted.get(&component)) {
-            (Some(found), Some(wanted)) if found.numbers() < wanted.numbers() => Some(wanted),
+            (Some(found), Some(wanted))
+                if found.numbers() < wanted.numbers() && is_supported_step(component, found, wanted) =>
+            {
+                Some(wanted)
+            }
             // The facts may be from the midst of a change.
             (_, wanted) if pinned.is_some() && pinned == wanted => pinned,
             // Only what the manifest brought is taken back, and only within its series, since containerd changes the
@@ -134,6 +153,9 @@ fn why_kept(
             Some("the agent is too old for that; run `slipway agent upgrade`, and apply again")
         }
         Some(found) if found == wanted => None,
+        Some(found) if !is_supported_step(component, found, wanted) => {
+            Some("that would skip a series; raise install.containerdVersion by one series at a time")
+        }
         Some(_) => Some("a newer one is installed"),
         None => Some("it is a package's, or of no known version"),
     }
@@ -156,7 +178,7 @@ pub fn too_old(cluster: &Cluster, member: &Member, facts: &Facts) -> Option<Find
         spec.kubernetes_version
     );
     let remedy = match facts.software.containerd.is_none() || facts.software.unpackaged.contains_key(&component) {
-        true => "raise install.containerdVersion, also for a bundle",
+        true => "raise install.containerdVersion by one series at a time, also for a bundle",
         false => "upgrade its package; or remove that, and Slipway installs its own",
     };
     preflight::unless_ignored(

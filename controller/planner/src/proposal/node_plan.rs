@@ -4,7 +4,7 @@ use slipway_messages::{command::Command, document::Fault, paths, sealed::MAX_MES
 use slipway_model::{
     manifest::Pool,
     plan::{NodePlan, PlannedDisk, StepKind},
-    records::{Cluster, Member, Roll, Stage, Trust},
+    records::{Cluster, Member, Roll, Stage, Trust, runtime_in},
 };
 
 use crate::{
@@ -112,15 +112,20 @@ pub fn node_plan(
         }
         _ => None,
     });
-    let installs = changed.iter().flat_map(|command| match (command, node.and_then(ObservedNode::facts)) {
-        (Command::Install(install), Some(facts)) => install.lacking(facts).into_iter().map(String::from).collect(),
-        (Command::Runtime(runtime), Some(facts)) => {
-            let new =
-                runtime.versions.iter().filter(|(one, version)| facts.software.unpackaged.get(one) != Some(version));
-            new.map(|(component, version)| format!("{} {version}", component.as_str())).collect()
-        }
-        _ => Vec::new(),
-    });
+    let installs =
+        changed.iter().flat_map(|command| match (command, node.and_then(|node| Some((node, node.facts()?)))) {
+            (Command::Install(install), Some((node, facts))) => {
+                node.as_far_as_known(install.clone()).lacking(facts).into_iter().map(String::from).collect()
+            }
+            (Command::Runtime(runtime), Some((_, facts))) => {
+                let had = runtime_in(&before);
+                let new = runtime.versions.iter().filter(|(one, version)| {
+                    facts.software.unpackaged.get(one) != Some(version) && had.get(one) != Some(version)
+                });
+                new.map(|(component, version)| format!("{} {version}", component.as_str())).collect()
+            }
+            _ => Vec::new(),
+        });
     let marks = |pool: &Pool| (pool.labels.clone(), pool.annotations.clone(), pool.taints());
     let kept = changed.iter().filter_map(|command| match command {
         Command::Volume(volume) if stage.mounted.contains(&volume.mount_path) => Some(volume.mount_path.clone()),

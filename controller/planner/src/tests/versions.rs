@@ -102,6 +102,16 @@ fn only_the_manifests_own_version_is_taken_back_and_only_within_its_series() {
 }
 
 #[test]
+fn containerd_skips_no_series() {
+    let mut world = released();
+    has(&mut world, "cp1", Containerd, "v2.1.5");
+    let plan = world.store_plan(&wanting("v2.3.7")).unwrap();
+    assert!(pinned(&world, "cp1").is_none() && plan.to_string().contains("would skip a series"), "{plan}");
+    world.store_plan(&wanting("v2.2.9")).unwrap();
+    assert_eq!(pinned(&world, "cp1").unwrap(), "v2.2.9");
+}
+
+#[test]
 fn an_old_agent_keeps_its_containerd_until_it_is_upgraded() {
     let mut world = World::running(&wanting("v2.2.10"));
     assert!(world.apply(&wanting("v2.3.7")).unwrap().kept_programs[0].contains("slipway agent upgrade"));
@@ -136,6 +146,11 @@ fn containerd_is_adapted_on_new_members_unless_the_manifest_has_its_own_way() {
         })
     };
     assert_eq!([settings("", true), settings("", false)], [Some((true, true)), Some((false, false))]);
+    let mut world = World::new(&["cp1", "w1"]);
+    world.reported("w1").agent.network = Some(String::new());
+    let file = "name: w, files: [{path: /etc/containerd/config.toml, content: 'version = 2'}],";
+    world.apply(&SPEC.replace("name: w,", file)).unwrap();
+    assert!(!world.cluster().members[&name("w1")].adapts_containerd);
     assert_eq!(settings("kubeadm: {kubeletConfiguration: {cgroupDriver: cgroupfs}}", true), Some((false, true)));
 }
 
@@ -153,6 +168,20 @@ fn under_a_clouds_controller_a_kubelets_certificate_has_its_other_addresses_and_
     let addresses: Vec<_> =
         world.cluster().members[&name("w1")].serving_addresses().map(|one| one.to_string()).collect();
     assert_eq!(addresses, ["192.0.2.2", "198.51.100.7"]);
+
+    let theirs = world.reported("w1").facts.nics[1..].to_vec();
+    world.reported("cp1").facts.nics.extend(theirs);
+    let flag = "kubeletExtraArgs: {cloud-provider: external},";
+    world
+        .store_plan(
+            &SPEC
+                .replace("name: w,", &format!("name: w, {flag}"))
+                .replace("controlPlane: {", &format!("controlPlane: {{{flag}")),
+        )
+        .unwrap();
+    let others = |node| world.cluster().members[&name(node)].other_addresses.len();
+    assert!(world.cluster().spec.control_plane.kubelet_extra_args.position("cloud-provider").is_some());
+    assert_eq!((others("cp1"), others("w1")), (0, 1));
 }
 
 #[test]
@@ -161,6 +190,9 @@ fn longhorn_has_the_nodes_readied_for_it() {
     manifest.spec.take_addons();
     let mut world = World::new(&["cp1", "w1"]);
     world.reported("w1").facts.software.tools.retain(|tool| tool != "iscsiadm");
+    // An agent that does not look for it.
+    assert!(propose(&manifest, &world.0, Origin::default()).unwrap().1.nodes[1].installs.is_empty());
+    world.reported("w1").agent.network = Some(String::new());
     let plan = propose(&manifest, &world.0, Origin::default()).unwrap().1;
     assert_eq!(plan.nodes[1].installs, ["open-iscsi"]);
     assert!(plan.to_string().contains("/etc/multipath/conf.d/slipway-longhorn.conf"), "{plan}");
