@@ -81,6 +81,7 @@ fn an_upgrade_of_containerd_is_fetched_first_drains_and_is_undone_if_it_fails() 
     assert!(matches!(&world.commands("cp1")[0], Command::Runtime(runtime) if runtime.versions.is_empty()));
 
     world.api().nodes.insert("cp1".into(), kube_node("cp1").into());
+    world.0.drains.clear();
     world.finish("cp1");
     let plan = world.apply(&wanting("v2.2.10")).unwrap();
     assert!(plan.nodes.iter().all(|node| !node.takes_turn) && pinned(&world, "cp1").is_none(), "{plan}");
