@@ -36,6 +36,7 @@ function drawStatus(status) {
       ["Kubernetes", status.kubernetesVersion],
       ["Endpoint", status.endpoint],
       ["Last snapshot of etcd", day(status.lastSnapshot)],
+      ["Last proven snapshot", day(status.lastProvenSnapshot)],
       ["CA expires", day(status.caExpires)],
     ]),
   ];

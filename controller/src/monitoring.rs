@@ -122,6 +122,11 @@ fn scrape(watched: &Watched) -> Result<String> {
         )?;
         let snapshot =
             gauge("cluster_snapshot_timestamp_seconds", "When etcd's last snapshot was taken.", &["cluster"])?;
+        let proven = gauge(
+            "cluster_proven_snapshot_timestamp_seconds",
+            "When the newest snapshot was taken that has been unpacked on trial.",
+            &["cluster"],
+        )?;
         let first = gauge(
             "cluster_certificate_expiry_timestamp_seconds",
             "When the first of its nodes' certificates expires.",
@@ -138,6 +143,7 @@ fn scrape(watched: &Watched) -> Result<String> {
                 condition(&[name, node, &format!("{kind:?}"), &kind.is_outage().to_string()], 1);
             }
             status.last_snapshot.into_iter().for_each(|time| snapshot(&[name], time.as_second()));
+            status.last_proven_snapshot.into_iter().for_each(|time| proven(&[name], time.as_second()));
             let soonest = status.nodes.iter().filter_map(|node| node.certificates_expire).min();
             soonest.into_iter().for_each(|time| first(&[name], time.as_second()));
         }

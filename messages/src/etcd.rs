@@ -5,6 +5,8 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::values::{Contents, Sha256};
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Request {
@@ -34,6 +36,17 @@ pub const SNAPSHOT_PART: u64 = 512 << 10;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SnapshotRequest {
     pub offset: u64,
+    /// Whether the agent keeps its copy after the last part, for a [`Proof`].
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub keeps: bool,
+}
+
+/// Has the agent unpack the snapshot that it has just sent, and then erase both.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Proof {
+    pub sha256: Sha256,
+    /// As in [`EtcdUnpack`](crate::command::EtcdUnpack).
+    pub etcdutl: Option<Contents>,
 }
 
 /// The part, in base64. The last is shorter than [`SNAPSHOT_PART`].

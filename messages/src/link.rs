@@ -35,6 +35,7 @@ pub mod verb {
 
     /// In both directions.
     pub const SNAPSHOT: &str = "snapshot";
+    pub const PROVE_SNAPSHOT: &str = "prove-snapshot";
 }
 
 /// On all that an agent sends: a value that is new with each connection. A second value for one node makes the

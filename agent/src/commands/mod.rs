@@ -19,6 +19,7 @@ mod restore;
 mod runtime;
 mod settings;
 mod shell;
+pub mod snapshot;
 mod swap;
 mod trust;
 mod unit;

@@ -229,7 +229,7 @@ impl Controller for Uplink {
     }
 
     fn snapshot_part(&self, offset: u64) -> Result<Vec<u8>> {
-        let request = SnapshotRequest { offset };
+        let request = SnapshotRequest { offset, keeps: false };
         let asking = async { tokio::time::timeout(Duration::from_secs(300), self.ask(verb::SNAPSHOT, &request)).await };
         let reply: SnapshotReply = self.runtime.block_on(asking).context("the controller did not send the snapshot")?;
         Ok(BASE64_STANDARD.decode(reply.map_err(anyhow::Error::msg)?)?)

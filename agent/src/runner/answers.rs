@@ -1,23 +1,14 @@
 //! Answers what only the controller may ask, in boxed messages.
 
-use std::{
-    io::{Read, Seek, SeekFrom},
-    sync::Arc,
-};
+use std::sync::Arc;
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use async_nats::Message;
-use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Serialize, de::DeserializeOwned};
-use slipway_messages::{
-    etcd::{SNAPSHOT_PART, SnapshotRequest},
-    link::verb,
-    subject,
-    values::Mode,
-};
+use slipway_messages::{link::verb, subject};
 
+use crate::{commands::{Context, snapshot}, link::revocations, service::Agent};
 use super::{off_thread, stored::ASSIGNMENT};
-use crate::{commands::Context, link::revocations, service::Agent};
 
 pub async fn answer(agent: Arc<Agent>, message: Message) {
     match subject::verb_of(&message.subject) {
@@ -25,7 +16,8 @@ pub async fn answer(agent: Arc<Agent>, message: Message) {
         verb::NETWORK_TRIAL => {
             with(&agent, message, |context, trial| crate::probes::trial::run(&context.host, &trial)).await
         }
-        verb::SNAPSHOT => with(&agent, message, snapshot_part).await,
+        verb::SNAPSHOT => with(&agent, message, snapshot::part).await,
+        verb::PROVE_SNAPSHOT => with(&agent, message, snapshot::prove).await,
         verb::RECALL_REVOCATIONS => with(&agent, message, |context, ()| Ok(revocations::kept(&context.journal))).await,
         verb::KEEP_REVOCATIONS => {
             with(&agent, message, |context, given: Option<_>| revocations::keep(&context.journal, given.as_ref()))
@@ -46,18 +38,4 @@ async fn with<Q: DeserializeOwned + Send + 'static, A: Serialize + Send + 'stati
     let (Some(reply), Ok(request)) = (reply, agent.uplink.open_message(&message)) else { return };
     let answer = off_thread(agent, move |context| work(context, request)).await.map_err(|error| format!("{error:#}"));
     agent.uplink.answer(reply, &answer).await;
-}
-
-/// The snapshot stays on the disk only until its last part has been asked for.
-fn snapshot_part(context: &Context, SnapshotRequest { offset }: SnapshotRequest) -> Result<String> {
-    let (host, path) = (&context.host, context.journal.directory().join("snapshot.db"));
-    if offset == 0 {
-        host.write_with(&path, Mode::PRIVATE, |file| host.save_etcd_snapshot(file))?;
-    }
-    let (mut file, mut part) = (host.reader(&path)?.context("the snapshot is gone")?, Vec::new());
-    file.seek(SeekFrom::Start(offset))?;
-    if (file.take(SNAPSHOT_PART).read_to_end(&mut part)? as u64) < SNAPSHOT_PART {
-        host.remove(path)?;
-    }
-    Ok(BASE64_STANDARD.encode(part))
 }

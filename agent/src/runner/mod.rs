@@ -39,6 +39,7 @@ pub async fn run(agent: &Arc<Agent>) -> Result<()> {
                 verb::ETCD
                 | verb::NETWORK_TRIAL
                 | verb::SNAPSHOT
+                | verb::PROVE_SNAPSHOT
                 | verb::RECALL
                 | verb::KEEP_REVOCATIONS
                 | verb::RECALL_REVOCATIONS => {

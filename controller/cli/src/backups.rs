@@ -27,6 +27,12 @@ pub struct Backup {
 #[derive(Args)]
 struct Archive {
     file: PathBuf,
+    #[command(flatten)]
+    passphrase: Passphrase,
+}
+
+#[derive(Args)]
+pub struct Passphrase {
     /// A file whose first line is the passphrase [default: the variable SLIPWAY_PASSPHRASE]
     #[arg(long, value_name = "FILE")]
     passphrase_file: Option<PathBuf>,
@@ -54,8 +60,8 @@ fn warn_of_damage(contents: &Contents) {
     }
 }
 
-impl Archive {
-    fn passphrase(&self) -> Result<Secret> {
+impl Passphrase {
+    pub fn read(&self) -> Result<Secret> {
         let text = match &self.passphrase_file {
             Some(path) => std::fs::File::open(path)
                 .and_then(|file| std::io::read_to_string(file.take(4096)))
@@ -74,7 +80,7 @@ impl Archive {
 impl Backup {
     pub async fn create(self, session: &Session) -> Result<()> {
         let Self { archive, salvage } = self;
-        let contents = backup::create(&session.directory, &archive.file, &archive.passphrase()?, salvage).await?;
+        let contents = backup::create(&session.directory, &archive.file, &archive.passphrase.read()?, salvage).await?;
         warn_of_damage(&contents);
         session.output.print(&contents, || format!("Wrote {}, with {}.", archive.file.display(), describe(&contents)))
     }
@@ -87,7 +93,7 @@ impl Restore {
             .map(SiteFlags::site)
             .transpose()
             .map_err(bad_input)?;
-        let contents = backup::restore(&session.directory, &self.archive.file, &self.archive.passphrase()?, site)?;
+        let contents = backup::restore(&session.directory, &self.archive.file, &self.archive.passphrase.read()?, site)?;
         warn_of_damage(&contents);
         session.output.print(&contents, || {
             format!(

@@ -110,6 +110,18 @@ fn day(time: jiff::Timestamp) -> String {
     time.strftime("%F").to_string()
 }
 
+fn describe_snapshots(status: &ClusterStatus) -> Option<String> {
+    let age = |time: jiff::Timestamp| match jiff::Timestamp::now().duration_since(time).as_mins().max(0) {
+        minutes @ ..120 => format!("{minutes} min old, from {time:.0}"),
+        minutes @ ..2880 => format!("{} h old, from {time:.0}", minutes / 60),
+        minutes => format!("{} days old, from {time:.0}", minutes / 1440),
+    };
+    Some(match status.last_proven_snapshot {
+        Some(proven) => format!("The newest proven snapshot of etcd is {}.", age(proven)),
+        None => format!("No snapshot of etcd is proven. The newest is {}.", age(status.last_snapshot?)),
+    })
+}
+
 fn describe(status: &ClusterStatus) -> String {
     let ClusterStatus { name, phase, kubernetes_version, endpoint, ready_nodes, wanted_nodes, .. } = status;
     let row = |node: &NodeStatus| {
@@ -165,7 +177,7 @@ fn describe(status: &ClusterStatus) -> String {
         status.cancelled.as_ref().map(|what| format!("note: {}", what.replace('\n', "\n  "))),
         status.paused.then(|| "The rollout is paused; `slipway rollout resume` lets it go on.".into()),
         status.ca_expires.map(|time| format!("The CA expires on {}.", day(time))),
-        status.last_snapshot.map(|time| format!("The last snapshot of etcd is from {time:.0}.")),
+        describe_snapshots(status),
         status.snapshot_error.as_ref().map(|why| format!("warning: the last try at a snapshot failed: {why}")),
     ];
     let notes: String = notes.into_iter().flatten().map(|note| format!("{note}\n")).collect();

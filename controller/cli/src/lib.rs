@@ -27,6 +27,7 @@ mod rollouts;
 mod run;
 mod sessions;
 mod setup;
+mod snapshot_files;
 mod snapshots;
 mod users;
 mod zones;

@@ -1,6 +1,6 @@
 //! `slipway etcd`.
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::Result;
 use clap::{ArgGroup, Args, Subcommand};
@@ -13,12 +13,17 @@ use slipway_model::api::{
 
 use crate::{
     Session,
+    backups::Passphrase,
     client::Client,
     consent::{Consent, Stakes, confirm_by_name},
     output::{Output, say, table},
     progress::Follow,
     rollouts::Which,
+    snapshot_files,
 };
+
+/// For a request that reads or writes a whole snapshot.
+pub const PATIENCE: Duration = Duration::from_secs(3600);
 
 #[derive(Subcommand)]
 pub enum Etcd {
@@ -33,8 +38,23 @@ pub enum Etcd {
     Remove { snapshot: Name },
     /// Erase many snapshots
     Prune(Prune),
+    /// Write a snapshot and the keys of its Secrets into one encrypted file, on the controller's machine
+    Export {
+        /// Its id, or a cluster's name for the newest proven one
+        snapshot: Name,
+        file: PathBuf,
+        #[command(flatten)]
+        passphrase: Passphrase,
+    },
+    /// Take an export or a stray back in, on the controller's machine
+    Import {
+        file: PathBuf,
+        #[command(flatten)]
+        passphrase: Passphrase,
+    },
     /// Take a cluster back to a snapshot; this needs no quorum
     Restore {
+        /// Its id, or a cluster's name for the newest proven one
         snapshot: Name,
         /// A control plane that is gone for good; may be repeated
         #[arg(long, value_name = "NODE", value_delimiter = ',')]
@@ -100,13 +120,22 @@ async fn list(client: &Client, cluster: Option<Name>) -> Result<Listed> {
     Ok(listed)
 }
 
+/// The id of the snapshot that this names: itself, or the best of the cluster with this name.
+async fn resolve(client: &Client, name: Name) -> Result<Name> {
+    let own = list(client, Some(name.clone())).await?.snapshots;
+    Ok(own.iter().rfind(|snapshot| snapshot.proven).or(own.last()).map_or(name, |snapshot| snapshot.id.clone()))
+}
+
 impl Etcd {
     pub async fn run(self, session: &Session) -> Result<()> {
         let (client, output) = (session.connect().await?, session.output);
         match self {
             Self::Snapshot(Which { cluster }) => {
-                let taken = client.call_within(&snapshots::Take { cluster }, Duration::from_secs(3600)).await?;
+                let taken = client.call_within(&snapshots::Take { cluster }, PATIENCE).await?;
                 let size = Size(taken.size_bytes).rounded();
+                if !taken.proven {
+                    eprintln!("warning: it has not been proved by a trial unpack; see `slipway status`");
+                }
                 output.print(&taken, || format!("Took the snapshot {} of {} ({size}).", taken.id, taken.cluster))
             }
             Self::List { cluster } => {
@@ -118,14 +147,20 @@ impl Etcd {
                 output.print(&removed, || format!("Removed the snapshot {}.", removed.id))
             }
             Self::Prune(prune) => prune.run(&client, output).await,
+            Self::Export { snapshot, file, passphrase } => {
+                let snapshot = resolve(&client, snapshot).await?;
+                snapshot_files::export(session, &client, snapshot, &file, &passphrase).await
+            }
+            Self::Import { file, passphrase } => snapshot_files::import(session, &client, &file, &passphrase).await,
             Self::Restore { snapshot, cancel: true, .. } => {
                 let ended = client.call(&cancelling(snapshot)).await?;
                 output.print(&ended, || format!("Called off the restore of {}. etcd is as it was.", ended.snapshot.id))
             }
             Self::Restore { snapshot, dead, consent, follow, .. } => {
+                let snapshot = resolve(&client, snapshot).await?;
                 let request =
                     snapshots::Restore { snapshot, dead: dead.into_iter().collect(), dry_run: true, cancel: false };
-                let plan = client.call(&request).await?;
+                let plan = client.call_within(&request, PATIENCE).await?;
                 let (text, cluster) = (describe(&plan, &request), &plan.snapshot.cluster);
                 match (consent.plan, output) {
                     (true, _) => return output.print(&plan, || text),
@@ -133,7 +168,7 @@ impl Etcd {
                     (false, Output::Json) => {}
                 }
                 confirm_by_name(consent.yes, "All that the cluster has stored since then is undone.", cluster)?;
-                let ordered = client.call(&snapshots::Restore { dry_run: false, ..request }).await?;
+                let ordered = client.call_within(&snapshots::Restore { dry_run: false, ..request }, PATIENCE).await?;
                 let Err(error) = follow.to_its_end(&client, cluster, Some(Kind::Restore), output, json!(ordered)).await
                 else {
                     return Ok(());
@@ -157,14 +192,14 @@ fn cancelling(snapshot: Name) -> snapshots::Restore {
 fn describe_all(listed: &Listed) -> String {
     let strays =
         listed.strays.iter().map(|stray| format!("\nstray: {} ({})", stray.file, Size(stray.size_bytes).rounded()));
-    table(["ID", "CLUSTER", "TAKEN", "REASON", "VERSION", "SIZE"], listed.snapshots.iter().map(row))
+    table(["ID", "CLUSTER", "TAKEN", "REASON", "VERSION", "SIZE", "PROVEN"], listed.snapshots.iter().map(row))
         + &strays.collect::<String>()
 }
 
-fn row(Summary { id, cluster, taken_at, reason, kubernetes_version, size_bytes, .. }: &Summary) -> [String; 6] {
+fn row(Summary { id, cluster, taken_at, reason, kubernetes_version, size_bytes, proven, .. }: &Summary) -> [String; 7] {
     let (taken, reason, size) =
         (format!("{taken_at:.0}"), format!("{reason:?}").to_lowercase(), Size(*size_bytes).rounded());
-    [id.to_string(), cluster.to_string(), taken, reason, kubernetes_version.to_string(), size]
+    [id.to_string(), cluster.to_string(), taken, reason, kubernetes_version.to_string(), size, if *proven { "yes" } else { "no" }.into()]
 }
 
 fn describe(Restoring { snapshot, nodes }: &Restoring, request: &snapshots::Restore) -> String {

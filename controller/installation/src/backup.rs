@@ -1,29 +1,13 @@
 //! One file from which an installation is rebuilt: a tar, encrypted by age with a passphrase.
 
-use std::{
-    fs::{self, DirBuilder, File},
-    io::{BufReader, BufWriter, Read},
-    os::unix::fs::DirBuilderExt,
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
-};
+use std::{fs::{self, DirBuilder, File}, io::{BufReader, Read}, os::unix::fs::DirBuilderExt, path::{Path, PathBuf}, sync::Arc, time::Duration};
 
-use age::secrecy::SecretString;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use slipway_messages::values::Secret;
 
-use crate::{
-    accounts::Role,
-    broker,
-    directory::{self, Directory, Keys, Site},
-    store::{
-        self, Damage, Witness,
-        export::{self, Records},
-    },
-};
+use crate::{accounts::Role, broker, directory::{self, Directory, Keys, Site}, passphrase, store::{self, Damage, Witness, export::{self, Records}}};
 
 const FORMAT: u32 = 1;
 const INDEX: &str = "backup.json";
@@ -31,8 +15,6 @@ const UNPACKING: &str = ".unpacking";
 const MAX_INDEX: u64 = 4 << 30;
 /// The directories of the installation that are taken as they are.
 const SHELVES: [&str; 3] = ["files", "snapshots", "agents"];
-/// scrypt then needs 256 MiB. Left to itself, age would choose by the speed of this machine.
-const WORK_FACTOR: u8 = 18;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -116,17 +98,9 @@ pub async fn create(directory: &Directory, to: &Path, passphrase: &Secret, salva
     );
     let index = Index { format: FORMAT, taken_at: Timestamp::now(), keys, records, damage };
 
-    let parent = to.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let write = || {
-        let file = tempfile::NamedTempFile::new_in(parent)?;
-        let mut recipient = age::scrypt::Recipient::new(SecretString::from(passphrase.expose()));
-        recipient.set_work_factor(WORK_FACTOR);
-        let encryptor = age::Encryptor::with_recipients([&recipient as &dyn age::Recipient].into_iter())?;
-        let mut tar = tar::Builder::new(encryptor.wrap_output(BufWriter::new(file.as_file()))?);
-        let (json, mut header) = (serde_json::to_vec(&index)?, tar::Header::new_gnu());
-        header.set_size(json.len() as u64);
-        header.set_mode(0o600);
-        tar.append_data(&mut header, INDEX, &json[..])?;
+    passphrase::write(to, passphrase, |plain| {
+        let (mut tar, json) = (tar::Builder::new(plain), serde_json::to_vec(&index)?);
+        passphrase::append(&mut tar, INDEX, json.len() as u64, &json[..])?;
         for blobs in SHELVES.map(Path::new).into_iter().filter(|blobs| directory.path().join(blobs).exists()) {
             for entry in fs::read_dir(directory.path().join(blobs))? {
                 let (entry, is_unfinished) = (entry?, |name: &Path| name.to_string_lossy().starts_with('.'));
@@ -135,11 +109,8 @@ pub async fn create(directory: &Directory, to: &Path, passphrase: &Secret, salva
                 }
             }
         }
-        tar.into_inner()?.finish()?.into_inner().map_err(|error| error.into_error())?.sync_all()?;
-        file.persist(to)?;
-        anyhow::Ok(File::open(parent)?.sync_all()?)
-    };
-    write().with_context(|| format!("cannot write {}", to.display()))?;
+        Ok(tar.finish()?)
+    })?;
     Ok(index.contents())
 }
 
@@ -174,13 +145,8 @@ pub fn restore(directory: &Directory, from: &Path, passphrase: &Secret, site: Op
 }
 
 fn unpack(from: &Path, passphrase: &Secret, scratch: &Path) -> Result<(Index, Vec<PathBuf>)> {
-    let decryptor = age::Decryptor::new_buffered(BufReader::new(File::open(from)?));
-    let mut identity = age::scrypt::Identity::new(SecretString::from(passphrase.expose()));
-    identity.set_max_work_factor(WORK_FACTOR + 2);
-    let plain =
-        decryptor.map_err(|_| anyhow!("it is not a backup"))?.decrypt([&identity as &dyn age::Identity].into_iter());
-    let mut tar = tar::Archive::new(plain.map_err(|_| anyhow!("the passphrase is wrong, or the file is damaged"))?);
-    let (mut index, mut files, damaged) = (None, Vec::new(), "it is damaged or cut short");
+    let mut tar = tar::Archive::new(passphrase::decrypt(BufReader::new(File::open(from)?), passphrase, "a backup")?);
+    let (mut index, mut files, damaged) = (None, Vec::new(), passphrase::DAMAGED);
     for entry in tar.entries()? {
         let mut entry = entry.context(damaged)?;
         let name = entry.path()?.into_owned();

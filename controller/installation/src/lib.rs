@@ -7,6 +7,8 @@ pub mod blobs;
 pub mod broker;
 pub mod directory;
 pub mod disk;
+pub mod passphrase;
 pub mod renewal;
+pub mod snapshot_file;
 pub mod space;
 pub mod store;

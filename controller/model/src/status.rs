@@ -75,7 +75,10 @@ pub struct ClusterStatus {
     pub paused: bool,
     pub ca_expires: Option<Timestamp>,
     pub last_snapshot: Option<Timestamp>,
-    /// Why the last try to take one failed, if it did.
+    /// When the newest was taken that has been unpacked on trial.
+    #[serde(default)]
+    pub last_proven_snapshot: Option<Timestamp>,
+    /// Why the last try to take or prove one failed, if it did.
     pub snapshot_error: Option<String>,
     /// The one that makes its machines.
     pub driver: Option<String>,

@@ -39,6 +39,8 @@ pub struct Observed {
     pub drains: BTreeMap<NodeName, Drain>,
     pub mark_errors: BTreeMap<NodeName, MarkError>,
     pub snapshots: BTreeMap<Name, Arc<Snapshot>>,
+    /// How many bytes more the controller's disk could take of them.
+    pub snapshot_room: Option<u64>,
     /// By cluster UID, why the last snapshot failed, if it did.
     pub snapshot_errors: BTreeMap<Uuid, Problem>,
     /// By cluster UID, the mark of the last rewrite of its Secrets, or why that failed.

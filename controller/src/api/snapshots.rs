@@ -1,9 +1,9 @@
 //! Snapshots of etcd.
 
-use slipway_messages::{Problem, values::Name};
+use slipway_messages::{Problem, values::{Name, Sha256}};
 use slipway_model::{
-    api::snapshots::{List, Listed, Remove, RemoveStray, Restore, Restoring, Stray, Summary, Take},
-    records::{Cluster, Reason, Snapshot},
+    api::snapshots::{Export, Exported, Import, List, Listed, Remove, RemoveStray, Restore, Restoring, Stray, Summary, Take},
+    records::{Cluster, Reason, Snapshot, SnapshotSource},
 };
 use slipway_planner::{self as planner, Cancellation, Intent, Order};
 use uuid::Uuid;
@@ -17,9 +17,10 @@ const MAX_LISTED: usize = 2000;
 const MAX_STRAYS: usize = 1000;
 
 fn summary(api: &Api, id: &Name, snapshot: &Snapshot) -> Summary {
-    let Snapshot { cluster, taken_at, reason, kubernetes_version, size_bytes, sha256, .. } = snapshot.clone();
+    let Snapshot { source, reason, size_bytes, sha256, proven, .. } = snapshot.clone();
+    let SnapshotSource { cluster, taken_at, kubernetes_version, .. } = source;
     let file = api.clusters.snapshots.blobs.path(&sha256).display().to_string();
-    Summary { id: id.clone(), cluster, taken_at, reason, kubernetes_version, size_bytes, file }
+    Summary { id: id.clone(), cluster, taken_at, reason, kubernetes_version, size_bytes, proven, file }
 }
 
 fn known(api: &Api, id: &Name) -> Result<std::sync::Arc<Snapshot>, Failure> {
@@ -44,7 +45,7 @@ impl Handle for List {
         let all = api
             .store
             .snapshots
-            .matching(|_, snapshot| self.cluster.as_ref().is_none_or(|name| *name == snapshot.cluster));
+            .matching(|_, snapshot| self.cluster.as_ref().is_none_or(|name| *name == snapshot.source.cluster));
         let (page, next) = newest_before(all.keys(), self.after.as_ref());
         let is_whole = self.cluster.is_none() && self.after.is_none();
         let strays = is_whole.then(|| api.clusters.snapshots.strays()).into_iter().flatten().take(MAX_STRAYS);
@@ -63,8 +64,8 @@ impl Handle for List {
 impl Handle for Remove {
     async fn handle(self, api: &Api, _: &Name) -> Result<Summary, Failure> {
         let snapshot = known(api, &self.snapshot)?;
-        let _lock = api.store.lock_cluster(&snapshot.cluster).await?;
-        let cluster = api.store.clusters.get(&snapshot.cluster);
+        let _lock = api.store.lock_cluster(&snapshot.source.cluster).await?;
+        let cluster = api.store.clusters.get(&snapshot.source.cluster);
         let restore = cluster.as_ref().and_then(|cluster| cluster.restore.as_ref());
         let mut restores = std::iter::successors(restore, |restore| restore.undo.as_ref()?.restore.as_ref());
         if restores.any(|restore| restore.snapshot == self.snapshot) {
@@ -79,17 +80,45 @@ impl Handle for RemoveStray {
     async fn handle(self, api: &Api, _: &Name) -> Result<Self, Failure> {
         match api.clusters.snapshots.erase_unless_named(&self.sha256)? {
             true => Ok(self),
-            false => Err(not_found(
-                Problem::new(format!("there is no stray file {}", self.sha256)).help("see `slipway etcd list`"),
-            )),
+            false => Err(no_stray(&self.sha256)),
         }
     }
+}
+
+impl Handle for Export {
+    async fn handle(self, api: &Api, _: &Name) -> Result<Exported, Failure> {
+        Ok(Exported { record: serde_json::json!(*known(api, &self.snapshot)?).to_string().into() })
+    }
+}
+
+impl Handle for Import {
+    async fn handle(self, api: &Api, _: &Name) -> Result<Summary, Failure> {
+        let snapshots = &api.clusters.snapshots;
+        if !snapshots.strays().contains_key(&self.sha256) {
+            return Err(no_stray(&self.sha256));
+        }
+        let snapshot = snapshots.examine_stray(&self.sha256).map_err(|error| bad_request(format!("{error:#}")))?;
+        let (name, uid) = (&snapshot.source.cluster, snapshot.source.cluster_uid);
+        match api.store.clusters.get(name) {
+            None => return Err(not_now(format!("it is of a cluster named {name}, and there is none"))),
+            Some(cluster) if cluster.uid != uid => {
+                return Err(not_now(format!("it is of another cluster named {name}, with other keys")));
+            }
+            Some(_) => {}
+        }
+        let id = snapshots.record(&snapshot).await?;
+        Ok(summary(api, &id, &snapshot))
+    }
+}
+
+fn no_stray(sha256: &Sha256) -> Failure {
+    not_found(Problem::new(format!("there is no stray file {sha256}")).help("see `slipway etcd list`"))
 }
 
 impl Handle for Restore {
     async fn handle(self, api: &Api, user: &Name) -> Result<Restoring, Failure> {
         let snapshot = known(api, &self.snapshot)?;
-        let (cluster, summary) = (find(api, Some(&snapshot.cluster))?, summary(api, &self.snapshot, &snapshot));
+        let (cluster, summary) = (find(api, Some(&snapshot.source.cluster))?, summary(api, &self.snapshot, &snapshot));
         let members = |cluster: &Cluster| cluster.restore.iter().flat_map(|restore| restore.members.clone()).collect();
         let ordering = Ordering { dry_run: self.dry_run, ..Ordering::new(&cluster.name, user) };
         if self.cancel {
@@ -101,6 +130,7 @@ impl Handle for Restore {
         } else if !std::path::Path::new(&summary.file).exists() {
             return Err(not_now(format!("its file is gone: {}", summary.file)));
         }
+        api.clusters.snapshots.verify(&snapshot).map_err(|error| not_now(format!("cannot read {}: {error:#}", summary.file)))?;
         // So that it is known who is there now.
         fleet::survey_facts(&api.fleet, cluster.control_planes().map(|(name, _)| name.clone()).collect()).await;
         let order = Order::Restore { id: self.snapshot, dead: self.dead, token: Uuid::new_v4() };

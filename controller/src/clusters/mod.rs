@@ -131,7 +131,8 @@ impl Clusters {
             observed.users = users.collect();
             (observed.bundles, observed.server) =
                 (store.bundles.all().into_values().collect(), Some(fleet.keys.https()));
-            observed.snapshots = store.snapshots.matching(|_, snapshot| snapshot.cluster == *name);
+            observed.snapshots = store.snapshots.matching(|_, snapshot| snapshot.source.cluster == *name);
+            observed.snapshot_room = Some(slipway_installation::space::Space::at(&self.snapshots.blobs.0).spare());
             observed.snapshot_errors = self.snapshots.errors();
             if let Some(worker) = self.worker(name) {
                 worker.add_to(&mut observed);

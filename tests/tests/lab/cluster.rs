@@ -64,7 +64,7 @@ fn builds_a_cluster_through_outages_runs_it_and_deletes_it() {
         pods_reach_each_other_through_a_service(&lab),
         secrets_are_ciphertext_and_there_is_no_bootstrap_token(&lab),
         verify_passes_on_every_node(&lab),
-        a_snapshot_can_be_unpacked_and_removed(&lab),
+        a_snapshot_is_taken_unasked_and_can_be_taken_out_and_in(&lab),
         a_support_bundle_holds_no_secret(&lab),
         a_kubeconfig_has_the_rights_of_its_role(&lab),
         the_metrics_count_the_ready_nodes(&lab),
@@ -226,13 +226,27 @@ fn verify_passes_on_every_node(lab: &Lab) {
     assert_eq!(checks, "3 dns 3 endpoint 3 pod 3 service");
 }
 
-fn a_snapshot_can_be_unpacked_and_removed(lab: &Lab) {
-    lab.sh(
-        "ctl",
-        "slipway etcd snapshot; etcdutl snapshot restore /var/lib/slipway/snapshots/* --data-dir /root/restored",
-    );
-    lab.sh("ctl", "slipway etcd remove $(slipway etcd list | awk 'NR == 2 {print $1}')");
-    assert_eq!(lab.sh("ctl", "ls /var/lib/slipway/snapshots"), "");
+fn a_snapshot_is_taken_unasked_and_can_be_taken_out_and_in(lab: &Lab) {
+    await_success(lab, "ctl", "slipway status | grep 'newest proven snapshot of etcd is [0-9]* min old'");
+    assert_eq!(lab.sh("ctl", "slipway etcd list | awk 'NR > 1 {print $4, $7}'"), "scheduled yes");
+    lab.assert_finds_nothing("ctl", "grep -rl kube-system /var/lib/slipway/snapshots");
+    lab.assert_finds_nothing("n1", "find /var/lib/slipway-agent | grep snapshot");
+
+    let with = |passphrase: &str, command: &str| lab.run("ctl", &format!("cd /root; SLIPWAY_PASSPHRASE='{passphrase}' slipway etcd {command}"));
+    with("correct horse battery", "export demo out.age").ok();
+    lab.sh("ctl", "head -c 500000 /root/out.age >/root/short.age");
+    with("correct horse battery", "import short.age").fails(2, "short.age: it is damaged or cut short");
+    with("wrong horse battery", "import out.age").fails(2, "the passphrase is wrong");
+    with("correct horse battery", "import cluster.yaml").fails(2, "it is not an export of a snapshot");
+    assert_eq!(lab.sh("ctl", "ls -A /var/lib/slipway/snapshots | wc -l"), "1");
+    with("correct horse battery", "import out.age").ok();
+
+    // As a lost store leaves one.
+    let imported = "$(slipway etcd list | awk '/imported/ {print $1}')";
+    lab.sh("ctl", &format!("cd /var/lib/slipway; cp -a snapshots /root; slipway etcd remove {imported}; cp -an /root/snapshots ."));
+    lab.sh("ctl", "slipway etcd import $(slipway etcd list | awk '/^stray/ {print $2}')");
+    lab.sh("ctl", &format!("slipway etcd remove {imported}"));
+    assert_eq!(lab.sh("ctl", "ls -A /var/lib/slipway/snapshots | wc -l"), "1");
 }
 
 fn a_support_bundle_holds_no_secret(lab: &Lab) {

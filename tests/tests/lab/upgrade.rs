@@ -64,7 +64,7 @@ fn the_new_controller_serves_the_old_agents_and_command_line(lab: &Lab) {
     only_policy_is_to_be_turned_on(lab);
     lab.sh(
         "ctl",
-        &format!("{AS_ONCALL} logs n2; {AS_ONCALL} etcd snapshot; test $(slipway etcd list | grep -c demo) = 2"),
+        &format!("{AS_ONCALL} logs n2; {AS_ONCALL} etcd snapshot; test $(slipway etcd list | grep -v scheduled | grep -c demo) = 2"),
     );
 }
 

@@ -5,6 +5,7 @@ use std::{path::Path, time::Duration};
 use anyhow::{Result, ensure};
 use nkeys::XKey;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 use slipway_messages::{
     enrolment::Installation,
     values::{Secret, Url, digest},
@@ -55,6 +56,13 @@ impl Keys {
 
     pub fn curve_key(&self) -> Result<XKey> {
         Ok(XKey::from_seed(self.curve_seed.expose())?)
+    }
+
+    /// What snapshots are encrypted to. It follows from the store's key, so every server and every backup has it.
+    pub fn file_identity(&self) -> Result<age::pq::Identity> {
+        let secret = Sha256::digest(format!("age identity {}", self.store_key.expose()));
+        let text = bech32::encode_upper::<bech32::Bech32>(bech32::Hrp::parse("AGE-SECRET-KEY-PQ-")?, &secret)?;
+        text.parse().map_err(anyhow::Error::msg)
     }
 
     /// In PEM.

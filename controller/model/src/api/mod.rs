@@ -111,6 +111,8 @@ macro_rules! for_each_verb {
             $function::<$crate::api::snapshots::List>(),
             $function::<$crate::api::snapshots::Remove>(),
             $function::<$crate::api::snapshots::RemoveStray>(),
+            $function::<$crate::api::snapshots::Export>(),
+            $function::<$crate::api::snapshots::Import>(),
             $function::<$crate::api::snapshots::Restore>(),
             $function::<$crate::api::diagnosis::Verify>(),
             $function::<$crate::api::diagnosis::Support>(),

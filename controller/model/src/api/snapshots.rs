@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use slipway_messages::values::{Name, NodeName, Sha256, Version};
+use slipway_messages::values::{Name, NodeName, Secret, Sha256, Version};
 
 use super::{Verb, rollouts::spell};
 use crate::{records::Reason, role::UserRole};
@@ -19,7 +19,10 @@ pub struct Summary {
     pub reason: Reason,
     pub kubernetes_version: Version,
     pub size_bytes: u64,
-    /// On the controller's machine.
+    /// Whether a control plane has unpacked it on trial.
+    #[serde(default)]
+    pub proven: bool,
+    /// On the controller's machine. It is encrypted, unless the first release took it.
     pub file: String,
 }
 
@@ -106,6 +109,47 @@ impl Verb for RemoveStray {
 
     fn audit(&self) -> Option<String> {
         Some(format!("erase the stray snapshot {}", self.sha256))
+    }
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Export {
+    pub snapshot: Name,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Exported {
+    /// In JSON, with the keys of its Secrets.
+    pub record: Secret,
+}
+
+impl Verb for Export {
+    const NAME: &str = "etcd-export";
+    const ABOUT: &str = "Give what `slipway etcd export` needs beside a snapshot's file: {snapshot}";
+    const ROLE: UserRole = UserRole::Admin;
+    const ON_A_FULL_DISK: bool = true;
+    type Reply = Exported;
+
+    fn audit(&self) -> Option<String> {
+        Some(format!("export the snapshot {}", self.snapshot))
+    }
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Import {
+    pub sha256: Sha256,
+}
+
+impl Verb for Import {
+    const NAME: &str = "etcd-import";
+    const ABOUT: &str = "Make a stray file a snapshot of its cluster: {sha256}";
+    const ROLE: UserRole = UserRole::Admin;
+    type Reply = Summary;
+
+    fn audit(&self) -> Option<String> {
+        Some(format!("import the snapshot {}", self.sha256))
     }
 }
 

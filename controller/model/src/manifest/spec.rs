@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slipway_messages::{
     command::{self, DiskSelector, Dns, Format, Interface, KernelModule, MountOption, NicName, SysctlName},
-    values::{AbsolutePath, Contents, HostName, Mode, MountPath, Name, NodeName, Period, Secret, Source, Version},
+    values::{AbsolutePath, Contents, HostName, Mode, MountPath, Name, NodeName, Period, Size, Secret, Source, Version},
 };
 
 use super::{
@@ -182,13 +182,22 @@ impl Spec {
     }
 }
 
-/// Snapshots of etcd, which the controller keeps.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+/// Snapshots of etcd, which the controller keeps. Those taken on request or before an upgrade stay until they are removed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Schedule {
-    pub every: Period,
-    /// How many of them. Those taken on request or before an upgrade stay until they are removed.
-    pub keep: NonZeroU16,
+    /// With false, none is scheduled, and those that exist stay.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub enabled: Option<bool>,
+    /// By default 6h.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub every: Option<Period>,
+    /// How many of them. By default 28.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keep: Option<NonZeroU16>,
+    /// What they may take together. Unless `keep` is given, by default 10Gi, or half of the room that there is for them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_size: Option<Size>,
 }
 
 /// Settings for one node, which override those of its pool.

@@ -7,6 +7,7 @@ pub use authority::{Authority, Credential, Subject};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use rcgen::KeyPair;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use slipway_messages::values::Secret;
 
 /// Only control-plane nodes receive any of these but the CA's certificate and the bundle key.
@@ -51,6 +52,13 @@ impl ClusterKeys {
     pub fn bundle_authorization(&self) -> Secret {
         format!("Bearer {}", self.bundle_key.expose()).into()
     }
+}
+
+/// The EncryptionConfiguration with which an API server reads Secrets under any of these keys, and writes with the first.
+pub fn encryption_config(keys: &[EncryptionKey]) -> String {
+    let keys: Vec<_> = keys.iter().map(|key| json!({"name": format!("key{}", key.number), "secret": key.secret})).collect();
+    let resources = json!([{"resources": ["secrets"], "providers": [{"secretbox": {"keys": keys}}]}]);
+    json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "EncryptionConfiguration", "resources": resources}).to_string()
 }
 
 /// 32 random bytes, in base64.

@@ -6,6 +6,7 @@ mod cluster;
 mod commands;
 mod operations;
 mod provisioned;
+mod snapshots;
 mod upkeep;
 
 pub use access::*;
@@ -13,4 +14,5 @@ pub use cluster::*;
 pub use commands::*;
 pub use operations::*;
 pub use provisioned::*;
+pub use snapshots::*;
 pub use upkeep::*;

@@ -1,4 +1,4 @@
-//! The stored state of what is done to a running cluster: rollouts, key rotations, snapshots and restores.
+//! The stored state of what is done to a running cluster: rollouts, key rotations and restores.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -183,28 +183,3 @@ pub struct Undo {
     pub restore: Option<Restore>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Snapshot {
-    pub cluster: Name,
-    pub cluster_uid: Uuid,
-    /// The cluster's, when it was begun.
-    pub revision: u64,
-    /// How many restores its data has surely had.
-    pub restores: u64,
-    pub taken_at: Timestamp,
-    pub reason: Reason,
-    pub kubernetes_version: Version,
-    pub sha256: Sha256,
-    pub size_bytes: u64,
-    /// All that its Secrets may be under. A key that the cluster has retired lives on here.
-    pub encryption_keys: Vec<EncryptionKey>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub enum Reason {
-    Requested,
-    Scheduled,
-    Upgrade,
-}

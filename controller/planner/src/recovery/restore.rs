@@ -40,7 +40,7 @@ pub fn restore(
     token: Uuid,
     observed: &Observed,
 ) -> Result<Cluster, Problem> {
-    if old.uid != snapshot.cluster_uid {
+    if old.uid != snapshot.source.cluster_uid {
         return Err(format!("{id} is of an earlier cluster named {}, with other keys", old.name).into());
     }
     let old = &undone(old);
@@ -71,12 +71,12 @@ pub fn restore(
     }
     // The key that writes stays first, so the new list of keys does no harm if the restore is cancelled.
     let keys = &mut cluster.keys.encryption_keys;
-    keys.extend(snapshot.encryption_keys.iter().filter(|key| !old.keys.encryption_keys.contains(key)).cloned());
+    keys.extend(snapshot.source.encryption_keys.iter().filter(|key| !old.keys.encryption_keys.contains(key)).cloned());
     let is_newest_first = keys.iter().all(|key| key.number <= keys[0].number);
     cluster.rotation = (keys.len() > 1).then_some(if is_newest_first { Rotation::Rewriting } else { Rotation::Adding });
 
     // Each restore since the snapshot may have raised the revision by as much.
-    cluster.restores = old.restores.max(snapshot.restores) + 1;
+    cluster.restores = old.restores.max(snapshot.source.restores) + 1;
     let undo = Undo {
         ordered_at: observed.now,
         encryption_keys: old.keys.encryption_keys.clone(),
@@ -89,8 +89,8 @@ pub fn restore(
     cluster.restore = Some(Restore {
         token,
         snapshot: id.clone(),
-        sha256: snapshot.sha256.clone(),
-        revision_bump: (cluster.restores - snapshot.restores) * REVISION_BUMP,
+        sha256: snapshot.database_sha256().clone(),
+        revision_bump: (cluster.restores - snapshot.source.restores) * REVISION_BUMP,
         members,
         restores_before: old.finished_restores(),
         undo: Some(undo.into()),

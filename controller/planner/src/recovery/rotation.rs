@@ -1,28 +1,16 @@
 //! The key that Secrets are encrypted with. No API server writes with a new one before all can read it, and the old one
 //! goes only when no Secret is under it.
 
-use serde_json::json;
-use slipway_messages::{
-    command::File,
-    paths,
-    values::{AbsolutePath, Mode, Secret},
-};
-use slipway_model::{
-    pki::EncryptionKey,
-    records::{Cluster, Rotation},
-};
+use slipway_messages::{command::File, paths, values::{AbsolutePath, Mode, Secret}};
+use slipway_model::{pki::EncryptionKey, records::{Cluster, Rotation}};
 
 use crate::{Action, Change, rollout::turns::Turns};
 
 pub fn config_file(cluster: &Cluster) -> File {
-    let keys = cluster.keys.encryption_keys.iter();
-    let keys: Vec<_> = keys.map(|key| json!({"name": format!("key{}", key.number), "secret": key.secret})).collect();
-    let resources = json!([{"resources": ["secrets"], "providers": [{"secretbox": {"keys": keys}}]}]);
-    let config =
-        json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "EncryptionConfiguration", "resources": resources});
+    let config = slipway_model::pki::encryption_config(&cluster.keys.encryption_keys);
     File {
         overwrite: false,
-        ..File::new(AbsolutePath::known(paths::ENCRYPTION_CONFIG), config.to_string(), Mode::PRIVATE)
+        ..File::new(AbsolutePath::known(paths::ENCRYPTION_CONFIG), config, Mode::PRIVATE)
     }
 }
 

@@ -182,8 +182,8 @@ impl<'a> Turns<'a> {
     }
 
     fn has_snapshot(&self) -> bool {
-        let mut own = self.observed.snapshots.values().filter(|snapshot| snapshot.cluster_uid == self.cluster.uid);
-        own.any(|snapshot| snapshot.revision >= self.cluster.rollout.snapshot_from)
+        let own = crate::recovery::snapshots::of(self.cluster, self.observed);
+        own.iter().any(|(_, snapshot)| snapshot.source.revision >= self.cluster.rollout.snapshot_from)
     }
 
     fn hold_worker(&self, name: &NodeName, member: &Member, holders: &[&NodeName]) -> Option<Hold> {

@@ -174,6 +174,7 @@ pub(crate) fn as_it_stands(cluster: &Cluster, observed: &Observed) -> ClusterSta
             && api.and_then(|api| api.nodes.get(node.name.as_str())).is_some_and(|found| found.ready)
             && node.conditions.iter().all(|condition| !condition.kind.is_outage())
     };
+    let snapshots = crate::recovery::snapshots::of(cluster, observed);
     ClusterStatus {
         name: cluster.name.clone(),
         phase,
@@ -190,12 +191,8 @@ pub(crate) fn as_it_stands(cluster: &Cluster, observed: &Observed) -> ClusterSta
         cancelled: cluster.rollout.cancelled.clone(),
         paused: cluster.rollout.paused,
         ca_expires: cluster.control_planes().find_map(|(name, _)| expiry(observed.nodes.get(name)?, true)),
-        last_snapshot: observed
-            .snapshots
-            .values()
-            .filter(|snapshot| snapshot.cluster_uid == cluster.uid)
-            .map(|snapshot| snapshot.taken_at)
-            .max(),
+        last_snapshot: snapshots.last().map(|(_, snapshot)| snapshot.source.taken_at),
+        last_proven_snapshot: snapshots.iter().rfind(|(_, snapshot)| snapshot.proven).map(|(_, snapshot)| snapshot.source.taken_at),
         snapshot_error: observed.snapshot_errors.get(&cluster.uid).map(Problem::to_string),
         driver: cluster.spec.infrastructure.as_ref().map(|infrastructure| infrastructure.name().into()),
         machines: made.machines,

@@ -35,7 +35,7 @@ pub fn show_ready(world: &mut World, nodes: &[&str]) {
 /// Of a snapshot that has a key which the cluster has retired.
 fn order_restore(world: &mut World, token: u128) {
     let (id, mut snapshot) = ("s".parse().unwrap(), snapshot_of(&world.cluster(), Reason::Requested));
-    snapshot.encryption_keys = vec![EncryptionKey { number: 0, secret: Default::default() }];
+    snapshot.source.encryption_keys = vec![EncryptionKey { number: 0, secret: Default::default() }];
     let ordered = restore(&world.cluster(), (&id, &snapshot), &BTreeSet::new(), Uuid::from_u128(token), &world.0);
     world.store(ordered.unwrap());
     world.settle();
@@ -267,7 +267,10 @@ fn a_schedule_that_erases_snapshots_sooner_is_known() {
         ("{every: 6h, keep: 4}", "{every: 1m, keep: 4}", true, 0),
         ("null", "{every: 6h, keep: 2}", true, 1),
         ("{every: 6h, keep: 4}", "{every: 3h, keep: 8}", false, 0),
-        ("{every: 6h, keep: 4}", "null", false, 0),
+        ("{every: 6h, keep: 4}", "{every: 6h, keep: 4, enabled: false}", false, 0),
+        ("{every: 6h, keep: 99}", "null", true, 0),
+        ("{enabled: false}", "null", true, 0),
+        ("null", "{maxSize: 1Gi}", true, 0),
     ] {
         let mut world = World::running(&with(old));
         let snapshot: Arc<Snapshot> = snapshot_of(&world.cluster(), Reason::Scheduled).into();

@@ -12,6 +12,7 @@ mod preparing;
 mod progressing;
 mod released;
 mod rolling;
+mod saving;
 mod simulation;
 mod used_hosts;
 mod versions;

@@ -163,8 +163,8 @@ fn a_control_planes_certificates_are_renewed_once_when_two_thirds_have_passed() 
 fn scheduled_snapshots_come_on_time_and_only_the_oldest_of_them_go() {
     let mut world = ready(&format!("etcdSnapshots: {{every: 1h, keep: 1}}\n{SPEC}"));
     let after = |world: &mut World, id: &str, reason| {
-        let snapshot =
-            slipway_model::records::Snapshot { taken_at: world.0.now, ..snapshot_of(&world.cluster(), reason) };
+        let mut snapshot = snapshot_of(&world.cluster(), reason);
+        snapshot.source.taken_at = world.0.now;
         world.0.snapshots.insert(id.parse().unwrap(), Arc::new(snapshot));
         snapshots::scheduled(&world.cluster(), &world.0)
     };

@@ -62,7 +62,7 @@ fn pool_names(spec: &Spec, findings: &mut Findings) {
     if spec.control_plane.max_unavailable != Default::default() {
         findings.fault("controlPlane.maxUnavailable", "control planes are changed one at a time");
     }
-    if spec.etcd_snapshots.as_ref().is_some_and(|schedule| schedule.every.duration().as_secs() < 60) {
+    if spec.etcd_snapshots.iter().flat_map(|schedule| schedule.every).any(|every| every.duration().as_secs() < 60) {
         findings.fault("etcdSnapshots.every", "the least is 1m");
     }
     match spec.control_plane.replicas() {

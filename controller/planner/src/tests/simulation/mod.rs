@@ -219,18 +219,17 @@ impl History {
 }
 
 pub fn snapshot_of(cluster: &Cluster, reason: Reason) -> Snapshot {
-    Snapshot {
+    let source = slipway_model::records::SnapshotSource {
         cluster: cluster.name.clone(),
         cluster_uid: cluster.uid,
         revision: cluster.revision,
         restores: cluster.restores,
         taken_at: Default::default(),
-        reason,
         kubernetes_version: cluster.spec.kubernetes_version.clone(),
-        sha256: slipway_messages::values::Sha256::of(std::io::empty()).unwrap(),
-        size_bytes: 0,
         encryption_keys: cluster.keys.encryption_keys.clone(),
-    }
+    };
+    let sha256 = slipway_messages::values::Sha256::of(std::io::empty()).unwrap();
+    Snapshot { source, reason, plain_sha256: Some(sha256.clone()), sha256, size_bytes: 0, proven: true }
 }
 
 fn live(seed: u64, planted: Option<Fault>) {
