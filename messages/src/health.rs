@@ -64,6 +64,9 @@ pub struct Health {
     pub peers: Vec<IpAddr>,
     /// Those of etcd's members, as a control plane's own member lists them.
     pub etcd_members: Vec<IpAddr>,
+    /// Whether its member of etcd has used half of its quota, and would give much of that back.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_etcd_fragmented: bool,
     pub faults: Vec<Fault>,
 }
 

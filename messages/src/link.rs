@@ -30,6 +30,7 @@ pub mod verb {
     pub const KEEP_REVOCATIONS: &str = "keep-revocations";
     pub const RECALL_REVOCATIONS: &str = "recall-revocations";
     pub const ETCD: &str = "etcd";
+    pub const DEFRAGMENT: &str = "defragment";
     /// Asks for the assignment that the node holds, which a store from a backup may not know.
     pub const RECALL: &str = "recall";
 

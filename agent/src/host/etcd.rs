@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, io::Write, net::SocketAddr, time::Duration};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use reqwest::blocking::{Client, RequestBuilder, Response};
 use serde::Deserialize;
@@ -10,11 +10,16 @@ use serde_json::{Value, json};
 use slipway_messages::{
     etcd::{Member, Request},
     paths,
+    values::Size,
 };
 
 use super::Host;
 
 const PATIENCE: Duration = Duration::from_secs(3);
+/// For a compaction or a defragmentation.
+const LONG_PATIENCE: Duration = Duration::from_secs(300);
+/// etcd's own.
+const DEFAULT_QUOTA: u64 = 2 << 30;
 const URL: &str = "https://localhost:2379";
 
 #[derive(Deserialize)]
@@ -36,7 +41,31 @@ struct Listed {
 pub struct EtcdStatus {
     /// Of the file, which is what counts against the quota.
     pub size_bytes: u64,
+    /// What would be left of that after a defragmentation.
+    pub used_bytes: u64,
+    pub quota_bytes: u64,
+    member: Value,
+    revision: Value,
     pub alarms: BTreeSet<String>,
+}
+
+impl EtcdStatus {
+    pub const NEARLY_FULL_PERCENT: u64 = 80;
+
+    pub fn is_nearly_full(&self) -> bool {
+        self.size_bytes * 100 > self.quota_bytes * Self::NEARLY_FULL_PERCENT
+    }
+
+    pub fn is_fragmented(&self) -> bool {
+        self.size_bytes * 2 > self.quota_bytes && self.used_bytes * 10 < self.size_bytes * 7
+    }
+}
+
+/// Only etcd 3.6 and later say it themselves.
+fn quota_in(manifest: &str) -> u64 {
+    let given =
+        manifest.lines().rev().find_map(|line| line.split_once("--quota-backend-bytes=")?.1.trim().parse().ok());
+    given.filter(|quota| *quota > 0).unwrap_or(DEFAULT_QUOTA)
 }
 
 fn send(request: RequestBuilder) -> Result<Response> {
@@ -82,10 +111,44 @@ impl Host {
         let status: Value = serde_json::from_reader(send(request)?)?;
         // Each alarm of any member is among the errors, as `memberID:… alarm:NOSPACE`.
         let errors = status["errors"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        let size = |name: &str| anyhow::Ok(status[name].as_str().context("etcd gives no size")?.parse()?);
         Ok(EtcdStatus {
-            size_bytes: status["dbSize"].as_str().context("etcd gives no size")?.parse()?,
+            size_bytes: size("dbSize")?,
+            used_bytes: size("dbSizeInUse")?,
+            quota_bytes: quota_in(&self.text(format!("{}/etcd.yaml", paths::MANIFEST_DIR)).unwrap_or_default()),
+            member: status["header"]["member_id"].clone(),
+            revision: status["header"]["revision"].clone(),
             alarms: errors.filter_map(|error| Some(error.split_once("alarm:")?.1.trim().to_owned())).collect(),
         })
+    }
+
+    /// Gives the member's free pages back, and clears its NOSPACE alarm if that leaves it room. It answers nothing meanwhile.
+    pub fn defragment_etcd(&self) -> Result<()> {
+        let client = self.etcd_client()?;
+        let call = |path: &str, body: Value| {
+            send(client.post(format!("{URL}/v3/{path}")).timeout(LONG_PATIENCE).body(body.to_string())).map(drop)
+        };
+        // The API server drops the history every five minutes, but cannot while etcd takes no writes.
+        let before = self.etcd_status()?;
+        let has_alarm = before.alarms.contains("NOSPACE");
+        if has_alarm || before.is_nearly_full() {
+            match call("kv/compaction", json!({"revision": before.revision, "physical": true})) {
+                Err(error) if error.to_string().contains("has been compacted") => {}
+                other => other.context("cannot compact etcd")?,
+            }
+        }
+        call("maintenance/defragment", json!({}))?;
+        let after = self.etcd_status()?;
+        if !has_alarm {
+            return Ok(());
+        }
+        ensure!(
+            after.size_bytes * 20 < after.quota_bytes * 19,
+            "its objects take {} of its quota of {}; delete some, or raise quota-backend-bytes, and defragment again",
+            Size(after.size_bytes).rounded(),
+            Size(after.quota_bytes).rounded()
+        );
+        call("maintenance/alarm", json!({"action": "DEACTIVATE", "memberID": after.member, "alarm": "NOSPACE"}))
     }
 
     /// The version that the members have agreed on. An older etcd refuses to start on their data.

@@ -29,6 +29,7 @@ use std::{
 
 use anyhow::{Context, Result};
 pub use api::{Api, Invalid};
+pub use etcd::EtcdStatus;
 pub use files::{Attributes, Entry, Kind};
 pub use fstab::{Fstab, Line as FstabLine};
 pub use mounts::MountInfo;

@@ -13,17 +13,14 @@ use slipway_messages::{
 
 use crate::{
     commands::manifest_of,
-    host::{Host, StaticPod},
+    host::{EtcdStatus, Host, StaticPod},
 };
-
-/// etcd's own.
-const DEFAULT_QUOTA: u64 = 2 << 30;
-const NEARLY_FULL_PERCENT: u64 = 80;
 
 #[derive(Clone, Default)]
 pub struct Found {
     pub faults: Vec<Fault>,
     pub etcd_members: Vec<IpAddr>,
+    pub is_etcd_fragmented: bool,
 }
 
 /// On a worker it finds nothing.
@@ -52,24 +49,19 @@ pub fn look(host: &Host) -> Found {
 }
 
 fn look_at_etcd(host: &Host, found: &mut Found) -> Result<()> {
-    let (status, quota) = (host.etcd_status()?, quota_in(&host.text(manifest_of(KubePart::Etcd)).unwrap_or_default()));
+    let status = host.etcd_status()?;
+    found.is_etcd_fragmented = status.is_fragmented();
     for alarm in &status.alarms {
         found
             .faults
             .push(Fault::new(ConditionKind::EtcdAlarm, format!("etcd has the alarm {alarm}, and takes no writes")));
     }
-    if status.size_bytes * 100 > quota * NEARLY_FULL_PERCENT {
-        let cause = format!("etcd has used over {NEARLY_FULL_PERCENT}% of its quota of {}", Size(quota).rounded());
+    if status.is_nearly_full() {
+        let (part, quota) = (EtcdStatus::NEARLY_FULL_PERCENT, Size(status.quota_bytes).rounded());
+        let cause = format!("etcd has used over {part}% of its quota of {quota}");
         found.faults.push(Fault::new(ConditionKind::EtcdSize, cause));
     }
     found.etcd_members = host.ask_etcd(Request::Members)?.iter().filter_map(|member| member.address).collect();
     found.etcd_members.sort();
     Ok(())
-}
-
-/// Only etcd 3.6 and later say it themselves.
-fn quota_in(manifest: &str) -> u64 {
-    let given =
-        manifest.lines().rev().find_map(|line| line.split_once("--quota-backend-bytes=")?.1.trim().parse().ok());
-    given.filter(|quota| *quota > 0).unwrap_or(DEFAULT_QUOTA)
 }

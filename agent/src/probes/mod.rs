@@ -97,6 +97,7 @@ impl Prober {
             network: network.digest.clone(),
             peers,
             etcd_members: of_control_plane.etcd_members,
+            is_etcd_fragmented: of_control_plane.is_etcd_fragmented,
             faults,
         })
     }

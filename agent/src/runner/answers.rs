@@ -13,6 +13,7 @@ use super::{off_thread, stored::ASSIGNMENT};
 pub async fn answer(agent: Arc<Agent>, message: Message) {
     match subject::verb_of(&message.subject) {
         verb::ETCD => with(&agent, message, |context, request| context.host.ask_etcd(request)).await,
+        verb::DEFRAGMENT => with(&agent, message, |context, ()| context.host.defragment_etcd()).await,
         verb::NETWORK_TRIAL => {
             with(&agent, message, |context, trial| crate::probes::trial::run(&context.host, &trial)).await
         }

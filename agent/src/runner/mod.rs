@@ -37,6 +37,7 @@ pub async fn run(agent: &Arc<Agent>) -> Result<()> {
         while let Some(message) = deliveries.next().await {
             let taken = match subject::verb_of(&message.subject) {
                 verb::ETCD
+                | verb::DEFRAGMENT
                 | verb::NETWORK_TRIAL
                 | verb::SNAPSHOT
                 | verb::PROVE_SNAPSHOT

@@ -118,7 +118,7 @@ enum Verb {
     /// Replace a cluster's keys
     #[command(subcommand)]
     Rotate(rollouts::Rotate),
-    /// Snapshots of a cluster's etcd
+    /// A cluster's etcd: its snapshots, restores and upkeep
     #[command(subcommand)]
     Etcd(snapshots::Etcd),
     /// Write one encrypted file from which this installation can be rebuilt

@@ -1,10 +1,12 @@
 //! `slipway operation`.
 
-use anyhow::Result;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail};
 use clap::Subcommand;
-use slipway_messages::values::Name;
+use slipway_messages::values::{Name, Period};
 use slipway_model::{
-    api::operations::{Cancel, List, Summary},
+    api::operations::{Cancel, Kind, List, Summary},
     records::OperationOutcome,
 };
 
@@ -51,6 +53,21 @@ impl Operation {
 pub async fn all_of(client: &Client, cluster: &Name) -> Result<Vec<Summary>> {
     let request = List { cluster: Some(cluster.clone()), id: None };
     Ok(insist(async || client.call(&request).await).await?.operations)
+}
+
+/// Waits for the newest of this kind, whatever else the cluster suffers from.
+pub async fn await_end(client: &Client, cluster: &Name, kind: Kind, timeout: Option<Period>) -> Result<()> {
+    let began = Instant::now();
+    loop {
+        let newest = all_of(client, cluster).await?.into_iter().rfind(|operation| operation.kind == kind);
+        let operation = newest.with_context(|| format!("cluster {cluster} was deleted meanwhile"))?;
+        if operation.outcome.is_some() {
+            return why_cancelled(&operation).map_or(Ok(()), |why| Err(anyhow!(why)));
+        } else if let Some(timeout) = timeout.filter(|timeout| began.elapsed() > timeout.duration()) {
+            bail!("{} is not done after {timeout}; the controller goes on with it", operation.id);
+        }
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
 }
 
 /// None unless it has ended without being done.

@@ -16,6 +16,7 @@ use crate::{
     backups::Passphrase,
     client::Client,
     consent::{Consent, Stakes, confirm_by_name},
+    operations,
     output::{Output, say, table},
     progress::Follow,
     rollouts::Which,
@@ -38,6 +39,15 @@ pub enum Etcd {
     Remove { snapshot: Name },
     /// Erase many snapshots
     Prune(Prune),
+    /// Give etcd's free space back, one member at a time, and clear a NOSPACE alarm
+    Defrag {
+        #[command(flatten)]
+        which: Which,
+        #[command(flatten)]
+        consent: Consent,
+        #[command(flatten)]
+        follow: Follow,
+    },
     /// Write a snapshot and the keys of its Secrets into one encrypted file, on the controller's machine
     Export {
         /// Its id, or a cluster's name for the newest proven one
@@ -147,6 +157,20 @@ impl Etcd {
                 output.print(&removed, || format!("Removed the snapshot {}.", removed.id))
             }
             Self::Prune(prune) => prune.run(&client, output).await,
+            Self::Defrag { which: Which { cluster }, consent, follow } => {
+                let plan = client.call(&snapshots::Defragment { cluster, dry_run: true }).await?;
+                let nodes = Vec::from_iter(plan.nodes.iter().map(NodeName::as_str)).join(", ");
+                let text = format!("Defragment the etcd of {}, one member at a time: {nodes}\nEach answers nothing meanwhile.", plan.cluster);
+                if !consent.to(Stakes::Harmless, output, &plan, &text)? {
+                    return Ok(());
+                }
+                let ordered = client.call(&snapshots::Defragment { cluster: Some(plan.cluster), dry_run: false }).await?;
+                if !follow.waits() {
+                    return output.print(&ordered, || "Follow it with `slipway operation list`.".into());
+                }
+                operations::await_end(&client, &ordered.cluster, Kind::Defragmentation, follow.timeout()).await?;
+                output.print(&ordered, || format!("Defragmented {} member(s).", ordered.nodes.len()))
+            }
             Self::Export { snapshot, file, passphrase } => {
                 let snapshot = resolve(&client, snapshot).await?;
                 snapshot_files::export(session, &client, snapshot, &file, &passphrase).await

@@ -15,7 +15,7 @@ use crate::{
         marks,
     },
     operations::{self, Mode, failures, ledger},
-    recovery::{backup, restore, rotation, snapshots},
+    recovery::{backup, defragmentation, restore, rotation, snapshots},
     render::assignment::{mounted, release, reset},
     rollout::{
         member::{self, Rolling},
@@ -45,6 +45,10 @@ pub enum Action {
     RemoveEtcdMember {
         id: u64,
         through: NodeName,
+    },
+    Defragment {
+        node: NodeName,
+        mark: String,
     },
     Drive(Job),
     /// Shut out a node's key.
@@ -211,6 +215,9 @@ fn reconcile<'a>(turns: &'a Turns<'a>) -> Vec<Next<'a>> {
     }
     actions.extend(etcd::next(cluster, observed));
     steps.extend(actions.into_iter().map(Next::from));
+    if cluster.live && !steps.iter().any(Next::is_record) {
+        steps.extend(defragmentation::next(cluster, observed).map(Next::from));
+    }
     // Its change is a whole record, which would undo any other of this pass.
     if !steps.iter().any(Next::is_record) {
         steps.extend(machines::advance(cluster, observed).into_iter().map(Next::from));

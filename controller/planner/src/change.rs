@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use slipway_messages::values::{Name, NodeName};
 use slipway_model::records::{
-    Cluster, LastReady, Leaving, OperationOutcome, Rotation, Trust, Turn, Uploaded, VmPhase, Work,
+    Cluster, Defragmentation, LastReady, Leaving, OperationOutcome, Rotation, Trust, Turn, Uploaded, VmPhase, Work,
 };
 use uuid::Uuid;
 
@@ -49,6 +49,7 @@ pub enum Change {
     /// A member is granted leave to stop its etcd, so the restore can no longer be cancelled.
     BeginRestore,
     Restored,
+    Defragment(Option<Defragmentation>),
     /// The whole record, as an order has left it.
     Ordered {
         cluster: Box<Cluster>,
@@ -107,7 +108,10 @@ impl Change {
             Self::Dead(node) => cluster = old.with_leaving(node, Leaving::Dead),
             Self::Cancel { work, summary, reason, .. } => {
                 cluster = operations::cancelled(work, old);
-                cluster.rollout.cancelled = Some(format!("{summary}\n{reason}"));
+                // It may have begun by itself, and must not fail a command that follows something else.
+                if *work != Work::Defragmentation {
+                    cluster.rollout.cancelled = Some(format!("{summary}\n{reason}"));
+                }
             }
             Self::ListOperations => {}
             Self::Machines(next, _) | Self::Ordered { cluster: next, .. } => cluster = (**next).clone(),
@@ -148,9 +152,11 @@ impl Change {
                     cluster.revise(|_, member| member.is_control_plane());
                 }
             }
+            Self::Defragment(work) => (cluster.defragmentation, cluster.etcd_epoch) = (work.clone(), old.etcd_epoch + 1),
             Self::Restored => {
                 (cluster.restore, cluster.etcd_claim, cluster.etcd_epoch) = (None, None, old.etcd_epoch + 1);
                 cluster.rollout.turns.retain(|node, _| !is_control_plane(node));
+                cluster.defragmentation = None;
                 cluster.revise(|_, _| true);
             }
         }

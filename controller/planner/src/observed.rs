@@ -45,6 +45,8 @@ pub struct Observed {
     pub snapshot_errors: BTreeMap<Uuid, Problem>,
     /// By cluster UID, the mark of the last rewrite of its Secrets, or why that failed.
     pub rewrites: BTreeMap<Uuid, Result<String, String>>,
+    /// How each action ended that has a mark, by that mark.
+    pub outcomes: BTreeMap<String, Result<(), String>>,
     pub drivers: crate::Drivers,
 }
 

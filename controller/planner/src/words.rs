@@ -15,6 +15,7 @@ impl fmt::Display for Order {
             Self::Retry => write!(f, "retry"),
             Self::Maintain(maintenance) => write!(f, "maintain {} node(s)", maintenance.nodes.len()),
             Self::RotateKey(_) => write!(f, "rotate the encryption key"),
+            Self::Defragment => write!(f, "defragment etcd"),
             Self::Restore { id, .. } => write!(f, "restore {id}"),
             Self::Remove { node, how, .. } => write!(f, "take out {node}, as {how:?}"),
             Self::DeleteMachine { machine, .. } => write!(f, "delete the machine {machine}"),
@@ -48,6 +49,7 @@ impl fmt::Display for Action {
             Self::DropSnapshot(id) => write!(f, "erase the snapshot {id}"),
             Self::RewriteSecrets => write!(f, "rewrite the Secrets"),
             Self::RemoveEtcdMember { id, through } => write!(f, "remove the member {id:x} of etcd, through {through}"),
+            Self::Defragment { node, .. } => write!(f, "defragment the member of {node}"),
             Self::Drive(job) => write!(f, "call the driver: {job}"),
             Self::Revoke(node) => write!(f, "revoke {node}"),
             Self::Forget => write!(f, "forget the cluster"),
@@ -79,6 +81,7 @@ impl fmt::Display for Change {
             Self::Rotate(phase) => write!(f, "the rotation's phase {phase:?}"),
             Self::BeginRestore => write!(f, "that the restore may stop etcd"),
             Self::Restored => write!(f, "that the snapshot is restored"),
+            Self::Defragment(work) => write!(f, "{} member(s) left to defragment", work.as_ref().map_or(0, |work| work.left.len())),
             Self::Ordered { .. } => write!(f, "an order"),
             Self::Machines(_, notes) => write!(f, "{} change(s) to machines and zones", notes.len()),
         }

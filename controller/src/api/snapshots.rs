@@ -1,8 +1,8 @@
-//! Snapshots of etcd.
+//! etcd: its snapshots and its upkeep.
 
 use slipway_messages::{Problem, values::{Name, Sha256}};
 use slipway_model::{
-    api::snapshots::{Export, Exported, Import, List, Listed, Remove, RemoveStray, Restore, Restoring, Stray, Summary, Take},
+    api::snapshots::{Defragment, Defragmenting, Export, Exported, Import, List, Listed, Remove, RemoveStray, Restore, Restoring, Stray, Summary, Take},
     records::{Cluster, Reason, Snapshot, SnapshotSource},
 };
 use slipway_planner::{self as planner, Cancellation, Intent, Order};
@@ -82,6 +82,15 @@ impl Handle for RemoveStray {
             true => Ok(self),
             false => Err(no_stray(&self.sha256)),
         }
+    }
+}
+
+impl Handle for Defragment {
+    async fn handle(self, api: &Api, user: &Name) -> Result<Defragmenting, Failure> {
+        let cluster = find(api, self.cluster.as_ref())?.name.clone();
+        let (decision, _) = Ordering { dry_run: self.dry_run, ..Ordering::new(&cluster, user) }.give(api, Order::Defragment).await?;
+        let work = decision.record().and_then(|cluster| cluster.defragmentation.clone());
+        Ok(Defragmenting { cluster, nodes: work.map(|work| work.left).unwrap_or_default() })
     }
 }
 

@@ -70,6 +70,10 @@ pub async fn carry_out(
             let decided_on = observed.etcds[&cluster.uid].clone();
             effects.begin(Effect::Etcd, remove_etcd_member(worker, id, through, decided_on));
         }
+        Action::Defragment { node, mark } => effects.begin(Effect::Etcd, async move {
+            let outcome = fleet::etcd::defragment(&worker.fleet, &node).await;
+            worker.note_outcome(mark, outcome)
+        }),
         Action::Drive(job) => effects.begin(Effect::Driver(job.topic(&cluster).1), async move {
             machines::drive(&worker, &cluster, job).await;
             Duration::ZERO

@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use slipway_messages::{health::ConditionKind, values::NodeName};
 use slipway_model::{
     events::Event,
+    records::Defragmentation,
     status::{ClusterPhase, ClusterStatus, NodePhase},
 };
 use slipway_planner::Change;
@@ -40,7 +41,11 @@ pub fn events_of(change: &Change) -> Vec<Event> {
         Change::Ordered { is_manifest: true, .. } => Event::new("applied", "it has a new manifest"),
         // The request itself is an event.
         Change::Ordered { .. } => return Vec::new(),
-        Change::Clear(_)
+        Change::Defragment(Some(Defragmentation { current: Some(name), .. })) => {
+            Event::new("etcd", format!("the member of {name} is being defragmented"))
+        }
+        Change::Defragment(_)
+        | Change::Clear(_)
         | Change::ClaimEtcd(_)
         | Change::EndTurn(_)
         | Change::BeginUpload

@@ -58,6 +58,7 @@ pub struct Seen {
     pub mark_errors: BTreeMap<NodeName, MarkError>,
     /// The mark of the last rewrite of the Secrets, or why that failed.
     pub rewrite: Option<Result<String, String>>,
+    pub outcomes: BTreeMap<String, Result<(), String>>,
     pub jobs: BTreeMap<(Uuid, String), Arc<Done>>,
     /// Each machine's join line, so that a create that keeps failing does not keep making tokens.
     pub joins: Vec<(Uuid, Timestamp, Secret)>,
@@ -100,7 +101,13 @@ impl Worker {
         observed.etcds.extend(seen.etcd.clone().map(|view| (self.uid, view)));
         observed.rewrites.extend(seen.rewrite.clone().map(|rewrite| (self.uid, rewrite)));
         (observed.drains, observed.mark_errors) = (seen.drains.clone(), seen.mark_errors.clone());
-        observed.drivers.done = seen.jobs.clone();
+        (observed.drivers.done, observed.outcomes) = (seen.jobs.clone(), seen.outcomes.clone());
+    }
+
+    /// Gives the time for which the effect is to rest.
+    pub fn note_outcome(&self, mark: String, outcome: Result<(), String>) -> Duration {
+        self.seen().outcomes.insert(mark, outcome);
+        Duration::from_secs(1)
     }
 
     pub fn update_api(&self, change: impl FnOnce(&mut ApiView)) {
@@ -128,6 +135,9 @@ impl Worker {
         }
         if cluster.rotation.is_none() {
             seen.rewrite = None;
+        }
+        if cluster.operations.iter().all(|operation| operation.end.is_some()) {
+            seen.outcomes.clear();
         }
         let is_parting = cluster.members.values().any(|member| member.leaving.is_some())
             || cluster.provisioned.machines.values().any(|vm| vm.phase == VmPhase::Ending);

@@ -1,4 +1,4 @@
-//! Looks at a cluster's etcd, and removes members, through the agents.
+//! Looks at a cluster's etcd, and removes and defragments members, through the agents.
 
 use std::time::Duration;
 
@@ -51,4 +51,9 @@ async fn ask(fleet: &Fleet, name: &NodeName, request: etcd::Request) -> etcd::Re
 
 pub async fn remove_member(fleet: &Fleet, through: &NodeName, id: u64) -> Result<(), String> {
     ask(fleet, through, etcd::Request::Remove { id }).await.map(drop)
+}
+
+pub async fn defragment(fleet: &Fleet, node: &NodeName) -> Result<(), String> {
+    // Longer than the agent waits for a compaction and a defragmentation.
+    super::ask(fleet, node, verb::DEFRAGMENT, &(), Duration::from_secs(630)).await
 }

@@ -175,7 +175,7 @@ fn whatever_breaks_a_running_cluster_is_named_with_a_remedy_that_works() {
         after_a_flush_of_all_rules_slipways_are_back_and_kube_proxys_are_named(&lab),
         routes_outlive_a_restart_of_networkd(&lab),
         a_dns_that_is_gone_is_named(&lab),
-        an_etcd_over_its_quota_is_named_and_the_guide_clears_it(&lab),
+        an_etcd_over_its_quota_is_named_and_mended(&lab),
         a_changed_address_is_named_and_the_node_keeps_its_bridge(&lab),
         a_script_that_dooms_a_reboot_stops_the_maintenance(&lab),
         powered_off_nodes_are_silent_and_no_node_counts_without_the_api(&lab),
@@ -238,17 +238,15 @@ fn a_dns_that_is_gone_is_named(lab: &Lab) {
     await_all_well(lab);
 }
 
-fn an_etcd_over_its_quota_is_named_and_the_guide_clears_it(lab: &Lab) {
+fn an_etcd_over_its_quota_is_named_and_mended(lab: &Lab) {
     let fill = "head -c 600000 /dev/urandom >big; for n in $(seq 60); do \
         kubectl create configmap big --from-file big && kubectl delete configmap big || exit 0; done; exit 1";
     lab.sh("ctl", &format!("cd /root; {fill}"));
     await_condition(lab, "n1: [EtcdAlarm] etcd has the alarm NOSPACE");
     assert!(lab.sh("ctl", "cat /root/status").contains("n1: [EtcdSize]"));
 
-    let guide = std::fs::read_to_string(slipway_tests::repository().join("docs/troubleshooting.md")).unwrap();
-    let script =
-        guide.split("```sh\n").find(|block| block.contains("alarm disarm")).unwrap().split("```").next().unwrap();
-    lab.sh("ctl", &script.replace("cp-1", "n1"));
+    assert!(lab.sh("ctl", "cat /root/status").contains("help: `slipway etcd defrag`"));
+    assert!(lab.sh("ctl", "slipway etcd defrag --timeout 1m").ends_with("Defragmented 1 member(s)."));
     await_all_well(lab);
     lab.sh("ctl", "kubectl create configmap small");
 }

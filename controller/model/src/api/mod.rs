@@ -111,6 +111,7 @@ macro_rules! for_each_verb {
             $function::<$crate::api::snapshots::List>(),
             $function::<$crate::api::snapshots::Remove>(),
             $function::<$crate::api::snapshots::RemoveStray>(),
+            $function::<$crate::api::snapshots::Defragment>(),
             $function::<$crate::api::snapshots::Export>(),
             $function::<$crate::api::snapshots::Import>(),
             $function::<$crate::api::snapshots::Restore>(),

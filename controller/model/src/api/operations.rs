@@ -19,6 +19,7 @@ pub enum Kind {
     Maintenance,
     Removal,
     Deletion,
+    Defragmentation,
     AgentUpgrade,
 }
 
@@ -30,6 +31,7 @@ impl Kind {
             Work::Maintenance { .. } => Self::Maintenance,
             Work::Removal { .. } => Self::Removal,
             Work::Deletion => Self::Deletion,
+            Work::Defragmentation => Self::Defragmentation,
         }
     }
 
@@ -40,6 +42,7 @@ impl Kind {
             Self::Maintenance => "maintenance",
             Self::Removal => "removal",
             Self::Deletion => "deletion",
+            Self::Defragmentation => "defragmentation",
             Self::AgentUpgrade => "agent-upgrade",
         }
     }
@@ -47,7 +50,7 @@ impl Kind {
     /// Whoever may order one may cancel one.
     pub fn role(self) -> UserRole {
         match self {
-            Self::Rotation | Self::Maintenance | Self::Removal => UserRole::Operator,
+            Self::Rotation | Self::Maintenance | Self::Removal | Self::Defragmentation => UserRole::Operator,
             Self::Restore | Self::Deletion | Self::AgentUpgrade => UserRole::Admin,
         }
     }
@@ -110,6 +113,7 @@ pub enum Phase {
     Draining,
     Leaving,
     Deleting,
+    Defragmenting,
     Canary,
     Batches,
     Ended,

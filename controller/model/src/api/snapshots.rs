@@ -1,4 +1,4 @@
-//! Snapshots of etcd.
+//! etcd: its snapshots and its upkeep.
 
 use std::collections::BTreeSet;
 
@@ -109,6 +109,31 @@ impl Verb for RemoveStray {
 
     fn audit(&self) -> Option<String> {
         Some(format!("erase the stray snapshot {}", self.sha256))
+    }
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Defragment {
+    pub cluster: Option<Name>,
+    #[serde(default)]
+    pub dry_run: bool,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Defragmenting {
+    pub cluster: Name,
+    pub nodes: BTreeSet<NodeName>,
+}
+
+impl Verb for Defragment {
+    const NAME: &str = "etcd-defrag";
+    const ABOUT: &str = "Defragment etcd's members one at a time, and clear a NOSPACE alarm: {cluster?, dryRun?}";
+    const ROLE: UserRole = UserRole::Operator;
+    type Reply = Defragmenting;
+
+    fn audit(&self) -> Option<String> {
+        (!self.dry_run).then(|| format!("defragment the etcd of {}", spell(&self.cluster)))
     }
 }
 

@@ -15,7 +15,7 @@ use slipway_messages::{
 };
 use uuid::Uuid;
 
-use super::{Maintenance, Operation, Provisioned, Restore, Rollout, Rotation, Uploaded};
+use super::{Defragmentation, Maintenance, Operation, Provisioned, Restore, Rollout, Rotation, Uploaded};
 use crate::{
     bundle::Bundle,
     manifest::{API_PORT, CONTROL_PLANE, Pool, Spec},
@@ -53,6 +53,8 @@ pub struct Cluster {
     pub restore: Option<Restore>,
     /// How many have been begun.
     pub restores: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub defragmentation: Option<Defragmentation>,
     pub trust: Trust,
     /// Those under way, and the last that have ended, oldest first.
     #[serde(default)]
@@ -261,6 +263,10 @@ impl Cluster {
         kubeadm.kubelet_configuration = uploaded.kubelet_configuration;
         kubeadm.kube_proxy_configuration = uploaded.kube_proxy_configuration;
         Cow::Owned(cluster)
+    }
+
+    pub fn is_defragmenting_a_member(&self) -> bool {
+        self.defragmentation.as_ref().is_some_and(|work| work.current.is_some())
     }
 
     pub fn maintenance_of(&self, name: &NodeName) -> Option<&Maintenance> {

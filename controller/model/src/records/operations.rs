@@ -43,6 +43,7 @@ pub enum Work {
         scales_down: bool,
     },
     Deletion,
+    Defragmentation,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

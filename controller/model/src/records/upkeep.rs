@@ -183,3 +183,12 @@ pub struct Undo {
     pub restore: Option<Restore>,
 }
 
+
+/// Of etcd's members, one at a time.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Defragmentation {
+    pub began: Timestamp,
+    pub left: BTreeSet<NodeName>,
+    /// The member that may stop answering now. Meanwhile no other restarts, comes or goes.
+    pub current: Option<NodeName>,
+}

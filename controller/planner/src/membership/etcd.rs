@@ -110,12 +110,12 @@ fn awaits_turn(cluster: &Cluster, member: &Member, node: &ObservedNode) -> bool 
         && node.progress().is_some_and(|progress| progress.is_complete())
 }
 
-/// Whether a control plane is to come, go or restart, so that the planner needs a fresh look at etcd.
+/// Whether a control plane is to come, go, restart or be defragmented, so that the planner needs a fresh look at etcd.
 pub fn needs_view(cluster: &Cluster, assigned: impl Fn(&NodeName) -> Option<Arc<Assigned>>) -> bool {
     let is_settled = |name| assigned(name).is_some_and(|assigned| assigned.stage.roll == Roll::Settled);
     cluster.live
         && !cluster.deleting
-        && cluster.control_planes().any(|(name, member)| member.leaving.is_some() || !is_settled(name))
+        && (cluster.defragmentation.is_some() || cluster.control_planes().any(|(name, member)| member.leaving.is_some() || !is_settled(name)))
 }
 
 pub fn next(cluster: &Cluster, observed: &Observed) -> Option<Action> {
@@ -149,7 +149,7 @@ pub fn next(cluster: &Cluster, observed: &Observed) -> Option<Action> {
             is_rolled_back && !node.is_back() && node.progress().is_some_and(|progress| progress.halted_at().is_some());
         cluster.rollout.turns.contains_key(*name) && !is_broken
     };
-    if nodes.iter().any(is_rolling) {
+    if nodes.iter().any(is_rolling) || cluster.is_defragmenting_a_member() {
         return None;
     }
     let view = view?;

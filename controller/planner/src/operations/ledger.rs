@@ -114,6 +114,7 @@ pub(crate) fn subject(work: &Work, cluster: &Cluster) -> String {
             cluster.rollout.maintenance.iter().map(|maintenance| spell(&maintenance.nodes)).collect()
         }
         Work::Removal { nodes, .. } => spell(nodes),
+        Work::Defragmentation => "etcd".into(),
         Work::Deletion => cluster.name.to_string(),
     }
 }

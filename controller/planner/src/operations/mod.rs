@@ -33,6 +33,7 @@ pub enum Intent {
     Kubeconfig,
     /// To erase the data that a reset or a restore has moved aside.
     EraseEtcd,
+    Defragmentation,
 }
 
 /// What has the cluster to itself.
@@ -68,6 +69,7 @@ pub fn under_way(cluster: &Cluster) -> Vec<Work> {
         cluster.restore.as_ref().map(|restore| Work::Restore { token: restore.token }),
         cluster.rotation.is_some().then_some(Work::Rotation),
         cluster.rollout.maintenance.as_ref().map(|maintenance| Work::Maintenance { id: maintenance.id }),
+        cluster.defragmentation.is_some().then_some(Work::Defragmentation),
         (!nodes.is_empty()).then_some(Work::Removal { nodes, scales_down: false }),
     ];
     all.into_iter().flatten().collect()
@@ -76,6 +78,15 @@ pub fn under_way(cluster: &Cluster) -> Vec<Work> {
 fn excludes(work: &Work, intent: Intent) -> bool {
     use Intent::*;
     match (work, intent) {
+        // It waits for turns and claims, and they for the member that it is at.
+        (Work::Restore { .. } | Work::Deletion | Work::Defragmentation, Defragmentation) => true,
+        (Work::Rotation | Work::Maintenance { .. } | Work::Removal { .. }, Defragmentation) => false,
+        (
+            Work::Defragmentation,
+            Apply | SteerRollout | Snapshot | Restore | Rotation | Maintenance | RemoveWorker | RemoveControlPlane
+            | DeleteMachine | Deletion | Addons | Kubeconfig | EraseEtcd,
+        ) => false,
+
         // These would write to an etcd that is about to be replaced, change its members or keys, or erase the way back.
         (Work::Restore { .. }, Apply | Rotation | Maintenance | RemoveControlPlane | Addons | EraseEtcd) => true,
         // A second restore is the way out of one that has failed. A worker's removal waits for the restore to end.
@@ -115,7 +126,7 @@ pub fn admit(cluster: &Cluster, intent: Intent, observed: &Observed) -> Result<(
     use Intent::*;
     let name = &cluster.name;
     let (needs_sound_record, needs_control_plane) = match intent {
-        SteerRollout | Snapshot | Restore | Rotation | Maintenance | Addons => (true, true),
+        SteerRollout | Snapshot | Restore | Rotation | Maintenance | Addons | Defragmentation => (true, true),
         RemoveWorker | RemoveControlPlane | DeleteMachine => (true, false),
         // Applying is what thaws a cluster that has been adopted.
         Apply => (cluster.trust != Trust::Adopted || observed.first_ahead(name).is_some(), false),
@@ -132,6 +143,7 @@ pub fn admit(cluster: &Cluster, intent: Intent, observed: &Observed) -> Result<(
             Work::Maintenance { .. } => "nodes are being maintained already".into(),
             Work::Removal { .. } => "nodes are being removed".into(),
             Work::Deletion => format!("cluster {name} is being deleted"),
+            Work::Defragmentation => "etcd is being defragmented already".into(),
         };
         return Err(Problem::new(cause).help("see `slipway operation list`"));
     }
@@ -167,6 +179,8 @@ pub fn cancellable(work: &Work, cluster: &Cluster, observed: &Observed) -> Resul
             }
         }
         Work::Deletion => Err("a deletion cannot be cancelled, since it resets every node at once".into()),
+        // A member that has begun finishes by itself, and counts as down until then.
+        Work::Defragmentation => Ok(work.clone()),
     }
 }
 
@@ -183,6 +197,7 @@ pub(crate) fn cancelled(work: &Work, old: &Cluster) -> Cluster {
             nodes.iter().for_each(|name| leaving::recall(&mut cluster, name));
             cluster.revise(|name, _| nodes.contains(name));
         }
+        Work::Defragmentation => return Change::Defragment(None).apply(old),
         Work::Rotation | Work::Deletion => {}
     }
     cluster
@@ -195,7 +210,7 @@ pub(crate) fn cancel(cluster: &Cluster, work: Work, outcome: OperationOutcome, r
     let when = match work {
         Work::Restore { .. } => " before it touched etcd",
         Work::Maintenance { .. } => " before it began there",
-        Work::Removal { .. } | Work::Rotation | Work::Deletion => "",
+        Work::Removal { .. } | Work::Rotation | Work::Deletion | Work::Defragmentation => "",
     };
     let (summary, reason) = (format!("the {kind} of {subject} was cancelled{when}"), format!("{reason:.MAX_REASON$}"));
     Change::Cancel { work, outcome, summary, reason }
@@ -213,6 +228,7 @@ pub(crate) fn after_backup(work: &Work, cluster: &Cluster) -> AfterBackup {
     AfterBackup::Dropped(match work {
         // Had it got any further, a control plane would hold newer commands, and the cluster would stay frozen.
         Work::Rotation => return AfterBackup::GoesOn,
+        Work::Defragmentation => "etcd was being defragmented".into(),
         Work::Restore { .. } => "a snapshot of etcd was being restored".into(),
         Work::Maintenance { .. } => "nodes were to be maintained".into(),
         Work::Removal { .. } => {
@@ -242,7 +258,8 @@ fn phase(work: &Work, cluster: &Cluster, observed: &Observed) -> Phase {
         Work::Maintenance { .. } if rollout.turns.keys().any(|name| cluster.maintenance_of(name).is_some()) => {
             Phase::Maintaining
         }
-        Work::Maintenance { .. } => Phase::Waiting,
+        Work::Defragmentation if cluster.is_defragmenting_a_member() => Phase::Defragmenting,
+        Work::Maintenance { .. } | Work::Defragmentation => Phase::Waiting,
         Work::Removal { nodes, .. } => {
             let is_going = |name| {
                 leaving::is_cleared(cluster, name, observed)

@@ -27,7 +27,7 @@ use crate::{
     Action, Change, EtcdView, Observed,
     operations::{self, Intent, Mode, admit},
     proposal::{self, Origin, consent},
-    recovery::{backup, restore, rotation},
+    recovery::{backup, defragmentation, restore, rotation},
 };
 
 pub enum Order {
@@ -43,6 +43,7 @@ pub enum Order {
     Retry,
     Maintain(Maintenance),
     RotateKey(Secret),
+    Defragment,
     Restore {
         id: Name,
         /// The control planes that the operator says are gone for good.
@@ -159,6 +160,11 @@ pub fn decide(name: &Name, order: Order, author: Option<&Name>, observed: &Obser
             store(rollout::maintain(admitted(Intent::Maintenance)?, maintenance, observed)?)
         }
         Order::RotateKey(secret) => store(rotation::rotate(admitted(Intent::Rotation)?, secret)),
+        Order::Defragment => {
+            let old = admitted(Intent::Defragmentation)?;
+            let cluster = Cluster { defragmentation: Some(defragmentation::begin(old, observed)?), ..old.clone() };
+            vec![ordered(cluster, author, "another order took its place")].into()
+        }
         Order::Restore { id, dead, token } => {
             // Looked up only now, since it may have been removed while the order waited for its turn.
             let snapshot = observed

@@ -116,6 +116,7 @@ fn propose_with(
                 rotation: None,
                 restore: None,
                 restores: 0,
+                defragmentation: None,
                 trust: Trust::Sound,
                 operations: Vec::new(),
                 vxlan,

@@ -88,6 +88,7 @@ pub fn adopt(old: &Cluster, held: BTreeMap<NodeName, Assignment>, observed: &Obs
         match (operations::after_backup(&work, &cluster), work) {
             (AfterBackup::GoesOn, _) => {}
             (AfterBackup::Dropped(_), Work::Restore { .. }) => cluster.restore = None,
+            (AfterBackup::Dropped(_), Work::Defragmentation) => cluster.defragmentation = None,
             // A dead node's key is revoked, and that stands.
             (AfterBackup::Dropped(_), Work::Removal { .. }) => {
                 for member in cluster.members.values_mut() {

@@ -1,6 +1,7 @@
 //! Snapshots, restores and keys, and a record that comes back from a backup.
 
 pub mod backup;
+pub mod defragmentation;
 pub mod restore;
 pub mod rotation;
 pub mod snapshots;

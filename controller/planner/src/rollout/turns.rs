@@ -40,7 +40,7 @@ pub struct Turns<'a> {
     /// By pool, the joined members that are not Ready.
     unready: BTreeMap<&'a str, Vec<&'a NodeName>>,
     pools_with_leavers: Vec<&'a str>,
-    /// Whether etcd's membership is about to be claimed.
+    /// Whether etcd's membership is about to be claimed, or a member is being defragmented.
     is_claimed: bool,
     are_control_planes_idle: bool,
     is_uploaded: bool,
@@ -55,7 +55,7 @@ impl<'a> Turns<'a> {
             observed,
             unready: BTreeMap::new(),
             pools_with_leavers: Vec::new(),
-            is_claimed: cluster.etcd_claim.is_some() || etcd::next(cluster, observed).is_some(),
+            is_claimed: cluster.etcd_claim.is_some() || cluster.is_defragmenting_a_member() || etcd::next(cluster, observed).is_some(),
             are_control_planes_idle: cluster.control_planes().all(|(name, _)| is_idle(cluster, name, observed)),
             is_uploaded: cluster.is_uploaded(),
             last_progress_at: cluster

@@ -221,6 +221,7 @@ fn activity(cluster: &Cluster, outdated: usize) -> Option<String> {
         cluster.restore.as_ref().map(|restore| format!("restoring {}", restore.snapshot)),
         (*from != cluster.spec.kubernetes_version).then(|| format!("upgrading the control plane from {from}")),
         rotation.map(Into::into),
+        cluster.defragmentation.as_ref().map(|work| format!("defragmenting {} more member(s) of etcd", work.left.len())),
         (outdated > 0).then(|| format!("replacing {outdated} more machine(s)")),
         cluster
             .rollout

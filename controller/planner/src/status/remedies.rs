@@ -38,11 +38,9 @@ pub fn of(kind: Kind, node: Option<&NodeName>, cause: &str, cluster: &Cluster, o
         Kind::EtcdMember => {
             format!("bring a majority of the control planes back, and see its log in /var/log/pods on {name}")
         }
-        Kind::EtcdAlarm if cause.contains("NOSPACE") => {
-            format!("compact and defragment etcd, and then disarm the alarm; see {GUIDE}")
-        }
+        Kind::EtcdAlarm if cause.contains("NOSPACE") => "`slipway etcd defrag`".into(),
         Kind::EtcdAlarm => "replace the member whose data differs, or `slipway etcd restore` a snapshot".into(),
-        Kind::EtcdSize => format!("defragment etcd, or raise its quota-backend-bytes; see {GUIDE}"),
+        Kind::EtcdSize => format!("`slipway etcd defrag`, or raise its quota-backend-bytes; see {GUIDE}"),
         Kind::ControlPlane => format!("see its log in /var/log/pods on {name}"),
         Kind::PodNetwork if cause.contains("sorts first") => {
             format!("move that file out of {}, and delete the pods that were started since it came", paths::CNI_DIR)

@@ -1,6 +1,7 @@
-//! The snapshots that a cluster gets unasked.
+//! The snapshots and the defragmentation that a cluster gets unasked.
 
 use jiff::SignedDuration;
+use slipway_messages::{etcd, health::Health};
 use slipway_model::records::{LastReady, Reason, Snapshot};
 
 use super::{simulation::snapshot_of, *};
@@ -54,4 +55,26 @@ fn the_newest_proven_one_and_those_of_the_first_release_outlast_the_default_limi
         snapshot.plain_sha256.take_if(|_| number == 0);
     });
     assert_eq!(left, [0, 2, 4]);
+}
+
+#[test]
+fn a_fragmented_etcd_is_defragmented_unasked_and_not_again_at_once() {
+    let mut world = World::running(SPEC);
+    world.reported("cp1").agent.network = Some(String::new());
+    world.reported("cp1").health = Some(Health { is_etcd_fragmented: true, ..Health::default() });
+    world.settle();
+    let address = world.cluster().members[&name("cp1")].address();
+    let members = vec![etcd::Member { id: 1, address: Some(address), is_learner: false }];
+    let view = EtcdView { epoch: world.cluster().etcd_epoch, members, healthy: [(address, name("cp1"))].into(), ..EtcdView::default() };
+    world.0.etcds.insert(Uuid::max(), view.into());
+    world.settle();
+    let actions = advance(&world.cluster(), &world.0);
+    let [Action::Defragment { mark, .. }] = &actions[..] else { panic!("{actions:?}") };
+
+    world.0.outcomes.insert(mark.clone(), Ok(()));
+    world.settle();
+    assert_eq!((&world.cluster().defragmentation, world.cluster().operations.len()), (&None, 1));
+    world.0.now += SignedDuration::from_mins(61);
+    world.settle();
+    assert!(world.cluster().defragmentation.is_some());
 }

@@ -81,7 +81,7 @@ impl History {
     /// The controller keeps only what it has stored.
     pub(super) fn crash(&mut self) {
         let observed = &mut self.world.0;
-        (observed.etcds, observed.apis, observed.drains, observed.rewrites, self.look) = Default::default();
+        (observed.etcds, observed.apis, observed.drains, observed.rewrites, observed.outcomes, self.look) = Default::default();
     }
 
     pub(super) fn carry_out(&mut self, action: Action, seen: &Observed) {
@@ -120,6 +120,12 @@ impl History {
             Action::Snapshot(reason) => {
                 self.truth.has_snapshot = self.planted != Some(Fault::SnapshotIsNotTaken);
                 self.world.0.snapshots.insert("s".parse().unwrap(), Arc::new(snapshot_of(&cluster, reason)));
+            }
+            Action::Defragment { node, mark } => {
+                let is_alone = self.truth.etcd.len() == 1;
+                assert!(is_alone || self.truth.has_quorum_without(Some(&node)), "defragmenting {node} costs the quorum");
+                let outcome = if self.fault(4) { Err(String::new()) } else { Ok(()) };
+                self.world.0.outcomes.insert(mark, outcome);
             }
             Action::RewriteSecrets => {
                 self.truth.keys_in_use.clear();

@@ -116,6 +116,7 @@ impl History {
         let cluster = self.world.cluster();
         let is_calm = cluster.etcd_claim.is_none()
             && cluster.restore.is_none()
+            && cluster.defragmentation.is_none()
             && cluster.rollout.turns.keys().all(|other| other == node || !cluster.members[other].is_control_plane());
         if cluster.live && is_calm && self.truth.has_quorum_without(Some(node)) {
             self.truth.machines.get_mut(node).unwrap().is_dead = true;

@@ -95,12 +95,13 @@ pools: [{{name: w, replicas: {workers}, selector: {{role: w}}, maxUnavailable: {
         let (cluster, observed) = (self.world.cluster(), &self.world.0);
         let nodes = cluster.members.keys().filter(|name| observed.nodes[*name].has_joined(&cluster)).cloned().collect();
         let (id, script) = (Uuid::from_u128(self.random.random()), Some(String::from("true").into()));
-        let order = match self.random.random_range(0..7) {
+        let order = match self.random.random_range(0..8) {
             0 => Order::Pause,
             1..3 => Order::Resume,
             3 => Order::Retry,
             4 => Order::RotateKey(id.to_string().into()),
             5 => Order::Cancel(Cancellation::Maintenance),
+            6 => Order::Defragment,
             _ => Order::Maintain(Maintenance {
                 unchecked: false,
                 id,
