@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs::{File, Metadata},
-    io::{Read, Seek, SeekFrom, Write},
+    io::{Read, Seek, Write},
     sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
@@ -11,7 +11,10 @@ use std::{
 use anyhow::{Context, Result, anyhow, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::Timestamp;
-use slipway_installation::{blobs::BlobStore, snapshot_file::{self, Examined}};
+use slipway_installation::{
+    blobs::BlobStore,
+    snapshot_file::{self, Examined},
+};
 use slipway_messages::{
     Problem,
     etcd::{Proof, SNAPSHOT_PART, SnapshotReply, SnapshotRequest},
@@ -77,7 +80,9 @@ impl Snapshots {
         self.state().unrecorded.remove(&cluster.uid);
         let (message, error) = match &taken {
             Ok((id, _, None)) => (format!("took the snapshot {id}"), None),
-            Ok((id, _, Some(doubt))) => (format!("took the snapshot {id}, and could not prove it"), Some(doubt.clone())),
+            Ok((id, _, Some(doubt))) => {
+                (format!("took the snapshot {id}, and could not prove it"), Some(doubt.clone()))
+            }
             Err(error) => ("a snapshot failed".into(), Some(problem_of(error))),
         };
         match error {
@@ -100,7 +105,8 @@ impl Snapshots {
         nodes.sort_by_key(|node| !self.can_prove(node));
         let mut fetched = Err(anyhow!("no member of etcd answers with a quorum"));
         for node in nodes {
-            fetched = self.fetch(cluster, node, reason).await.map(|snapshot| (node, snapshot)).context(node.to_string());
+            fetched =
+                self.fetch(cluster, node, reason).await.map(|snapshot| (node, snapshot)).context(node.to_string());
             if fetched.is_ok() {
                 break;
             }
@@ -109,7 +115,8 @@ impl Snapshots {
         self.state().unrecorded.insert(cluster.uid, snapshot.sha256.clone());
         let mut doubt = None;
         if self.can_prove(node) {
-            let proof = Proof { sha256: snapshot.database_sha256().clone(), etcdutl: planner::etcdutl_config(cluster, node) };
+            let proof =
+                Proof { sha256: snapshot.database_sha256().clone(), etcdutl: planner::etcdutl_config(cluster, node) };
             doubt = fleet::ask::<()>(&self.fleet, node, verb::PROVE_SNAPSHOT, &proof, PROOF_PATIENCE).await.err();
             snapshot.proven = doubt.is_none();
         }
@@ -130,7 +137,8 @@ impl Snapshots {
             receive(&self.fleet, node, writer.database()).await?;
             writer.finish(&self.source(cluster, taken_at))?;
             file.rewind()?;
-            examined = Some(block_in_place(|| snapshot_file::examine(keys, file.try_clone()?)).context("the snapshot")?);
+            examined =
+                Some(block_in_place(|| snapshot_file::examine(keys, file.try_clone()?)).context("the snapshot")?);
             Ok(())
         };
         let sha256 = self.blobs.add(None, fill).await?;
@@ -163,7 +171,8 @@ impl Snapshots {
 
     /// The record that a stray file would have.
     pub fn examine_stray(&self, sha256: &Sha256) -> Result<Snapshot> {
-        let examined = block_in_place(|| snapshot_file::examine(&self.fleet.keys, File::open(self.blobs.path(sha256))?))?;
+        let examined =
+            block_in_place(|| snapshot_file::examine(&self.fleet.keys, File::open(self.blobs.path(sha256))?))?;
         Ok(unproven(examined, sha256.clone(), Reason::Imported))
     }
 

@@ -83,6 +83,8 @@ pub enum CertificateUse {
     Serving,
     /// The short-lived `system:node:NAME` credential that kubeadm joins with.
     Join,
+    /// The same, for a kubelet that has joined and can no longer get one from the cluster.
+    Client,
 }
 
 /// Asks for a certificate from the cluster's CA. The node supplies a key and has no say in anything else.

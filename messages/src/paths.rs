@@ -17,6 +17,7 @@ pub const PKI_DIR: &str = "/etc/kubernetes/pki";
 pub const CA_CERTIFICATE: &str = "/etc/kubernetes/pki/ca.crt";
 pub const KUBELET_CERTIFICATE: &str = "/etc/kubernetes/pki/kubelet.crt";
 pub const KUBELET_KEY: &str = "/etc/kubernetes/pki/kubelet.key";
+pub const KUBELET_CLIENT_CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
 pub const ENCRYPTION_DIR: &str = "/etc/kubernetes/encryption";
 pub const ENCRYPTION_CONFIG: &str = "/etc/kubernetes/encryption/config.yaml";
 

@@ -1,4 +1,5 @@
-//! The kubelet's serving certificate. Its key is made here and stays here.
+//! The kubelet's serving certificate, and its client certificate if it cannot renew that itself. The keys are made here
+//! and stay here.
 
 use std::{collections::BTreeSet, net::IpAddr};
 
@@ -13,7 +14,7 @@ use slipway_messages::{
 };
 use x509_parser::{extensions::GeneralName, pem::parse_x509_pem};
 
-use super::Pass;
+use super::{Pass, renewal};
 use crate::{facts, host::Host};
 
 /// In the journal from before the certificate is replaced until the kubelet has restarted.
@@ -27,6 +28,7 @@ pub fn new_key() -> Result<KeyPair, rcgen::Error> {
 pub fn converge(pass: &mut Pass, wanted: &KubeletCertificate) -> Result<()> {
     let (host, journal) = (pass.host, pass.journal);
     issue_if_needed(pass, wanted)?;
+    replace_client_if_needed(pass, wanted)?;
     if journal.get::<bool>(UNREAD)?.is_none() {
         return Ok(());
     }
@@ -52,6 +54,30 @@ fn issue_if_needed(pass: &mut Pass, wanted: &KubeletCertificate) -> Result<()> {
             journal.put(UNREAD, &true)?;
         }
         host.write(paths::KUBELET_CERTIFICATE, certificate.as_bytes(), Mode::PUBLIC)
+    })
+}
+
+/// A kubelet renews it through the API server, which no longer lets it in once it has expired.
+fn replace_client_if_needed(pass: &mut Pass, wanted: &KubeletCertificate) -> Result<()> {
+    let (host, journal, path) = (pass.host, pass.journal, paths::KUBELET_CLIENT_CERTIFICATE);
+    let Some((dates, controller)) = facts::certificate(host, path, CertificateOwner::Kubelet).zip(pass.controller)
+    else {
+        return Ok(());
+    };
+    let now = jiff::Timestamp::now();
+    if now < renewal::due(&dates) || !facts::traces(host).configured {
+        return Ok(());
+    }
+    pass.fix(format!("issue {path}: the kubelet has not renewed it"), || {
+        let key = new_key()?;
+        let request =
+            SignRequest { cluster: wanted.cluster, purpose: CertificateUse::Client, public_key: key.public_key_pem() };
+        let pair = controller.sign(request)? + &key.serialize_pem();
+        // As the kubelet keeps them, so that it can go on from this one.
+        let file = path.replace("current", &now.strftime("%F-%H-%M-%S").to_string());
+        host.write(&file, pair.as_bytes(), Mode::PRIVATE)?;
+        journal.put(UNREAD, &true)?;
+        host.symlink(path, &file)
     })
 }
 

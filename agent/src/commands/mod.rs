@@ -14,6 +14,7 @@ mod kernel;
 mod kubeadm;
 mod network;
 mod preflight;
+pub mod renewal;
 mod reset;
 mod restore;
 mod runtime;

@@ -92,7 +92,11 @@ fn renew_certificates(host: &Host) -> Result<()> {
     // A renewal keeps a certificate's names, and the API server's may have changed.
     ["crt", "key"].iter().try_for_each(|kind| host.remove(format!("{}/apiserver.{kind}", paths::PKI_DIR)))?;
     phase(&["certs", "apiserver"]).run()?;
-    kubeadm(&["certs", "renew", "all"]).run()?;
+    renew_all(host, paths::KUBEADM_CONFIG)
+}
+
+pub fn renew_all(_host: &Host, config: &str) -> Result<()> {
+    Program::new("kubeadm", ["certs", "renew", "all", "--config", config]).timeout(Duration::from_secs(300)).run()?;
     // kubeadm does not sync what it writes.
     Ok(nix::unistd::syncfs(std::fs::File::open(paths::PKI_DIR)?)?)
 }

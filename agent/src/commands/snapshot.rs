@@ -54,5 +54,10 @@ fn unpack(Context { host, .. }: &Context, scratch: &str, proof: &Proof) -> Resul
         ensure!(free > needed, "that needs {} free in {scratch}", Size(needed).rounded());
     }
     ensure!(Sha256::of(file)? == proof.sha256, "the controller has stored other bytes than were sent");
-    restore::etcdutl(host, proof.etcdutl.as_ref(), scratch, &["snapshot", "restore", &path, &format!("--data-dir={scratch}/data")])
+    restore::etcdutl(
+        host,
+        proof.etcdutl.as_ref(),
+        scratch,
+        &["snapshot", "restore", &path, &format!("--data-dir={scratch}/data")],
+    )
 }

@@ -28,7 +28,7 @@ pub fn all(host: &Host) -> Vec<Certificate> {
     let others = [
         (paths::CA_CERTIFICATE, CertificateOwner::Authority),
         (paths::KUBELET_CERTIFICATE, CertificateOwner::Kubelet),
-        ("/var/lib/kubelet/pki/kubelet-client-current.pem", CertificateOwner::Kubelet),
+        (paths::KUBELET_CLIENT_CERTIFICATE, CertificateOwner::Kubelet),
     ];
     let own = OF_THE_CONTROL_PLANE.map(|name| (format!("/etc/kubernetes/{name}"), CertificateOwner::ControlPlane));
     let all = others.map(|(path, owner)| (path.to_owned(), owner)).into_iter().chain(own);

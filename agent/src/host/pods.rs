@@ -79,6 +79,18 @@ impl Host {
         ctr(["tasks", "kill", "--signal=KILL", id]).run().ok();
     }
 
+    /// Ends those of this name in kube-system. The kubelet starts them again.
+    pub fn restart_container(&self, name: &str) -> Result<()> {
+        let filter = format!(
+            r#"labels."io.kubernetes.container.name"=={name},labels."io.kubernetes.pod.namespace"==kube-system"#
+        );
+        for id in ctr(["containers", "list", "--quiet", &filter]).run()?.lines() {
+            // Those that have ended are listed too.
+            ctr(["tasks", "kill", id]).run().ok();
+        }
+        Ok(())
+    }
+
     /// A directory for each pod that this part of the control plane has had.
     pub fn log_directories(&self, component: &str) -> BTreeSet<PathBuf> {
         let pods = self.list(LOGS).unwrap_or_default().into_iter();

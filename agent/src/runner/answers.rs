@@ -7,8 +7,12 @@ use async_nats::Message;
 use serde::{Serialize, de::DeserializeOwned};
 use slipway_messages::{link::verb, subject};
 
-use crate::{commands::{Context, snapshot}, link::revocations, service::Agent};
 use super::{off_thread, stored::ASSIGNMENT};
+use crate::{
+    commands::{Context, snapshot},
+    link::revocations,
+    service::Agent,
+};
 
 pub async fn answer(agent: Arc<Agent>, message: Message) {
     match subject::verb_of(&message.subject) {

@@ -160,11 +160,15 @@ impl Etcd {
             Self::Defrag { which: Which { cluster }, consent, follow } => {
                 let plan = client.call(&snapshots::Defragment { cluster, dry_run: true }).await?;
                 let nodes = Vec::from_iter(plan.nodes.iter().map(NodeName::as_str)).join(", ");
-                let text = format!("Defragment the etcd of {}, one member at a time: {nodes}\nEach answers nothing meanwhile.", plan.cluster);
+                let text = format!(
+                    "Defragment the etcd of {}, one member at a time: {nodes}\nEach answers nothing meanwhile.",
+                    plan.cluster
+                );
                 if !consent.to(Stakes::Harmless, output, &plan, &text)? {
                     return Ok(());
                 }
-                let ordered = client.call(&snapshots::Defragment { cluster: Some(plan.cluster), dry_run: false }).await?;
+                let ordered =
+                    client.call(&snapshots::Defragment { cluster: Some(plan.cluster), dry_run: false }).await?;
                 if !follow.waits() {
                     return output.print(&ordered, || "Follow it with `slipway operation list`.".into());
                 }
@@ -223,7 +227,15 @@ fn describe_all(listed: &Listed) -> String {
 fn row(Summary { id, cluster, taken_at, reason, kubernetes_version, size_bytes, proven, .. }: &Summary) -> [String; 7] {
     let (taken, reason, size) =
         (format!("{taken_at:.0}"), format!("{reason:?}").to_lowercase(), Size(*size_bytes).rounded());
-    [id.to_string(), cluster.to_string(), taken, reason, kubernetes_version.to_string(), size, if *proven { "yes" } else { "no" }.into()]
+    [
+        id.to_string(),
+        cluster.to_string(),
+        taken,
+        reason,
+        kubernetes_version.to_string(),
+        size,
+        if *proven { "yes" } else { "no" }.into(),
+    ]
 }
 
 fn describe(Restoring { snapshot, nodes }: &Restoring, request: &snapshots::Restore) -> String {

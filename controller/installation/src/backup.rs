@@ -1,13 +1,29 @@
 //! One file from which an installation is rebuilt: a tar, encrypted by age with a passphrase.
 
-use std::{fs::{self, DirBuilder, File}, io::{BufReader, Read}, os::unix::fs::DirBuilderExt, path::{Path, PathBuf}, sync::Arc, time::Duration};
+use std::{
+    fs::{self, DirBuilder, File},
+    io::{BufReader, Read},
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use slipway_messages::values::Secret;
 
-use crate::{accounts::Role, broker, directory::{self, Directory, Keys, Site}, passphrase, store::{self, Damage, Witness, export::{self, Records}}};
+use crate::{
+    accounts::Role,
+    broker,
+    directory::{self, Directory, Keys, Site},
+    passphrase,
+    store::{
+        self, Damage, Witness,
+        export::{self, Records},
+    },
+};
 
 const FORMAT: u32 = 1;
 const INDEX: &str = "backup.json";

@@ -42,7 +42,8 @@ pub fn decrypt(input: impl BufRead, passphrase: &Secret, what: &str) -> Result<i
     let decryptor = age::Decryptor::new_buffered(input).ok().filter(age::Decryptor::is_scrypt);
     let mut identity = age::scrypt::Identity::new(SecretString::from(passphrase.expose()));
     identity.set_max_work_factor(WORK_FACTOR + 2);
-    let plain = decryptor.with_context(|| format!("it is not {what}"))?.decrypt([&identity as &dyn age::Identity].into_iter());
+    let plain =
+        decryptor.with_context(|| format!("it is not {what}"))?.decrypt([&identity as &dyn age::Identity].into_iter());
     plain.map_err(|_| anyhow!("the passphrase is wrong, or the file is damaged"))
 }
 

@@ -55,7 +55,7 @@ async fn renew(directory: &Directory, keys: &Keys) -> Result<()> {
     }
     let options = broker::options(directory, keys, Role::System, Arc::<Notify>::default())?;
     let client = options.connect(&keys.site.own_brokers()[0]).await;
-    let client = client.context("the broker has yet to read it; if the old one has expired, restart the broker")?;
+    let client = client.context("the broker has yet to read it")?;
     broker::order(&client, format!("$SYS.REQ.SERVER.{}.RELOAD", client.server_info().server_id), String::new()).await?;
     info!("renewed the broker's certificate");
     Ok(fs::remove_file(directory.reload_mark())?)

@@ -54,7 +54,8 @@ impl<'a> Writer<'a> {
 }
 
 fn decrypt(keys: &Keys, file: File) -> Result<StreamReader<BufReader<File>>> {
-    let decryptor = age::Decryptor::new_buffered(BufReader::new(file)).map_err(|_| anyhow!("it is not an encrypted snapshot"))?;
+    let decryptor =
+        age::Decryptor::new_buffered(BufReader::new(file)).map_err(|_| anyhow!("it is not an encrypted snapshot"))?;
     let plain = decryptor.decrypt([&keys.file_identity()? as &dyn age::Identity].into_iter());
     plain.map_err(|_| anyhow!("it is damaged, or of another installation"))
 }
@@ -97,7 +98,9 @@ pub fn examine(keys: &Keys, file: File) -> Result<Examined> {
     // etcd ends a snapshot with the SHA-256 of the rest.
     let (mut hasher, mut given) = (sha2::Sha256::new(), [0; 32]);
     plain.rewind()?;
-    io::copy(&mut (&mut plain).take(size_bytes - 32), &mut hasher).and_then(|_| plain.read_exact(&mut given)).context(DAMAGED)?;
+    io::copy(&mut (&mut plain).take(size_bytes - 32), &mut hasher)
+        .and_then(|_| plain.read_exact(&mut given))
+        .context(DAMAGED)?;
     ensure!(hasher.clone().finalize()[..] == given, DAMAGED);
     let plain_sha256 = data_encoding::HEXLOWER.encode(&hasher.chain_update(given).finalize());
     Ok(Examined {
@@ -196,7 +199,10 @@ mod tests {
         let size = file.as_file().metadata().unwrap().len();
         for length in [size - 1, size - 200, 65_536, 250, 10, 0] {
             file.as_file().set_len(length).unwrap();
-            assert!(examine(&keys, file.reopen().unwrap()).is_err() && verify(&keys, file.path(), &snapshot).is_err(), "{length}");
+            assert!(
+                examine(&keys, file.reopen().unwrap()).is_err() && verify(&keys, file.path(), &snapshot).is_err(),
+                "{length}"
+            );
         }
     }
 }

@@ -152,7 +152,9 @@ impl Change {
                     cluster.revise(|_, member| member.is_control_plane());
                 }
             }
-            Self::Defragment(work) => (cluster.defragmentation, cluster.etcd_epoch) = (work.clone(), old.etcd_epoch + 1),
+            Self::Defragment(work) => {
+                (cluster.defragmentation, cluster.etcd_epoch) = (work.clone(), old.etcd_epoch + 1)
+            }
             Self::Restored => {
                 (cluster.restore, cluster.etcd_claim, cluster.etcd_epoch) = (None, None, old.etcd_epoch + 1);
                 cluster.rollout.turns.retain(|node, _| !is_control_plane(node));

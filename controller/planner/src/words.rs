@@ -81,7 +81,9 @@ impl fmt::Display for Change {
             Self::Rotate(phase) => write!(f, "the rotation's phase {phase:?}"),
             Self::BeginRestore => write!(f, "that the restore may stop etcd"),
             Self::Restored => write!(f, "that the snapshot is restored"),
-            Self::Defragment(work) => write!(f, "{} member(s) left to defragment", work.as_ref().map_or(0, |work| work.left.len())),
+            Self::Defragment(work) => {
+                write!(f, "{} member(s) left to defragment", work.as_ref().map_or(0, |work| work.left.len()))
+            }
             Self::Ordered { .. } => write!(f, "an order"),
             Self::Machines(_, notes) => write!(f, "{} change(s) to machines and zones", notes.len()),
         }

@@ -6,11 +6,11 @@ use anyhow::{Context, Result, ensure};
 use slipway_installation::store::Store;
 use slipway_messages::{
     link::{CertificateUse, SignReply, SignRequest},
-    values::NodeName,
+    values::{NodeName, Period},
 };
 use slipway_model::pki::Subject;
 
-const SERVING_LIFE: Duration = Duration::from_secs(365 * 24 * 3600);
+const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 /// The kubelet trades it for a certificate of its own as soon as it starts.
 const JOIN_LIFE: Duration = Duration::from_secs(2 * 3600);
 
@@ -26,6 +26,7 @@ fn try_sign(store: &Store, name: &NodeName, request: &SignRequest) -> Result<Str
     let found = clusters.values().find_map(|cluster| Some((cluster, cluster.members.get(name)?)));
     let (cluster, member) = found.with_context(|| format!("{name} is not a member of that cluster"))?;
     let user = format!("system:node:{name}");
+    let life = cluster.spec.kubeadm.cluster_configuration.certificate_validity_period.map_or(YEAR, Period::duration);
     let (subject, life) = match request.purpose {
         CertificateUse::Serving => (
             Subject::Server {
@@ -35,8 +36,13 @@ fn try_sign(store: &Store, name: &NodeName, request: &SignRequest) -> Result<Str
                     .chain(member.serving_addresses().map(|address| address.to_string()))
                     .collect(),
             },
-            SERVING_LIFE,
+            life,
         ),
+        CertificateUse::Client => {
+            let has_joined = store.assignments.get(name).is_some_and(|assigned| assigned.stage.joined);
+            ensure!(has_joined && member.leaving.is_none(), "{name} has not joined, or is leaving");
+            (Subject::Client { name: &user, group: "system:nodes" }, life)
+        }
         CertificateUse::Join => {
             let is_joining = store
                 .assignments

@@ -1,8 +1,14 @@
 //! etcd: its snapshots and its upkeep.
 
-use slipway_messages::{Problem, values::{Name, Sha256}};
+use slipway_messages::{
+    Problem,
+    values::{Name, Sha256},
+};
 use slipway_model::{
-    api::snapshots::{Defragment, Defragmenting, Export, Exported, Import, List, Listed, Remove, RemoveStray, Restore, Restoring, Stray, Summary, Take},
+    api::snapshots::{
+        Defragment, Defragmenting, Export, Exported, Import, List, Listed, Remove, RemoveStray, Restore, Restoring,
+        Stray, Summary, Take,
+    },
     records::{Cluster, Reason, Snapshot, SnapshotSource},
 };
 use slipway_planner::{self as planner, Cancellation, Intent, Order};
@@ -88,7 +94,8 @@ impl Handle for RemoveStray {
 impl Handle for Defragment {
     async fn handle(self, api: &Api, user: &Name) -> Result<Defragmenting, Failure> {
         let cluster = find(api, self.cluster.as_ref())?.name.clone();
-        let (decision, _) = Ordering { dry_run: self.dry_run, ..Ordering::new(&cluster, user) }.give(api, Order::Defragment).await?;
+        let (decision, _) =
+            Ordering { dry_run: self.dry_run, ..Ordering::new(&cluster, user) }.give(api, Order::Defragment).await?;
         let work = decision.record().and_then(|cluster| cluster.defragmentation.clone());
         Ok(Defragmenting { cluster, nodes: work.map(|work| work.left).unwrap_or_default() })
     }
@@ -139,7 +146,10 @@ impl Handle for Restore {
         } else if !std::path::Path::new(&summary.file).exists() {
             return Err(not_now(format!("its file is gone: {}", summary.file)));
         }
-        api.clusters.snapshots.verify(&snapshot).map_err(|error| not_now(format!("cannot read {}: {error:#}", summary.file)))?;
+        api.clusters
+            .snapshots
+            .verify(&snapshot)
+            .map_err(|error| not_now(format!("cannot read {}: {error:#}", summary.file)))?;
         // So that it is known who is there now.
         fleet::survey_facts(&api.fleet, cluster.control_planes().map(|(name, _)| name.clone()).collect()).await;
         let order = Order::Restore { id: self.snapshot, dead: self.dead, token: Uuid::new_v4() };

@@ -8,7 +8,7 @@ mod blocks;
 use std::{
     io::Write,
     process::Stdio,
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -41,13 +41,14 @@ pub async fn run(directory: &Directory) -> Result<()> {
     broker::find_server()?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let (mut hangup, mut server) = (signal(SignalKind::hangup())?, None);
-    let (reload, reloads) = watch::channel(());
+    let ((reload, reloads), mut written) = (watch::channel(()), certificate_written(directory));
     {
         let mut running = std::pin::pin!(keep_running(directory, &mut server, reloads));
         loop {
             tokio::select! {
                 ended = &mut running => return ended,
                 _ = hangup.recv() => reload.send_replace(()),
+                () = certificate_change(directory, &mut written) => reload.send_replace(()),
                 _ = terminate.recv() => break,
                 _ = interrupt.recv() => break,
             }
@@ -57,6 +58,18 @@ pub async fn run(directory: &Directory) -> Result<()> {
         stop(server).await?;
     }
     Ok(())
+}
+
+fn certificate_written(directory: &Directory) -> Option<SystemTime> {
+    directory.broker_certificate().metadata().ok()?.modified().ok()
+}
+
+/// The controller has the broker read a new one, but cannot connect for that if the old one has expired.
+async fn certificate_change(directory: &Directory, written: &mut Option<SystemTime>) {
+    while certificate_written(directory) == *written {
+        sleep(Duration::from_secs(2)).await;
+    }
+    *written = certificate_written(directory);
 }
 
 async fn keep_running(

@@ -232,7 +232,9 @@ fn a_snapshot_is_taken_unasked_and_can_be_taken_out_and_in(lab: &Lab) {
     lab.assert_finds_nothing("ctl", "grep -rl kube-system /var/lib/slipway/snapshots");
     lab.assert_finds_nothing("n1", "find /var/lib/slipway-agent | grep snapshot");
 
-    let with = |passphrase: &str, command: &str| lab.run("ctl", &format!("cd /root; SLIPWAY_PASSPHRASE='{passphrase}' slipway etcd {command}"));
+    let with = |passphrase: &str, command: &str| {
+        lab.run("ctl", &format!("cd /root; SLIPWAY_PASSPHRASE='{passphrase}' slipway etcd {command}"))
+    };
     with("correct horse battery", "export demo out.age").ok();
     lab.sh("ctl", "head -c 500000 /root/out.age >/root/short.age");
     with("correct horse battery", "import short.age").fails(2, "short.age: it is damaged or cut short");
@@ -243,7 +245,12 @@ fn a_snapshot_is_taken_unasked_and_can_be_taken_out_and_in(lab: &Lab) {
 
     // As a lost store leaves one.
     let imported = "$(slipway etcd list | awk '/imported/ {print $1}')";
-    lab.sh("ctl", &format!("cd /var/lib/slipway; cp -a snapshots /root; slipway etcd remove {imported}; cp -an /root/snapshots ."));
+    lab.sh(
+        "ctl",
+        &format!(
+            "cd /var/lib/slipway; cp -a snapshots /root; slipway etcd remove {imported}; cp -an /root/snapshots ."
+        ),
+    );
     lab.sh("ctl", "slipway etcd import $(slipway etcd list | awk '/^stray/ {print $2}')");
     lab.sh("ctl", &format!("slipway etcd remove {imported}"));
     assert_eq!(lab.sh("ctl", "ls -A /var/lib/slipway/snapshots | wc -l"), "1");

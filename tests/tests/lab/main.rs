@@ -10,6 +10,7 @@ mod cluster;
 mod cluster_api;
 mod disk_host;
 mod disks;
+mod expiry;
 mod failures;
 mod faults;
 mod health;

@@ -40,8 +40,9 @@ const KUBELET_FILES: [&str; 12] = [
     "graceful_node_shutdown_state",
     "device-plugins/kubelet_internal_checkpoint",
 ];
-const KUBEADM_INPUT: [&str; 8] = [
+const KUBEADM_INPUT: [&str; 9] = [
     "config.yaml",
+    "renewal.yaml",
     "discovery.conf",
     "etcd-withheld.yaml",
     "images.yaml",

@@ -12,7 +12,7 @@ use serde::{
 };
 use slipway_messages::{
     checked_string,
-    values::{AbsolutePath, Contents, Name},
+    values::{AbsolutePath, Contents, Name, Period},
 };
 
 /// Fields of one of Kubernetes's own configuration types. The node's kubeadm checks them.
@@ -49,6 +49,9 @@ pub struct ClusterConfiguration {
     pub etcd: Etcd,
     pub dns: Dns,
     pub proxy: Proxy,
+    /// How long the certificates that kubeadm and Slipway issue for nodes last. By default a year.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub certificate_validity_period: Option<Period>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

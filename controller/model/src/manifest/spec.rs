@@ -11,7 +11,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slipway_messages::{
     command::{self, DiskSelector, Dns, Format, Interface, KernelModule, MountOption, NicName, SysctlName},
-    values::{AbsolutePath, Contents, HostName, Mode, MountPath, Name, NodeName, Period, Size, Secret, Source, Version},
+    values::{
+        AbsolutePath, Contents, HostName, Mode, MountPath, Name, NodeName, Period, Secret, Size, Source, Version,
+    },
 };
 
 use super::{

@@ -56,9 +56,11 @@ impl ClusterKeys {
 
 /// The EncryptionConfiguration with which an API server reads Secrets under any of these keys, and writes with the first.
 pub fn encryption_config(keys: &[EncryptionKey]) -> String {
-    let keys: Vec<_> = keys.iter().map(|key| json!({"name": format!("key{}", key.number), "secret": key.secret})).collect();
+    let keys: Vec<_> =
+        keys.iter().map(|key| json!({"name": format!("key{}", key.number), "secret": key.secret})).collect();
     let resources = json!([{"resources": ["secrets"], "providers": [{"secretbox": {"keys": keys}}]}]);
-    json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "EncryptionConfiguration", "resources": resources}).to_string()
+    json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "EncryptionConfiguration", "resources": resources})
+        .to_string()
 }
 
 /// 32 random bytes, in base64.

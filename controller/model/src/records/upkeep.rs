@@ -183,7 +183,6 @@ pub struct Undo {
     pub restore: Option<Restore>,
 }
 
-
 /// Of etcd's members, one at a time.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Defragmentation {

@@ -115,7 +115,8 @@ pub fn needs_view(cluster: &Cluster, assigned: impl Fn(&NodeName) -> Option<Arc<
     let is_settled = |name| assigned(name).is_some_and(|assigned| assigned.stage.roll == Roll::Settled);
     cluster.live
         && !cluster.deleting
-        && (cluster.defragmentation.is_some() || cluster.control_planes().any(|(name, member)| member.leaving.is_some() || !is_settled(name)))
+        && (cluster.defragmentation.is_some()
+            || cluster.control_planes().any(|(name, member)| member.leaving.is_some() || !is_settled(name)))
 }
 
 pub fn next(cluster: &Cluster, observed: &Observed) -> Option<Action> {

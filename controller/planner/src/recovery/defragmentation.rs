@@ -14,7 +14,9 @@ pub fn begin(cluster: &Cluster, observed: &Observed) -> Result<Defragmentation, 
     for (name, _) in cluster.control_planes().filter(|(_, member)| member.leaving.is_none()) {
         let Some(node) = observed.nodes.get(name).filter(|node| node.has_joined(cluster)) else { continue };
         if node.has_outdated_agent() {
-            return Err(Problem::new(format!("the agent of {name} is too old for that")).help("`slipway agent upgrade`"));
+            return Err(
+                Problem::new(format!("the agent of {name} is too old for that")).help("`slipway agent upgrade`")
+            );
         } else if node.presence == Presence::Offline {
             return Err(format!("{name}: {}", node.silence()).into());
         }
@@ -24,7 +26,8 @@ pub fn begin(cluster: &Cluster, observed: &Observed) -> Result<Defragmentation, 
 }
 
 fn is_due(cluster: &Cluster, observed: &Observed) -> bool {
-    let mut found = cluster.control_planes().filter_map(|(name, _)| observed.nodes.get(name)?.reported.as_ref()?.health.as_ref());
+    let mut found =
+        cluster.control_planes().filter_map(|(name, _)| observed.nodes.get(name)?.reported.as_ref()?.health.as_ref());
     let mut past = cluster.operations.iter().filter(|operation| operation.work == Work::Defragmentation);
     found.any(|health| health.is_etcd_fragmented)
         && past.all(|operation| operation.end.as_ref().is_some_and(|end| end.at + REST < observed.now))
@@ -36,14 +39,17 @@ pub fn next(cluster: &Cluster, observed: &Observed) -> Option<Action> {
         let work = if is_due(cluster, observed) { begin(cluster, observed).ok() } else { None };
         return work.map(|work| Action::Record(Change::Defragment(Some(work))));
     };
-    let fail = |why: String| Action::Record(operations::cancel(cluster, Work::Defragmentation, OperationOutcome::Failed, &why));
+    let fail = |why: String| {
+        Action::Record(operations::cancel(cluster, Work::Defragmentation, OperationOutcome::Failed, &why))
+    };
     let done_with = |name: &NodeName| {
         let mut work = Defragmentation { current: None, ..work.clone() };
         work.left.remove(name);
         Action::Record(Change::Defragment((!work.left.is_empty()).then_some(work)))
     };
     let Some(name) = work.left.first() else { return Some(Action::Record(Change::Defragment(None))) };
-    let Some(member) = cluster.members.get(name).filter(|member| member.is_control_plane() && member.leaving.is_none()) else {
+    let Some(member) = cluster.members.get(name).filter(|member| member.is_control_plane() && member.leaving.is_none())
+    else {
         return Some(done_with(name));
     };
     if work.current.is_some() {
@@ -54,7 +60,9 @@ pub fn next(cluster: &Cluster, observed: &Observed) -> Option<Action> {
             Some(Err(why)) => fail(format!("{name}: {why}")),
         });
     }
-    if cluster.etcd_claim.is_some() || cluster.control_planes().any(|(name, _)| cluster.rollout.turns.contains_key(name)) {
+    if cluster.etcd_claim.is_some()
+        || cluster.control_planes().any(|(name, _)| cluster.rollout.turns.contains_key(name))
+    {
         return None;
     }
     let view = etcd::view(cluster, observed)?;
@@ -62,6 +70,8 @@ pub fn next(cluster: &Cluster, observed: &Observed) -> Option<Action> {
         // The member before it may take a moment to catch up.
         Some(_) if observed.now < view.since + SignedDuration::from_mins(1) => return None,
         Some(why) => fail(format!("{name}: {why}")),
-        None => Action::Record(Change::Defragment(Some(Defragmentation { current: Some(name.clone()), ..work.clone() }))),
+        None => {
+            Action::Record(Change::Defragment(Some(Defragmentation { current: Some(name.clone()), ..work.clone() })))
+        }
     })
 }

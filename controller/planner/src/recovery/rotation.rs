@@ -1,17 +1,21 @@
 //! The key that Secrets are encrypted with. No API server writes with a new one before all can read it, and the old one
 //! goes only when no Secret is under it.
 
-use slipway_messages::{command::File, paths, values::{AbsolutePath, Mode, Secret}};
-use slipway_model::{pki::EncryptionKey, records::{Cluster, Rotation}};
+use slipway_messages::{
+    command::File,
+    paths,
+    values::{AbsolutePath, Mode, Secret},
+};
+use slipway_model::{
+    pki::EncryptionKey,
+    records::{Cluster, Rotation},
+};
 
 use crate::{Action, Change, rollout::turns::Turns};
 
 pub fn config_file(cluster: &Cluster) -> File {
     let config = slipway_model::pki::encryption_config(&cluster.keys.encryption_keys);
-    File {
-        overwrite: false,
-        ..File::new(AbsolutePath::known(paths::ENCRYPTION_CONFIG), config, Mode::PRIVATE)
-    }
+    File { overwrite: false, ..File::new(AbsolutePath::known(paths::ENCRYPTION_CONFIG), config, Mode::PRIVATE) }
 }
 
 /// The keys in a file that [`config_file`] made.

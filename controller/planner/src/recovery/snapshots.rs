@@ -107,7 +107,8 @@ pub fn shortens_retention(old: &Cluster, new: &Cluster, observed: &Observed) -> 
     let (existing, Some(new)) = (scheduled_of(old, observed), Retention::of(new)) else { return false };
     let span = |retention: &Retention| retention.every * retention.keep as u32;
     let is_shorter = |old: Retention| {
-        let reaches_plain = old.is_default && !new.is_default && existing.iter().any(|(_, one)| one.plain_sha256.is_none());
+        let reaches_plain =
+            old.is_default && !new.is_default && existing.iter().any(|(_, one)| one.plain_sha256.is_none());
         new.keep < old.keep || span(&new) < span(&old) || new.max_size < old.max_size || reaches_plain
     };
     !existing.is_empty() && Retention::of(old).is_none_or(is_shorter)

@@ -220,6 +220,9 @@ fn cluster_configuration(cluster: &Cluster) -> Value {
     // Given none, kubeadm asks the internet.
     configuration["kubernetesVersion"] = json!(cluster.spec.kubernetes_version);
     configuration["controlPlaneEndpoint"] = cluster.endpoint().into();
+    // Go knows no days.
+    configuration["certificateValidityPeriod"] =
+        json!(given.certificate_validity_period.map(|life| format!("{}s", life.duration().as_secs())));
     configuration["encryptionAlgorithm"] = "ECDSA-P256".into();
     configuration["networking"] =
         json!({"podSubnet": network.pod_cidr, "serviceSubnet": network.service_cidr, "dnsDomain": network.dns_domain});

@@ -31,7 +31,14 @@ pub fn stamps(subject: Subject, own: &[Command]) -> Stamps {
     let mut stamps =
         Stamps::from([(KubePart::Kubelet, stamp(PatchTarget::Kubeletconfiguration, kubelet, json!(restore)))]);
     if pool.is_control_plane() {
-        let certificates = json!([cluster.spec.kubernetes_version, given.api_server.cert_sans, subject.stage.renewed]);
+        let mut certificates = vec![
+            json!(cluster.spec.kubernetes_version),
+            json!(given.api_server.cert_sans),
+            json!(subject.stage.renewed),
+        ];
+        // What the first release lacked counts only where it is set, or an upgrade of Slipway would restart everything.
+        certificates.extend(given.certificate_validity_period.map(|life| json!(life)));
+        let certificates = Value::from(certificates);
         let with_keys = json!([certificates, cluster.keys.encryption_keys]);
         // Without Slipway's pod network, it gives out the pod ranges.
         let with_ranges =

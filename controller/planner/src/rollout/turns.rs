@@ -55,7 +55,9 @@ impl<'a> Turns<'a> {
             observed,
             unready: BTreeMap::new(),
             pools_with_leavers: Vec::new(),
-            is_claimed: cluster.etcd_claim.is_some() || cluster.is_defragmenting_a_member() || etcd::next(cluster, observed).is_some(),
+            is_claimed: cluster.etcd_claim.is_some()
+                || cluster.is_defragmenting_a_member()
+                || etcd::next(cluster, observed).is_some(),
             are_control_planes_idle: cluster.control_planes().all(|(name, _)| is_idle(cluster, name, observed)),
             is_uploaded: cluster.is_uploaded(),
             last_progress_at: cluster

@@ -192,7 +192,10 @@ pub(crate) fn as_it_stands(cluster: &Cluster, observed: &Observed) -> ClusterSta
         paused: cluster.rollout.paused,
         ca_expires: cluster.control_planes().find_map(|(name, _)| expiry(observed.nodes.get(name)?, true)),
         last_snapshot: snapshots.last().map(|(_, snapshot)| snapshot.source.taken_at),
-        last_proven_snapshot: snapshots.iter().rfind(|(_, snapshot)| snapshot.proven).map(|(_, snapshot)| snapshot.source.taken_at),
+        last_proven_snapshot: snapshots
+            .iter()
+            .rfind(|(_, snapshot)| snapshot.proven)
+            .map(|(_, snapshot)| snapshot.source.taken_at),
         snapshot_error: observed.snapshot_errors.get(&cluster.uid).map(Problem::to_string),
         driver: cluster.spec.infrastructure.as_ref().map(|infrastructure| infrastructure.name().into()),
         machines: made.machines,
@@ -221,7 +224,10 @@ fn activity(cluster: &Cluster, outdated: usize) -> Option<String> {
         cluster.restore.as_ref().map(|restore| format!("restoring {}", restore.snapshot)),
         (*from != cluster.spec.kubernetes_version).then(|| format!("upgrading the control plane from {from}")),
         rotation.map(Into::into),
-        cluster.defragmentation.as_ref().map(|work| format!("defragmenting {} more member(s) of etcd", work.left.len())),
+        cluster
+            .defragmentation
+            .as_ref()
+            .map(|work| format!("defragmenting {} more member(s) of etcd", work.left.len())),
         (outdated > 0).then(|| format!("replacing {outdated} more machine(s)")),
         cluster
             .rollout

@@ -63,8 +63,6 @@ pub fn of(kind: Kind, node: Option<&NodeName>, cause: &str, cluster: &Cluster, o
         }
         Kind::DiskSpace => "free some space, or grow the disk".into(),
         Kind::Clock => "turn on NTP on both, or set `ntp` in the manifest".into(),
-        Kind::Certificate => {
-            format!("renewal needs its agent, and a rollout that is neither paused nor stopped; see {GUIDE}")
-        }
+        Kind::Certificate => format!("its agent renews it once it is online, and its clock is right; see `slipway logs {name}`"),
     }
 }

@@ -43,6 +43,7 @@ impl World {
             generation,
             network: cluster_network(&cluster, &cluster.members[&name(node)]).digest,
             peers: others.map(|(_, member)| member.address()).collect(),
+            is_etcd_fragmented: false,
             etcd_members: Vec::new(),
             faults: faults.into(),
         };

@@ -65,7 +65,12 @@ fn a_fragmented_etcd_is_defragmented_unasked_and_not_again_at_once() {
     world.settle();
     let address = world.cluster().members[&name("cp1")].address();
     let members = vec![etcd::Member { id: 1, address: Some(address), is_learner: false }];
-    let view = EtcdView { epoch: world.cluster().etcd_epoch, members, healthy: [(address, name("cp1"))].into(), ..EtcdView::default() };
+    let view = EtcdView {
+        epoch: world.cluster().etcd_epoch,
+        members,
+        healthy: [(address, name("cp1"))].into(),
+        ..EtcdView::default()
+    };
     world.0.etcds.insert(Uuid::max(), view.into());
     world.settle();
     let actions = advance(&world.cluster(), &world.0);

@@ -65,6 +65,14 @@ fn pool_names(spec: &Spec, findings: &mut Findings) {
     if spec.etcd_snapshots.iter().flat_map(|schedule| schedule.every).any(|every| every.duration().as_secs() < 60) {
         findings.fault("etcdSnapshots.every", "the least is 1m");
     }
+    if spec
+        .kubeadm
+        .cluster_configuration
+        .certificate_validity_period
+        .is_some_and(|life| life.duration().as_secs() < 600)
+    {
+        findings.fault("kubeadm.clusterConfiguration.certificateValidityPeriod", "the least is 10m");
+    }
     match spec.control_plane.replicas() {
         1 | 3 | 5 => {}
         count @ (2 | 4) => {

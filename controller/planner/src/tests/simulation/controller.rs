@@ -81,7 +81,8 @@ impl History {
     /// The controller keeps only what it has stored.
     pub(super) fn crash(&mut self) {
         let observed = &mut self.world.0;
-        (observed.etcds, observed.apis, observed.drains, observed.rewrites, observed.outcomes, self.look) = Default::default();
+        (observed.etcds, observed.apis, observed.drains, observed.rewrites, observed.outcomes, self.look) =
+            Default::default();
     }
 
     pub(super) fn carry_out(&mut self, action: Action, seen: &Observed) {
@@ -123,7 +124,10 @@ impl History {
             }
             Action::Defragment { node, mark } => {
                 let is_alone = self.truth.etcd.len() == 1;
-                assert!(is_alone || self.truth.has_quorum_without(Some(&node)), "defragmenting {node} costs the quorum");
+                assert!(
+                    is_alone || self.truth.has_quorum_without(Some(&node)),
+                    "defragmenting {node} costs the quorum"
+                );
                 let outcome = if self.fault(4) { Err(String::new()) } else { Ok(()) };
                 self.world.0.outcomes.insert(mark, outcome);
             }
