@@ -35,6 +35,7 @@ impl Agent {
             revocations: link::revocations::kept(&journal).map(|kept| kept.digest),
             takes_route_changes: true,
             network: Some(String::new()),
+            api_server: None,
         };
         let reporter = Reporter::new(runner::stored_progress(&journal), state, machine.facts(&host, &journal));
         let uplink = Arc::new(Uplink::open(&journal, settled).await?);

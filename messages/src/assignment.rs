@@ -156,6 +156,9 @@ pub struct AgentState {
     /// so probes nothing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub network: Option<String>,
+    /// The API server's new address once the node uses it, or why it does not yet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub api_server: Option<Result<String, String>>,
 }
 
 impl AgentState {

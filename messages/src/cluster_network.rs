@@ -31,6 +31,10 @@ pub struct ClusterNetwork {
     pub is_ended: bool,
     /// Unset if the manifest leaves out CoreDNS, or all that would make a Service work.
     pub dns: Option<ClusterDns>,
+    /// `HOST:PORT` of the API server, if that has ever changed. It takes no turn, since a kubelet that has the old one
+    /// may be cut off, and its pods evicted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub api_server: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -94,8 +94,7 @@ fn judge(host: &Host, wanted: &KubeletCertificate, key: Option<&KeyPair>) -> Res
     }
     certificate.verify_signature(Some(ca.public_key())).map_err(|_| "another CA signed it")?;
 
-    let names = certificate.subject_alternative_name().ok().flatten().map(|names| names.value.general_names.clone());
-    let covered: BTreeSet<String> = names.iter().flatten().filter_map(spell).collect();
+    let covered = names(host, paths::KUBELET_CERTIFICATE);
     if covered != wanted.addresses.iter().map(IpAddr::to_string).chain([wanted.name.to_string()]).collect() {
         return Err("it is for other addresses");
     }
@@ -105,6 +104,15 @@ fn judge(host: &Host, wanted: &KubeletCertificate, key: Option<&KeyPair>) -> Res
         true => Ok(()),
         false => Err("two thirds of its life have passed"),
     }
+}
+
+/// The DNS names and addresses that the first certificate of this file is for.
+pub fn names(host: &Host, path: &str) -> BTreeSet<String> {
+    let read = || {
+        let (_, pem) = parse_x509_pem(host.text(path)?.as_bytes()).ok()?;
+        Some(pem.parse_x509().ok()?.subject_alternative_name().ok()??.value.general_names.iter().filter_map(spell).collect())
+    };
+    read().unwrap_or_default()
 }
 
 fn spell(name: &GeneralName) -> Option<String> {

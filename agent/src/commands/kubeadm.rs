@@ -86,6 +86,14 @@ pub fn write_input(host: &Host, input: &KubeadmInput) -> Result<()> {
     Ok(())
 }
 
+/// A text in kubeadm's configuration, by its JSON pointer within its document.
+pub fn setting(input: &KubeadmInput, pointer: &str) -> Result<String> {
+    let documents = String::from_utf8_lossy(input.config.bytes());
+    let mut documents = documents.split("\n---\n").filter_map(|text| serde_json::from_str::<serde_json::Value>(text).ok());
+    let found = documents.find_map(|document| Some(document.pointer(pointer)?.as_str()?.to_owned()));
+    found.with_context(|| format!("kubeadm's configuration lacks {pointer}"))
+}
+
 pub fn write_patch(host: &Host, name: &str, contents: &[u8]) -> Result<()> {
     host.write(format!("{}/{name}", paths::KUBEADM_PATCHES), contents, Mode::PRIVATE)
 }
@@ -133,7 +141,7 @@ pub fn execute(context: &Context, kubeadm: &Kubeadm) -> Result<Output> {
     let runs_etcd = !matches!(kubeadm.action, KubeadmAction::Join { .. });
     let traces = facts::traces(&context.host);
     ensure!(!traces.configured, "this machine is already a Kubernetes node");
-    if matches!(kubeadm.action, KubeadmAction::JoinControlPlane { replaces: true, .. }) {
+    if matches!(kubeadm.action, KubeadmAction::JoinControlPlane { replaces: true, .. } | KubeadmAction::InitOnSnapshot { replaces: true }) {
         context.host.refuse_mounts(Path::new(super::kept_etcd::ETCD_MEMBER))?;
         super::kept_etcd::set_aside(context, &kubeadm.id)?;
     } else {
@@ -142,7 +150,15 @@ pub fn execute(context: &Context, kubeadm: &Kubeadm) -> Result<Output> {
     context.journal.put(super::settings::STAMPS, &kubeadm.stamps)?;
     context.journal.put(CleanStart::KEY, &CleanStart { cluster: kubeadm.cluster, runs_etcd })?;
 
-    let verb: &[&str] = if kubeadm.action == KubeadmAction::Init { &["init", "--skip-token-print"] } else { &["join"] };
+    let verb: &[&str] = match kubeadm.action {
+        KubeadmAction::Init => &["init", "--skip-token-print"],
+        KubeadmAction::InitOnSnapshot { .. } => {
+            super::restore::place_unpacked(context)?;
+            // It would replace CoreDNS and kube-proxy whole. The next command carries the changes over.
+            &["init", "--skip-token-print", "--skip-phases=addon"]
+        }
+        KubeadmAction::Join { .. } | KubeadmAction::JoinControlPlane { .. } => &["join"],
+    };
     let arguments = verb.iter().chain(&["--config", paths::KUBEADM_CONFIG]);
     let is_held = runs_etcd && hold_pod_cgroups(&context.host);
     let output = Program::new("kubeadm", arguments).timeout(DEADLINE).keep_last(OUTPUT_LIMIT).output();

@@ -4,6 +4,8 @@ mod accounts;
 mod addons;
 mod certificate;
 mod containerd;
+pub mod endpoint;
+pub mod fence;
 mod files;
 mod filesystems;
 mod health;

@@ -99,6 +99,19 @@ pub fn etcdutl(host: &Host, config: Option<&Contents>, directory: &str, argument
         .map_err(|error| anyhow::anyhow!("{error:#}\nhelp: {help}"))
 }
 
+/// Into a directory that holds no member.
+pub fn place_unpacked(context: &Context) -> Result<()> {
+    let (host, scratch) = (&context.host, scratch(&context.journal)?);
+    copy_member(host, &scratch)?;
+    host.empty_directory(Path::new(&scratch))
+}
+
+fn copy_member(host: &Host, scratch: &str) -> Result<()> {
+    let directory = host.make_directory(paths::ETCD_DIR, Mode::from_bits(0o700))?;
+    host.copy_tree(&Path::new(scratch).join("data/member"), Path::new(ETCD_MEMBER))?;
+    Ok(nix::unistd::syncfs(directory)?)
+}
+
 pub fn execute(context: &Context, restore: &EtcdRestore) -> Result<()> {
     let (host, journal, scratch) = (&context.host, &context.journal, scratch(&context.journal)?);
     let (_alone, manifest, place) = (context.lock_changes()?, manifest(host)?, manifest_of(KubePart::Etcd));
@@ -110,9 +123,7 @@ pub fn execute(context: &Context, restore: &EtcdRestore) -> Result<()> {
         host.remove(&place)?;
         host.stop_pods()?;
         kept_etcd::set_aside(context, &restore.id)?;
-        let directory = host.make_directory(paths::ETCD_DIR, Mode::from_bits(0o700))?;
-        host.copy_tree(&Path::new(&scratch).join("data/member"), Path::new(ETCD_MEMBER))?;
-        nix::unistd::syncfs(directory)?;
+        copy_member(host, &scratch)?;
         journal.put(PLACED, &restore.token)?;
     }
     host.write(place, manifest.as_bytes(), Mode::PRIVATE)?;

@@ -4,7 +4,7 @@
 //! `kubeadm upgrade`, that needs no API server, so a node can be rolled back while its API server is down, and it can be
 //! repeated after a crash at any point.
 
-use std::{path::Path, time::Duration};
+use std::{net::{IpAddr, SocketAddr}, path::Path, time::{Duration, Instant}};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
@@ -15,12 +15,12 @@ use slipway_messages::{
 };
 
 use super::{
-    Pass,
+    Pass, certificate,
     health::{self, Successor},
     install, kubeadm,
 };
 use crate::{
-    host::{Host, Program, StaticPod},
+    host::{Host, Kubeconfig, Program, StaticPod},
     journal::Journal,
 };
 
@@ -49,8 +49,9 @@ pub fn converge(pass: &mut Pass, settings: &KubeadmSettings) -> Result<()> {
             stamps.remove(&part);
             journal.put(STAMPS, &stamps)?;
             match part {
-                KubePart::Certificates => renew_certificates(host),
+                KubePart::Certificates => renew_certificates(host, own_address(settings)?),
                 KubePart::Kubelet => replace_kubelet(host, journal, &settings.kubernetes_version),
+                KubePart::Etcd => replace_pod(host, part, settings.puts_back).and_then(|()| advertise(host, own_address(settings)?)),
                 _ => replace_pod(host, part, settings.puts_back),
             }?;
             stamps.insert(part, stamp.clone());
@@ -65,6 +66,9 @@ pub fn upload(pass: &mut Pass, upload: &KubeadmUpload) -> Result<()> {
     pass.fix("upload the settings, and update CoreDNS and kube-proxy", || {
         kubeadm::write_input(host, &upload.input)?;
         kubeadm::validate_input(host, &upload.input)?;
+        // What follows goes through it, and copies its server into the cluster.
+        let server = format!("https://{}", kubeadm::setting(&upload.input, "/controlPlaneEndpoint")?);
+        host.set_in_kubeconfig(Kubeconfig::ADMIN, "server", &server)?;
         phase(&["upload-config", "all"]).run()?;
         phase(&["bootstrap-token", "--skip-token-print"]).run()?;
         super::addons::update(host)
@@ -88,10 +92,36 @@ fn render(host: &Host, words: &[&str]) -> Result<Vec<(String, String)>> {
     Ok(host.list(SCRATCH)?.into_iter().filter_map(read).collect())
 }
 
-fn renew_certificates(host: &Host) -> Result<()> {
-    // A renewal keeps a certificate's names, and the API server's may have changed.
-    ["crt", "key"].iter().try_for_each(|kind| host.remove(format!("{}/apiserver.{kind}", paths::PKI_DIR)))?;
-    phase(&["certs", "apiserver"]).run()?;
+fn own_address(settings: &KubeadmSettings) -> Result<IpAddr> {
+    Ok(kubeadm::setting(&settings.input, "/localAPIEndpoint/advertiseAddress")?.parse()?)
+}
+
+/// A member that has just started may need a moment to find its leader.
+fn advertise(host: &Host, address: IpAddr) -> Result<()> {
+    let began = Instant::now();
+    loop {
+        match host.advertise_etcd_peer(address) {
+            Err(_) if began.elapsed() < Duration::from_secs(60) => std::thread::sleep(Duration::from_secs(1)),
+            result => return result.context("cannot tell etcd of its member's address"),
+        }
+    }
+}
+
+fn renew_certificates(host: &Host, address: IpAddr) -> Result<()> {
+    // A renewal keeps a certificate's names, and those may have changed.
+    for name in ["apiserver", "etcd/server", "etcd/peer"] {
+        let path = format!("{}/{name}", paths::PKI_DIR);
+        if name == "apiserver" || !certificate::names(host, &format!("{path}.crt")).contains(&address.to_string()) {
+            ["crt", "key"].iter().try_for_each(|kind| host.remove(format!("{path}.{kind}")))?;
+            phase(&["certs", &name.replace('/', "-")]).run()?;
+        }
+    }
+    let (server_of, own) = (|file| host.kubeconfig_value(file, "server"), format!("https://{}", SocketAddr::new(address, 6443)));
+    if server_of(Kubeconfig::KUBELET) == server_of(Kubeconfig::CONTROLLER_MANAGER) {
+        host.set_in_kubeconfig(Kubeconfig::KUBELET, "server", &own)?;
+    }
+    host.set_in_kubeconfig(Kubeconfig::SCHEDULER, "server", &own)?;
+    host.set_in_kubeconfig(Kubeconfig::CONTROLLER_MANAGER, "server", &own)?;
     renew_all(host, paths::KUBEADM_CONFIG)
 }
 

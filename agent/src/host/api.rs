@@ -9,7 +9,7 @@ use reqwest::{
     blocking::{Client, RequestBuilder},
 };
 use serde_json::Value;
-use slipway_messages::document::Node;
+use slipway_messages::{document::Node, paths};
 
 use super::Host;
 
@@ -33,6 +33,14 @@ impl fmt::Display for Invalid {
 impl std::error::Error for Invalid {}
 
 impl Host {
+    /// Whether a server with a certificate from the cluster's CA answers at this URL, whatever it says.
+    pub fn reach_api(&self, server: &str) -> Result<()> {
+        let authorities = self.read(paths::CA_CERTIFICATE)?.context("the cluster's CA is missing")?;
+        let builder = Client::builder().no_proxy().timeout(Duration::from_secs(5));
+        let answer = builder.tls_certs_only(Certificate::from_pem_bundle(&authorities)?).build()?.get(format!("{server}/livez")).send();
+        answer.map(drop).map_err(|error| anyhow!("cannot reach {server}: {}", anyhow::Error::from(error).root_cause()))
+    }
+
     pub fn api(&self) -> Result<Api> {
         let text = self.text(KUBECONFIG).with_context(|| format!("there is no {KUBECONFIG}"))?;
         let config: Value =

@@ -1,6 +1,6 @@
 //! This machine's own member of etcd, through its JSON gateway.
 
-use std::{collections::BTreeSet, io::Write, net::SocketAddr, time::Duration};
+use std::{collections::BTreeSet, io::Write, net::{IpAddr, SocketAddr}, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -104,6 +104,15 @@ impl Host {
             Ok(Member { id: listed.id.parse()?, address: peer.map(|peer| peer.ip()), is_learner: listed.is_learner })
         });
         members.collect()
+    }
+
+    /// Tells the other members that this one is at this address, unless they know.
+    pub fn advertise_etcd_peer(&self, address: IpAddr) -> Result<()> {
+        if self.ask_etcd(Request::Members)?.iter().any(|member| member.address == Some(address)) {
+            return Ok(());
+        }
+        let body = json!({"ID": self.etcd_status()?.member, "peerURLs": [format!("https://{}", SocketAddr::new(address, 2380))]});
+        send(self.etcd_client()?.post(format!("{URL}/v3/cluster/member/update")).body(body.to_string())).map(drop)
     }
 
     pub fn etcd_status(&self) -> Result<EtcdStatus> {

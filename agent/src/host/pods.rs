@@ -81,12 +81,20 @@ impl Host {
 
     /// Ends those of this name in kube-system. The kubelet starts them again.
     pub fn restart_container(&self, name: &str) -> Result<()> {
+        self.signal_container(name, "TERM")
+    }
+
+    pub fn kill_container(&self, name: &str) -> Result<()> {
+        self.signal_container(name, "KILL")
+    }
+
+    fn signal_container(&self, name: &str, signal: &str) -> Result<()> {
         let filter = format!(
             r#"labels."io.kubernetes.container.name"=={name},labels."io.kubernetes.pod.namespace"==kube-system"#
         );
         for id in ctr(["containers", "list", "--quiet", &filter]).run()?.lines() {
             // Those that have ended are listed too.
-            ctr(["tasks", "kill", id]).run().ok();
+            ctr(["tasks", "kill", "--signal", signal, id]).run().ok();
         }
         Ok(())
     }

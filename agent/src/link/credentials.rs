@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use tracing::warn;
 
 use super::{Identity, Settled};
-use crate::service::Agent;
+use crate::{commands::{Context, fence}, service::Agent};
 
 /// A node that was removed is refused for ever, and must not keep the controller busy.
 const LONGEST_PAUSE: Duration = Duration::from_secs(120);
@@ -43,7 +43,10 @@ async fn renew(agent: &Agent, offered: Option<Credentials>) -> Result<()> {
         // The controller sends them until it has this node's report.
         Some(credentials) if credentials.issuer == identity.issuer => return Ok(()),
         Some(credentials) => credentials,
-        None => tokio::task::spawn_blocking(move || fetch(&identity)).await??,
+        None => {
+            let context = agent.context.clone();
+            tokio::task::spawn_blocking(move || fetch(&identity).inspect_err(|_| fence_if_lost(&context, &identity))).await??
+        }
     };
     let issuer = credentials.issuer;
     agent.uplink.take_credentials(journal, credentials).await?;
@@ -51,9 +54,30 @@ async fn renew(agent: &Agent, offered: Option<Credentials>) -> Result<()> {
     Ok(())
 }
 
+fn fetch(identity: &Identity) -> Result<Credentials> {
+    let help = "if this node was removed, or the controller restored without it, enrol it again";
+    let json = get(identity, &format!("credentials/node/{}/{}", identity.name, public_key(identity)?));
+    Ok(serde_json::from_slice(&json.map_err(|error| anyhow!("{error}\nhelp: {help}"))?)?)
+}
+
+/// To be refused is no order, since a controller from an old backup refuses too. So it asks for one.
+fn fence_if_lost(context: &Context, identity: &Identity) {
+    let Ok(key) = public_key(identity) else { return };
+    if get(identity, &format!("lost/{key}")).is_ok_and(|answer| answer == key.as_bytes()) {
+        match fence::stop_serving(context, &key) {
+            Ok(false) => {}
+            Ok(true) => warn!("the cluster was restored without this control plane, so its kubelet and its pods are stopped"),
+            Err(error) => warn!("cannot stop this control plane, without which the cluster was restored: {error:#}"),
+        }
+    }
+}
+
+fn public_key(identity: &Identity) -> Result<String> {
+    Ok(KeyPair::from_seed(identity.seed.expose())?.public_key())
+}
+
 /// Of several servers, only the active controller answers.
-fn fetch(Identity { name, installation, seed, issuer, .. }: &Identity) -> Result<Credentials> {
-    let path = format!("credentials/node/{name}/{}", KeyPair::from_seed(seed.expose())?.public_key());
+fn get(Identity { installation, issuer, .. }: &Identity, path: &str) -> Result<Vec<u8>> {
     let mut errors = Vec::new();
     for controller in controllers(&installation.brokers, issuer.https_port) {
         let download = Download {
@@ -61,15 +85,12 @@ fn fetch(Identity { name, installation, seed, issuer, .. }: &Identity) -> Result
             proxy: Proxy::None,
             max_bytes: 64 << 10,
             retries: 0,
-            ..Download::new(controller.join(&path).as_str())
+            ..Download::new(controller.join(path).as_str())
         };
         match download.to_vec() {
-            Ok(json) => return Ok(serde_json::from_slice(&json)?),
+            Ok(answer) => return Ok(answer),
             Err(error) => errors.push(format!("{error:#}")),
         }
     }
-    Err(anyhow!(
-        "{}\nhelp: if this node was removed, or the controller restored without it, enrol it again",
-        errors.join("; ")
-    ))
+    Err(anyhow!(errors.join("; ")))
 }

@@ -3,6 +3,7 @@
 mod answers;
 mod assignment;
 mod brokers;
+mod endpoint;
 mod health;
 mod jobs;
 mod network;
@@ -82,6 +83,7 @@ pub async fn run(agent: &Arc<Agent>) -> Result<()> {
         result = receive => result,
         result = assignment::follow(agent, next_assignment) => result,
         result = network::follow(agent, &held) => result,
+        result = endpoint::follow(agent, &held) => result,
         result = health::follow(agent, &held) => result,
         result = brokers::follow(agent, next_brokers) => result,
         result = link::credentials::follow(agent, next_credentials) => result,

@@ -9,7 +9,7 @@ use crate::{
     Change, KubeNode, Marks, Observed, ObservedNode, Presence,
     machines::{self, Job},
     membership::{
-        etcd,
+        endpoint, etcd,
         joining::Joining,
         leaving::{self, LeaveStep},
         marks,
@@ -48,6 +48,10 @@ pub enum Action {
     },
     Defragment {
         node: NodeName,
+        mark: String,
+    },
+    /// Ask the API server for its version, at the endpoint that the cluster is moving to.
+    TryEndpoint {
         mark: String,
     },
     Drive(Job),
@@ -94,6 +98,13 @@ impl<'a> Next<'a> {
             (Self::Render(name, _), _) => Some(name),
             (_, Some(Action::Assign(name, _))) => Some(name),
             _ => None,
+        }
+    }
+
+    pub fn into_action(self) -> Action {
+        match self {
+            Self::Action(action) => *action,
+            Self::Render(name, render) => Action::Assign(name.clone(), render()),
         }
     }
 
@@ -217,6 +228,9 @@ fn reconcile<'a>(turns: &'a Turns<'a>) -> Vec<Next<'a>> {
     steps.extend(actions.into_iter().map(Next::from));
     if cluster.live && !steps.iter().any(Next::is_record) {
         steps.extend(defragmentation::next(cluster, observed).map(Next::from));
+    }
+    if cluster.live && !steps.iter().any(|next| next.is_record() || moves_control_plane(next)) {
+        steps.extend(endpoint::next(turns).map(Next::from));
     }
     // Its change is a whole record, which would undo any other of this pass.
     if !steps.iter().any(Next::is_record) {

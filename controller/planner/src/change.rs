@@ -48,7 +48,13 @@ pub enum Change {
     Rotate(Option<Rotation>),
     /// A member is granted leave to stop its etcd, so the restore can no longer be cancelled.
     BeginRestore,
+    /// This member is to make the new etcd, in a restore from nothing.
+    Found(NodeName),
     Restored,
+    /// The API server answers at the new endpoint.
+    SwitchEndpoint,
+    /// Every node uses that, so the old one can go.
+    Moved,
     Defragment(Option<Defragmentation>),
     /// The whole record, as an order has left it.
     Ordered {
@@ -133,6 +139,7 @@ impl Change {
             Self::BeginUpload => cluster.rollout.must_upload = true,
             Self::Uploaded(uploaded, joiners) => {
                 (cluster.uploaded, cluster.rollout.must_upload) = ((**uploaded).clone(), false);
+                cluster.announced_endpoint = old.has_moved.then(|| old.endpoint());
                 cluster.revise(|name, _| joiners.contains(name));
             }
             Self::Maintained(node, id) => {
@@ -155,7 +162,21 @@ impl Change {
             Self::Defragment(work) => {
                 (cluster.defragmentation, cluster.etcd_epoch) = (work.clone(), old.etcd_epoch + 1)
             }
+            Self::Found(node) => {
+                cluster.restore.iter_mut().for_each(|restore| restore.members = [node.clone()].into());
+                cluster.revise(|name, _| name == node);
+            }
+            Self::SwitchEndpoint => {
+                cluster.endpoint_move.iter_mut().for_each(|moving| moving.is_switched = true);
+                (cluster.has_moved, cluster.rollout.must_upload) = (true, true);
+                cluster.revise(|_, member| member.leaving.is_none());
+            }
+            Self::Moved => {
+                cluster.endpoint_move = None;
+                cluster.revise(|_, member| member.is_control_plane() && member.leaving.is_none());
+            }
             Self::Restored => {
+                cluster.announced_endpoint = old.has_moved.then(|| old.endpoint());
                 (cluster.restore, cluster.etcd_claim, cluster.etcd_epoch) = (None, None, old.etcd_epoch + 1);
                 cluster.rollout.turns.retain(|node, _| !is_control_plane(node));
                 cluster.defragmentation = None;

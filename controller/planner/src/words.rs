@@ -50,6 +50,7 @@ impl fmt::Display for Action {
             Self::RewriteSecrets => write!(f, "rewrite the Secrets"),
             Self::RemoveEtcdMember { id, through } => write!(f, "remove the member {id:x} of etcd, through {through}"),
             Self::Defragment { node, .. } => write!(f, "defragment the member of {node}"),
+            Self::TryEndpoint { .. } => write!(f, "try the new endpoint"),
             Self::Drive(job) => write!(f, "call the driver: {job}"),
             Self::Revoke(node) => write!(f, "revoke {node}"),
             Self::Forget => write!(f, "forget the cluster"),
@@ -84,6 +85,9 @@ impl fmt::Display for Change {
             Self::Defragment(work) => {
                 write!(f, "{} member(s) left to defragment", work.as_ref().map_or(0, |work| work.left.len()))
             }
+            Self::Found(node) => write!(f, "that {node} founds the new etcd"),
+            Self::SwitchEndpoint => write!(f, "that the new endpoint answers"),
+            Self::Moved => write!(f, "that every node uses the new endpoint"),
             Self::Ordered { .. } => write!(f, "an order"),
             Self::Machines(_, notes) => write!(f, "{} change(s) to machines and zones", notes.len()),
         }

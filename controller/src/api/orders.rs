@@ -45,18 +45,23 @@ pub struct Ordering<'a> {
     pub cluster: &'a Name,
     pub user: &'a Name,
     pub volumes: Volumes,
+    /// Set if it may choose among the nodes that are in no cluster.
+    pub survey: Option<fleet::Survey>,
     pub dry_run: bool,
 }
 
 impl<'a> Ordering<'a> {
     pub fn new(cluster: &'a Name, user: &'a Name) -> Self {
-        Self { cluster, user, volumes: Volumes::default(), dry_run: false }
+        Self { cluster, user, volumes: Volumes::default(), survey: None, dry_run: false }
     }
 
     /// Stores what the planner makes of it, and gives that with what it was decided on. The cluster's worker does the rest.
     pub async fn give(self, api: &Api, order: Order) -> Result<(Decision, Observed), Failure> {
         let lock = api.store.lock_cluster(self.cluster).await?;
-        let observed = self.volumes.lay_over(api.clusters.observe(self.cluster, Scope::Members));
+        let observed = self.volumes.lay_over(match &self.survey {
+            Some(survey) => survey.lay_over(api.clusters.observe(self.cluster, Scope::Fleet)),
+            None => api.clusters.observe(self.cluster, Scope::Members),
+        });
         let decision = clusters::decide(&lock, order, Some(self.user), &observed)?;
         if !self.dry_run {
             api.clusters.carry_out(&lock, &decision.actions, &observed).await?;

@@ -1,15 +1,17 @@
 //! etcd: its snapshots and its upkeep.
 
+use anyhow::Context;
 use slipway_messages::{
     Problem,
-    values::{Name, Sha256},
+    values::{Name, NodeName, Sha256},
 };
 use slipway_model::{
     api::snapshots::{
-        Defragment, Defragmenting, Export, Exported, Import, List, Listed, Remove, RemoveStray, Restore, Restoring,
+        Defragment, Defragmenting, Export, Exported, Founding, Import, List, Listed, Remove, RemoveStray, Restore, Restoring,
         Stray, Summary, Take,
     },
-    records::{Cluster, Reason, Snapshot, SnapshotSource},
+    plan::Plan,
+    records::{Cluster, Reason, Snapshot, SnapshotSource, VmPhase},
 };
 use slipway_planner::{self as planner, Cancellation, Intent, Order};
 use uuid::Uuid;
@@ -138,11 +140,11 @@ impl Handle for Restore {
         let members = |cluster: &Cluster| cluster.restore.iter().flat_map(|restore| restore.members.clone()).collect();
         let ordering = Ordering { dry_run: self.dry_run, ..Ordering::new(&cluster.name, user) };
         if self.cancel {
-            if self.dry_run || !self.dead.is_empty() {
+            if self.dry_run || !self.dead.is_empty() || self.onto.is_some() {
                 return Err(bad_request("with cancel, give only the snapshot"));
             }
             ordering.give(api, Order::Cancel(Cancellation::Restore(self.snapshot))).await?;
-            return Ok(Restoring { snapshot: summary, nodes: members(&cluster) });
+            return Ok(Restoring { snapshot: summary, nodes: members(&cluster), founding: None });
         } else if !std::path::Path::new(&summary.file).exists() {
             return Err(not_now(format!("its file is gone: {}", summary.file)));
         }
@@ -150,11 +152,28 @@ impl Handle for Restore {
             .snapshots
             .verify(&snapshot)
             .map_err(|error| not_now(format!("cannot read {}: {error:#}", summary.file)))?;
-        // So that it is known who is there now.
-        fleet::survey_facts(&api.fleet, cluster.control_planes().map(|(name, _)| name.clone()).collect()).await;
-        let order = Order::Restore { id: self.snapshot, dead: self.dead, token: Uuid::new_v4() };
-        let (decision, _) = ordering.give(api, order).await?;
-        Ok(Restoring { snapshot: summary, nodes: decision.record().map(members).unwrap_or_default() })
+        // So that it is known who is there now, and with which disks.
+        let is_asked = |name: &NodeName| api.store.cluster_of(name).is_none_or(|own| own.uid == cluster.uid && own.members[name].is_control_plane());
+        let survey = Some(fleet::survey_facts(&api.fleet, api.store.nodes.all().into_keys().filter(is_asked).collect()).await);
+        let order = Order::Restore { id: self.snapshot, dead: self.dead, onto: self.onto, token: Uuid::new_v4() };
+        let (decision, _) = Ordering { survey, ..ordering }.give(api, order).await?;
+        let record = decision.record().context("a restore has a record")?;
+        let founding = decision.plan.clone().map(|plan| founding(&cluster, record, plan));
+        Ok(Restoring { snapshot: summary, nodes: members(record), founding })
+    }
+}
+
+fn founding(old: &Cluster, new: &Cluster, plan: Plan) -> Founding {
+    let (spec, machines) = (&new.spec, &new.provisioned.machines);
+    let is_driven = spec.infrastructure.is_some() && spec.control_plane.machines.is_some();
+    let lacking = usize::from(spec.control_plane.replicas()).saturating_sub(new.control_planes().count());
+    let is_deleted = |name: &&NodeName| machines.get(*name).is_some_and(|vm| vm.phase == VmPhase::Ending);
+    Founding {
+        plan,
+        new_machines: if is_driven { lacking } else { 0 },
+        deleted_machines: old.control_planes().map(|(name, _)| name).filter(is_deleted).cloned().collect(),
+        moves_endpoint: spec.endpoint.is_none(),
+        own_endpoint: (spec.endpoint.is_some() && spec.vip().is_none() && !is_driven).then(|| new.endpoint()),
     }
 }
 

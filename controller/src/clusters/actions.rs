@@ -9,6 +9,7 @@ use slipway_messages::values::NodeName;
 use slipway_model::{
     events::Event,
     records::{Cluster, Reason},
+    role::UserRole,
 };
 use slipway_planner::{Action, Drain, EtcdView, KubeNode, Marks, Observed};
 use tracing::warn;
@@ -32,6 +33,7 @@ pub enum Effect {
     Secrets,
     Snapshot,
     Etcd,
+    Endpoint,
     Driver(String),
 }
 
@@ -73,6 +75,9 @@ pub async fn carry_out(
         Action::Defragment { node, mark } => effects.begin(Effect::Etcd, async move {
             let outcome = fleet::etcd::defragment(&worker.fleet, &node).await;
             worker.note_outcome(mark, outcome)
+        }),
+        Action::TryEndpoint { mark } => effects.begin(Effect::Endpoint, async move {
+            worker.note_outcome(mark, try_endpoint(&cluster).await.map_err(|error| format!("{error:#}")))
         }),
         Action::Drive(job) => effects.begin(Effect::Driver(job.topic(&cluster).1), async move {
             machines::drive(&worker, &cluster, job).await;
@@ -160,6 +165,12 @@ async fn rewrite_secrets(worker: Arc<Worker>, mark: String) -> Duration {
     }
     worker.seen().rewrite = Some(result.map(|()| mark).map_err(|error| format!("{error:#}")));
     REST
+}
+
+async fn try_endpoint(cluster: &Cluster) -> Result<()> {
+    let moved = Cluster { endpoint_move: None, ..cluster.clone() };
+    let client = kubernetes::connect(&kubernetes::kubeconfig(&moved, "controller", UserRole::Admin, PATIENCE * 60)?).await?;
+    kubernetes::soon(client.apiserver_version()).await.map(drop)
 }
 
 async fn snapshot(worker: Arc<Worker>, reason: Reason) -> Duration {

@@ -37,6 +37,8 @@ pub fn events_of(change: &Change) -> Vec<Event> {
         Change::Rotate(Some(phase)) => Event::new("rotation", format!("{phase:?}")),
         Change::Rotate(None) => Event::new("rotation", "the old encryption key is retired"),
         Change::Restored => Event::new("restored", "the snapshot of etcd is restored"),
+        Change::SwitchEndpoint => Event::new("moved", "the new endpoint answers, and the nodes change over"),
+        Change::Moved => Event::new("moved", "every node uses the new endpoint"),
         Change::Cancel { summary, .. } => Event::new("called-off", summary),
         Change::Ordered { is_manifest: true, .. } => Event::new("applied", "it has a new manifest"),
         // The request itself is an event.
@@ -50,6 +52,7 @@ pub fn events_of(change: &Change) -> Vec<Event> {
         | Change::EndTurn(_)
         | Change::BeginUpload
         | Change::BeginRestore
+        | Change::Found(_)
         | Change::Dead(_)
         | Change::Ready(_)
         | Change::ListOperations => return Vec::new(),

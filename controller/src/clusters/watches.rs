@@ -40,14 +40,15 @@ pub async fn nodes(worker: Arc<Worker>) {
             tokio::time::sleep(Duration::from_millis(50)).await;
             continue;
         };
-        let goes_down = async {
-            while up().is_some() {
+        let way = |cluster: &Cluster| (cluster.endpoint(), cluster.keys.ca.certificate.clone());
+        let changes = async {
+            while up().is_some_and(|now| Arc::ptr_eq(&now, &cluster) || way(&now) == way(&cluster)) {
                 tokio::time::sleep(INTERVAL).await;
             }
         };
         let watched = tokio::select! {
             watched = tokio::time::timeout(CERTIFICATE_LIFE / 2, watch(&worker, &cluster)) => watched,
-            () = goes_down => continue,
+            () = changes => continue,
         };
         if let Ok(Err(error)) = watched {
             worker.update_api(|view| {

@@ -53,6 +53,7 @@ pub fn report(mut report: Report) -> Result<Report> {
         cut(&mut health.network);
     }
     report.routes.error.iter_mut().for_each(cut);
+    report.agent.api_server.iter_mut().for_each(|(Ok(text) | Err(text))| cut(text));
     Ok(Report { facts: facts(report.facts), ..report })
 }
 

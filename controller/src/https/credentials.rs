@@ -26,6 +26,12 @@ pub async fn of_user(State(api): State<Arc<Api>>, Path((name, key)): Path<(Name,
     answer(users::renewed(&api, &name))
 }
 
+/// Gives the key back if it is that of a control plane which a restore went on without.
+pub async fn lost(State(api): State<Arc<Api>>, Path(key): Path<String>) -> Result<String, StatusCode> {
+    let is_lost = !api.store.clusters.matching(|_, cluster| cluster.lost.contains(&key)).is_empty();
+    is_lost.then_some(key).ok_or(StatusCode::NOT_FOUND)
+}
+
 fn answer(found: anyhow::Result<Option<impl Serialize>>) -> Answer {
     let found = found.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?.ok_or(StatusCode::NOT_FOUND)?;
     Ok(([(header::CONTENT_TYPE, "application/json")], serde_json::json!(found).to_string()).into_response())

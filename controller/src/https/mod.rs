@@ -75,6 +75,7 @@ async fn try_serve(api: &Arc<Api>) -> Result<()> {
         .route("/agent/{sum}", get(agent))
         .route("/credentials/node/{name}/{key}", get(credentials::of_node))
         .route("/credentials/user/{name}/{key}", get(credentials::of_user))
+        .route("/lost/{key}", get(credentials::lost))
         .route("/mirror", get(mirror::list))
         .route("/mirror/{blobs}/{sum}", get(mirror::file))
         .nest("/api/v1", verbs::routes())

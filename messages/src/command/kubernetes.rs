@@ -51,6 +51,10 @@ checked_string!(
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub enum KubeadmAction {
     Init,
+    /// The same, on the snapshot that has just been unpacked, so that the API server never serves an empty cluster.
+    InitOnSnapshot {
+        replaces: bool,
+    },
     /// Joins the API server at this URL, with a credential that the agent fetches just before.
     Join {
         server: String,
@@ -110,7 +114,7 @@ impl fmt::Display for KubeletCertificate {
 
 impl fmt::Display for Kubeadm {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(if self.action == KubeadmAction::Init { "kubeadm init" } else { "kubeadm join" })
+        f.write_str(if matches!(self.action, KubeadmAction::Init | KubeadmAction::InitOnSnapshot { .. }) { "kubeadm init" } else { "kubeadm join" })
     }
 }
 

@@ -20,6 +20,7 @@ pub enum Kind {
     Removal,
     Deletion,
     Defragmentation,
+    Move,
     AgentUpgrade,
 }
 
@@ -31,6 +32,7 @@ impl Kind {
             Work::Maintenance { .. } => Self::Maintenance,
             Work::Removal { .. } => Self::Removal,
             Work::Deletion => Self::Deletion,
+            Work::Move => Self::Move,
             Work::Defragmentation => Self::Defragmentation,
         }
     }
@@ -43,6 +45,7 @@ impl Kind {
             Self::Removal => "removal",
             Self::Deletion => "deletion",
             Self::Defragmentation => "defragmentation",
+            Self::Move => "move",
             Self::AgentUpgrade => "agent-upgrade",
         }
     }
@@ -50,7 +53,7 @@ impl Kind {
     /// Whoever may order one may cancel one.
     pub fn role(self) -> UserRole {
         match self {
-            Self::Rotation | Self::Maintenance | Self::Removal | Self::Defragmentation => UserRole::Operator,
+            Self::Rotation | Self::Maintenance | Self::Removal | Self::Defragmentation | Self::Move => UserRole::Operator,
             Self::Restore | Self::Deletion | Self::AgentUpgrade => UserRole::Admin,
         }
     }
@@ -114,6 +117,8 @@ pub enum Phase {
     Leaving,
     Deleting,
     Defragmenting,
+    AddingEndpoint,
+    SwitchingEndpoint,
     Canary,
     Batches,
     Ended,

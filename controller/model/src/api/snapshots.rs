@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use slipway_messages::values::{Name, NodeName, Secret, Sha256, Version};
 
 use super::{Verb, rollouts::spell};
-use crate::{records::Reason, role::UserRole};
+use crate::{plan::Plan, records::Reason, role::UserRole};
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -185,6 +185,9 @@ pub struct Restore {
     /// The control planes that are gone for good.
     #[serde(default)]
     pub dead: BTreeSet<NodeName>,
+    /// If no control plane is left, the only enrolled nodes that may be taken. By default, any that the manifest selects.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub onto: Option<BTreeSet<NodeName>>,
     #[serde(default)]
     pub dry_run: bool,
     /// Calls off the restore of this snapshot, instead.
@@ -197,12 +200,30 @@ pub struct Restoring {
     pub snapshot: Summary,
     /// The control planes that get it.
     pub nodes: BTreeSet<NodeName>,
+    /// Set if no control plane is left.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub founding: Option<Founding>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Founding {
+    /// For the enrolled nodes that become control planes.
+    pub plan: Plan,
+    /// How many VMs the driver is to make.
+    pub new_machines: usize,
+    /// Those of the dead, which it is to delete.
+    pub deleted_machines: Vec<NodeName>,
+    /// Whether the API server's address changes.
+    pub moves_endpoint: bool,
+    /// An endpoint of the operator's own, which must be made to lead to the new control planes.
+    pub own_endpoint: Option<String>,
 }
 
 impl Verb for Restore {
     const NAME: &str = "etcd-restore";
     const ABOUT: &str =
-        "Take a cluster back to a snapshot, with or without a quorum: {snapshot, dead?, dryRun?, cancel?}";
+        "Take a cluster back to a snapshot, with or without a quorum: {snapshot, dead?, onto?, dryRun?, cancel?}";
     const ROLE: UserRole = UserRole::Admin;
     type Reply = Restoring;
 

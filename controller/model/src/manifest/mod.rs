@@ -16,7 +16,7 @@ pub use machines::{CANARY_LABEL, Canary, Machines, RETAIN_ANNOTATION, ZONE_LABEL
 pub use minors::Minor;
 pub use software::InstallFrom;
 pub use spec::{
-    API_PORT, ApiVersion, CONTROL_PLANE, Effect, Manifest, Metadata, Network, Plugin, Pool, Requirement, Routing,
+    API_PORT, ApiVersion, CONTROL_PLANE, Effect, Endpoint, Manifest, Metadata, Network, Plugin, Pool, Requirement, Routing,
     Schedule, Spec, Taint, Volume,
 };
 pub use validate::{Findings, validate, zone_faults};

@@ -37,6 +37,9 @@ pub struct Plan {
     /// Which nodes do not get a new version of containerd, runc or the CNI plugins, and why.
     #[serde(default)]
     pub kept_programs: Vec<String>,
+    /// The addresses that change: the endpoint's, and those of nodes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub moves: Vec<String>,
     /// Whether it lets a rollout that had stopped go on.
     pub resumes: bool,
     /// Whether what restarts anything waits for `rollout resume`.
@@ -167,6 +170,7 @@ impl Plan {
             uploads: false,
             builtin_addons: Vec::new(),
             kept_programs: Vec::new(),
+            moves: Vec::new(),
             resumes: false,
             paused: false,
             nodes,

@@ -50,6 +50,7 @@ impl fmt::Display for Plan {
         let notes = [
             self.upgrades_from.as_ref().map(|old| format!("To upgrade from {old}, programs and images are fetched first, and a snapshot of etcd is taken.")),
             (turns > 0).then(|| format!("{turns} node(s) will be changed in turn: one control plane at a time, and then each pool by its maxUnavailable.")),
+            (!self.moves.is_empty()).then(|| self.moves.join("\n")),
             self.routing.clone(),
             self.policy.as_ref().map(ToString::to_string),
             self.ends_pod_network.then(|| "Slipway's pod network will be REMOVED, for good. Every pod on it stops, and starts again once you have installed another.".into()),

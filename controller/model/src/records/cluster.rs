@@ -15,7 +15,7 @@ use slipway_messages::{
 };
 use uuid::Uuid;
 
-use super::{Defragmentation, Maintenance, Operation, Provisioned, Restore, Rollout, Rotation, Uploaded};
+use super::{EndpointMove, Defragmentation, Maintenance, Operation, Provisioned, Restore, Rollout, Rotation, Uploaded};
 use crate::{
     bundle::Bundle,
     manifest::{API_PORT, CONTROL_PLANE, Pool, Spec},
@@ -55,6 +55,20 @@ pub struct Cluster {
     pub restores: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub defragmentation: Option<Defragmentation>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub endpoint_move: Option<EndpointMove>,
+    /// The hosts on either side of the last such move. They stay in `certSANs`, so that its end restarts no API server.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub moved_names: Vec<String>,
+    /// Whether its endpoint has ever changed. Until then, nodes keep whichever server their kubeconfigs name.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_moved: bool,
+    /// The endpoint that nodes are to change over to. It follows the cluster's own copy, which kube-proxy reads.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub announced_endpoint: Option<String>,
+    /// The public keys of the last control planes that a restore went on without. One that comes back stops its pods.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lost: Vec<String>,
     pub trust: Trust,
     /// Those under way, and the last that have ended, oldest first.
     #[serde(default)]
@@ -132,6 +146,9 @@ pub struct Member {
     /// Those by which a cloud's controller may have the API server reach its kubelet.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub other_addresses: Vec<IpAddr>,
+    /// Whether its addresses have changed since it was chosen.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub readdressed: bool,
     pub origin: Origin,
     /// The tombstone of this member. Only this, or the cluster's, makes a joined node reset.
     pub leaving: Option<Leaving>,
@@ -287,8 +304,25 @@ impl Cluster {
         digest(&(&self.keys.encryption_keys, self.restores))
     }
 
+    /// The restore from nothing that is under way, if this node is to found its etcd.
+    pub fn founded_by(&self, name: &NodeName) -> Option<&Restore> {
+        self.restore.as_ref().filter(|restore| restore.founds && restore.members.contains(name))
+    }
+
+    pub fn is_being_founded_anew(&self) -> bool {
+        self.restore.as_ref().is_some_and(|restore| restore.founds)
+    }
+
     /// `HOST:PORT` of the API server.
     pub fn endpoint(&self) -> String {
+        match &self.endpoint_move {
+            Some(moving) if !moving.is_switched => moving.from_address.clone(),
+            _ => self.wanted_endpoint(),
+        }
+    }
+
+    /// The same, once any move is over.
+    pub fn wanted_endpoint(&self) -> String {
         match (self.spec.endpoint.as_ref().zip(self.spec.endpoint_name()), self.control_planes().next()) {
             (Some((endpoint, name)), _) => name.with_port(endpoint.port),
             (None, Some((_, member))) => std::net::SocketAddr::new(member.address(), API_PORT).to_string(),

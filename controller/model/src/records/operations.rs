@@ -44,6 +44,7 @@ pub enum Work {
     },
     Deletion,
     Defragmentation,
+    Move,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

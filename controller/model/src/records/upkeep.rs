@@ -13,7 +13,7 @@ use uuid::Uuid;
 
 use super::{Author, Bundles};
 use crate::{
-    manifest::{ClusterConfiguration, PatchTarget, Settings, Spec},
+    manifest::{ClusterConfiguration, Endpoint, PatchTarget, Settings, Spec},
     pki::EncryptionKey,
 };
 
@@ -166,6 +166,9 @@ pub struct Restore {
     /// How many restores the data that it replaces has surely had.
     #[serde(default)]
     pub restores_before: u64,
+    /// Whether no control plane was left. Then one new member makes the new etcd, and `members` is empty until it is chosen.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub founds: bool,
     /// Set until a member is granted leave to stop its etcd. Until then the restore can be cancelled.
     #[serde(default)]
     pub undo: Option<Box<Undo>>,
@@ -190,4 +193,16 @@ pub struct Defragmentation {
     pub left: BTreeSet<NodeName>,
     /// The member that may stop answering now. Meanwhile no other restarts, comes or goes.
     pub current: Option<NodeName>,
+}
+
+/// A change of `endpoint`. Both serve until every node has the new one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct EndpointMove {
+    /// As the manifest had it.
+    pub from: Option<Endpoint>,
+    /// `HOST:PORT`.
+    pub from_address: String,
+    /// Whether the controller has reached the API server at the new one, which is the cluster's from then on.
+    pub is_switched: bool,
 }

@@ -91,7 +91,12 @@ pub fn note_departure(cluster: &mut Cluster, name: &NodeName, how: Option<Leavin
 /// being deleted has nothing left to detach them.
 pub(crate) fn is_detached(cluster: &Cluster, name: &NodeName, observed: &Observed) -> bool {
     let storage = departures::fresh_storage(cluster, observed, None);
-    !cluster.live || cluster.deleting || storage.is_some_and(|storage| !storage.attachments.contains_key(name.as_str()))
+    // No API server can say so until this VM has made room for another.
+    let is_in_the_way = cluster.is_being_founded_anew()
+        && cluster.provisioned.machines.get(name).is_some_and(|vm| vm.order.pool == CONTROL_PLANE)
+        && cluster.control_planes().next().is_none()
+        && super::coming(cluster, CONTROL_PLANE).is_empty();
+    !cluster.live || cluster.deleting || is_in_the_way || storage.is_some_and(|storage| !storage.attachments.contains_key(name.as_str()))
 }
 
 fn delete(pass: &mut Pass, name: &NodeName, vm: &Vm) {

@@ -70,7 +70,8 @@ pub fn choose(
     let needs_one_subnet =
         network.plugin == Plugin::Bridge && !cluster.vxlan && cluster.provisioned.zone_at(chosen[0].addr()).is_none();
     if needs_one_subnet {
-        for (first, member) in cluster.control_planes().take(1) {
+        let others = cluster.members.iter().filter(|_| cluster.live);
+        for (first, member) in cluster.control_planes().chain(others).filter(|(other, _)| *other != name).take(1) {
             if let Some((own, theirs)) =
                 chosen.iter().zip(&member.addresses).find(|(ours, theirs)| ours.trunc() != theirs.trunc())
             {

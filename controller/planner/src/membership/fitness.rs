@@ -120,6 +120,7 @@ pub fn assess(
         runtime: BTreeMap::new(),
         adapts_containerd: !node.has_outdated_agent(),
         other_addresses: Vec::new(),
+        readdressed: false,
         origin: origin(cluster, pool, name, facts),
         leaving: None,
     };

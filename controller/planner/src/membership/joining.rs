@@ -38,7 +38,7 @@ pub struct Joining<'a> {
 
 impl<'a> Joining<'a> {
     fn joins_etcd(&self) -> bool {
-        self.member.is_control_plane() && self.member.origin != Origin::Founder
+        self.member.is_control_plane() && self.member.origin != Origin::Founder && self.cluster.founded_by(self.name).is_none()
     }
 
     fn phase(&self, old: &Assigned) -> Phase {
@@ -69,7 +69,7 @@ impl<'a> Joining<'a> {
 
     pub fn next(self) -> Option<Next<'a>> {
         let Self { cluster, name, member, node, .. } = self;
-        let is_founder = member.origin == Origin::Founder;
+        let is_founder = member.origin == Origin::Founder && cluster.founded_by(name).is_none();
         let may_start =
             is_founder || if self.joins_etcd() { cluster.etcd_claim.as_ref() == Some(name) } else { cluster.live };
         let phase = node.assigned_in(cluster).map(|old| (old, self.phase(old)));

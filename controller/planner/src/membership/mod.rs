@@ -3,12 +3,14 @@
 pub mod addresses;
 pub mod claims;
 pub mod departures;
+pub mod endpoint;
 pub mod etcd;
 pub mod fitness;
 pub mod joining;
 pub mod leaving;
 pub mod leftovers;
 pub mod marks;
+pub mod readdressing;
 pub mod runtime;
 pub mod selection;
 pub mod volumes;

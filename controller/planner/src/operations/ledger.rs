@@ -115,6 +115,7 @@ pub(crate) fn subject(work: &Work, cluster: &Cluster) -> String {
         }
         Work::Removal { nodes, .. } => spell(nodes),
         Work::Defragmentation => "etcd".into(),
+        Work::Move => "the endpoint".into(),
         Work::Deletion => cluster.name.to_string(),
     }
 }

@@ -70,6 +70,7 @@ pub fn under_way(cluster: &Cluster) -> Vec<Work> {
         cluster.rotation.is_some().then_some(Work::Rotation),
         cluster.rollout.maintenance.as_ref().map(|maintenance| Work::Maintenance { id: maintenance.id }),
         cluster.defragmentation.is_some().then_some(Work::Defragmentation),
+        cluster.endpoint_move.is_some().then_some(Work::Move),
         (!nodes.is_empty()).then_some(Work::Removal { nodes, scales_down: false }),
     ];
     all.into_iter().flatten().collect()
@@ -80,9 +81,10 @@ fn excludes(work: &Work, intent: Intent) -> bool {
     match (work, intent) {
         // It waits for turns and claims, and they for the member that it is at.
         (Work::Restore { .. } | Work::Deletion | Work::Defragmentation, Defragmentation) => true,
-        (Work::Rotation | Work::Maintenance { .. } | Work::Removal { .. }, Defragmentation) => false,
+        (Work::Rotation | Work::Maintenance { .. } | Work::Removal { .. } | Work::Move, Defragmentation) => false,
         (
-            Work::Defragmentation,
+            // A move is an edit, and is rolled out like one.
+            Work::Defragmentation | Work::Move,
             Apply | SteerRollout | Snapshot | Restore | Rotation | Maintenance | RemoveWorker | RemoveControlPlane
             | DeleteMachine | Deletion | Addons | Kubeconfig | EraseEtcd,
         ) => false,
@@ -126,7 +128,9 @@ pub fn admit(cluster: &Cluster, intent: Intent, observed: &Observed) -> Result<(
     use Intent::*;
     let name = &cluster.name;
     let (needs_sound_record, needs_control_plane) = match intent {
-        SteerRollout | Snapshot | Restore | Rotation | Maintenance | Addons | Defragmentation => (true, true),
+        // With its control planes gone, a record from a backup could never be confirmed. The restore sees to that.
+        Restore => (cluster.trust != Trust::FromBackup, true),
+        SteerRollout | Snapshot | Rotation | Maintenance | Addons | Defragmentation => (true, true),
         RemoveWorker | RemoveControlPlane | DeleteMachine => (true, false),
         // Applying is what thaws a cluster that has been adopted.
         Apply => (cluster.trust != Trust::Adopted || observed.first_ahead(name).is_some(), false),
@@ -144,6 +148,7 @@ pub fn admit(cluster: &Cluster, intent: Intent, observed: &Observed) -> Result<(
             Work::Removal { .. } => "nodes are being removed".into(),
             Work::Deletion => format!("cluster {name} is being deleted"),
             Work::Defragmentation => "etcd is being defragmented already".into(),
+            Work::Move => "the endpoint is being changed".into(),
         };
         return Err(Problem::new(cause).help("see `slipway operation list`"));
     }
@@ -179,6 +184,7 @@ pub fn cancellable(work: &Work, cluster: &Cluster, observed: &Observed) -> Resul
             }
         }
         Work::Deletion => Err("a deletion cannot be cancelled, since it resets every node at once".into()),
+        Work::Move => Err(Problem::new("the manifest has the new endpoint").help("apply the earlier one")),
         // A member that has begun finishes by itself, and counts as down until then.
         Work::Defragmentation => Ok(work.clone()),
     }
@@ -198,7 +204,7 @@ pub(crate) fn cancelled(work: &Work, old: &Cluster) -> Cluster {
             cluster.revise(|name, _| nodes.contains(name));
         }
         Work::Defragmentation => return Change::Defragment(None).apply(old),
-        Work::Rotation | Work::Deletion => {}
+        Work::Rotation | Work::Deletion | Work::Move => {}
     }
     cluster
 }
@@ -210,7 +216,7 @@ pub(crate) fn cancel(cluster: &Cluster, work: Work, outcome: OperationOutcome, r
     let when = match work {
         Work::Restore { .. } => " before it touched etcd",
         Work::Maintenance { .. } => " before it began there",
-        Work::Removal { .. } | Work::Rotation | Work::Deletion | Work::Defragmentation => "",
+        Work::Removal { .. } | Work::Rotation | Work::Deletion | Work::Defragmentation | Work::Move => "",
     };
     let (summary, reason) = (format!("the {kind} of {subject} was cancelled{when}"), format!("{reason:.MAX_REASON$}"));
     Change::Cancel { work, outcome, summary, reason }
@@ -227,7 +233,7 @@ pub(crate) enum AfterBackup {
 pub(crate) fn after_backup(work: &Work, cluster: &Cluster) -> AfterBackup {
     AfterBackup::Dropped(match work {
         // Had it got any further, a control plane would hold newer commands, and the cluster would stay frozen.
-        Work::Rotation => return AfterBackup::GoesOn,
+        Work::Rotation | Work::Move => return AfterBackup::GoesOn,
         Work::Defragmentation => "etcd was being defragmented".into(),
         Work::Restore { .. } => "a snapshot of etcd was being restored".into(),
         Work::Maintenance { .. } => "nodes were to be maintained".into(),
@@ -258,6 +264,8 @@ fn phase(work: &Work, cluster: &Cluster, observed: &Observed) -> Phase {
         Work::Maintenance { .. } if rollout.turns.keys().any(|name| cluster.maintenance_of(name).is_some()) => {
             Phase::Maintaining
         }
+        Work::Move if cluster.endpoint_move.as_ref().is_some_and(|moving| moving.is_switched) => Phase::SwitchingEndpoint,
+        Work::Move => Phase::AddingEndpoint,
         Work::Defragmentation if cluster.is_defragmenting_a_member() => Phase::Defragmenting,
         Work::Maintenance { .. } | Work::Defragmentation => Phase::Waiting,
         Work::Removal { nodes, .. } => {

@@ -31,6 +31,13 @@ pub fn remove(
     let Some((member, node)) = old.members.get(name).zip(observed.nodes.get(name)) else {
         return Err(format!("{name} is not in cluster {}", old.name).into());
     };
+    if how == Leaving::Dead && is_only_hope_a_snapshot(old, name, observed) {
+        admit(old, Intent::RemoveControlPlane, observed)?;
+        let mut next = old.with_leaving(name, how);
+        next.lost.push(node.record.public_key.clone());
+        let record = ordered(next, author, "its nodes were removed");
+        return Ok(vec![Action::Revoke(name.clone()), record, Action::Record(Change::Drop(name.clone()))]);
+    }
     let must_leave = how == Leaving::Retained || !node.can_be_dropped(old, member);
     if must_leave {
         admit(
@@ -55,6 +62,14 @@ pub fn remove(
         (false, true) => vec![revoke, record],
         (false, false) => vec![revoke, record, Action::Record(Change::Drop(name.clone()))],
     })
+}
+
+/// Whether it is the only control plane, is gone, and has left a snapshot. Its name is then free for the next.
+fn is_only_hope_a_snapshot(cluster: &Cluster, name: &NodeName, observed: &Observed) -> bool {
+    cluster.control_planes().map(|(name, _)| name).eq([name])
+        && observed.nodes[name].presence == Presence::Offline
+        && observed.apis.get(&cluster.uid).is_some_and(|api| api.error.is_some())
+        && !crate::recovery::snapshots::of(cluster, observed).is_empty()
 }
 
 pub fn delete_machine(

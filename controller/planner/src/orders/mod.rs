@@ -27,7 +27,7 @@ use crate::{
     Action, Change, EtcdView, Observed,
     operations::{self, Intent, Mode, admit},
     proposal::{self, Origin, consent},
-    recovery::{backup, defragmentation, restore, rotation},
+    recovery::{backup, defragmentation, founding, restore, rotation},
 };
 
 pub enum Order {
@@ -48,6 +48,8 @@ pub enum Order {
         id: Name,
         /// The control planes that the operator says are gone for good.
         dead: BTreeSet<NodeName>,
+        /// The only nodes that may become control planes, if none is left.
+        onto: Option<BTreeSet<NodeName>>,
         token: Uuid,
     },
     Remove {
@@ -109,7 +111,7 @@ impl From<Problem> for Refused {
 pub struct Decision {
     /// To be carried out in this order.
     pub actions: Vec<Action>,
-    /// Of a manifest. Its actions wait for [`consent::ensure_consent`].
+    /// Of a manifest, whose actions wait for [`consent::ensure_consent`]; or of a restore from nothing.
     pub plan: Option<Plan>,
     /// The PersistentVolumes that go with a deletion.
     pub volumes: Vec<VolumeLoss>,
@@ -165,14 +167,23 @@ pub fn decide(name: &Name, order: Order, author: Option<&Name>, observed: &Obser
             let cluster = Cluster { defragmentation: Some(defragmentation::begin(old, observed)?), ..old.clone() };
             vec![ordered(cluster, author, "another order took its place")].into()
         }
-        Order::Restore { id, dead, token } => {
+        Order::Restore { id, dead, onto, token } => {
             // Looked up only now, since it may have been removed while the order waited for its turn.
             let snapshot = observed
                 .snapshots
                 .get(&id)
                 .ok_or_else(|| Refused::Unknown(format!("there is no snapshot {id}").into()))?;
-            let mut decision =
-                store(restore::restore(admitted(Intent::Restore)?, (&id, snapshot), &dead, token, observed)?);
+            let cluster = restore::restore(admitted(Intent::Restore)?, (&id, snapshot), &dead, token, observed)?;
+            let mut decision = if cluster.is_being_founded_anew() {
+                let (cluster, plan) = founding::begin(cluster, onto.as_ref(), observed)?;
+                Decision { plan: Some(plan), ..store(cluster) }
+            } else if let Some(why) = observed.frozen(name) {
+                return Err(why.into());
+            } else if onto.is_some_and(|onto| !onto.is_empty()) {
+                return Err(Problem::new("a control plane is left, so no other node is taken").help("leave out --onto").into());
+            } else {
+                store(cluster)
+            };
             // First, so that one which was not dead after all can do nothing to the new etcd.
             decision.actions.splice(..0, dead.into_iter().map(Action::Revoke));
             decision
@@ -252,7 +263,7 @@ fn grant(
         return Err("the cluster is frozen".into());
     }
     match (Mode::of(cluster), command) {
-        (Mode::Restoring(restore), _) if !restore::is_unpacked(restore, observed) => {
+        (Mode::Restoring(restore), _) if !restore.founds && !restore::is_unpacked(restore, observed) => {
             Err("not every control plane has unpacked the snapshot".into())
         }
         // Stored before the grant, so that a restore which may have stopped an etcd is never cancelled.

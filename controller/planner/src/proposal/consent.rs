@@ -17,6 +17,7 @@ use crate::{Observed, Refused, membership::departures, recovery::snapshots};
 pub fn fill_omitted(spec: &mut Spec, old: Option<&Cluster>) {
     spec.install
         .keep_versions(&spec.kubernetes_version, old.map(|old| (&old.spec.install, &old.spec.kubernetes_version)));
+    old.iter().for_each(|old| crate::membership::endpoint::add_names(spec, &old.moved_names));
     spec.keep_sizes(|name| {
         let Some((old, pool)) = old.and_then(|old| Some((old, old.spec.pool(name)?))) else { return 0 };
         let members = old.staying(name).count() - crate::machines::surge_in_use(old, pool);

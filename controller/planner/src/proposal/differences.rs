@@ -52,7 +52,6 @@ pub fn refused_changes(old: &Cluster, new: &Spec, observed: &Observed) -> Vec<Fa
     };
 
     let for_good = "this is fixed when a cluster is created";
-    fix("spec.endpoint", for_good);
     for field in ["podCIDR", "serviceCIDR", "nodeCIDRs", "nodeMaskSize", "nodeMaskSizeIPv6", "dnsDomain"] {
         fix(&format!("spec.network.{field}"), for_good);
     }
@@ -145,7 +144,6 @@ fn refused_volumes(old: &Cluster, new: &Spec, name: &NodeName) -> Vec<Fault> {
     faults.collect()
 }
 
-/// A member's addresses are in its certificates and in every other node's routes.
 fn refused_address(old: &Cluster, new: &Spec, name: &NodeName, member: &Member, node: &ObservedNode) -> Option<Fault> {
     let field = new.node(name).map_or("spec.nodes".into(), |(index, _)| format!("spec.nodes[{index}]"));
     let statics = |spec: &Spec| -> Vec<IpNet> {
@@ -157,15 +155,12 @@ fn refused_address(old: &Cluster, new: &Spec, name: &NodeName, member: &Member, 
             .collect()
     };
     let given = new.node(name).and_then(|(_, settings)| settings.address);
-    let is_moved = given.is_some_and(|given| member.plain_addresses().all(|addresse| addresse != given));
+    let is_moved = given.is_some_and(|given| member.plain_addresses().all(|address| address != given));
     let is_dropped =
         member.addresses.iter().any(|address| statics(&old.spec).contains(address) && !statics(new).contains(address));
-    if is_moved || is_dropped {
-        let help = format!("if it has not joined yet, `slipway node remove {name}` and enrol it again");
-        return Some(Fault::new(
-            field,
-            format!("{name} was given the address {}, and keeps it; {help}", member.address()),
-        ));
+    if is_dropped && !is_moved {
+        let cause = format!("{name} uses the address {}; first give it another `address`, and apply that", member.address());
+        return Some(Fault::new(field, cause));
     }
     let interfaces = |spec: &Spec| spec.node(name).map(|(_, settings)| settings.interfaces.clone()).unwrap_or_default();
     if interfaces(&old.spec) == interfaces(new) {

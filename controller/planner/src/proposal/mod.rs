@@ -27,7 +27,7 @@ use crate::{
     membership::{
         addresses,
         fitness::{self, Identities},
-        leaving, runtime, selection,
+        endpoint, leaving, readdressing, runtime, selection,
     },
     operations::{self, Intent},
     orders,
@@ -117,6 +117,11 @@ fn propose_with(
                 restore: None,
                 restores: 0,
                 defragmentation: None,
+                endpoint_move: None,
+                moved_names: Vec::new(),
+                has_moved: false,
+                announced_endpoint: None,
+                lost: Vec::new(),
                 trust: Trust::Sound,
                 operations: Vec::new(),
                 vxlan,
@@ -144,7 +149,10 @@ fn propose_with(
     }
     scale_down(&mut cluster, old, observed);
     let mut disks = repin_disks(&mut cluster, old, observed)?;
-    let passed_over = fill_pools(&mut cluster, &kept, observed, &mut disks)?;
+    let mut moves = Vec::from_iter(old.map(|old| endpoint::follow(&mut cluster, old, observed)).transpose()?.flatten());
+    moves.extend(readdressing::follow(&mut cluster, observed)?);
+    let (passed_over, shortage) = fill_pools(&mut cluster, &kept, observed, &mut disks, |_| true);
+    shortage.map_or(Ok(()), Err)?;
     let kept_programs = runtime::follow(&mut cluster, old, observed)?;
     addresses::note_others(&mut cluster, observed);
     let machines = machines::preview(&cluster, old, observed).map_err(|refused| match refused {
@@ -209,6 +217,7 @@ fn propose_with(
         uploads: !cluster.is_uploaded(),
         builtin_addons: self::builtin_addons::notes(&cluster, observed),
         kept_programs,
+        moves,
         routing,
         policy,
         ends_pod_network,
@@ -449,12 +458,35 @@ fn repin_disks(cluster: &mut Cluster, old: Option<&Cluster>, observed: &Observed
     Ok(planned)
 }
 
+/// For a restore from nothing: takes as many nodes as there are, and says why those are too few, if they are.
+pub(crate) fn fill_control_plane(
+    cluster: &mut Cluster,
+    onto: Option<&BTreeSet<NodeName>>,
+    observed: &Observed,
+) -> Result<(Plan, Option<Problem>), Refused> {
+    let (mut usable, mut disks) = (observed.clone(), PlannedDisks::new());
+    usable.nodes.retain(|name, node| {
+        cluster.members.contains_key(name) || (node.presence != Presence::Offline && onto.is_none_or(|onto| onto.contains(name)))
+    });
+    let (passed_over, shortage) = fill_pools(cluster, &[], &usable, &mut disks, Pool::is_control_plane);
+    if let Some(name) = onto.into_iter().flatten().find(|name| !cluster.members.get(*name).is_some_and(records::Member::is_control_plane)) {
+        let why = shortage.map(|why| format!(": {}", why.cause)).unwrap_or_default();
+        return Err(Problem::new(format!("{name} is not taken as a control plane{why}")).into());
+    }
+    let mut nodes = Vec::new();
+    for (name, disks) in disks {
+        nodes.extend(node_plan::node_plan(cluster, None, &name, observed.nodes.get(&name), disks, false)?);
+    }
+    Ok((Plan { empty: false, nodes, passed_over, ..Plan::nothing(&cluster.name) }, shortage))
+}
+
 fn fill_pools(
     cluster: &mut Cluster,
     kept: &[NodeName],
     observed: &Observed,
     disks: &mut PlannedDisks,
-) -> Result<Vec<PassedOver>, Refused> {
+    is_filled: fn(&Pool) -> bool,
+) -> (Vec<PassedOver>, Option<Problem>) {
     let mut identities = Identities::default();
     cluster.members.iter().for_each(|(name, member)| identities.add(name, member, observed));
     // A node that the manifest names is preferred, and then one that is there. One that is not gets its commands
@@ -471,7 +503,7 @@ fn fill_pools(
         .sort_by_key(|pool| std::cmp::Reverse((pool.machines.is_some(), pool.selector.len(), pool.require.len())));
 
     let (mut passed_over, mut shortages) = (Vec::new(), Vec::new());
-    for pool in pools {
+    for pool in pools.into_iter().filter(|pool| is_filled(pool)) {
         let mut count = cluster.staying(pool.name()).count() + machines::coming(cluster, pool.name()).len();
         let (mut unfit, mut unselected) = (Vec::new(), Vec::new());
         let mut candidates = candidates.clone();
@@ -529,7 +561,7 @@ fn fill_pools(
         passed_over.extend(unfit);
     }
     passed_over.truncate(MAX_PASSED_OVER);
-    shortages.into_iter().reduce(Problem::and).map_or(Ok(passed_over), |why| Err(why.into()))
+    (passed_over, shortages.into_iter().reduce(Problem::and))
 }
 
 fn shortage(pool: &Pool, count: usize, passed_over: Vec<&PassedOver>) -> Problem {

@@ -112,7 +112,8 @@ pub fn check(
         let message = format!("nothing reaches port {VXLAN_PORT}/udp of {name}, which VXLAN needs");
         faults.push(Finding::new("Firewall", message, "open it there, and in any firewall between the nodes"));
     }
-    if old.is_none() {
+    let had = |old: &Cluster| [old.spec.vip(), old.endpoint_move.as_ref().and_then(|moving| moving.from.as_ref()?.vip)];
+    if old.is_none_or(|old| !had(old).contains(&cluster.spec.vip())) {
         faults.extend(taken_vip(cluster, observed));
     }
     let faults = preflight::unless_ignored(&cluster.spec.kubeadm.ignore_preflight_errors, faults);

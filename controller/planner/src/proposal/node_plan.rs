@@ -23,6 +23,7 @@ pub fn renders_alike(old: &Cluster, new: &Cluster) -> bool {
         && (&old.spec, &old.provisioned, &old.keys, &old.bundles, &old.uploaded)
             == (&new.spec, &new.provisioned, &new.keys, &new.bundles, &new.uploaded)
         && (old.endpoint(), old.vxlan) == (new.endpoint(), new.vxlan)
+        && old.endpoint_move == new.endpoint_move
         && old.control_planes().eq(new.control_planes())
 }
 

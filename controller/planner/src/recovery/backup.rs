@@ -19,6 +19,22 @@ const MAX_NAMED: usize = 20;
 
 /// What an operator must decide. With none of these, the backup was as new as the cluster.
 pub fn stale_reasons(cluster: &Cluster, observed: &Observed) -> Vec<String> {
+    let mut reasons = differences(cluster, observed);
+    if cluster.live && !cluster.deleting && observed.api(cluster).is_none() {
+        reasons.push("the API server has not answered yet".into());
+    }
+    reasons
+}
+
+/// The same, of a record from which a restore has dropped the dead, and in which that is all that is new.
+pub fn stale_reasons_without_control_plane(cluster: &Cluster, observed: &Observed) -> Vec<String> {
+    let mut cluster = Cluster { restore: None, ..cluster.clone() };
+    let was_member = |name: &NodeName| observed.cluster_of(name).is_some();
+    cluster.provisioned.machines.retain(|name, _| cluster.members.contains_key(name) || !was_member(name));
+    differences(&cluster, observed)
+}
+
+fn differences(cluster: &Cluster, observed: &Observed) -> Vec<String> {
     let of_members = cluster.members.keys().filter_map(|name| {
         let why = match observed.nodes.get(name)? {
             node if node.is_ahead() => "has been given commands since the backup",
@@ -47,7 +63,6 @@ pub fn stale_reasons(cluster: &Cluster, observed: &Observed) -> Vec<String> {
             cluster.members.keys().any(|name| crate::machines::is_outdated(cluster, name)),
             "machines were being replaced",
         ),
-        (cluster.live && !cluster.deleting && observed.api(cluster).is_none(), "the API server has not answered yet"),
     ];
     stale_reasons.extend(unfinished.into_iter().filter(|(is_so, _)| *is_so).map(|(_, why)| why.to_owned()));
     stale_reasons
@@ -96,7 +111,7 @@ pub fn adopt(old: &Cluster, held: BTreeMap<NodeName, Assignment>, observed: &Obs
                 }
             }
             // These have gone with the old rollout, or above.
-            (AfterBackup::Dropped(_), Work::Maintenance { .. } | Work::Deletion | Work::Rotation) => {}
+            (AfterBackup::Dropped(_), Work::Maintenance { .. } | Work::Deletion | Work::Rotation | Work::Move) => {}
         }
     }
     (cluster.etcd_claim, cluster.revision) = (None, old.revision + 1);

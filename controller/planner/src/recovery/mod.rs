@@ -2,6 +2,7 @@
 
 pub mod backup;
 pub mod defragmentation;
+pub mod founding;
 pub mod restore;
 pub mod rotation;
 pub mod snapshots;

@@ -14,9 +14,9 @@ use slipway_model::records::{
 };
 use uuid::Uuid;
 
-use super::rotation;
+use super::{founding, rotation};
 use crate::{
-    Action, Change, Observed, ObservedNode, Presence,
+    Action, Change, KubeNode, Observed, ObservedNode, Presence,
     membership::marks::POOL_LABEL,
     operations,
     render::{
@@ -32,7 +32,9 @@ const REVISION_BUMP: u64 = 1_000_000_000;
 /// For every member to fetch and unpack the snapshot.
 const PATIENCE: SignedDuration = SignedDuration::from_hours(1);
 
-/// The record with which a restore begins. `dead` are the control planes that the operator says are gone for good.
+const MAX_LOST: usize = 50;
+
+/// The record with which a restore begins, but for the new control planes if it needs any. `dead` are the control planes that the operator says are gone for good.
 pub fn restore(
     old: &Cluster,
     (id, snapshot): (&Name, &Snapshot),
@@ -66,9 +68,11 @@ pub fn restore(
             }
         }
     }
-    if members.is_empty() {
-        return Err("no control plane is left to restore it on".into());
-    }
+    let dead = cluster.control_planes().filter(|(_, member)| member.leaving == Some(Leaving::Dead));
+    let keys: Vec<_> = dead.filter_map(|(name, _)| Some(observed.nodes.get(name)?.record.public_key.clone())).collect();
+    cluster.lost.retain(|key| !keys.contains(key));
+    cluster.lost.extend(keys);
+    cluster.lost.drain(..cluster.lost.len().saturating_sub(MAX_LOST));
     // The key that writes stays first, so the new list of keys does no harm if the restore is cancelled.
     let keys = &mut cluster.keys.encryption_keys;
     keys.extend(snapshot.source.encryption_keys.iter().filter(|key| !old.keys.encryption_keys.contains(key)).cloned());
@@ -91,9 +95,11 @@ pub fn restore(
         snapshot: id.clone(),
         sha256: snapshot.database_sha256().clone(),
         revision_bump: (cluster.restores - snapshot.source.restores) * REVISION_BUMP,
-        members,
         restores_before: old.finished_restores(),
-        undo: Some(undo.into()),
+        founds: members.is_empty(),
+        // With no etcd left to spare, there is nothing to go back to.
+        undo: (!members.is_empty()).then(|| undo.into()),
+        members,
     });
     Ok(cluster)
 }
@@ -148,6 +154,9 @@ pub fn advance(cluster: &Cluster, restore: &Restore, observed: &Observed) -> Vec
             &why,
         ))];
     }
+    if restore.founds {
+        return founding::advance(cluster, restore, observed);
+    }
     let nodes: Vec<_> = restore.members.iter().filter_map(|name| Some((name, observed.nodes.get(name)?))).collect();
     let lists = nodes
         .iter()
@@ -157,13 +166,28 @@ pub fn advance(cluster: &Cluster, restore: &Restore, observed: &Observed) -> Vec
     if !is_done || !actions.is_empty() {
         return actions;
     }
-    let Some(api) = observed.api(cluster) else { return actions };
+    finish(cluster, observed)
+}
+
+/// Once the API server has the snapshot's data.
+pub(super) fn finish(cluster: &Cluster, observed: &Observed) -> Vec<Action> {
+    let Some(api) = observed.api(cluster) else { return Vec::new() };
     // The snapshot may have Nodes that have left since, with pod ranges that others have now.
+    let is_gone = |name: &NodeName, found: &KubeNode| {
+        let Some((member, node)) = cluster.members.get(name).zip(observed.nodes.get(name)) else { return true };
+        !node.has_begun(cluster) || (cluster.founded_by(name).is_some() && founding::is_predecessors(cluster, name, member, found))
+    };
     let ours = api.nodes.iter().filter(|(_, found)| found.labels.contains_key(POOL_LABEL));
-    let gone = ours.filter_map(|(name, _)| name.parse().ok()).filter(|name| !cluster.members.contains_key(name));
+    let gone = ours.filter_map(|(name, found)| name.parse().ok().filter(|name| is_gone(name, found)));
     Some(gone.map(Action::DeleteNode).collect::<Vec<_>>())
         .filter(|actions| !actions.is_empty())
         .unwrap_or(vec![Action::Record(Change::Restored)])
+}
+
+pub fn unpack(subject: Subject, restore: &Restore) -> EtcdUnpack {
+    let (Restore { token, sha256, revision_bump, .. }, name) = (restore.clone(), subject.name.clone());
+    let members = restore.members.iter().filter_map(|name| Some((name.clone(), subject.cluster.members.get(name)?.address())));
+    EtcdUnpack { token, sha256, revision_bump, name, members: members.collect(), etcdutl: None }
 }
 
 /// Whether every member has the snapshot ready, and nothing left to do before it stops etcd. Until then none may stop,
@@ -194,13 +218,10 @@ fn list(cluster: &Cluster, restore: &Restore, name: &NodeName, node: &ObservedNo
     }
 
     let subject = Subject { cluster, name, member, stage: &stage };
-    let members = restore.members.iter().filter_map(|name| Some((name.clone(), cluster.members.get(name)?.address())));
-    let (id, Restore { token, sha256, revision_bump, .. }) =
-        (subject.mint(&mut Rendered::default(), "restore", step), restore.clone());
-    let running = cluster.as_uploaded();
-    let etcdutl =
-        if node.has_outdated_agent() { None } else { kubeadm::etcdutl(Subject { cluster: &running, ..subject }) };
-    let unpack = EtcdUnpack { token, sha256, revision_bump, name: name.clone(), members: members.collect(), etcdutl };
+    let (id, token) = (subject.mint(&mut Rendered::default(), "restore", step), restore.token);
+    // The agent of the first release knows no such field.
+    let etcdutl = if node.has_outdated_agent() { None } else { kubeadm::etcdutl(Subject { cluster: &cluster.as_uploaded(), ..subject }) };
+    let unpack = EtcdUnpack { etcdutl, ..unpack(subject, restore) };
     let Fallback { mut undoing, mut proving, mut rest } = Fallback::of(old);
     for list in [&mut undoing, &mut rest] {
         list.retain(|command| !matches!(command, Command::File(file) if rotation::keys_in(file).is_some()));

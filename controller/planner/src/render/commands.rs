@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use slipway_messages::{
     command::{
-        Command, File, Health, Hostname, KernelModules, KubeadmReset, KubeletCertificate, Network, Preflight, Reboot,
+        Command, EtcdUnpack, File, Health, Hostname, KernelModules, KubeadmReset, KubeletCertificate, Network, Preflight, Reboot,
         Shell, SwapOff, Sysctl, Unit, Volume,
     },
     paths,
@@ -17,7 +17,7 @@ use slipway_model::{
 };
 
 use super::{hardening, kubeadm, pod_network, software, stamps::stamps, userdata, vip};
-use crate::recovery::rotation;
+use crate::recovery::{restore, rotation};
 
 pub const KUBEADM_STEP: &str = "kubeadm";
 /// The name of the script of a maintenance.
@@ -119,7 +119,7 @@ impl Subject<'_> {
             self.files_and_kernel(own),
             software::iscsi(&cluster.spec),
             pod_network::commands(cluster, self.member),
-            vip::commands(&cluster.spec, self.member),
+            vip::commands(cluster, self.member),
             Vec::from_iter(self.member.is_control_plane().then(|| hardening::audit_policy(cluster)).flatten()),
             self.keys(),
             late,
@@ -133,7 +133,9 @@ impl Subject<'_> {
         if !stage.joined {
             self.scripts(&mut list, "preKubeadmCommands", &pool.pre_kubeadm_commands);
         }
+        let founded = cluster.founded_by(self.name).filter(|_| !stage.joined);
         if !stage.joined && stage.may_start {
+            list.commands.extend(founded.map(|founded| EtcdUnpack { etcdutl: kubeadm::etcdutl(self), ..restore::unpack(self, founded) }.into()));
             let id = self.mint(&mut list, "kubeadm", KUBEADM_STEP.into());
             list.commands.push(kubeadm::command(self, id, stamps.clone()).into());
         } else if !stage.joined && pool.is_control_plane() {
@@ -141,6 +143,7 @@ impl Subject<'_> {
         }
         if stage.may_start {
             list.commands.push(kubeadm::settings(self, stamps).into());
+            list.commands.extend(founded.map(|_| kubeadm::upload(self).into()));
             self.scripts(&mut list, "postKubeadmCommands", &pool.post_kubeadm_commands);
         }
         list

@@ -22,7 +22,9 @@ const KUBELET_API_VERSION: &str = "kubelet.config.k8s.io/v1beta1";
 
 pub fn command(subject: Subject, id: CommandId, stamps: Stamps) -> Kubeadm {
     let cluster = subject.cluster;
-    let (action, documents) = if subject.member.origin == Origin::Founder {
+    let (action, documents) = if cluster.founded_by(subject.name).is_some() {
+        (KubeadmAction::InitOnSnapshot { replaces: subject.member.origin == Origin::Replacement }, init_documents(subject))
+    } else if subject.member.origin == Origin::Founder {
         (KubeadmAction::Init, init_documents(subject))
     } else {
         let mut own = own_document(subject, "JoinConfiguration");
@@ -81,13 +83,15 @@ pub fn prefetch(subject: Subject, wait: Wait) -> Option<Prefetch> {
     Some(Prefetch { install, images, runtime })
 }
 
-/// Names an image of etcd that can unpack a snapshot, unless the one that the member runs can.
+/// Names an image of etcd that can unpack a snapshot, unless the member runs one that can.
 pub fn etcdutl(subject: Subject) -> Option<Contents> {
-    let (tag, mut documents) = (subject.cluster.spec.etcdutl_tag()?, init_documents(subject));
+    let (tag, mut documents) = (subject.cluster.spec.etcdutl_tag(), init_documents(subject));
     // On a node that has joined, kubeadm's checks would fail before it pulled anything.
     documents[0]["nodeRegistration"]["ignorePreflightErrors"] = json!(["all"]);
-    documents[1]["etcd"]["local"]["imageTag"] = tag.into();
-    Some(join(documents))
+    if let Some(tag) = tag {
+        documents[1]["etcd"]["local"]["imageTag"] = tag.into();
+    }
+    (tag.is_some() || !subject.stage.joined).then(|| join(documents))
 }
 
 pub fn pull_images(subject: Subject) -> PullImages {
@@ -170,6 +174,8 @@ fn registration(subject: Subject) -> Value {
     } else if !pool.is_control_plane() {
         // The assignment has put the cluster's own CA there.
         ignored.push("FileAvailable--etc-kubernetes-pki-ca.crt".into());
+    } else if subject.cluster.founded_by(subject.name).is_some() {
+        ignored.push("DirAvailable--var-lib-etcd".into());
     }
     json!({
         "name": subject.name,

@@ -88,6 +88,7 @@ pub fn cluster_network(cluster: &Cluster, member: &Member) -> ClusterNetwork {
         enforces_policy: cluster.enforces_policy,
         is_ended: cluster.ended_pod_network,
         dns: (has_services && !given.dns.disabled).then_some(dns),
+        api_server: cluster.announced_endpoint.clone(),
     };
     ClusterNetwork { digest: digest(&settings)[..16].into(), ..settings }
 }

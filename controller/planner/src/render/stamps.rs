@@ -28,16 +28,17 @@ pub fn stamps(subject: Subject, own: &[Command]) -> Stamps {
     // A kubelet registers its Node only as it starts, and a snapshot may lack it. A restore itself restarts those of
     // the control planes.
     let restore = if !pool.is_control_plane() { Some(cluster.restores) } else { None };
-    let mut stamps =
-        Stamps::from([(KubePart::Kubelet, stamp(PatchTarget::Kubeletconfiguration, kubelet, json!(restore)))]);
+    // What the first release lacked counts only where it is set, or an upgrade of Slipway would restart everything.
+    let newer: Vec<Value> = subject.member.readdressed.then(|| json!(subject.member.addresses)).into_iter().collect();
+    let others = if newer.is_empty() { json!(restore) } else { json!([restore, newer]) };
+    let mut stamps = Stamps::from([(KubePart::Kubelet, stamp(PatchTarget::Kubeletconfiguration, kubelet, others))]);
     if pool.is_control_plane() {
         let mut certificates = vec![
             json!(cluster.spec.kubernetes_version),
             json!(given.api_server.cert_sans),
             json!(subject.stage.renewed),
         ];
-        // What the first release lacked counts only where it is set, or an upgrade of Slipway would restart everything.
-        certificates.extend(given.certificate_validity_period.map(|life| json!(life)));
+        certificates.extend(given.certificate_validity_period.map(|life| json!(life)).into_iter().chain(newer));
         let certificates = Value::from(certificates);
         let with_keys = json!([certificates, cluster.keys.encryption_keys]);
         // Without Slipway's pod network, it gives out the pod ranges.

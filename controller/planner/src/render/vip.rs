@@ -3,33 +3,29 @@
 use std::net::{IpAddr, SocketAddr};
 
 use slipway_messages::{
-    command::{Command, File},
+    command::{Command, File, Unit},
     paths,
-    values::{AbsolutePath, Mode},
+    values::{AbsolutePath, Mode, digest},
 };
 use slipway_model::{
-    manifest::{API_PORT, Spec},
-    records::Member,
+    manifest::{API_PORT, Endpoint},
+    records::{Cluster, Member},
 };
 
 use super::commands::unit;
 
-pub fn commands(spec: &Spec, member: &Member) -> Vec<Command> {
+pub fn commands(cluster: &Cluster, member: &Member) -> Vec<Command> {
     if !member.is_control_plane() {
         return Vec::new();
     }
-    let Some((endpoint, vip)) = spec.endpoint.as_ref().zip(spec.vip()) else {
-        return Vec::new();
-    };
-    let last_byte = match vip {
-        IpAddr::V4(vip) => vip.octets()[3],
-        IpAddr::V6(vip) => vip.octets()[15],
-    };
-    let router_id = endpoint.router_id.map_or(last_byte.max(1), u8::from);
-    let nic = endpoint.interface.as_ref().map_or(member.nic.as_str(), |nic| nic.as_str());
+    let former = cluster.endpoint_move.as_ref().and_then(|moving| instance("former", moving.from.as_ref()?, member));
+    let current = cluster.spec.endpoint.as_ref().and_then(|endpoint| instance("slipway", endpoint, member));
+    let instances: String = current.into_iter().chain(former).collect();
+    let (mut unit, has_moved) = (unit(paths::VIP_UNIT, include_str!("../../../../systemd/slipway-vip.service")), !cluster.moved_names.is_empty());
+    if instances.is_empty() {
+        return Vec::from_iter(has_moved.then(|| Unit { contents: None, enabled: Some(false), ..unit }.into()));
+    }
     let own = SocketAddr::new(member.address(), API_PORT);
-    // No peer is named, so a control plane that comes or goes changes nothing on the others. With `nopreempt` the
-    // address moves only when its holder fails.
     let config = format!(
         r#"global_defs {{
   vrrp_version 3
@@ -44,7 +40,31 @@ vrrp_script api_server {{
   fall 3
   init_fail
 }}
-vrrp_instance slipway {{
+{instances}"#
+    );
+    if has_moved || member.readdressed {
+        let mark = format!("# Has the unit restarted when its configuration changes: {}\n", digest(&config));
+        unit.dropins.insert("10-configuration.conf".parse().expect("a drop-in's name"), mark.into());
+    }
+    vec![File::new(AbsolutePath::known(paths::VIP_CONFIG), config, Mode::PUBLIC).into(), unit.into()]
+}
+
+/// None unless it has a virtual address.
+pub fn router_id(endpoint: &Endpoint) -> Option<u8> {
+    let last_byte = match endpoint.vip? {
+        IpAddr::V4(vip) => vip.octets()[3],
+        IpAddr::V6(vip) => vip.octets()[15],
+    };
+    Some(endpoint.router_id.map_or(last_byte.max(1), u8::from))
+}
+
+fn instance(name: &str, endpoint: &Endpoint, member: &Member) -> Option<String> {
+    let (vip, router_id) = (endpoint.vip?, router_id(endpoint)?);
+    let nic = endpoint.interface.as_ref().map_or(member.nic.as_str(), |nic| nic.as_str());
+    // No peer is named, so a control plane that comes or goes changes nothing on the others. With `nopreempt` the
+    // address moves only when its holder fails.
+    Some(format!(
+        "vrrp_instance {name} {{
   state BACKUP
   nopreempt
   interface {nic}
@@ -57,8 +77,6 @@ vrrp_instance slipway {{
     api_server
   }}
 }}
-"#
-    );
-    let unit = unit(paths::VIP_UNIT, include_str!("../../../../systemd/slipway-vip.service"));
-    vec![File::new(AbsolutePath::known(paths::VIP_CONFIG), config, Mode::PUBLIC).into(), unit.into()]
+"
+    ))
 }

@@ -61,6 +61,8 @@ impl Disruption {
 pub fn restarted_by(command: &Command) -> Option<&'static str> {
     match command {
         Command::Containerd(_) | Command::Runtime(_) => Some("containerd"),
+        // Only once its configuration can change. Were it to restart on all at once, none would hold the address.
+        Command::Unit(unit) if unit.name.as_str() == paths::VIP_UNIT && !unit.dropins.is_empty() => Some("keepalived"),
         Command::Unit(unit) => {
             ["kubelet", "containerd"].into_iter().find(|name| unit.name.as_str().strip_suffix(".service") == Some(name))
         }

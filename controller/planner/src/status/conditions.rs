@@ -329,7 +329,7 @@ impl Finder<'_> {
             .find_map(|(node, members)| Some((node, members.iter().find(|address| !is_known(address))?)));
         if let Some((node, address)) = stranger {
             // The list may be from just before that control plane left.
-            let since = node.since(Kind::EtcdMember).max(self.last_departure());
+            let since = node.since(Kind::EtcdMember).max(self.last_departure()).max(self.last_readdressing());
             self.add(
                 None,
                 Kind::EtcdMember,
@@ -337,6 +337,11 @@ impl Finder<'_> {
                 Some(since),
             );
         }
+    }
+
+    fn last_readdressing(&self) -> Timestamp {
+        let moved = self.cluster.control_planes().filter(|(_, member)| member.readdressed);
+        moved.filter_map(|(name, _)| Some(self.observed.nodes.get(name)?.reported.as_ref()?.progressed_at)).max().unwrap_or_default()
     }
 
     fn last_departure(&self) -> Timestamp {

@@ -294,6 +294,10 @@ impl Judge<'_> {
         if self.routes.is_some_and(|digest| reported.routes.digest != digest) && !is_excused {
             return self.needs_agent("receiving pod routes");
         }
+        if let Some(what) = crate::membership::endpoint::behind(self.cluster, self.node).filter(|_| !is_excused) {
+            let since = reported.progressed_at.max(reported.probing_since.unwrap_or_default());
+            return self.waiting(since, PATIENCE, what, "it goes on by itself; open the way from this node to that address");
+        }
         if let Some(condition) = outage(Some(self.name)) {
             return faulty(condition);
         } else if found.is_some_and(|found| !found.ready && awaits_pod_network(self.cluster, self.member, found)) {

@@ -23,6 +23,7 @@ use crate::{
     Action, Observed, ObservedNode, Presence,
     advance::{Next, next_steps},
     machines,
+    membership::endpoint,
     operations::{Mode, failures},
     render::pod_network,
     rollout::turns::Turns,
@@ -129,7 +130,8 @@ pub(crate) fn as_it_stands(cluster: &Cluster, observed: &Observed) -> ClusterSta
     if !cluster.deleting {
         made.problems.extend(zones.iter().filter_map(ZoneStatus::problem));
     }
-    let is_working = any(NodePhase::Working) || is_moving || made.is_working;
+    let tries_endpoint = actions.iter().any(|action| matches!(action, Action::TryEndpoint { .. })) && turns.are_control_planes_idle();
+    let is_working = any(NodePhase::Working) || is_moving || made.is_working || (tries_endpoint && endpoint::trouble(&turns).is_none());
     let has_outage = conditions.all().any(|condition| condition.kind.is_outage());
     let is_stuck = any(NodePhase::Stuck)
         || (has_outage && cluster.last_ready.is_none())
@@ -137,6 +139,7 @@ pub(crate) fn as_it_stands(cluster: &Cluster, observed: &Observed) -> ClusterSta
     let is_starting = |node: &NodeStatus| conditions.awaited(Some(&node.name)) == Some(&node.message.cause);
     let is_waiting = nodes.iter().any(|node| node.phase == NodePhase::Waiting && !is_starting(node))
         || made.outdated > 0
+        || (cluster.endpoint_move.is_some() && !cluster.deleting)
         || cluster.provisioned.zones.values().any(|zone| zone.is_changing());
     let stopped = match &cluster.rollout.stopped {
         Some(why) if Mode::of(cluster).is_ordinary() => Some(
@@ -148,6 +151,7 @@ pub(crate) fn as_it_stands(cluster: &Cluster, observed: &Observed) -> ClusterSta
     let problem = stopped
         .or(rewrite_error
             .map(|why| Problem::new(format!("cannot rewrite the Secrets: {why}")).help("it is tried again by itself")))
+        .or(endpoint::trouble(&turns))
         .or(made.problems.into_iter().reduce(Problem::and));
     let (phase, problem) = match observed.frozen(&cluster.name) {
         Some(why) => (ClusterPhase::Frozen, Some(why)),
@@ -223,6 +227,7 @@ fn activity(cluster: &Cluster, outdated: usize) -> Option<String> {
     let all = [
         cluster.restore.as_ref().map(|restore| format!("restoring {}", restore.snapshot)),
         (*from != cluster.spec.kubernetes_version).then(|| format!("upgrading the control plane from {from}")),
+        cluster.endpoint_move.as_ref().map(|moving| format!("moving from {} to {}", moving.from_address, cluster.wanted_endpoint())),
         rotation.map(Into::into),
         cluster
             .defragmentation

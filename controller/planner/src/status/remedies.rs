@@ -16,24 +16,28 @@ pub fn of(kind: Kind, node: Option<&NodeName>, cause: &str, cluster: &Cluster, o
     let is_silent = |name: &NodeName| observed.nodes.get(name).is_some_and(|node| node.presence == Presence::Offline);
     let name = node.map_or("NODE", NodeName::as_str);
     let is_last_control_plane = cluster.control_planes().map(|(name, _)| Some(name)).eq([node]);
+    let restore = || {
+        let dead = Vec::from_iter(cluster.control_planes().map(|(name, _)| name.as_str())).join(",");
+        format!("`slipway etcd restore {}{}{dead}`", cluster.name, if dead.is_empty() { "" } else { " --dead " })
+    };
     let if_gone = match is_last_control_plane {
-        true => "it is the only control plane, so the cluster depends on its disks".into(),
+        true => format!("if the machine is gone for good, {}", restore()),
         false => format!("if the machine is gone for good, `slipway node remove --dead {name}`"),
     };
     match kind {
         Kind::AgentSilent => format!("start the machine, or slipway-agent on it; {if_gone}"),
         Kind::NodeNotReady if node.is_some_and(is_silent) => format!("start the machine; {if_gone}"),
         Kind::NodeNotReady => format!("see `slipway logs {name} --unit kubelet.service`"),
+        Kind::ApiUnreachable if !cluster.control_planes().any(|(name, _)| observed.nodes.get(name).is_some_and(|node| node.has_joined(cluster))) => {
+            format!("no control plane is left; `slipway etcd restore {}`", cluster.name)
+        }
         Kind::ApiUnreachable if cluster.control_planes().all(|(name, _)| is_silent(name)) => {
-            "every control plane is silent; start their machines".into()
+            format!("every control plane is silent; start their machines; if they are gone for good, {}", restore())
         }
         Kind::ApiUnreachable => {
             format!("check that it runs, and that {} is open to the controller", cluster.endpoint())
         }
-        Kind::AddressLost if is_last_control_plane => "give it that address back".into(),
-        Kind::AddressLost => {
-            format!("give it that address back; or `slipway node remove {name}`, enrol it again and apply")
-        }
+        Kind::AddressLost => "give it that address back; or `slipway apply`, which moves it to its new one".into(),
         Kind::EtcdMember if node.is_none() => format!("remove it with `etcdctl member remove`; see {GUIDE}"),
         Kind::EtcdMember => {
             format!("bring a majority of the control planes back, and see its log in /var/log/pods on {name}")

@@ -132,6 +132,10 @@ impl Truth {
                 assert!(!std::mem::replace(&mut self.is_initialized, true), "init runs a second time");
                 (self.etcd, machine.runs_etcd) = (vec![etcd::Member { is_learner: false, ..new }], true);
             }
+            (KubeadmAction::InitOnSnapshot { .. }, _) => {
+                assert!(self.etcd.is_empty(), "a second etcd is founded beside one that runs");
+                (self.etcd, machine.runs_etcd) = (vec![etcd::Member { is_learner: false, ..new }], true);
+            }
             (KubeadmAction::JoinControlPlane { .. }, None) => {
                 self.etcd.push(new);
                 return false;

@@ -7,6 +7,7 @@ mod driven;
 mod lapsing;
 mod losing;
 mod machines;
+mod moving;
 mod operating;
 mod preparing;
 mod progressing;

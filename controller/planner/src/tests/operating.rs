@@ -22,7 +22,7 @@ fn cancel(id: &Name) -> Order {
 fn restore_order(world: &mut World) -> Order {
     let snapshot = snapshot_of(&world.cluster(), Reason::Requested).into();
     world.0.snapshots.insert("s".parse().unwrap(), snapshot);
-    Order::Restore { id: "s".parse().unwrap(), dead: BTreeSet::new(), token: Uuid::max() }
+    Order::Restore { id: "s".parse().unwrap(), dead: BTreeSet::new(), onto: None, token: Uuid::max() }
 }
 
 fn order_restore(world: &mut World) -> Result<(), String> {

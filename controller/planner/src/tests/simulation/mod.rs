@@ -140,6 +140,7 @@ impl History {
             25..27 => self.back_up(),
             27..30 => self.return_to_backup(),
             30..36 => self.adopt(),
+            36 if self.fault(3) => self.lose_the_control_plane(),
             36..90 => self.observe(),
             90..120 => self.reconcile_as_rival(),
             120..240 => self.reconcile(),

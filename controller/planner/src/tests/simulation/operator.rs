@@ -74,9 +74,33 @@ pools: [{{name: w, replicas: {workers}, selector: {{role: w}}, maxUnavailable: {
             // It is taken away again, or it would count as the one that an upgrade waits for.
             let id: Name = "old".parse().unwrap();
             self.world.0.snapshots.insert(id.clone(), snapshot);
-            self.give(Order::Restore { id: id.clone(), dead: BTreeSet::new(), token });
+            self.give(Order::Restore { id: id.clone(), dead: BTreeSet::new(), onto: None, token });
             self.world.0.snapshots.remove(&id);
         }
+    }
+
+    /// Every control plane is destroyed at once, whatever was under way, if there is a machine to restore the cluster on.
+    pub(super) fn lose_the_control_plane(&mut self) {
+        let (cluster, before, id) = (self.world.cluster(), self.world.0.clone(), "old".parse::<Name>().unwrap());
+        let dead: BTreeSet<_> = cluster.control_planes().map(|(name, _)| name.clone()).collect();
+        self.world.0.snapshots.insert(id.clone(), snapshot_of(&cluster, Reason::Requested).into());
+        dead.iter().for_each(|name| self.world.node(name.as_str()).presence = Presence::Offline);
+        // The model's agents are those of the first release, which probe nothing, and cannot found an etcd.
+        let spare = NODES.iter().filter(|node| !cluster.members.contains_key(&name(node)));
+        spare.for_each(|node| self.world.reported(node).agent.network = Some(String::new()));
+        let token = Uuid::from_u128(self.random.random());
+        let decided = self.world.decide(Order::Restore { id, dead: dead.clone(), onto: None, token });
+        self.world.0 = before;
+        let Ok(decision) = decided else { return };
+        decision.actions.into_iter().for_each(|action| self.world.carry_out(action));
+        self.truth.etcd.clear();
+        for name in &dead {
+            self.truth.volumes.retain(|_, node| node != name);
+            self.truth.kube_nodes.remove(name);
+            self.truth.cordoned.remove(name);
+            self.enrol(name);
+        }
+        self.crash();
     }
 
     pub(super) fn remove(&mut self, node: &NodeName) {
