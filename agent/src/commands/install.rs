@@ -192,7 +192,7 @@ pub fn download(host: &Host, source: &Source, artifact: &Artifact, name: &str) -
     })();
     let help = match source {
         Source::Upstream { .. } => {
-            "without a way to the internet, set `proxy`, `install.mirrors` or `install.from: bundle`"
+            "check that this version exists; without a way to the internet, set `proxy`, `install.mirrors` or `install.from: bundle`"
         }
         Source::Bundle { .. } => "check that the controller runs, and that its HTTPS port is open",
     };

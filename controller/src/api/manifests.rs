@@ -77,7 +77,7 @@ fn read(store: &Store, manifest: &serde_json::Value) -> Result<Manifest, Failure
     if store.registered.get(name).is_some() {
         return Err(not_now(format!("a registered cluster has the name {name}")));
     }
-    planner::fill_omitted(&mut manifest.spec, store.clusters.get(name).as_deref());
+    planner::fill_omitted(&mut manifest.spec, store.clusters.get(name).as_deref(), |node| store.reports.get(node));
     match slipway_addons::validate(&manifest).faults {
         faults if faults.is_empty() => Ok(manifest),
         faults => Err(wrong_manifest(faults)),

@@ -14,7 +14,7 @@ mod values;
 pub use kubeadm::{Arguments, ClusterConfiguration, HostPathMount, PatchTarget, PathType, Settings};
 pub use machines::{CANARY_LABEL, Canary, Machines, RETAIN_ANNOTATION, ZONE_LABEL, address_of};
 pub use minors::Minor;
-pub use software::InstallFrom;
+pub use software::{Install, InstallFrom};
 pub use spec::{
     API_PORT, ApiVersion, CONTROL_PLANE, Effect, Endpoint, Manifest, Metadata, Network, Plugin, Pool, Requirement, Routing,
     Schedule, Spec, Taint, Volume,

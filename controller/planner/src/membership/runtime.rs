@@ -1,6 +1,6 @@
 //! Which versions of containerd, runc and the CNI plugins a member is to have.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use slipway_messages::{
     command::Component,
@@ -11,8 +11,8 @@ use slipway_messages::{
     values::{NodeName, Version},
 };
 use slipway_model::{
-    manifest::{InstallFrom, Minor},
-    records::{Cluster, Member, runtime_in},
+    manifest::{Install, InstallFrom, Minor},
+    records::{Cluster, Member, Reported, runtime_in},
 };
 
 use crate::{Observed, ObservedNode, Refused};
@@ -34,6 +34,24 @@ pub fn wanted(cluster: &Cluster, member: &Member) -> Versions {
             bundle.map(|bundle| bundle.versions.clone()).unwrap_or_default()
         }
     }
+}
+
+/// The cluster's settings, without a version that was asked for and has reached no node, as after a slip of the pen.
+pub fn as_installed(cluster: &Cluster, reported: impl Fn(&NodeName) -> Option<Arc<Reported>>) -> Install {
+    let (mut install, kubernetes) = (cluster.spec.install.clone(), &cluster.spec.kubernetes_version);
+    let places = [&mut install.containerd_version, &mut install.runc_version, &mut install.cni_plugins_version];
+    for (component, asked) in Component::RUNTIME.into_iter().zip(places).filter(|_| cluster.upgrades_runtime) {
+        if *asked == Minor::of(kubernetes).default_version(component) {
+            continue;
+        }
+        let found = cluster.members.keys().filter_map(|name| reported(name)?.facts.software.unpackaged.get(&component).cloned());
+        match found.max_by_key(Version::numbers) {
+            Some(newest) if Some(newest.numbers()) < asked.as_ref().map(Version::numbers) => *asked = Some(newest),
+            None if !cluster.live => *asked = None,
+            _ => {}
+        }
+    }
+    install
 }
 
 /// For a node that is being chosen.
@@ -64,8 +82,14 @@ pub fn follow(cluster: &mut Cluster, old: Option<&Cluster>, observed: &Observed)
         let next =
             Member { runtime: versions_for(cluster, member, node, facts, &before), ..cluster.members[name].clone() };
         for (component, version) in &changed(old, cluster, member) {
-            if let Some(why) = why_kept(*component, version, &next, node, facts) {
-                kept.entry(format!("{} does not become {version} where {why}", component.as_str()))
+            let skipped = facts.software.unpackaged.get(component).filter(|found| !is_supported_step(*component, found, version));
+            let is_chosen = cluster.spec.install.from == InstallFrom::Upstream
+                && Minor::of(&cluster.spec.kubernetes_version).default_version(*component).as_ref() != Some(version);
+            if let Some(found) = skipped.filter(|_| is_chosen) {
+                let cause = format!("{name} has {found}, and containerd goes only to its next series, or from 1.7 or 2.0 to 2.3");
+                faults.push(Fault::new("spec.install.containerdVersion", cause));
+            } else if let Some(why) = why_kept(*component, version, &next, node, facts) {
+                kept.entry(format!("{} {version} will not be installed where {why}", component.as_str()))
                     .or_default()
                     .push(name);
             }
@@ -157,7 +181,7 @@ fn why_kept(
             Some("that would skip a series; raise install.containerdVersion by one series at a time")
         }
         Some(_) => Some("a newer one is installed"),
-        None => Some("it is a package's, or of no known version"),
+        None => Some("the node has a package's, or one of no known version"),
     }
 }
 

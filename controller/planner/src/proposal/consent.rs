@@ -1,22 +1,22 @@
 //! What a plan destroys. Such a plan needs an operator's consent, and each volume in it must be given up by name.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
-use slipway_messages::Problem;
+use slipway_messages::{Problem, values::NodeName};
 use slipway_model::{
     manifest::Spec,
     plan::{MAX_VOLUMES, MachineAction, Plan, ZoneAction, volume_refusal},
-    records::Cluster,
+    records::{Cluster, Reported},
     role::UserRole,
 };
 
-use crate::{Observed, Refused, membership::departures, recovery::snapshots};
+use crate::{Observed, Refused, membership::{departures, runtime}, recovery::snapshots};
 
 /// A missing `replicas` is no order to shrink a pool, not even one whose scale-down was cancelled. Nor is a missing
 /// version an order to replace a program.
-pub fn fill_omitted(spec: &mut Spec, old: Option<&Cluster>) {
-    spec.install
-        .keep_versions(&spec.kubernetes_version, old.map(|old| (&old.spec.install, &old.spec.kubernetes_version)));
+pub fn fill_omitted(spec: &mut Spec, old: Option<&Cluster>, reported: impl Fn(&NodeName) -> Option<Arc<Reported>>) {
+    let had = old.map(|old| (runtime::as_installed(old, reported), &old.spec.kubernetes_version));
+    spec.install.keep_versions(&spec.kubernetes_version, had.as_ref().map(|(install, version)| (install, *version)));
     old.iter().for_each(|old| crate::membership::endpoint::add_names(spec, &old.moved_names));
     spec.keep_sizes(|name| {
         let Some((old, pool)) = old.and_then(|old| Some((old, old.spec.pool(name)?))) else { return 0 };

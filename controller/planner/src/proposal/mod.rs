@@ -75,7 +75,7 @@ fn propose_with(
 ) -> Result<(Cluster, Plan), Refused> {
     let (name, mut spec) = (&manifest.metadata.name, manifest.spec.clone());
     let old = observed.clusters.get(name).map(|old| &**old);
-    crate::fill_omitted(&mut spec, old);
+    crate::fill_omitted(&mut spec, old, |name| observed.nodes.get(name)?.reported.clone());
     let is_adopted = old.is_some_and(|old| old.trust == Trust::Adopted);
     match old {
         Some(old) if old.deleting && !observed.is_frozen(old) => return fix_driver(old, spec),

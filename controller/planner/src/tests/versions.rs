@@ -58,7 +58,7 @@ fn a_new_default_waits_for_the_next_minor() {
     assert!(plan.nodes[0].installs.ends_with(&["containerd v2.3.7".into(), "runc v1.3.6".into()]), "{plan}");
     assert_eq!(
         plan.kept_programs,
-        ["containerd does not become v2.3.7 where it is a package's, or of no known version: w1."]
+        ["containerd v2.3.7 will not be installed where the node has a package's, or one of no known version: w1."]
     );
 }
 
@@ -108,8 +108,17 @@ fn containerd_skips_no_series() {
     has(&mut world, "cp1", Containerd, "v2.1.5");
     let plan = world.store_plan(&wanting("v2.3.7")).unwrap();
     assert!(pinned(&world, "cp1").is_none() && plan.to_string().contains("would skip a series"), "{plan}");
+    assert!(world.store_plan(&wanting("v23.7.0")).unwrap_err().contains("cp1 has v2.1.5, and containerd goes only"));
     world.store_plan(&wanting("v2.2.9")).unwrap();
     assert_eq!(pinned(&world, "cp1").unwrap(), "v2.2.9");
+}
+
+#[test]
+fn a_version_that_reached_no_node_goes_with_its_line() {
+    let mut world = released();
+    world.store_plan(&wanting("v2.3.77")).unwrap();
+    let plan = world.store_plan(SPEC).unwrap();
+    assert!(plan.changed_fields == ["spec.install.containerdVersion"] && pinned(&world, "cp1").is_none(), "{plan}");
 }
 
 #[test]

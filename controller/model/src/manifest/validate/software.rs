@@ -13,6 +13,11 @@ use crate::{
 
 pub fn check(spec: &Spec, findings: &mut Findings) {
     version(&spec.kubernetes_version, findings);
+    let (major, minor) = Minor::of(&spec.kubernetes_version).least_containerd;
+    if spec.install.containerd_version.as_ref().is_some_and(|given| given.series() < (major, minor)) {
+        let cause = format!("Kubernetes {} needs containerd {major}.{minor} or later", spec.kubernetes_version);
+        findings.warnings.push(Fault::new("install.containerdVersion", cause));
+    }
     for (index, source) in spec.trusted_cas.iter().flatten().enumerate() {
         findings.under(&format!("trustedCAs[{index}]"), |findings| ca(source, findings));
     }
@@ -50,6 +55,7 @@ fn version(version: &Version, findings: &mut Findings) {
         (1, minor) if minor >= oldest => findings
             .warnings
             .push(Fault::new(field, format!("{version} is no longer tested; upgrade to one of {supported}"))),
+        (2.., _) => findings.fault(field, format!("{version} is not supported: this Slipway knows {supported}")),
         _ => findings.fault(field, format!("{version} is not supported: Slipway needs v1.{oldest}.0 or later")),
     }
 }
