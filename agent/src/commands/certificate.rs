@@ -110,7 +110,17 @@ fn judge(host: &Host, wanted: &KubeletCertificate, key: Option<&KeyPair>) -> Res
 pub fn names(host: &Host, path: &str) -> BTreeSet<String> {
     let read = || {
         let (_, pem) = parse_x509_pem(host.text(path)?.as_bytes()).ok()?;
-        Some(pem.parse_x509().ok()?.subject_alternative_name().ok()??.value.general_names.iter().filter_map(spell).collect())
+        Some(
+            pem.parse_x509()
+                .ok()?
+                .subject_alternative_name()
+                .ok()??
+                .value
+                .general_names
+                .iter()
+                .filter_map(spell)
+                .collect(),
+        )
     };
     read().unwrap_or_default()
 }

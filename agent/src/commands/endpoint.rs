@@ -16,7 +16,9 @@ pub fn follow(context: &Context, endpoint: &str) -> Result<()> {
     let server_of = |file| host.kubeconfig_value(file, "server");
     let mut stale = vec![Kubeconfig::ADMIN, Kubeconfig::SUPER_ADMIN];
     // A control plane's kubelet may use its own API server.
-    stale.extend((server_of(Kubeconfig::KUBELET) != server_of(Kubeconfig::CONTROLLER_MANAGER)).then_some(Kubeconfig::KUBELET));
+    stale.extend(
+        (server_of(Kubeconfig::KUBELET) != server_of(Kubeconfig::CONTROLLER_MANAGER)).then_some(Kubeconfig::KUBELET),
+    );
     stale.retain(|file| server_of(*file).is_some_and(|found| found != server));
     if stale.is_empty() && journal.get::<String>(FOLLOWED)?.as_ref() == Some(&server) {
         return Ok(());
@@ -42,5 +44,7 @@ pub fn follow(context: &Context, endpoint: &str) -> Result<()> {
 /// As the kubelet has last written them for its pods.
 fn proxy_kubeconfigs(host: &Host) -> Result<Vec<String>> {
     let pods = host.pod_directories()?.into_iter();
-    Ok(pods.filter_map(|pod| host.text(pod.join("volumes/kubernetes.io~configmap/kube-proxy/kubeconfig.conf"))).collect())
+    Ok(pods
+        .filter_map(|pod| host.text(pod.join("volumes/kubernetes.io~configmap/kube-proxy/kubeconfig.conf")))
+        .collect())
 }

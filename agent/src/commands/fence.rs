@@ -14,7 +14,10 @@ pub fn stop_serving(context: &Context, public_key: &str) -> Result<bool> {
     if journal.get::<String>(KEY)?.as_deref() == Some(public_key) || !host.runs_systemd() {
         return Ok(false);
     }
-    for unit in [paths::VIP_UNIT, "kubelet.service"].into_iter().filter(|unit| host.exists(format!("{}/{unit}", paths::UNIT_DIR))) {
+    for unit in [paths::VIP_UNIT, "kubelet.service"]
+        .into_iter()
+        .filter(|unit| host.exists(format!("{}/{unit}", paths::UNIT_DIR)))
+    {
         host.systemctl("disable", unit)?;
         host.systemctl("stop", unit)?;
     }

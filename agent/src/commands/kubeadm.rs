@@ -89,7 +89,8 @@ pub fn write_input(host: &Host, input: &KubeadmInput) -> Result<()> {
 /// A text in kubeadm's configuration, by its JSON pointer within its document.
 pub fn setting(input: &KubeadmInput, pointer: &str) -> Result<String> {
     let documents = String::from_utf8_lossy(input.config.bytes());
-    let mut documents = documents.split("\n---\n").filter_map(|text| serde_json::from_str::<serde_json::Value>(text).ok());
+    let mut documents =
+        documents.split("\n---\n").filter_map(|text| serde_json::from_str::<serde_json::Value>(text).ok());
     let found = documents.find_map(|document| Some(document.pointer(pointer)?.as_str()?.to_owned()));
     found.with_context(|| format!("kubeadm's configuration lacks {pointer}"))
 }
@@ -141,7 +142,10 @@ pub fn execute(context: &Context, kubeadm: &Kubeadm) -> Result<Output> {
     let runs_etcd = !matches!(kubeadm.action, KubeadmAction::Join { .. });
     let traces = facts::traces(&context.host);
     ensure!(!traces.configured, "this machine is already a Kubernetes node");
-    if matches!(kubeadm.action, KubeadmAction::JoinControlPlane { replaces: true, .. } | KubeadmAction::InitOnSnapshot { replaces: true }) {
+    if matches!(
+        kubeadm.action,
+        KubeadmAction::JoinControlPlane { replaces: true, .. } | KubeadmAction::InitOnSnapshot { replaces: true }
+    ) {
         context.host.refuse_mounts(Path::new(super::kept_etcd::ETCD_MEMBER))?;
         super::kept_etcd::set_aside(context, &kubeadm.id)?;
     } else {

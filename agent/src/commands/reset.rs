@@ -54,7 +54,9 @@ pub fn execute(context: &Context, reset: &KubeadmReset) -> Result<()> {
     // A restore that was cancelled leaves its copy of the snapshot.
     host.remove_tree(super::restore::scratch(journal)?)?;
     host.remove_tree(super::snapshot::scratch(journal)?)?;
-    [super::renewal::UNREAD, super::endpoint::UNREAD, super::endpoint::FOLLOWED].iter().try_for_each(|key| journal.remove(key))?;
+    [super::renewal::UNREAD, super::endpoint::UNREAD, super::endpoint::FOLLOWED]
+        .iter()
+        .try_for_each(|key| journal.remove(key))?;
     journal.remove(super::settings::STAMPS)?;
     journal.remove(super::install::STAGED)?;
     super::runtime::keep_as_they_are(host, journal)?;

@@ -4,7 +4,11 @@
 //! `kubeadm upgrade`, that needs no API server, so a node can be rolled back while its API server is down, and it can be
 //! repeated after a crash at any point.
 
-use std::{net::{IpAddr, SocketAddr}, path::Path, time::{Duration, Instant}};
+use std::{
+    net::{IpAddr, SocketAddr},
+    path::Path,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
@@ -51,7 +55,9 @@ pub fn converge(pass: &mut Pass, settings: &KubeadmSettings) -> Result<()> {
             match part {
                 KubePart::Certificates => renew_certificates(host, own_address(settings)?),
                 KubePart::Kubelet => replace_kubelet(host, journal, &settings.kubernetes_version),
-                KubePart::Etcd => replace_pod(host, part, settings.puts_back).and_then(|()| advertise(host, own_address(settings)?)),
+                KubePart::Etcd => {
+                    replace_pod(host, part, settings.puts_back).and_then(|()| advertise(host, own_address(settings)?))
+                }
                 _ => replace_pod(host, part, settings.puts_back),
             }?;
             stamps.insert(part, stamp.clone());
@@ -116,7 +122,8 @@ fn renew_certificates(host: &Host, address: IpAddr) -> Result<()> {
             phase(&["certs", &name.replace('/', "-")]).run()?;
         }
     }
-    let (server_of, own) = (|file| host.kubeconfig_value(file, "server"), format!("https://{}", SocketAddr::new(address, 6443)));
+    let (server_of, own) =
+        (|file| host.kubeconfig_value(file, "server"), format!("https://{}", SocketAddr::new(address, 6443)));
     if server_of(Kubeconfig::KUBELET) == server_of(Kubeconfig::CONTROLLER_MANAGER) {
         host.set_in_kubeconfig(Kubeconfig::KUBELET, "server", &own)?;
     }

@@ -37,7 +37,11 @@ impl Host {
     pub fn reach_api(&self, server: &str) -> Result<()> {
         let authorities = self.read(paths::CA_CERTIFICATE)?.context("the cluster's CA is missing")?;
         let builder = Client::builder().no_proxy().timeout(Duration::from_secs(5));
-        let answer = builder.tls_certs_only(Certificate::from_pem_bundle(&authorities)?).build()?.get(format!("{server}/livez")).send();
+        let answer = builder
+            .tls_certs_only(Certificate::from_pem_bundle(&authorities)?)
+            .build()?
+            .get(format!("{server}/livez"))
+            .send();
         answer.map(drop).map_err(|error| anyhow!("cannot reach {server}: {}", anyhow::Error::from(error).root_cause()))
     }
 

@@ -1,6 +1,11 @@
 //! This machine's own member of etcd, through its JSON gateway.
 
-use std::{collections::BTreeSet, io::Write, net::{IpAddr, SocketAddr}, time::Duration};
+use std::{
+    collections::BTreeSet,
+    io::Write,
+    net::{IpAddr, SocketAddr},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};

@@ -34,7 +34,10 @@ impl Host {
     /// Leaves a file that the node lacks, and says whether it has changed anything.
     pub fn set_in_kubeconfig(&self, file: Kubeconfig, key: &str, value: &str) -> Result<bool> {
         let Some(text) = self.text(file.path()) else { return Ok(false) };
-        let old = text.lines().find_map(|line| value_in(line, key)).with_context(|| format!("{} has no {key}", file.path()))?;
+        let old = text
+            .lines()
+            .find_map(|line| value_in(line, key))
+            .with_context(|| format!("{} has no {key}", file.path()))?;
         if old == value {
             return Ok(false);
         }

@@ -26,7 +26,8 @@ impl Host {
     pub fn install_packages(&self, names: &[&str], proxy: Option<&Proxy>) -> Result<()> {
         // One broken source fails the update, though the install may not need it.
         let updated = self.apt(&["update", "--quiet"], proxy);
-        let installed = self.apt(&[&["install"], &OPTIONS[..], names].concat(), proxy).or_else(|error| updated.and(Err(error)));
+        let installed =
+            self.apt(&[&["install"], &OPTIONS[..], names].concat(), proxy).or_else(|error| updated.and(Err(error)));
         // apt's update succeeds even if it has reached no source.
         let help = "if the node cannot reach its apt sources, set `proxy`, make a bundle with --packages, or install them yourself";
         installed.map_err(|error| anyhow::anyhow!("{error:#}\nhelp: {help}"))

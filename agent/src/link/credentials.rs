@@ -13,7 +13,10 @@ use tokio::sync::watch;
 use tracing::warn;
 
 use super::{Identity, Settled};
-use crate::{commands::{Context, fence}, service::Agent};
+use crate::{
+    commands::{Context, fence},
+    service::Agent,
+};
 
 /// A node that was removed is refused for ever, and must not keep the controller busy.
 const LONGEST_PAUSE: Duration = Duration::from_secs(120);
@@ -45,7 +48,8 @@ async fn renew(agent: &Agent, offered: Option<Credentials>) -> Result<()> {
         Some(credentials) => credentials,
         None => {
             let context = agent.context.clone();
-            tokio::task::spawn_blocking(move || fetch(&identity).inspect_err(|_| fence_if_lost(&context, &identity))).await??
+            tokio::task::spawn_blocking(move || fetch(&identity).inspect_err(|_| fence_if_lost(&context, &identity)))
+                .await??
         }
     };
     let issuer = credentials.issuer;
@@ -66,7 +70,9 @@ fn fence_if_lost(context: &Context, identity: &Identity) {
     if get(identity, &format!("lost/{key}")).is_ok_and(|answer| answer == key.as_bytes()) {
         match fence::stop_serving(context, &key) {
             Ok(false) => {}
-            Ok(true) => warn!("the cluster was restored without this control plane, so its kubelet and its pods are stopped"),
+            Ok(true) => {
+                warn!("the cluster was restored without this control plane, so its kubelet and its pods are stopped")
+            }
             Err(error) => warn!("cannot stop this control plane, without which the cluster was restored: {error:#}"),
         }
     }

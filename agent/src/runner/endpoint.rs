@@ -24,7 +24,8 @@ pub async fn follow(agent: &Arc<Agent>, held: &Held) -> Result<()> {
         if agent.reporter.current().agent.api_server != followed {
             agent.reporter.update(|report| report.agent.api_server = followed);
         }
-        let pause = if attempt == 0 { Duration::MAX } else { backoff(attempt + 3, Duration::from_secs(10), rand::random()) };
+        let pause =
+            if attempt == 0 { Duration::MAX } else { backoff(attempt + 3, Duration::from_secs(10), rand::random()) };
         timeout(pause, networks.changed()).await.ok();
     }
 }

@@ -189,8 +189,13 @@ impl Etcd {
             }
             Self::Restore { snapshot, dead, onto, consent, follow, .. } => {
                 let snapshot = resolve(&client, snapshot).await?;
-                let request =
-                    snapshots::Restore { snapshot, dead: dead.into_iter().collect(), onto: (!onto.is_empty()).then(|| onto.into_iter().collect()), dry_run: true, cancel: false };
+                let request = snapshots::Restore {
+                    snapshot,
+                    dead: dead.into_iter().collect(),
+                    onto: (!onto.is_empty()).then(|| onto.into_iter().collect()),
+                    dry_run: true,
+                    cancel: false,
+                };
                 let plan = client.call_within(&request, PATIENCE).await?;
                 let (text, cluster) = (describe(&plan, &request), &plan.snapshot.cluster);
                 match (consent.plan, output) {
@@ -200,8 +205,12 @@ impl Etcd {
                 }
                 confirm_by_name(consent.yes, "All that the cluster has stored since then is undone.", cluster)?;
                 // By name, so that only the disks that were shown are formatted.
-                let onto = plan.founding.as_ref().map(|founding| founding.plan.nodes.iter().map(|node| node.name.clone()).collect());
-                let ordered = client.call_within(&snapshots::Restore { dry_run: false, onto, ..request }, PATIENCE).await?;
+                let onto = plan
+                    .founding
+                    .as_ref()
+                    .map(|founding| founding.plan.nodes.iter().map(|node| node.name.clone()).collect());
+                let ordered =
+                    client.call_within(&snapshots::Restore { dry_run: false, onto, ..request }, PATIENCE).await?;
                 let Err(error) = follow.to_its_end(&client, cluster, Some(Kind::Restore), output, json!(ordered)).await
                 else {
                     return Ok(());
@@ -246,17 +255,30 @@ fn row(Summary { id, cluster, taken_at, reason, kubernetes_version, size_bytes, 
 fn describe(Restoring { snapshot, nodes, founding }: &Restoring, request: &snapshots::Restore) -> String {
     let mut text = format!("Restore cluster {} to {:.0}\n\n", snapshot.cluster, snapshot.taken_at);
     if founding.is_none() {
-        text.extend(nodes.iter().map(|node| format!("~ {node}\n    restart every pod\n    REPLACE etcd's data, which is moved aside\n")));
+        text.extend(
+            nodes.iter().map(|node| {
+                format!("~ {node}\n    restart every pod\n    REPLACE etcd's data, which is moved aside\n")
+            }),
+        );
     }
-    text.extend(request.dead.iter().map(|node| format!("- {node}\n    remove  it as dead, and revoke its credentials\n")));
+    text.extend(
+        request.dead.iter().map(|node| format!("- {node}\n    remove  it as dead, and revoke its credentials\n")),
+    );
     if let Some(Founding { plan, new_machines, deleted_machines, moves_endpoint, own_endpoint }) = founding {
-        text.extend(deleted_machines.iter().map(|name| format!("- {name}\n    DELETE  its VM, with all but its persistent disks\n")));
+        text.extend(
+            deleted_machines
+                .iter()
+                .map(|name| format!("- {name}\n    DELETE  its VM, with all but its persistent disks\n")),
+        );
         text += "\nNo control plane is left, so a new one starts on the snapshot. This cannot be cancelled.\n";
         let notes = [
             (!plan.nodes.is_empty()).then(|| plan.to_string()),
             (*new_machines > 0).then(|| format!("The driver makes {new_machines} VM(s) for that.\n")),
-            moves_endpoint.then(|| "The API server's address changes. The workers follow it; fetch new kubeconfigs.\n".into()),
-            own_endpoint.as_ref().map(|endpoint| format!("It waits until {endpoint} leads to the new control plane, which is yours to see to.\n")),
+            moves_endpoint
+                .then(|| "The API server's address changes. The workers follow it; fetch new kubeconfigs.\n".into()),
+            own_endpoint.as_ref().map(|endpoint| {
+                format!("It waits until {endpoint} leads to the new control plane, which is yours to see to.\n")
+            }),
         ];
         text.extend(notes.into_iter().flatten());
     }

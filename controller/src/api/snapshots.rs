@@ -7,8 +7,8 @@ use slipway_messages::{
 };
 use slipway_model::{
     api::snapshots::{
-        Defragment, Defragmenting, Export, Exported, Founding, Import, List, Listed, Remove, RemoveStray, Restore, Restoring,
-        Stray, Summary, Take,
+        Defragment, Defragmenting, Export, Exported, Founding, Import, List, Listed, Remove, RemoveStray, Restore,
+        Restoring, Stray, Summary, Take,
     },
     plan::Plan,
     records::{Cluster, Reason, Snapshot, SnapshotSource, VmPhase},
@@ -153,8 +153,11 @@ impl Handle for Restore {
             .verify(&snapshot)
             .map_err(|error| not_now(format!("cannot read {}: {error:#}", summary.file)))?;
         // So that it is known who is there now, and with which disks.
-        let is_asked = |name: &NodeName| api.store.cluster_of(name).is_none_or(|own| own.uid == cluster.uid && own.members[name].is_control_plane());
-        let survey = Some(fleet::survey_facts(&api.fleet, api.store.nodes.all().into_keys().filter(is_asked).collect()).await);
+        let is_asked = |name: &NodeName| {
+            api.store.cluster_of(name).is_none_or(|own| own.uid == cluster.uid && own.members[name].is_control_plane())
+        };
+        let survey =
+            Some(fleet::survey_facts(&api.fleet, api.store.nodes.all().into_keys().filter(is_asked).collect()).await);
         let order = Order::Restore { id: self.snapshot, dead: self.dead, onto: self.onto, token: Uuid::new_v4() };
         let (decision, _) = Ordering { survey, ..ordering }.give(api, order).await?;
         let record = decision.record().context("a restore has a record")?;

@@ -169,7 +169,8 @@ async fn rewrite_secrets(worker: Arc<Worker>, mark: String) -> Duration {
 
 async fn try_endpoint(cluster: &Cluster) -> Result<()> {
     let moved = Cluster { endpoint_move: None, ..cluster.clone() };
-    let client = kubernetes::connect(&kubernetes::kubeconfig(&moved, "controller", UserRole::Admin, PATIENCE * 60)?).await?;
+    let client =
+        kubernetes::connect(&kubernetes::kubeconfig(&moved, "controller", UserRole::Admin, PATIENCE * 60)?).await?;
     kubernetes::soon(client.apiserver_version()).await.map(drop)
 }
 

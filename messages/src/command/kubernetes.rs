@@ -114,7 +114,11 @@ impl fmt::Display for KubeletCertificate {
 
 impl fmt::Display for Kubeadm {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(if matches!(self.action, KubeadmAction::Init | KubeadmAction::InitOnSnapshot { .. }) { "kubeadm init" } else { "kubeadm join" })
+        f.write_str(if matches!(self.action, KubeadmAction::Init | KubeadmAction::InitOnSnapshot { .. }) {
+            "kubeadm init"
+        } else {
+            "kubeadm join"
+        })
     }
 }
 

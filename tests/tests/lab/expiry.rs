@@ -47,7 +47,7 @@ fn a_site_comes_back_with_no_command_given(lab: &Lab) {
     let before = ["n1", "n2"].map(|host| lab.sh(host, VALID));
     assert_eq!(before.each_ref().map(|valid| valid.lines().count()), [9, 2]);
     shorten_the_brokers(lab);
-    lab.control(&["stop", "ctl", "n1", "n2"]);
+    ["ctl", "n1", "n2"].iter().for_each(|host| lab.control(&["stop", host]));
     std::thread::sleep(Duration::from_secs(605));
 
     // The nodes first, so that they are seen as they were left.

@@ -8,6 +8,7 @@ mod bare;
 mod clouds;
 mod cluster;
 mod cluster_api;
+mod disasters;
 mod disk_host;
 mod disks;
 mod expiry;

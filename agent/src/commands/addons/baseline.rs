@@ -26,7 +26,11 @@ pub fn noted(mut object: Value, rendered: &Value) -> Value {
 pub fn infer(live: &Value, previous: &Value, has_new_patches: bool) -> Value {
     let name = live["metadata"]["name"].as_str().unwrap_or_default();
     let image = format!(r#"/f:spec/f:template/f:spec/f:containers/k:{{"name":"{name}"}}/f:image"#);
-    let mut fields = vec![("/data/config.conf", "/f:data/f:config.conf"), ("/data/kubeconfig.conf", "/f:data/f:kubeconfig.conf"), ("/rules", "/f:rules")];
+    let mut fields = vec![
+        ("/data/config.conf", "/f:data/f:config.conf"),
+        ("/data/kubeconfig.conf", "/f:data/f:kubeconfig.conf"),
+        ("/rules", "/f:rules"),
+    ];
     let is_first = live["spec"]["template"]["spec"]["containers"][0]["name"] == name;
     fields.extend(is_first.then_some(("/spec/template/spec/containers/0/image", image.as_str())));
     // The earlier patches are not known.

@@ -53,7 +53,9 @@ impl Kind {
     /// Whoever may order one may cancel one.
     pub fn role(self) -> UserRole {
         match self {
-            Self::Rotation | Self::Maintenance | Self::Removal | Self::Defragmentation | Self::Move => UserRole::Operator,
+            Self::Rotation | Self::Maintenance | Self::Removal | Self::Defragmentation | Self::Move => {
+                UserRole::Operator
+            }
             Self::Restore | Self::Deletion | Self::AgentUpgrade => UserRole::Admin,
         }
     }

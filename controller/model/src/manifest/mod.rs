@@ -16,8 +16,8 @@ pub use machines::{CANARY_LABEL, Canary, Machines, RETAIN_ANNOTATION, ZONE_LABEL
 pub use minors::Minor;
 pub use software::{Install, InstallFrom};
 pub use spec::{
-    API_PORT, ApiVersion, CONTROL_PLANE, Effect, Endpoint, Manifest, Metadata, Network, Plugin, Pool, Requirement, Routing,
-    Schedule, Spec, Taint, Volume,
+    API_PORT, ApiVersion, CONTROL_PLANE, Effect, Endpoint, Manifest, Metadata, Network, Plugin, Pool, Requirement,
+    Routing, Schedule, Spec, Taint, Volume,
 };
 pub use validate::{Findings, validate, zone_faults};
 pub use values::{Cidr, Cidrs, ImageName, Key, LabelValue, Labels, matches, spell};

@@ -15,7 +15,7 @@ use slipway_messages::{
 };
 use uuid::Uuid;
 
-use super::{EndpointMove, Defragmentation, Maintenance, Operation, Provisioned, Restore, Rollout, Rotation, Uploaded};
+use super::{Defragmentation, EndpointMove, Maintenance, Operation, Provisioned, Restore, Rollout, Rotation, Uploaded};
 use crate::{
     bundle::Bundle,
     manifest::{API_PORT, CONTROL_PLANE, Pool, Spec},

@@ -96,7 +96,10 @@ pub(crate) fn is_detached(cluster: &Cluster, name: &NodeName, observed: &Observe
         && cluster.provisioned.machines.get(name).is_some_and(|vm| vm.order.pool == CONTROL_PLANE)
         && cluster.control_planes().next().is_none()
         && super::coming(cluster, CONTROL_PLANE).is_empty();
-    !cluster.live || cluster.deleting || is_in_the_way || storage.is_some_and(|storage| !storage.attachments.contains_key(name.as_str()))
+    !cluster.live
+        || cluster.deleting
+        || is_in_the_way
+        || storage.is_some_and(|storage| !storage.attachments.contains_key(name.as_str()))
 }
 
 fn delete(pass: &mut Pass, name: &NodeName, vm: &Vm) {

@@ -25,7 +25,11 @@ pub fn follow(cluster: &mut Cluster, old: &Cluster, observed: &Observed) -> Resu
     if cluster.spec.endpoint == old.spec.endpoint || !(old.live || old.control_planes().any(has_begun)) {
         return Ok(None);
     }
-    let moving = old.endpoint_move.clone().unwrap_or(EndpointMove { from: old.spec.endpoint.clone(), from_address: old.endpoint(), is_switched: false });
+    let moving = old.endpoint_move.clone().unwrap_or(EndpointMove {
+        from: old.spec.endpoint.clone(),
+        from_address: old.endpoint(),
+        is_switched: false,
+    });
     if let Some(why) = refusal(cluster, old, &moving, observed) {
         return Err(Refused::Edit(vec![Fault::new("spec.endpoint", why)]));
     } else if moving.from == cluster.spec.endpoint {
@@ -47,7 +51,8 @@ pub fn follow(cluster: &mut Cluster, old: &Cluster, observed: &Observed) -> Resu
 
 fn refusal(cluster: &Cluster, old: &Cluster, moving: &EndpointMove, observed: &Observed) -> Option<String> {
     let (from, to) = (moving.from.as_ref(), cluster.spec.endpoint.as_ref());
-    let is_balanced = old.provisioned.balanced.is_some() && old.spec.infrastructure.as_ref().is_some_and(|driver| driver.name() == "hcs");
+    let is_balanced = old.provisioned.balanced.is_some()
+        && old.spec.infrastructure.as_ref().is_some_and(|driver| driver.name() == "hcs");
     let routers = [from, to].map(|endpoint| endpoint.and_then(router_id));
     Some(if !old.live {
         "the control plane is being made with the earlier one; change it once that is up".into()
@@ -75,8 +80,10 @@ fn refusal(cluster: &Cluster, old: &Cluster, moving: &EndpointMove, observed: &O
 pub fn refuse_outdated_agents(cluster: &Cluster, observed: &Observed) -> Result<(), Problem> {
     let is_outdated = |name: &&NodeName| observed.nodes.get(*name).is_some_and(ObservedNode::has_outdated_agent);
     match cluster.members.keys().find(is_outdated) {
-        Some(name) => Err(Problem::new(format!("the agent of {name} is too old to follow the API server to another address"))
-            .help("`slipway agent upgrade`")),
+        Some(name) => {
+            Err(Problem::new(format!("the agent of {name} is too old to follow the API server to another address"))
+                .help("`slipway agent upgrade`"))
+        }
         None => Ok(()),
     }
 }
@@ -100,13 +107,21 @@ pub fn next(turns: &Turns) -> Option<Action> {
     let (cluster, observed) = (turns.cluster, turns.observed);
     if cluster.endpoint_move.as_ref()?.is_switched {
         // One that is offline changes over when it returns, and needs no old endpoint for that.
-        let is_awaited = |name| observed.nodes.get(name).is_some_and(|node| node.presence != Presence::Offline && behind(cluster, node).is_some());
-        let is_over = cluster.is_uploaded() && cluster.announced_endpoint == Some(cluster.endpoint()) && !cluster.members.keys().any(is_awaited);
+        let is_awaited = |name| {
+            observed
+                .nodes
+                .get(name)
+                .is_some_and(|node| node.presence != Presence::Offline && behind(cluster, node).is_some())
+        };
+        let is_over = cluster.is_uploaded()
+            && cluster.announced_endpoint == Some(cluster.endpoint())
+            && !cluster.members.keys().any(is_awaited);
         return is_over.then_some(Action::Record(Change::Moved));
     }
     // An upload that is under way has the old endpoint, and must not count for the new.
     let uploads = |(name, _)| {
-        let roll = observed.nodes.get(name).and_then(|node| node.assigned_in(cluster)).map(|assigned| &assigned.stage.roll);
+        let roll =
+            observed.nodes.get(name).and_then(|node| node.assigned_in(cluster)).map(|assigned| &assigned.stage.roll);
         matches!(roll, Some(Roll::Changing { uploads: Some(_), .. }))
     };
     // The old one may be gone already. Then no turn could end before the switch.
@@ -122,7 +137,8 @@ pub fn next(turns: &Turns) -> Option<Action> {
 
 /// What it lacks, if it does not yet use the endpoint that has been announced.
 pub fn behind(cluster: &Cluster, node: &ObservedNode) -> Option<String> {
-    let announced = cluster.announced_endpoint.as_ref().filter(|_| node.has_joined(cluster) && !node.has_outdated_agent())?;
+    let announced =
+        cluster.announced_endpoint.as_ref().filter(|_| node.has_joined(cluster) && !node.has_outdated_agent())?;
     match &node.reported.as_ref()?.agent.api_server {
         Some(Ok(used)) if used == announced => None,
         Some(Err(why)) => Some(format!("changing over to {announced}: {why}")),

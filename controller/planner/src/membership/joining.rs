@@ -38,7 +38,9 @@ pub struct Joining<'a> {
 
 impl<'a> Joining<'a> {
     fn joins_etcd(&self) -> bool {
-        self.member.is_control_plane() && self.member.origin != Origin::Founder && self.cluster.founded_by(self.name).is_none()
+        self.member.is_control_plane()
+            && self.member.origin != Origin::Founder
+            && self.cluster.founded_by(self.name).is_none()
     }
 
     fn phase(&self, old: &Assigned) -> Phase {

@@ -12,14 +12,19 @@ use crate::{Observed, ObservedNode, Presence, Refused};
 pub fn follow(cluster: &mut Cluster, observed: &Observed) -> Result<Vec<String>, Refused> {
     let (mut moved, mut faults) = (Vec::<(NodeName, Member, Fault)>::new(), Vec::new());
     for (name, member) in cluster.members.iter().filter(|(_, member)| member.leaving.is_none()) {
-        let Some((node, facts)) = observed.nodes.get(name).and_then(|node| Some((node, node.facts()?))) else { continue };
+        let Some((node, facts)) = observed.nodes.get(name).and_then(|node| Some((node, node.facts()?))) else {
+            continue;
+        };
         let given = cluster.address_for(name, cluster.pool_of(member));
         let is_ordered = given.is_some_and(|given| member.plain_addresses().all(|address| address != given));
         let has = |address: IpAddr| facts.nics.iter().any(|nic| nic.addresses.iter().any(|own| own.addr() == address));
-        if !is_ordered && !(node.has_joined(cluster) && node.presence == Presence::Online && !member.plain_addresses().all(has)) {
+        let has_moved =
+            node.has_joined(cluster) && node.presence == Presence::Online && !member.plain_addresses().all(has);
+        if !is_ordered && !has_moved {
             continue;
         }
-        let field = cluster.spec.node(name).map_or("spec.nodes".into(), |(index, _)| format!("spec.nodes[{index}].address"));
+        let field =
+            cluster.spec.node(name).map_or("spec.nodes".into(), |(index, _)| format!("spec.nodes[{index}].address"));
         let next = readdressed(cluster, name, node, facts, given).and_then(|next| {
             if node.has_joined(cluster) && !next.plain_addresses().all(has) {
                 Err("it does not have that address yet; apply its `interfaces` first".into())
@@ -43,9 +48,13 @@ pub fn follow(cluster: &mut Cluster, observed: &Observed) -> Result<Vec<String>,
     }
     // Only now, since two may have swapped theirs.
     for (name, next, fault) in moved {
-        let shares = |other: &Member| other.serving_addresses().any(|address| next.plain_addresses().any(|own| own == address));
+        let shares =
+            |other: &Member| other.serving_addresses().any(|address| next.plain_addresses().any(|own| own == address));
         if let Some((other, _)) = cluster.members.iter().find(|(other, member)| **other != name && shares(member)) {
-            faults.push(Fault { cause: format!("{name} would share the address {} with {other}", next.address()), ..fault });
+            faults.push(Fault {
+                cause: format!("{name} would share the address {} with {other}", next.address()),
+                ..fault
+            });
         }
     }
     if !faults.is_empty() {
@@ -54,23 +63,34 @@ pub fn follow(cluster: &mut Cluster, observed: &Observed) -> Result<Vec<String>,
     if cluster.live && cluster.wanted_endpoint() != before {
         endpoint::refuse_outdated_agents(cluster, observed)?;
         (cluster.has_moved, cluster.rollout.must_upload) = (true, true);
-        notes.push("So does the endpoint, for which each kubelet and kube-proxy restarts. Then fetch new kubeconfigs.".into());
+        notes.push(
+            "So does the endpoint, for which each kubelet and kube-proxy restarts. Then fetch new kubeconfigs.".into(),
+        );
     }
     Ok(notes)
 }
 
-fn readdressed(cluster: &Cluster, name: &NodeName, node: &ObservedNode, facts: &Facts, given: Option<IpAddr>) -> Result<Member, String> {
+fn readdressed(
+    cluster: &Cluster,
+    name: &NodeName,
+    node: &ObservedNode,
+    facts: &Facts,
+    given: Option<IpAddr>,
+) -> Result<Member, String> {
     if node.has_begun(cluster) && !node.has_joined(cluster) {
         return Err("it is joining with the address that it was given; change it once it has".into());
     } else if node.has_joined(cluster) && node.has_outdated_agent() {
         return Err("its agent is too old for that; run `slipway agent upgrade`".into());
     }
     let (member, mut facts) = (&cluster.members[name], facts.clone());
-    let virtual_addresses = [cluster.spec.vip(), cluster.endpoint_move.as_ref().and_then(|moving| moving.from.as_ref()?.vip)];
+    let virtual_addresses =
+        [cluster.spec.vip(), cluster.endpoint_move.as_ref().and_then(|moving| moving.from.as_ref()?.vip)];
     facts.nics.iter_mut().for_each(|nic| nic.addresses.retain(|own| !virtual_addresses.contains(&Some(own.addr()))));
     let (addresses, nic) = addresses::choose(cluster, name, given, &facts)?;
     // Its certificate would let it pose as the API server.
-    if !member.is_control_plane() && addresses.iter().any(|own| fitness::names_api_server(cluster, &own.addr().to_string())) {
+    if !member.is_control_plane()
+        && addresses.iter().any(|own| fitness::names_api_server(cluster, &own.addr().to_string()))
+    {
         return Err("that address is the API server's".into());
     }
     Ok(Member { addresses, mtu: nic.mtu, nic: nic.name, readdressed: true, ..member.clone() })

@@ -44,7 +44,10 @@ pub fn as_installed(cluster: &Cluster, reported: impl Fn(&NodeName) -> Option<Ar
         if *asked == Minor::of(kubernetes).default_version(component) {
             continue;
         }
-        let found = cluster.members.keys().filter_map(|name| reported(name)?.facts.software.unpackaged.get(&component).cloned());
+        let found = cluster
+            .members
+            .keys()
+            .filter_map(|name| reported(name)?.facts.software.unpackaged.get(&component).cloned());
         match found.max_by_key(Version::numbers) {
             Some(newest) if Some(newest.numbers()) < asked.as_ref().map(Version::numbers) => *asked = Some(newest),
             None if !cluster.live => *asked = None,
@@ -82,11 +85,14 @@ pub fn follow(cluster: &mut Cluster, old: Option<&Cluster>, observed: &Observed)
         let next =
             Member { runtime: versions_for(cluster, member, node, facts, &before), ..cluster.members[name].clone() };
         for (component, version) in &changed(old, cluster, member) {
-            let skipped = facts.software.unpackaged.get(component).filter(|found| !is_supported_step(*component, found, version));
+            let skipped =
+                facts.software.unpackaged.get(component).filter(|found| !is_supported_step(*component, found, version));
             let is_chosen = cluster.spec.install.from == InstallFrom::Upstream
                 && Minor::of(&cluster.spec.kubernetes_version).default_version(*component).as_ref() != Some(version);
             if let Some(found) = skipped.filter(|_| is_chosen) {
-                let cause = format!("{name} has {found}, and containerd goes only to its next series, or from 1.7 or 2.0 to 2.3");
+                let cause = format!(
+                    "{name} has {found}, and containerd goes only to its next series, or from 1.7 or 2.0 to 2.3"
+                );
                 faults.push(Fault::new("spec.install.containerdVersion", cause));
             } else if let Some(why) = why_kept(*component, version, &next, node, facts) {
                 kept.entry(format!("{} {version} will not be installed where {why}", component.as_str()))

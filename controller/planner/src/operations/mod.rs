@@ -264,7 +264,9 @@ fn phase(work: &Work, cluster: &Cluster, observed: &Observed) -> Phase {
         Work::Maintenance { .. } if rollout.turns.keys().any(|name| cluster.maintenance_of(name).is_some()) => {
             Phase::Maintaining
         }
-        Work::Move if cluster.endpoint_move.as_ref().is_some_and(|moving| moving.is_switched) => Phase::SwitchingEndpoint,
+        Work::Move if cluster.endpoint_move.as_ref().is_some_and(|moving| moving.is_switched) => {
+            Phase::SwitchingEndpoint
+        }
         Work::Move => Phase::AddingEndpoint,
         Work::Defragmentation if cluster.is_defragmenting_a_member() => Phase::Defragmenting,
         Work::Maintenance { .. } | Work::Defragmentation => Phase::Waiting,

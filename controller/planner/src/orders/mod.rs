@@ -180,7 +180,9 @@ pub fn decide(name: &Name, order: Order, author: Option<&Name>, observed: &Obser
             } else if let Some(why) = observed.frozen(name) {
                 return Err(why.into());
             } else if onto.is_some_and(|onto| !onto.is_empty()) {
-                return Err(Problem::new("a control plane is left, so no other node is taken").help("leave out --onto").into());
+                return Err(Problem::new("a control plane is left, so no other node is taken")
+                    .help("leave out --onto")
+                    .into());
             } else {
                 store(cluster)
             };

@@ -10,7 +10,11 @@ use slipway_model::{
     role::UserRole,
 };
 
-use crate::{Observed, Refused, membership::{departures, runtime}, recovery::snapshots};
+use crate::{
+    Observed, Refused,
+    membership::{departures, runtime},
+    recovery::snapshots,
+};
 
 /// A missing `replicas` is no order to shrink a pool, not even one whose scale-down was cancelled. Nor is a missing
 /// version an order to replace a program.

@@ -159,7 +159,8 @@ fn refused_address(old: &Cluster, new: &Spec, name: &NodeName, member: &Member, 
     let is_dropped =
         member.addresses.iter().any(|address| statics(&old.spec).contains(address) && !statics(new).contains(address));
     if is_dropped && !is_moved {
-        let cause = format!("{name} uses the address {}; first give it another `address`, and apply that", member.address());
+        let cause =
+            format!("{name} uses the address {}; first give it another `address`, and apply that", member.address());
         return Some(Fault::new(field, cause));
     }
     let interfaces = |spec: &Spec| spec.node(name).map(|(_, settings)| settings.interfaces.clone()).unwrap_or_default();

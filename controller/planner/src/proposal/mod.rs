@@ -25,9 +25,9 @@ use uuid::Uuid;
 use crate::{
     Observed, Presence, Refused, machines,
     membership::{
-        addresses,
+        addresses, endpoint,
         fitness::{self, Identities},
-        endpoint, leaving, readdressing, runtime, selection,
+        leaving, readdressing, runtime, selection,
     },
     operations::{self, Intent},
     orders,
@@ -466,10 +466,15 @@ pub(crate) fn fill_control_plane(
 ) -> Result<(Plan, Option<Problem>), Refused> {
     let (mut usable, mut disks) = (observed.clone(), PlannedDisks::new());
     usable.nodes.retain(|name, node| {
-        cluster.members.contains_key(name) || (node.presence != Presence::Offline && onto.is_none_or(|onto| onto.contains(name)))
+        cluster.members.contains_key(name)
+            || (node.presence != Presence::Offline && onto.is_none_or(|onto| onto.contains(name)))
     });
     let (passed_over, shortage) = fill_pools(cluster, &[], &usable, &mut disks, Pool::is_control_plane);
-    if let Some(name) = onto.into_iter().flatten().find(|name| !cluster.members.get(*name).is_some_and(records::Member::is_control_plane)) {
+    if let Some(name) = onto
+        .into_iter()
+        .flatten()
+        .find(|name| !cluster.members.get(*name).is_some_and(records::Member::is_control_plane))
+    {
         let why = shortage.map(|why| format!(": {}", why.cause)).unwrap_or_default();
         return Err(Problem::new(format!("{name} is not taken as a control plane{why}")).into());
     }

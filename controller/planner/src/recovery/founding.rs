@@ -18,7 +18,11 @@ use crate::{
 };
 
 /// Drops the dead at once, since their names, slots and pod ranges may be needed, and chooses new control planes.
-pub fn begin(mut cluster: Cluster, onto: Option<&BTreeSet<NodeName>>, observed: &Observed) -> Result<(Cluster, Plan), Refused> {
+pub fn begin(
+    mut cluster: Cluster,
+    onto: Option<&BTreeSet<NodeName>>,
+    observed: &Observed,
+) -> Result<(Cluster, Plan), Refused> {
     let dead = cluster.control_planes().filter(|(_, member)| member.leaving == Some(Leaving::Dead));
     for name in dead.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
         cluster = Change::Drop(name).apply(&cluster);
@@ -26,7 +30,8 @@ pub fn begin(mut cluster: Cluster, onto: Option<&BTreeSet<NodeName>>, observed: 
     if cluster.trust == Trust::FromBackup {
         cluster.trust = Trust::Sound;
         if let Some(why) = backup::stale_reasons_without_control_plane(&cluster, observed).first() {
-            let help = format!("`slipway adopt {}`, apply its manifest with --no-wait, and restore again", cluster.name);
+            let help =
+                format!("`slipway adopt {}`, apply its manifest with --no-wait, and restore again", cluster.name);
             return Err(Problem::new(format!("the cluster's record is from a backup, and {why}")).help(help).into());
         }
     }
@@ -35,14 +40,18 @@ pub fn begin(mut cluster: Cluster, onto: Option<&BTreeSet<NodeName>>, observed: 
     if cluster.has_moved {
         crate::membership::endpoint::refuse_outdated_agents(&cluster, observed)?;
     }
-    cluster.retry.extend(proposal::halted_commands(cluster.control_planes().map(|(name, _)| name).collect::<Vec<_>>().into_iter(), observed));
+    cluster.retry.extend(proposal::halted_commands(
+        cluster.control_planes().map(|(name, _)| name).collect::<Vec<_>>().into_iter(),
+        observed,
+    ));
     (cluster.etcd_claim, cluster.endpoint_move, cluster.defragmentation) = (None, None, None);
     cluster.revise(|_, member| member.is_control_plane());
 
     let (plan, shortage) = proposal::fill_control_plane(&mut cluster, onto, observed)?;
     let founder = choose(&cluster, observed).cloned();
     if founder.is_none() && !machines::makes_machines(&cluster.spec, &cluster.spec.control_plane) {
-        let why = shortage.map_or("none of its other control planes is online with a current agent".into(), |why| why.cause);
+        let why =
+            shortage.map_or("none of its other control planes is online with a current agent".into(), |why| why.cause);
         let help = "enrol a machine that the manifest selects as a control plane, and restore again";
         return Err(Problem::new(format!("no control plane is left, and {why}")).help(help).into());
     }
@@ -59,19 +68,25 @@ fn choose<'a>(cluster: &'a Cluster, observed: &Observed) -> Option<&'a NodeName>
 }
 
 pub fn advance(cluster: &Cluster, restore: &Restore, observed: &Observed) -> Vec<Action> {
-    let founder = restore.members.first().and_then(|name| Some((name, cluster.members.get(name)?, observed.nodes.get(name)?)));
+    let founder =
+        restore.members.first().and_then(|name| Some((name, cluster.members.get(name)?, observed.nodes.get(name)?)));
     let actions = match founder {
         None => Vec::from_iter(choose(cluster, observed).map(|name| Action::Record(Change::Found(name.clone())))),
         Some((.., node)) if node.duplicated => Vec::new(),
-        Some((name, member, node)) if !node.has_joined(cluster) => {
-            Vec::from_iter(Joining { cluster, name, member, node, observed }.next().map(crate::advance::Next::into_action))
-        }
+        Some((name, member, node)) if !node.has_joined(cluster) => Vec::from_iter(
+            Joining { cluster, name, member, node, observed }.next().map(crate::advance::Next::into_action),
+        ),
         Some((name, member, node)) => {
-            let has_uploaded = node.steps().any(|(command, step)| matches!(command, Command::KubeadmUpload(_)) && step.state.succeeded());
+            let has_uploaded = node
+                .steps()
+                .any(|(command, step)| matches!(command, Command::KubeadmUpload(_)) && step.state.succeeded());
             match observed.api(cluster) {
                 Some(api) if has_uploaded && !api.nodes.contains_key(name.as_str()) => {
                     let provider_id = provider_id(cluster, name).cloned();
-                    vec![Action::CreateNode(name.clone(), KubeNode { provider_id, ..marks::replacement(cluster, name, member, None) }.into())]
+                    vec![Action::CreateNode(
+                        name.clone(),
+                        KubeNode { provider_id, ..marks::replacement(cluster, name, member, None) }.into(),
+                    )]
                 }
                 Some(_) if has_uploaded => restore::finish(cluster, observed),
                 _ => Vec::new(),

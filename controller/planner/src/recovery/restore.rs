@@ -175,7 +175,8 @@ pub(super) fn finish(cluster: &Cluster, observed: &Observed) -> Vec<Action> {
     // The snapshot may have Nodes that have left since, with pod ranges that others have now.
     let is_gone = |name: &NodeName, found: &KubeNode| {
         let Some((member, node)) = cluster.members.get(name).zip(observed.nodes.get(name)) else { return true };
-        !node.has_begun(cluster) || (cluster.founded_by(name).is_some() && founding::is_predecessors(cluster, name, member, found))
+        !node.has_begun(cluster)
+            || (cluster.founded_by(name).is_some() && founding::is_predecessors(cluster, name, member, found))
     };
     let ours = api.nodes.iter().filter(|(_, found)| found.labels.contains_key(POOL_LABEL));
     let gone = ours.filter_map(|(name, found)| name.parse().ok().filter(|name| is_gone(name, found)));
@@ -186,7 +187,8 @@ pub(super) fn finish(cluster: &Cluster, observed: &Observed) -> Vec<Action> {
 
 pub fn unpack(subject: Subject, restore: &Restore) -> EtcdUnpack {
     let (Restore { token, sha256, revision_bump, .. }, name) = (restore.clone(), subject.name.clone());
-    let members = restore.members.iter().filter_map(|name| Some((name.clone(), subject.cluster.members.get(name)?.address())));
+    let members =
+        restore.members.iter().filter_map(|name| Some((name.clone(), subject.cluster.members.get(name)?.address())));
     EtcdUnpack { token, sha256, revision_bump, name, members: members.collect(), etcdutl: None }
 }
 
@@ -220,7 +222,11 @@ fn list(cluster: &Cluster, restore: &Restore, name: &NodeName, node: &ObservedNo
     let subject = Subject { cluster, name, member, stage: &stage };
     let (id, token) = (subject.mint(&mut Rendered::default(), "restore", step), restore.token);
     // The agent of the first release knows no such field.
-    let etcdutl = if node.has_outdated_agent() { None } else { kubeadm::etcdutl(Subject { cluster: &cluster.as_uploaded(), ..subject }) };
+    let etcdutl = if node.has_outdated_agent() {
+        None
+    } else {
+        kubeadm::etcdutl(Subject { cluster: &cluster.as_uploaded(), ..subject })
+    };
     let unpack = EtcdUnpack { etcdutl, ..unpack(subject, restore) };
     let Fallback { mut undoing, mut proving, mut rest } = Fallback::of(old);
     for list in [&mut undoing, &mut rest] {
@@ -228,7 +234,7 @@ fn list(cluster: &Cluster, restore: &Restore, name: &NodeName, node: &ObservedNo
     }
     // The snapshot holds the settings of its own day, and control planes are about to join.
     if restore.members.first() == Some(name) {
-        proving.push(kubeadm::upload(Subject { cluster: &running, ..subject }).into());
+        proving.push(kubeadm::upload(Subject { cluster: &cluster.as_uploaded(), ..subject }).into());
     }
     let restoring = vec![rotation::config_file(cluster).into(), EtcdRestore { id, token }.into()];
     let commands = [vec![unpack.into()], undoing, restoring, proving, rest].concat();

@@ -117,5 +117,10 @@ pub fn shortens_retention(old: &Cluster, new: &Cluster, observed: &Observed) -> 
 /// What this control plane needs to unpack a snapshot on trial, if the image that it runs cannot.
 pub fn etcdutl_config(cluster: &Cluster, name: &NodeName) -> Option<Contents> {
     let cluster = &*cluster.as_uploaded();
-    kubeadm::etcdutl(Subject { cluster, name, member: cluster.members.get(name)?, stage: &Stage { joined: true, ..Stage::default() } })
+    kubeadm::etcdutl(Subject {
+        cluster,
+        name,
+        member: cluster.members.get(name)?,
+        stage: &Stage { joined: true, ..Stage::default() },
+    })
 }

@@ -4,8 +4,8 @@ use std::borrow::Cow;
 
 use slipway_messages::{
     command::{
-        Command, EtcdUnpack, File, Health, Hostname, KernelModules, KubeadmReset, KubeletCertificate, Network, Preflight, Reboot,
-        Shell, SwapOff, Sysctl, Unit, Volume,
+        Command, EtcdUnpack, File, Health, Hostname, KernelModules, KubeadmReset, KubeletCertificate, Network,
+        Preflight, Reboot, Shell, SwapOff, Sysctl, Unit, Volume,
     },
     paths,
     userdata::ntp_commands,
@@ -135,7 +135,9 @@ impl Subject<'_> {
         }
         let founded = cluster.founded_by(self.name).filter(|_| !stage.joined);
         if !stage.joined && stage.may_start {
-            list.commands.extend(founded.map(|founded| EtcdUnpack { etcdutl: kubeadm::etcdutl(self), ..restore::unpack(self, founded) }.into()));
+            list.commands.extend(founded.map(|founded| {
+                EtcdUnpack { etcdutl: kubeadm::etcdutl(self), ..restore::unpack(self, founded) }.into()
+            }));
             let id = self.mint(&mut list, "kubeadm", KUBEADM_STEP.into());
             list.commands.push(kubeadm::command(self, id, stamps.clone()).into());
         } else if !stage.joined && pool.is_control_plane() {

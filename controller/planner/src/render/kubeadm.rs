@@ -23,7 +23,10 @@ const KUBELET_API_VERSION: &str = "kubelet.config.k8s.io/v1beta1";
 pub fn command(subject: Subject, id: CommandId, stamps: Stamps) -> Kubeadm {
     let cluster = subject.cluster;
     let (action, documents) = if cluster.founded_by(subject.name).is_some() {
-        (KubeadmAction::InitOnSnapshot { replaces: subject.member.origin == Origin::Replacement }, init_documents(subject))
+        (
+            KubeadmAction::InitOnSnapshot { replaces: subject.member.origin == Origin::Replacement },
+            init_documents(subject),
+        )
     } else if subject.member.origin == Origin::Founder {
         (KubeadmAction::Init, init_documents(subject))
     } else {

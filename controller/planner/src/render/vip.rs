@@ -21,7 +21,10 @@ pub fn commands(cluster: &Cluster, member: &Member) -> Vec<Command> {
     let former = cluster.endpoint_move.as_ref().and_then(|moving| instance("former", moving.from.as_ref()?, member));
     let current = cluster.spec.endpoint.as_ref().and_then(|endpoint| instance("slipway", endpoint, member));
     let instances: String = current.into_iter().chain(former).collect();
-    let (mut unit, has_moved) = (unit(paths::VIP_UNIT, include_str!("../../../../systemd/slipway-vip.service")), !cluster.moved_names.is_empty());
+    let (mut unit, has_moved) = (
+        unit(paths::VIP_UNIT, include_str!("../../../../systemd/slipway-vip.service")),
+        !cluster.moved_names.is_empty(),
+    );
     if instances.is_empty() {
         return Vec::from_iter(has_moved.then(|| Unit { contents: None, enabled: Some(false), ..unit }.into()));
     }

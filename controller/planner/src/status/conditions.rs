@@ -341,7 +341,10 @@ impl Finder<'_> {
 
     fn last_readdressing(&self) -> Timestamp {
         let moved = self.cluster.control_planes().filter(|(_, member)| member.readdressed);
-        moved.filter_map(|(name, _)| Some(self.observed.nodes.get(name)?.reported.as_ref()?.progressed_at)).max().unwrap_or_default()
+        moved
+            .filter_map(|(name, _)| Some(self.observed.nodes.get(name)?.reported.as_ref()?.progressed_at))
+            .max()
+            .unwrap_or_default()
     }
 
     fn last_departure(&self) -> Timestamp {

@@ -296,7 +296,12 @@ impl Judge<'_> {
         }
         if let Some(what) = crate::membership::endpoint::behind(self.cluster, self.node).filter(|_| !is_excused) {
             let since = reported.progressed_at.max(reported.probing_since.unwrap_or_default());
-            return self.waiting(since, PATIENCE, what, "it goes on by itself; open the way from this node to that address");
+            return self.waiting(
+                since,
+                PATIENCE,
+                what,
+                "it goes on by itself; open the way from this node to that address",
+            );
         }
         if let Some(condition) = outage(Some(self.name)) {
             return faulty(condition);

@@ -130,8 +130,12 @@ pub(crate) fn as_it_stands(cluster: &Cluster, observed: &Observed) -> ClusterSta
     if !cluster.deleting {
         made.problems.extend(zones.iter().filter_map(ZoneStatus::problem));
     }
-    let tries_endpoint = actions.iter().any(|action| matches!(action, Action::TryEndpoint { .. })) && turns.are_control_planes_idle();
-    let is_working = any(NodePhase::Working) || is_moving || made.is_working || (tries_endpoint && endpoint::trouble(&turns).is_none());
+    let tries_endpoint =
+        actions.iter().any(|action| matches!(action, Action::TryEndpoint { .. })) && turns.are_control_planes_idle();
+    let is_working = any(NodePhase::Working)
+        || is_moving
+        || made.is_working
+        || (tries_endpoint && endpoint::trouble(&turns).is_none());
     let has_outage = conditions.all().any(|condition| condition.kind.is_outage());
     let is_stuck = any(NodePhase::Stuck)
         || (has_outage && cluster.last_ready.is_none())
@@ -227,7 +231,10 @@ fn activity(cluster: &Cluster, outdated: usize) -> Option<String> {
     let all = [
         cluster.restore.as_ref().map(|restore| format!("restoring {}", restore.snapshot)),
         (*from != cluster.spec.kubernetes_version).then(|| format!("upgrading the control plane from {from}")),
-        cluster.endpoint_move.as_ref().map(|moving| format!("moving from {} to {}", moving.from_address, cluster.wanted_endpoint())),
+        cluster
+            .endpoint_move
+            .as_ref()
+            .map(|moving| format!("moving from {} to {}", moving.from_address, cluster.wanted_endpoint())),
         rotation.map(Into::into),
         cluster
             .defragmentation

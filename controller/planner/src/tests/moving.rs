@@ -23,7 +23,9 @@ fn lose_cp1(world: &mut World) {
 
 fn order_restore(world: &mut World, dead: &[&str]) -> Result<(), String> {
     let dead = dead.iter().map(|node| name(node)).collect();
-    world.order(Order::Restore { id: "s".parse().unwrap(), dead, onto: None, token: Uuid::max() }).inspect(|()| world.settle())
+    world
+        .order(Order::Restore { id: "s".parse().unwrap(), dead, onto: None, token: Uuid::max() })
+        .inspect(|()| world.settle())
 }
 
 fn told(world: &World, node: &str) -> Option<String> {
@@ -38,7 +40,10 @@ fn a_new_control_plane_starts_on_the_snapshot_and_the_workers_follow_it() {
     order_restore(&mut world, &["cp1"]).unwrap();
     assert_eq!(world.cluster().lost, ["cp1"]);
     let steps = world.steps("cp2");
-    assert_eq!(steps[steps.len() - 4..], ["etcd unpack", "kubeadm init", "kubernetes settings", "cluster settings and add-ons"]);
+    assert_eq!(
+        steps[steps.len() - 4..],
+        ["etcd unpack", "kubeadm init", "kubernetes settings", "cluster settings and add-ons"]
+    );
     let founds = |command: &Command| matches!(command, Command::Kubeadm(own) if own.action == KubeadmAction::InitOnSnapshot { replaces: false });
     assert!(world.commands("cp2").iter().any(founds) && world.commands("w1") == worker);
 
@@ -47,7 +52,10 @@ fn a_new_control_plane_starts_on_the_snapshot_and_the_workers_follow_it() {
     stale.labels.insert(marks::POOL_LABEL.into(), "control-plane".into());
     world.api().nodes.extend([("cp1".into(), stale.into()), ("cp2".into(), kube_node("cp2").into())]);
     world.api().error = None;
-    assert_eq!((advance(&world.cluster(), &world.0), told(&world, "w1")), (vec![Action::DeleteNode(name("cp1"))], None));
+    assert_eq!(
+        (advance(&world.cluster(), &world.0), told(&world, "w1")),
+        (vec![Action::DeleteNode(name("cp1"))], None)
+    );
     world.api().nodes.remove("cp1");
     world.settle();
     assert_eq!((&world.cluster().restore, told(&world, "w1").as_deref()), (&None, Some("192.0.2.3:6443")));
@@ -69,7 +77,12 @@ fn nothing_is_done_without_a_machine_to_restore_on_or_an_agent_that_can_follow()
 #[test]
 fn the_only_control_plane_gives_up_its_name_once_it_is_dead_and_has_left_a_snapshot() {
     let mut world = running(SPEC);
-    let remove = || Order::Remove { node: name("cp1"), how: slipway_model::records::Leaving::Dead, given_up: BTreeSet::new(), etcd: EtcdView::default() };
+    let remove = || Order::Remove {
+        node: name("cp1"),
+        how: slipway_model::records::Leaving::Dead,
+        given_up: BTreeSet::new(),
+        etcd: EtcdView::default(),
+    };
     world.node("cp1").presence = Presence::Offline;
     assert!(world.order(remove()).unwrap_err().contains("only control plane"));
     lose_cp1(&mut world);
@@ -97,7 +110,10 @@ fn a_record_from_a_backup_is_restored_only_if_the_workers_agree_with_it() {
 fn the_old_endpoint_stays_until_the_new_one_has_answered() {
     let (mut world, moved) = (running(SPEC), format!("endpoint: {{vip: 192.0.2.100}}\n{SPEC}"));
     let plan = world.apply(&moved).unwrap();
-    assert!(plan.to_string().contains("MOVES from 192.0.2.1:6443 to 192.0.2.100:6443") && plan.nodes[0].renews_certificates, "{plan}");
+    assert!(
+        plan.to_string().contains("MOVES from 192.0.2.1:6443 to 192.0.2.100:6443") && plan.nodes[0].renews_certificates,
+        "{plan}"
+    );
     // Its own turn, and the upload.
     (0..2).for_each(|_| world.finish("cp1"));
     let mark = advance(&world.cluster(), &world.0).into_iter().find_map(|action| match action {
@@ -127,6 +143,9 @@ fn a_node_moves_to_the_address_that_it_has_but_not_to_anothers() {
     };
     assert!(plan_with("192.0.2.1/24").unwrap_err().contains("w1 would share the address 192.0.2.1 with cp1"));
     let plan = plan_with("192.0.2.42/24").unwrap();
-    assert!(plan.moves == ["w1 MOVES from 192.0.2.2 to 192.0.2.42."] && plan.nodes[0].restarts == ["kubelet"], "{plan}");
+    assert!(
+        plan.moves == ["w1 MOVES from 192.0.2.2 to 192.0.2.42."] && plan.nodes[0].restarts == ["kubelet"],
+        "{plan}"
+    );
     assert!(routes(&world.cluster()).unwrap().routes.iter().any(|route| route.via.to_string() == "192.0.2.42"));
 }
