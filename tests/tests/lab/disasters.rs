@@ -17,7 +17,13 @@ fn fill(lab: &Lab, worker: &str) -> String {
     fetch_kubeconfig(lab);
     lab.sh("ctl", "kubectl create secret generic before --from-literal k=v");
     let placed = format!(r#"{{"spec": {{"nodeName": "{worker}"}}}}"#);
-    await_success(lab, "ctl", &format!("kubectl run sleeper --image registry.k8s.io/busybox:lab --overrides '{placed}' --command -- sleep 99999"));
+    await_success(
+        lab,
+        "ctl",
+        &format!(
+            "kubectl run sleeper --image registry.k8s.io/busybox:lab --overrides '{placed}' --command -- sleep 99999"
+        ),
+    );
     await_success(lab, worker, SLEEPER);
     await_success(lab, "ctl", "slipway etcd list | grep scheduled");
     lab.sh("ctl", "slipway etcd snapshot");
@@ -83,7 +89,7 @@ fn one_command_brings_it_back_on_another_address(lab: &Lab, process: &str) {
 fn the_lost_one_returns_and_stops_serving(lab: &Lab) {
     lab.control(&["up", "n1"]);
     await_success(lab, "n1", "journalctl --boot --unit slipway-agent | grep 'restored without this control plane'");
-    lab.sh("n1", "test -s /var/lib/etcd/*/member/snap/db; test -z \"$(pgrep -x 'etcd|kube-apiserver|kubelet')\"");
+    lab.sh("n1", "test -s /var/lib/etcd/member/snap/db; test -z \"$(pgrep -x 'etcd|kube-apiserver|kubelet')\"");
     lab.control(&["stop", "n1"]);
 }
 
@@ -142,7 +148,9 @@ fn a_driver_makes_the_machine_for_a_lost_control_plane() {
 
     lab.control(&["stop", "cp-1"]);
     await_silence(&lab, 1);
-    assert!(lab.sh("ctl", "slipway etcd restore made --dead cp-1 --yes --timeout 10m").contains("The driver makes 1 VM"));
+    assert!(
+        lab.sh("ctl", "slipway etcd restore made --dead cp-1 --yes --timeout 10m").contains("The driver makes 1 VM")
+    );
     assert_survived(&lab, "w-1", &process);
     let made = machines::vms(&lab, "cp-");
     assert!(made.len() == 1 && made != lost, "{made:?}");

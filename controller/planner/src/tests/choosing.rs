@@ -128,7 +128,7 @@ controlPlane: {selector: {role: cp}, volumes: [{mountPath: /var/lib/etcd, format
 pools: [{name: w, replicas: 0, kubeletExtraArgs: {v: 2}}]";
     let refusal = World::running(SPEC).apply(spec).unwrap_err();
     let fields: Vec<&str> = refusal.lines().map(|line| line.split(':').next().unwrap()).collect();
-    let expected = ["spec.endpoint", "spec.network.podCIDR"];
+    let expected = ["spec.network.podCIDR"];
     assert_eq!(fields, expected);
 }
 

@@ -59,7 +59,7 @@ fn a_static_address_counts_before_it_is_set_and_then_cannot_be_taken_away() {
         world
             .apply("controlPlane: {selector: {role: cp}}")
             .unwrap_err()
-            .contains("was given the address 198.51.100.7, and keeps it")
+            .contains("uses the address 198.51.100.7; first give it another")
     );
 }
 
