@@ -20,6 +20,7 @@ mod https;
 mod kubernetes;
 mod metrics;
 mod monitoring;
+mod offsite;
 mod paging;
 mod scrub;
 mod service;

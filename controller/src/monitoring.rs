@@ -113,6 +113,14 @@ fn scrape(watched: &Watched) -> Result<String> {
         let limited = gauge("node_limited", "Nodes that are shut out for flooding.", &["node"])?;
         api.fleet.throttle.suspended().iter().for_each(|name| limited(&[name.as_str()], 1));
 
+        let copied = gauge("offsite_copy_timestamp_seconds", "When the newest copy off the site was made.", &[])?;
+        api.clusters
+            .offsite
+            .summary()
+            .and_then(|summary| summary.last_copied)
+            .into_iter()
+            .for_each(|time| copied(&[], time.as_second()));
+
         let phase = gauge("cluster_phase", "The phase that a cluster is in.", &["cluster", "phase"])?;
         let members = gauge("cluster_nodes", "A cluster's nodes in each phase.", &["cluster", "phase"])?;
         let condition = gauge(

@@ -47,6 +47,7 @@ use crate::{
     housekeeping, https,
     metrics::Metrics,
     monitoring::{self, Watched},
+    offsite::Copier,
     services,
     snapshots::Snapshots,
     supervisor,
@@ -281,8 +282,14 @@ async fn serve(
     let fleet = Arc::new(Fleet::new(directory, keys.clone(), store.clone(), client.clone(), events.into(), revoker)?);
     let (drivers, snapshots) =
         (Drivers::new(directory.drivers()), Snapshots::new(fleet.clone(), directory.snapshots()));
-    let clusters =
-        Arc::new(Clusters::new(fleet.clone(), drivers.into(), snapshots.into(), metrics.failed_passes.clone()));
+    let offsite = Copier::new(fleet.clone(), directory.clone(), state.clone());
+    let clusters = Arc::new(Clusters::new(
+        fleet.clone(),
+        drivers.into(),
+        snapshots.into(),
+        offsite,
+        metrics.failed_passes.clone(),
+    ));
     let api = Arc::new(Api {
         store: store.clone(),
         fleet: fleet.clone(),
@@ -313,6 +320,7 @@ async fn serve(
         never = housekeeping::run(&fleet, &api.blobs, &clusters.snapshots.blobs) => never,
         never = fleet.keep() => never,
         never = clusters.run() => never,
+        never = clusters.offsite.run() => never,
         never = agent_rollouts::run(&fleet) => never,
         () = https::serve(&api) => {}
         () = fleet::keepers::run(&fleet) => {}

@@ -30,6 +30,8 @@ pub enum ConditionKind {
     DiskSpace,
     Clock,
     Certificate,
+    /// The controller cannot copy itself and the snapshots off the site.
+    Offsite,
 }
 
 impl ConditionKind {
@@ -47,7 +49,9 @@ impl ConditionKind {
             | Self::Services
             | Self::Dns
             | Self::NetworkPolicy => true,
-            Self::AgentSilent | Self::EtcdSize | Self::DiskSpace | Self::Clock | Self::Certificate => false,
+            Self::AgentSilent | Self::EtcdSize | Self::DiskSpace | Self::Clock | Self::Certificate | Self::Offsite => {
+                false
+            }
         }
     }
 }

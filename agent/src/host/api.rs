@@ -36,7 +36,7 @@ impl Host {
     /// Whether a server with a certificate from the cluster's CA answers at this URL, whatever it says.
     pub fn reach_api(&self, server: &str) -> Result<()> {
         let authorities = self.read(paths::CA_CERTIFICATE)?.context("the cluster's CA is missing")?;
-        let builder = Client::builder().no_proxy().timeout(Duration::from_secs(5));
+        let builder = Client::builder().http1_only().no_proxy().timeout(Duration::from_secs(5));
         let answer = builder
             .tls_certs_only(Certificate::from_pem_bundle(&authorities)?)
             .build()?
@@ -54,8 +54,11 @@ impl Host {
         let pem = |path| anyhow::Ok(BASE64_STANDARD.decode(field(path)?)?);
         let identity = [pem("/users/0/user/client-certificate-data")?, pem("/users/0/user/client-key-data")?].concat();
         let authorities = Certificate::from_pem_bundle(&pem("/clusters/0/cluster/certificate-authority-data")?)?;
-        let builder =
-            Client::builder().no_proxy().timeout(Duration::from_secs(15)).identity(Identity::from_pem(&identity)?);
+        let builder = Client::builder()
+            .http1_only()
+            .no_proxy()
+            .timeout(Duration::from_secs(15))
+            .identity(Identity::from_pem(&identity)?);
         Ok(Api {
             client: builder.tls_certs_only(authorities).build()?,
             server: field("/clusters/0/cluster/server")?.into(),

@@ -48,7 +48,7 @@ fn ctr<'a>(arguments: impl IntoIterator<Item = &'a str>) -> Program {
 impl Host {
     /// Asks a health endpoint on this machine. It sends nothing, so it need not know who answers.
     pub fn ask_health(&self, url: &str) -> Result<()> {
-        let client = reqwest::blocking::Client::builder().no_proxy().tls_danger_accept_invalid_certs(true);
+        let client = reqwest::blocking::Client::builder().http1_only().no_proxy().tls_danger_accept_invalid_certs(true);
         let answer = client.timeout(Duration::from_secs(5)).build()?.get(url).send();
         let answer = answer.map_err(|error| anyhow!("{url}: {}", anyhow::Error::from(error).root_cause()))?;
         match answer.status() {

@@ -2,15 +2,18 @@
 
 use std::{io::Read, path::PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Args;
 use slipway_installation::{
     backup::{self, Contents},
     directory::SiteFlags,
+    offsite::{self, Remote},
 };
 use slipway_messages::values::Secret;
 
-use crate::{Session, bad_input};
+use slipway_model::records::Place;
+
+use crate::{Session, bad_input, offsite::S3};
 
 const VARIABLE: &str = "SLIPWAY_PASSPHRASE";
 const MIN_PASSPHRASE: usize = 12;
@@ -42,6 +45,11 @@ pub struct Passphrase {
 pub struct Restore {
     #[command(flatten)]
     archive: Archive,
+    /// If FILE is s3://BUCKET/PREFIX or a directory: take the newest copy there that is not later than this
+    #[arg(long, value_name = "TIME")]
+    as_of: Option<jiff::Timestamp>,
+    #[command(flatten)]
+    s3: S3,
     #[command(flatten, next_help_heading = "To move it; with none of these, it keeps its addresses")]
     site: SiteFlags,
 }
@@ -87,13 +95,25 @@ impl Backup {
 }
 
 impl Restore {
-    pub fn run(self, session: &Session) -> Result<()> {
+    pub async fn run(self, session: &Session) -> Result<()> {
         let site = Some(self.site)
             .filter(|flags| *flags != SiteFlags::default())
             .map(SiteFlags::site)
             .transpose()
             .map_err(bad_input)?;
-        let contents = backup::restore(&session.directory, &self.archive.file, &self.archive.passphrase.read()?, site)?;
+        let (directory, passphrase) = (&session.directory, self.archive.passphrase.read()?);
+        let contents = match self.s3.place(&self.archive.file)? {
+            Place::Directory(path) if !path.is_dir() && self.as_of.is_none() => {
+                backup::restore(directory, &self.archive.file, &passphrase, site)?
+            }
+            place => {
+                let restored = async {
+                    offsite::restore(&Remote::open(&place).await?, directory, &passphrase, self.as_of, site).await
+                };
+                restored.await.with_context(|| format!("cannot restore from {place}"))?
+            }
+        };
+        contents.missing.iter().for_each(|why| eprintln!("warning: {why}, and was left out"));
         warn_of_damage(&contents);
         session.output.print(&contents, || {
             format!(

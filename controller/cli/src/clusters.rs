@@ -34,6 +34,7 @@ struct Overview<'a> {
     legacy_credentials: &'a [NodeName],
     awaited_nodes: &'a [NodeName],
     disk_shortage: Option<&'a str>,
+    offsite: Option<&'a slipway_model::api::offsite::Summary>,
 }
 
 impl Status {
@@ -50,6 +51,7 @@ impl Status {
             legacy_credentials: &listed.legacy_credentials,
             awaited_nodes: &listed.awaited_nodes,
             disk_shortage: listed.disk_shortage.as_deref(),
+            offsite: listed.offsite.as_ref(),
         };
         session.output.print(&all, || {
             let text = match clusters.is_empty() {
@@ -86,6 +88,9 @@ fn why_unwell(status: &ClusterStatus) -> Option<String> {
 fn describe_installation(listed: &clusters::Listed) -> String {
     let spell = |nodes: &[NodeName]| nodes.iter().map(NodeName::as_str).collect::<Vec<_>>().join(", ");
     let mut text = String::new();
+    if !listed.clusters.is_empty() || listed.offsite.is_some() {
+        text += &format!("\n{}", crate::offsite::describe(listed.offsite.as_ref()));
+    }
     if !listed.legacy_credentials.is_empty() {
         text += &format!(
             "\nwarning: these nodes hold old credentials, which may allow more than they should: {}\n\

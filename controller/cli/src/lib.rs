@@ -18,6 +18,7 @@ mod files;
 mod leaving;
 mod login;
 mod nodes;
+mod offsite;
 mod operations;
 mod output;
 mod progress;
@@ -123,7 +124,10 @@ enum Verb {
     Etcd(snapshots::Etcd),
     /// Write one encrypted file from which this installation can be rebuilt
     Backup(backups::Backup),
-    /// Rebuild an installation from a backup, in a directory that has none
+    /// Copies of this installation and its snapshots, in a bucket or a directory
+    #[command(subcommand)]
+    Offsite(offsite::Offsite),
+    /// Rebuild an installation from a backup or a copy off the site, in a directory that has none
     Restore(backups::Restore),
     /// Make a frozen cluster's record agree with its nodes, and change none of them
     Adopt(rollouts::Adopt),
@@ -200,7 +204,8 @@ async fn dispatch(verb: Verb, session: &Session) -> Result<()> {
         Verb::Rotate(rotate) => rotate.run(session).await,
         Verb::Etcd(etcd) => etcd.run(session).await,
         Verb::Backup(backup) => backup.create(session).await,
-        Verb::Restore(backup) => backup.run(session),
+        Verb::Offsite(offsite) => offsite.run(session).await,
+        Verb::Restore(backup) => backup.run(session).await,
         Verb::Adopt(adopt) => adopt.run(session).await,
         Verb::Verify(verify) => verify.run(session).await,
         Verb::Doctor(doctor) => doctor.run(session).await,

@@ -13,7 +13,7 @@ use slipway_model::{api::snapshots, records::Snapshot};
 
 use crate::{Session, backups::Passphrase, bad_input, client::Client, snapshots::PATIENCE};
 
-fn keys(session: &Session) -> Result<Keys> {
+pub fn keys(session: &Session) -> Result<Keys> {
     ensure!(session.directory.is_controllers(), "this is done on the controller's own machine, with its directory");
     session.directory.keys()
 }

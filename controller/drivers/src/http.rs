@@ -22,6 +22,7 @@ const MAX_TRIES: u32 = 8;
 /// With `ca`, it trusts that alone. It goes through the proxy of the controller's environment.
 pub fn client(ca: Option<&Source>) -> Result<Client> {
     let builder = Client::builder()
+        .http1_only()
         .user_agent(concat!("slipway/", env!("CARGO_PKG_VERSION")))
         .redirect(Policy::none())
         .connect_timeout(Duration::from_secs(10))

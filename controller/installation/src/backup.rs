@@ -1,8 +1,9 @@
 //! One file from which an installation is rebuilt: a tar, encrypted by age with a passphrase.
 
 use std::{
+    collections::BTreeSet,
     fs::{self, DirBuilder, File},
-    io::{BufReader, Read},
+    io::{BufReader, Read, Write},
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
     sync::Arc,
@@ -34,14 +35,17 @@ const SHELVES: [&str; 3] = ["files", "snapshots", "agents"];
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Index {
+pub struct Index {
     format: u32,
-    taken_at: Timestamp,
+    pub taken_at: Timestamp,
     keys: Keys,
     records: Records,
     /// What was wrong with the store, if this is only what was left of it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     damage: Option<String>,
+    /// Of a copy off the site: the snapshots and files that are stored beside it.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub apart: BTreeSet<String>,
 }
 
 #[derive(Serialize)]
@@ -53,9 +57,38 @@ pub struct Contents {
     pub snapshots: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub damage: Option<String>,
+    /// Of a copy off the site: why each snapshot or file that it names could not be had.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub missing: Vec<String>,
 }
 
 impl Index {
+    pub async fn read(
+        jetstream: &async_nats::jetstream::Context,
+        directory: &Directory,
+        salvage: bool,
+    ) -> Result<Self> {
+        let (keys, seen) = (directory.keys()?, Witness::read(&directory.witness())?);
+        let (records, damage) = store::read_records(jetstream, &keys, seen, salvage).await?;
+        let damage = damage.map(|damage| damage.to_string());
+        Ok(Self { format: FORMAT, taken_at: Timestamp::now(), keys, records, damage, apart: BTreeSet::new() })
+    }
+
+    /// As a tar, with the files of these directories.
+    pub(crate) fn write(&self, plain: &mut dyn Write, directory: &Directory, shelves: &[&str]) -> Result<()> {
+        let (mut tar, json) = (tar::Builder::new(plain), serde_json::to_vec(self)?);
+        passphrase::append(&mut tar, INDEX, json.len() as u64, &json[..])?;
+        for blobs in shelves.iter().map(Path::new).filter(|blobs| directory.path().join(blobs).exists()) {
+            for entry in fs::read_dir(directory.path().join(blobs))? {
+                let (entry, is_unfinished) = (entry?, |name: &Path| name.to_string_lossy().starts_with('.'));
+                if entry.path().is_file() && !is_unfinished(entry.file_name().as_ref()) {
+                    tar.append_path_with_name(entry.path(), blobs.join(entry.file_name()))?;
+                }
+            }
+        }
+        Ok(tar.finish()?)
+    }
+
     fn contents(&self) -> Contents {
         let of = |kind: &'static str| self.records.keys().filter_map(move |key| key.strip_prefix(kind));
         let (clusters, taken_at) = (of("cluster.").map(Into::into).collect(), self.taken_at);
@@ -65,6 +98,7 @@ impl Index {
             nodes: of("node.").count(),
             snapshots: of("snapshot.").count(),
             damage: self.damage.clone(),
+            missing: Vec::new(),
         }
     }
 }
@@ -99,39 +133,30 @@ pub async fn create(directory: &Directory, to: &Path, passphrase: &Secret, salva
     );
     tokio::time::timeout(Duration::from_secs(5), connected.notified()).await.ok().context(absent)?;
     ensure!(!directory.restored_records().exists(), "a backup has been restored here\nhelp: start the controller once");
-    let (jetstream, seen) = (async_nats::jetstream::new(client), Witness::read(&directory.witness())?);
-    let (records, damage) = store::read_records(&jetstream, &keys, seen, salvage).await.map_err(|error| match error
-        .downcast_ref::<Damage>(
-    ) {
+    let index = Index::read(&async_nats::jetstream::new(client), directory, salvage).await;
+    let index = index.map_err(|error| match error.downcast_ref::<Damage>() {
         Some(damage) => anyhow!("no backup was written, since {}", recovery(damage, directory)),
         None => error,
     })?;
-    let damage = damage.map(|damage| damage.to_string());
     ensure!(
-        damage.is_none() || !to.exists(),
+        index.damage.is_none() || !to.exists(),
         "{} exists, and may be a whole backup\nhelp: name a new file",
         to.display()
     );
-    let index = Index { format: FORMAT, taken_at: Timestamp::now(), keys, records, damage };
-
-    passphrase::write(to, passphrase, |plain| {
-        let (mut tar, json) = (tar::Builder::new(plain), serde_json::to_vec(&index)?);
-        passphrase::append(&mut tar, INDEX, json.len() as u64, &json[..])?;
-        for blobs in SHELVES.map(Path::new).into_iter().filter(|blobs| directory.path().join(blobs).exists()) {
-            for entry in fs::read_dir(directory.path().join(blobs))? {
-                let (entry, is_unfinished) = (entry?, |name: &Path| name.to_string_lossy().starts_with('.'));
-                if entry.path().is_file() && !is_unfinished(entry.file_name().as_ref()) {
-                    tar.append_path_with_name(entry.path(), blobs.join(entry.file_name()))?;
-                }
-            }
-        }
-        Ok(tar.finish()?)
-    })?;
+    passphrase::write(to, passphrase, |plain| index.write(plain, directory, &SHELVES))?;
     Ok(index.contents())
 }
 
 /// Nothing is put in place before the whole file has been read and found sound.
 pub fn restore(directory: &Directory, from: &Path, passphrase: &Secret, site: Option<Site>) -> Result<Contents> {
+    let scratch = make_scratch(directory)?;
+    let read =
+        || unpack(passphrase::decrypt(BufReader::new(File::open(from)?), passphrase, "a backup")?, scratch.path());
+    let (index, files) = read().with_context(|| format!("cannot read {}", from.display()))?;
+    install(directory, index, scratch.path(), files, site)
+}
+
+pub(crate) fn make_scratch(directory: &Directory) -> Result<tempfile::TempDir> {
     directory.ensure_unused()?;
     let root = directory.path();
     DirBuilder::new()
@@ -141,14 +166,22 @@ pub fn restore(directory: &Directory, from: &Path, passphrase: &Secret, site: Op
         .with_context(|| format!("cannot make {}", root.display()))?;
     // Always under one name, so that what an interrupted restore has unpacked does not stay.
     fs::remove_dir_all(root.join(UNPACKING)).ok();
-    let scratch = tempfile::Builder::new().prefix(UNPACKING).rand_bytes(0).tempdir_in(&root)?;
-    let (mut index, files) =
-        unpack(from, passphrase, scratch.path()).with_context(|| format!("cannot read {}", from.display()))?;
+    Ok(tempfile::Builder::new().prefix(UNPACKING).rand_bytes(0).tempdir_in(&root)?)
+}
+
+pub(crate) fn install(
+    directory: &Directory,
+    mut index: Index,
+    scratch: &Path,
+    files: Vec<PathBuf>,
+    site: Option<Site>,
+) -> Result<Contents> {
+    let root = directory.path();
     let records = export::for_restore(index.records.clone(), &index.keys.store_key)?;
     for name in files {
         let blobs = root.join(name.parent().context("a file has a directory")?);
         DirBuilder::new().recursive(true).mode(0o700).create(&blobs)?;
-        fs::rename(scratch.path().join(&name), root.join(&name))?;
+        fs::rename(scratch.join(&name), root.join(&name))?;
         File::open(blobs)?.sync_all()?;
     }
     directory::write(&directory.restored_records(), &serde_json::to_string(&records)?)?;
@@ -160,8 +193,8 @@ pub fn restore(directory: &Directory, from: &Path, passphrase: &Secret, site: Op
     Ok(index.contents())
 }
 
-fn unpack(from: &Path, passphrase: &Secret, scratch: &Path) -> Result<(Index, Vec<PathBuf>)> {
-    let mut tar = tar::Archive::new(passphrase::decrypt(BufReader::new(File::open(from)?), passphrase, "a backup")?);
+pub(crate) fn unpack(plain: impl Read, scratch: &Path) -> Result<(Index, Vec<PathBuf>)> {
+    let mut tar = tar::Archive::new(plain);
     let (mut index, mut files, damaged) = (None, Vec::new(), passphrase::DAMAGED);
     for entry in tar.entries()? {
         let mut entry = entry.context(damaged)?;

@@ -7,6 +7,7 @@ pub mod blobs;
 pub mod broker;
 pub mod directory;
 pub mod disk;
+pub mod offsite;
 pub mod passphrase;
 pub mod renewal;
 pub mod snapshot_file;

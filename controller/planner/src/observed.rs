@@ -43,6 +43,8 @@ pub struct Observed {
     pub snapshot_room: Option<u64>,
     /// By cluster UID, why the last snapshot failed, if it did.
     pub snapshot_errors: BTreeMap<Uuid, Problem>,
+    /// Why the last copy off the site failed, if it did.
+    pub offsite_error: Option<String>,
     /// By cluster UID, the mark of the last rewrite of its Secrets, or why that failed.
     pub rewrites: BTreeMap<Uuid, Result<String, String>>,
     /// How each action ended that has a mark, by that mark.

@@ -60,6 +60,7 @@ impl Handle for List {
             legacy_credentials: fleet::credentials::legacy_holders(&api.fleet).into_iter().take(MAX_NAMED).collect(),
             awaited_nodes: api.store.signers().awaited.iter().cloned().collect(),
             disk_shortage: api.disk.shortage(),
+            offsite: api.clusters.offsite.summary(),
         })
     }
 }

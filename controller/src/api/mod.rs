@@ -14,6 +14,7 @@ mod leaving;
 mod manifests;
 mod network_policy;
 mod nodes;
+mod offsite;
 mod operations;
 mod orders;
 mod registered;

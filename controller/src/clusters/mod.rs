@@ -25,7 +25,7 @@ use uuid::Uuid;
 pub use writer::Conflict;
 
 use self::worker::Worker;
-use crate::{drivers::Drivers, fleet::Fleet, snapshots::Snapshots};
+use crate::{drivers::Drivers, fleet::Fleet, offsite::Copier, snapshots::Snapshots};
 
 /// A worker that has panicked is replaced after so long.
 const TICK: Duration = Duration::from_secs(5);
@@ -34,6 +34,7 @@ pub struct Clusters {
     pub fleet: Arc<Fleet>,
     pub drivers: Arc<Drivers>,
     pub snapshots: Arc<Snapshots>,
+    pub offsite: Copier,
     failed_passes: IntCounter,
     workers: Mutex<BTreeMap<Uuid, Running>>,
 }
@@ -54,8 +55,14 @@ pub enum Scope<'a> {
 }
 
 impl Clusters {
-    pub fn new(fleet: Arc<Fleet>, drivers: Arc<Drivers>, snapshots: Arc<Snapshots>, failed_passes: IntCounter) -> Self {
-        Self { fleet, drivers, snapshots, failed_passes, workers: Mutex::default() }
+    pub fn new(
+        fleet: Arc<Fleet>,
+        drivers: Arc<Drivers>,
+        snapshots: Arc<Snapshots>,
+        offsite: Copier,
+        failed_passes: IntCounter,
+    ) -> Self {
+        Self { fleet, drivers, snapshots, offsite, failed_passes, workers: Mutex::default() }
     }
 
     fn workers(&self) -> MutexGuard<'_, BTreeMap<Uuid, Running>> {
@@ -133,7 +140,7 @@ impl Clusters {
                 (store.bundles.all().into_values().collect(), Some(fleet.keys.https()));
             observed.snapshots = store.snapshots.matching(|_, snapshot| snapshot.source.cluster == *name);
             observed.snapshot_room = Some(slipway_installation::space::Space::at(&self.snapshots.blobs.0).spare());
-            observed.snapshot_errors = self.snapshots.errors();
+            (observed.snapshot_errors, observed.offsite_error) = (self.snapshots.errors(), self.offsite.error());
             if let Some(worker) = self.worker(name) {
                 worker.add_to(&mut observed);
             }

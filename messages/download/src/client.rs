@@ -15,7 +15,10 @@ use crate::{Download, Proxy, Trust};
 pub fn build(download: &Download, url: &Url, timeout: Duration) -> Result<Client> {
     let builder = || {
         let agent = concat!("slipway/", env!("CARGO_PKG_VERSION"));
-        with_proxy(Client::builder().user_agent(agent).redirect(Policy::none()).timeout(timeout), &download.proxy)
+        with_proxy(
+            Client::builder().http1_only().user_agent(agent).redirect(Policy::none()).timeout(timeout),
+            &download.proxy,
+        )
     };
     let (Trust::SystemAnd(bundles) | Trust::Only(bundles)) = &download.trust;
     let given = certificates(bundles)?;

@@ -14,6 +14,7 @@ mod isolation;
 mod journal;
 mod manifests;
 mod monitoring;
+mod offsite;
 mod operations;
 mod outages;
 mod peer;

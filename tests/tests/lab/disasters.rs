@@ -13,7 +13,7 @@ use crate::{
 const SLEEPER: &str = "pgrep -fx 'sleep 99999'";
 
 /// Leaves a Secret, a pod on `worker`, and a snapshot that has both. Returns the pod's process.
-fn fill(lab: &Lab, worker: &str) -> String {
+pub fn fill(lab: &Lab, worker: &str) -> String {
     fetch_kubeconfig(lab);
     lab.sh("ctl", "kubectl create secret generic before --from-literal k=v");
     let placed = format!(r#"{{"spec": {{"nodeName": "{worker}"}}}}"#);
@@ -34,12 +34,12 @@ fn await_silence(lab: &Lab, count: usize) {
     await_success(lab, "ctl", &format!("test $(slipway node list | grep -c offline) = {count}"));
 }
 
-fn await_all_well(lab: &Lab) {
+pub fn await_all_well(lab: &Lab) {
     within(Duration::from_secs(420), "all is well", || lab.succeeds("ctl", "sleep 1; slipway status --check"));
 }
 
 #[track_caller]
-fn assert_survived(lab: &Lab, worker: &str, process: &str) {
+pub fn assert_survived(lab: &Lab, worker: &str, process: &str) {
     await_all_well(lab);
     fetch_kubeconfig(lab);
     assert_eq!(lab.sh("ctl", "kubectl get secret before -o 'jsonpath={.data.k}'"), "dg==");

@@ -20,6 +20,7 @@ mod lifecycle;
 mod losses;
 mod machines;
 mod network;
+mod offsite;
 mod packages;
 mod platform;
 mod policy;

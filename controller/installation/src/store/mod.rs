@@ -27,8 +27,8 @@ use slipway_messages::values::{CommandId, Name, NodeName};
 use slipway_model::{
     bundle::Bundle,
     records::{
-        AgentRollout, Assigned, Author, Bearer, Cluster, Execution, Node, PastOperation, Reported, Revoked, Run,
-        Snapshot, Token, User,
+        AgentRollout, Assigned, Author, Bearer, Cluster, Execution, Node, Offsite, PastOperation, Reported, Revoked,
+        Run, Snapshot, Token, User,
         addons::{Addons, Registered},
     },
     role::{FIRST_USER, UserRole},
@@ -55,7 +55,7 @@ const BUCKET: &str = "slipway";
 pub const STREAM: &str = "KV_slipway";
 /// The one key of [`Store::brokers`].
 pub const ANNOUNCED: &str = "announced";
-/// The one key of [`Store::signers`].
+/// The one key of [`Store::signers`], and of [`Store::offsite`].
 pub const CURRENT: &str = "current";
 
 pub struct Store {
@@ -87,6 +87,7 @@ pub struct Store {
     /// By [`Bundle::name`].
     pub bundles: Table<String, Bundle>,
     pub snapshots: Table<Name, Snapshot>,
+    pub offsite: Table<String, Offsite>,
     pub runs: Table<CommandId, Run>,
     pub executions: Table<OnNode, Execution>,
 }
@@ -162,6 +163,7 @@ impl Store {
             ack: Table::load("ack", &backing, &entries)?,
             bundles: Table::load("bundle", &backing, &entries)?,
             snapshots: Table::load("snapshot", &backing, &entries)?,
+            offsite: Table::load("offsite", &backing, &entries)?,
             runs: Table::load("run", &backing, &entries)?,
             executions: Table::load("execution", &backing, &entries)?,
         })
@@ -169,6 +171,14 @@ impl Store {
 
     pub fn signers(&self) -> Arc<Signers> {
         self.signers.get(&CURRENT.into()).unwrap_or_default()
+    }
+
+    /// It grows with each write that a restored backup would miss. A restore drops the other tables, or needs them little.
+    pub fn lasting_writes(&self) -> u64 {
+        let access = self.users.writes() + self.nodes.writes() + self.revoked.writes() + self.signers.writes();
+        let clusters =
+            self.clusters.writes() + self.assignments.writes() + self.registered.writes() + self.ack.writes();
+        access + clusters + self.addons.writes() + self.bundles.writes() + self.snapshots.writes()
     }
 
     /// One that is not revoked. The first user has no record.
@@ -212,6 +222,7 @@ impl Store {
         self.ack.settle().await?;
         self.bundles.settle().await?;
         self.snapshots.settle().await?;
+        self.offsite.settle().await?;
         self.runs.settle().await?;
         self.executions.settle().await
     }

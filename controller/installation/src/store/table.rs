@@ -35,6 +35,7 @@ struct Memory<K, T> {
     rows: BTreeMap<K, Arc<T>>,
     /// Keys whose last write failed, and so may or may not have landed.
     in_doubt: BTreeSet<K>,
+    writes: u64,
 }
 
 /// A write that has been sent. Unless it is seen through, its key is in doubt, also if its task is dropped.
@@ -58,7 +59,7 @@ impl<K: Clone + Ord + Display + FromStr, T: Serialize + DeserializeOwned + Parti
         entries: &[Entry],
         texts: Option<Arc<Texts>>,
     ) -> Result<Self> {
-        let memory = Mutex::new(Memory { rows: BTreeMap::new(), in_doubt: BTreeSet::new() });
+        let memory = Mutex::new(Memory { rows: BTreeMap::new(), in_doubt: BTreeSet::new(), writes: 0 });
         let table = Self { kind, backing: backing.clone(), memory, texts };
         for entry in entries {
             if let Some((_, key)) = entry.key.split_once('.').filter(|(prefix, _)| *prefix == kind) {
@@ -99,10 +100,16 @@ impl<K: Clone + Ord + Display + FromStr, T: Serialize + DeserializeOwned + Parti
         }
         let mut memory = self.memory();
         memory.in_doubt.remove(key);
+        memory.writes += 1;
         match record {
             Some(record) => memory.rows.insert(key.clone(), record),
             None => memory.rows.remove(key),
         };
+    }
+
+    /// How many it has seen since the controller started.
+    pub(super) fn writes(&self) -> u64 {
+        self.memory().writes
     }
 
     pub fn get(&self, key: &K) -> Option<Arc<T>> {

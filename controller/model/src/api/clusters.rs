@@ -81,6 +81,9 @@ pub struct Listed {
     /// Set while the controller's disk is full.
     #[serde(default)]
     pub disk_shortage: Option<String>,
+    /// Set if the installation is copied anywhere.
+    #[serde(default)]
+    pub offsite: Option<super::offsite::Summary>,
 }
 
 impl Verb for List {

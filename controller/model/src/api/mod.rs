@@ -13,6 +13,7 @@ pub mod events;
 pub mod kept_etcd;
 pub mod leaving;
 pub mod nodes;
+pub mod offsite;
 pub mod operations;
 pub mod registered;
 pub mod rollouts;
@@ -115,6 +116,9 @@ macro_rules! for_each_verb {
             $function::<$crate::api::snapshots::Export>(),
             $function::<$crate::api::snapshots::Import>(),
             $function::<$crate::api::snapshots::Restore>(),
+            $function::<$crate::api::offsite::Set>(),
+            $function::<$crate::api::offsite::Unset>(),
+            $function::<$crate::api::offsite::CopyNow>(),
             $function::<$crate::api::diagnosis::Verify>(),
             $function::<$crate::api::diagnosis::Support>(),
             $function::<$crate::api::runs::Start>(),

@@ -34,7 +34,13 @@ fn patience(kind: Kind) -> SignedDuration {
         // The virtual address moves, or a leader is elected.
         Kind::ApiUnreachable | Kind::EtcdMember => 60,
         Kind::PodTraffic | Kind::PodNetwork | Kind::AddressLost => 30,
-        Kind::EtcdAlarm | Kind::AgentSilent | Kind::EtcdSize | Kind::DiskSpace | Kind::Clock | Kind::Certificate => 0,
+        Kind::EtcdAlarm
+        | Kind::AgentSilent
+        | Kind::EtcdSize
+        | Kind::DiskSpace
+        | Kind::Clock
+        | Kind::Certificate
+        | Kind::Offsite => 0,
     })
 }
 
@@ -111,6 +117,9 @@ impl Conditions {
         let mut finder =
             Finder { cluster, observed, is_unproven: is_unproven(cluster, observed), found: Self::default() };
         finder.api();
+        if let Some(error) = &observed.offsite_error {
+            finder.add(None, Kind::Offsite, first_line(error).into(), None);
+        }
         for node in &nodes {
             finder.agent(node);
             finder.kube_node(node);

@@ -1,0 +1,228 @@
+//! Copies of an installation in a bucket or a directory.
+//!
+//! All is encrypted by age to the installation's key, and only that key with the passphrase. So the controller never
+//! has the passphrase, and a snapshot is sent once however many backups name it.
+
+mod remote;
+
+use std::{
+    collections::BTreeSet,
+    fs::{self, File},
+    io::{self, BufReader, Read, Write},
+    path::{Path, PathBuf},
+};
+
+use age::secrecy::ExposeSecret;
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use base64::{Engine, prelude::BASE64_STANDARD};
+pub use remote::Remote;
+use slipway_messages::values::{Secret, Sha256, digest};
+
+use crate::{
+    backup::{self, Contents, Index},
+    directory::{Directory, Keys, Site},
+    passphrase::{self, DAMAGED},
+};
+
+const KEY: &str = "key.age";
+/// Says whose the copies are.
+const OWNER: &str = "installation";
+const BACKUPS: &str = "backups";
+const TIME: &str = "%Y%m%dT%H%M%S%.3fZ";
+const BACKUPS_KEPT: usize = 20;
+
+pub fn wrap_key(keys: &Keys, passphrase: &Secret) -> Result<Secret> {
+    let (identity, mut wrapped) = (keys.file_identity()?.to_string(), Vec::new());
+    passphrase::encrypt(&mut wrapped, passphrase, |plain| Ok(writeln!(plain, "{}", identity.expose_secret())?))?;
+    Ok(BASE64_STANDARD.encode(wrapped).into())
+}
+
+fn owner(keys: &Keys) -> Vec<u8> {
+    format!("{}\n", digest(&("offsite", &keys.store_key))).into()
+}
+
+/// Whether this installation has claimed it. It fails if another has.
+async fn is_claimed(remote: &Remote, keys: &Keys) -> Result<bool> {
+    match remote.get_small(OWNER).await? {
+        Some(found) if found != owner(keys) => bail!("it holds the copies of another installation"),
+        found => Ok(found.is_some()),
+    }
+}
+
+/// Makes a place this installation's, and so shows that it can be read, listed and written.
+pub async fn claim(remote: &Remote, keys: &Keys, wrapped_key: &Secret) -> Result<()> {
+    let key = BASE64_STANDARD
+        .decode(wrapped_key.expose())
+        .ok()
+        .filter(|key| age::Decryptor::new(&key[..]).is_ok_and(|file| file.is_scrypt()));
+    let key = key.context("the key is not one that `slipway offsite set` has made")?;
+    let (is_claimed, backups) = (is_claimed(remote, keys).await?, remote.list(BACKUPS).await?);
+    // Its key may be all that opens them.
+    ensure!(
+        is_claimed || (backups.is_empty() && remote.get_small(KEY).await?.is_none()),
+        "it holds backups that are not known to be this installation's"
+    );
+    remote.put_small(OWNER, owner(keys)).await?;
+    remote.put_small(KEY, key).await
+}
+
+/// The snapshots with these sums, and every file of a bundle or an add-on, by their paths in the directory.
+pub fn blobs<'a>(directory: &Directory, snapshots: impl Iterator<Item = &'a Sha256>) -> BTreeSet<String> {
+    let entries = fs::read_dir(directory.blobs().0).into_iter().flatten().flatten();
+    let files = entries
+        .filter_map(|entry| entry.file_name().to_str()?.parse::<Sha256>().ok())
+        .map(|sum| format!("files/{sum}"));
+    let all = snapshots.map(|sum| format!("snapshots/{sum}")).chain(files);
+    all.filter(|name| directory.path().join(name).exists()).collect()
+}
+
+async fn put_encrypted(
+    remote: &Remote,
+    keys: &Keys,
+    name: &str,
+    size: u64,
+    fill: impl FnOnce(&mut dyn Write) -> Result<()> + Send + 'static,
+) -> Result<()> {
+    let recipient = keys.file_identity()?.to_public();
+    let encrypt = move |output: &mut dyn Write| {
+        let mut plain =
+            age::Encryptor::with_recipients([&recipient as &dyn age::Recipient].into_iter())?.wrap_output(output)?;
+        fill(&mut plain)?;
+        Ok(plain.finish().map(drop)?)
+    };
+    remote.put(name, size, encrypt).await
+}
+
+/// Stores what the index names and is not there yet, and the backup last, so that each backup there is whole.
+pub async fn copy(
+    remote: &Remote,
+    directory: &Directory,
+    keys: &Keys,
+    wrapped_key: &Secret,
+    mut index: Index,
+) -> Result<()> {
+    // An empty mount point must not be filled.
+    ensure!(
+        is_claimed(remote, keys).await?,
+        "the file `{OWNER}` is gone from it, as if it were emptied or not mounted"
+    );
+    let key = BASE64_STANDARD.decode(wrapped_key.expose())?;
+    if remote.get_small(KEY).await?.is_none() {
+        remote.put_small(KEY, key).await?;
+    }
+    let there: BTreeSet<_> =
+        [remote.list("snapshots").await?, remote.list("files").await?].concat().into_iter().collect();
+    for name in index.apart.clone().iter().filter(|name| !there.contains(&format!("{name}.age"))) {
+        let mut file = match File::open(directory.path().join(name)) {
+            // It was pruned meanwhile.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                index.apart.remove(name);
+                continue;
+            }
+            other => other?,
+        };
+        let size = file.metadata()?.len();
+        put_encrypted(remote, keys, &format!("{name}.age"), size, move |plain| {
+            Ok(io::copy(&mut file, plain).map(drop)?)
+        })
+        .await?;
+    }
+
+    // A restore takes the last name, so a clock that was set back must not make an earlier one.
+    let newest = backups(remote).await?.last().map(|(time, _)| *time + jiff::SignedDuration::from_millis(1));
+    let name = format!("{BACKUPS}/{}.age", index.taken_at.max(newest.unwrap_or_default()).strftime(TIME));
+    let mut tar = Vec::new();
+    tokio::task::block_in_place(|| index.write(&mut tar, directory, &["agents"]))?;
+    put_encrypted(remote, keys, &name, tar.len() as u64, move |plain| Ok(plain.write_all(&tar)?)).await
+}
+
+/// Oldest first.
+async fn backups(remote: &Remote) -> Result<Vec<(jiff::Timestamp, String)>> {
+    let time_of = |name: &str| name.strip_prefix(BACKUPS)?.strip_prefix('/')?.strip_suffix(".age")?.parse().ok();
+    Ok(remote.list(BACKUPS).await?.into_iter().filter_map(|name| Some((time_of(&name)?, name))).collect())
+}
+
+/// Deletes the oldest backups, and these snapshots and files.
+pub async fn prune(remote: &Remote, spare: impl Iterator<Item = &String>) -> Result<()> {
+    let old = backups(remote).await?.into_iter().rev().skip(BACKUPS_KEPT).map(|(_, name)| name);
+    for name in Vec::from_iter(old.chain(spare.map(|name| format!("{name}.age")))) {
+        remote.delete(&name).await?;
+    }
+    Ok(())
+}
+
+fn decrypt(file: File, identity: &age::pq::Identity) -> Result<impl Read + use<>> {
+    let decryptor = age::Decryptor::new_buffered(BufReader::new(file));
+    decryptor
+        .and_then(|decryptor| decryptor.decrypt([identity as &dyn age::Identity].into_iter()))
+        .map_err(|_| anyhow!(DAMAGED))
+}
+
+async fn unwrap_key(remote: &Remote, passphrase: &Secret) -> Result<age::pq::Identity> {
+    let Some(wrapped) = remote.get_small(KEY).await? else {
+        // A bucket that does not exist has no key either, and says so only here.
+        remote.list(BACKUPS).await?;
+        bail!("it has no {KEY}, so no installation was copied there");
+    };
+    let text = io::read_to_string(passphrase::decrypt(&wrapped[..], passphrase, "a key").context(KEY)?)
+        .context(DAMAGED)
+        .context(KEY)?;
+    text.trim().parse().map_err(|_| anyhow!("{KEY} holds no key"))
+}
+
+/// From the newest backup that is not after `as_of`. Nothing is put in place until all has been fetched.
+pub async fn restore(
+    remote: &Remote,
+    directory: &Directory,
+    passphrase: &Secret,
+    as_of: Option<jiff::Timestamp>,
+    site: Option<Site>,
+) -> Result<Contents> {
+    directory.ensure_unused()?;
+    let (identity, mut backups) = (unwrap_key(remote, passphrase).await?, backups(remote).await?);
+    backups.retain(|(time, _)| as_of.is_none_or(|as_of| *time <= as_of));
+    let (_, name) =
+        backups.pop().context(if as_of.is_some() { "it has no backup that old" } else { "it has no backup yet" })?;
+    let scratch = backup::make_scratch(directory)?;
+    let file =
+        remote.get_file(&name, scratch.path()).await?.with_context(|| format!("{name} was deleted meanwhile"))?;
+    let (index, mut files) =
+        decrypt(file, &identity).and_then(|plain| backup::unpack(plain, scratch.path())).map_err(|error| {
+            let help = backups.last().map(|(time, _)| format!("\nhelp: `--as-of {time}` takes the one before"));
+            anyhow!("{name}: {error}{}", help.unwrap_or_default())
+        })?;
+
+    // One snapshot that is damaged must not cost the keys and the other snapshots.
+    let mut missing = Vec::new();
+    for name in &index.apart {
+        let sum = name.strip_prefix("snapshots/").or(name.strip_prefix("files/")).and_then(|sum| sum.parse().ok());
+        let sum: Sha256 = sum.with_context(|| format!("it names {name:?}, which no backup does"))?;
+        let Some(file) = remote.get_file(&format!("{name}.age"), scratch.path()).await? else {
+            missing.push(format!("{name}.age is not there"));
+            continue;
+        };
+        match is_unpacked(file, &identity, &sum, &scratch.path().join(name))? {
+            true => files.push(PathBuf::from(name)),
+            false => missing.push(format!("{name}.age is damaged")),
+        }
+    }
+    Ok(Contents { missing, ..backup::install(directory, index, scratch.path(), files, site)? })
+}
+
+/// False if it is damaged.
+fn is_unpacked(file: File, identity: &age::pq::Identity, sum: &Sha256, to: &Path) -> Result<bool> {
+    let Ok(mut plain) = decrypt(file, identity) else { return Ok(false) };
+    let folder = to.parent().context("a file has a directory")?;
+    fs::create_dir_all(folder)?;
+    let mut unpacked = tempfile::NamedTempFile::new_in(folder)?;
+    match io::copy(&mut plain, &mut unpacked) {
+        Err(error) if matches!(error.kind(), io::ErrorKind::InvalidData | io::ErrorKind::UnexpectedEof) => {
+            return Ok(false);
+        }
+        other => other?,
+    };
+    unpacked.as_file().sync_all()?;
+    let is_whole = Sha256::of(unpacked.reopen()?)? == *sum;
+    unpacked.persist(to)?;
+    Ok(is_whole)
+}
