@@ -129,10 +129,10 @@ fn renew_certificates(host: &Host, address: IpAddr) -> Result<()> {
     }
     host.set_in_kubeconfig(Kubeconfig::SCHEDULER, "server", &own)?;
     host.set_in_kubeconfig(Kubeconfig::CONTROLLER_MANAGER, "server", &own)?;
-    renew_all(host, paths::KUBEADM_CONFIG)
+    renew_all(paths::KUBEADM_CONFIG)
 }
 
-pub fn renew_all(_host: &Host, config: &str) -> Result<()> {
+pub fn renew_all(config: &str) -> Result<()> {
     Program::new("kubeadm", ["certs", "renew", "all", "--config", config]).timeout(Duration::from_secs(300)).run()?;
     // kubeadm does not sync what it writes.
     Ok(nix::unistd::syncfs(std::fs::File::open(paths::PKI_DIR)?)?)
@@ -156,8 +156,28 @@ fn replace_pod(host: &Host, part: KubePart, puts_back: bool) -> Result<()> {
     }
     let successor =
         Successor { variable: format!("{RESTART_VARIABLE}={value}"), earlier_logs: host.log_directories(name) };
+    let server = host.kubeconfig_value(Kubeconfig::KUBELET, "server");
+    let is_cut_off = server.is_some_and(|server| host.reach_api(&server).is_err());
     host.write(health::manifest_of(part), manifest.as_bytes(), Mode::PRIVATE)?;
+    if is_cut_off {
+        end_predecessor(host, name, &successor)?;
+    }
     health::await_pod(host, part, Some(&successor))
+}
+
+/// A kubelet that has not reached an API server since it started ends no pod, and so starts no successor either.
+fn end_predecessor(host: &Host, name: &str, successor: &Successor) -> Result<()> {
+    let began = Instant::now();
+    while began.elapsed() < Duration::from_secs(10) {
+        if !host.log_directories(name).is_subset(&successor.earlier_logs) {
+            return Ok(());
+        }
+        std::thread::sleep(Duration::from_millis(250));
+    }
+    // Once it is restarted, it knows only the new manifest.
+    host.systemctl("stop", "kubelet.service")?;
+    let killed = host.kill_container(name);
+    host.systemctl("start", "kubelet.service").and(killed)
 }
 
 /// Whether the image's tag is of an earlier series than this version.

@@ -76,11 +76,10 @@ fn the_controller_and_the_control_plane_come_back_from_a_bucket() {
     for program in ["slipway", "slipway-controller", "slipway-agent"] {
         lab.control(&["install", "ctl", built().join(program).to_str().unwrap(), "/usr/local/bin"]);
     }
-    lab.install_agent("n2");
     for line in runbook() {
         let said = lab.sh("ctl", &format!("{KEYS}; {line}"));
-        if let Some(join) = said.lines().find(|line| line.contains("slipway-agent join")) {
-            lab.sh("n2", &join.replace("sudo ", ""));
+        if let Some(join) = said.lines().find(|line| line.contains("slipway-agent")) {
+            lab.sh("n2", join);
         }
     }
     assert_survived(&lab, "n4", &process);
