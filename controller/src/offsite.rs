@@ -38,7 +38,7 @@ pub struct Copier {
     /// Held while the place is used.
     alone: tokio::sync::Mutex<()>,
     /// Ends a copy that is under way, which may take hours, when the place is changed.
-    superseded: tokio::sync::Notify,
+    superseded: tokio::sync::watch::Sender<bool>,
     state: Mutex<State>,
 }
 
@@ -86,8 +86,10 @@ impl Copier {
     }
 
     async fn interrupt(&self) -> tokio::sync::MutexGuard<'_, ()> {
-        self.superseded.notify_waiters();
-        self.alone.lock().await
+        self.superseded.send_replace(true);
+        let alone = self.alone.lock().await;
+        self.superseded.send_replace(false);
+        alone
     }
 
     /// Nothing is stored unless the place has taken the key.
@@ -126,9 +128,10 @@ impl Copier {
     pub async fn copy(&self) -> Result<()> {
         let _alone = self.alone.lock().await;
         let record = self.record().context("no place is set")?;
+        let mut superseded = self.superseded.subscribe();
         let copied = tokio::select! {
             copied = self.try_copy(&record) => copied,
-            () = self.superseded.notified() => bail!("the place was changed meanwhile"),
+            () = async { drop(superseded.wait_for(|is| *is).await) } => bail!("the place was changed meanwhile"),
         };
         let error = copied.err().map(|error| format!("the copy to {} failed: {error:#}", record.place));
         if std::mem::replace(&mut self.state().error, error.clone()) != error {
@@ -146,13 +149,14 @@ impl Copier {
         if let Some(frozen) = self.frozen_cluster() {
             bail!("the cluster {frozen} is frozen, so what is there may be newer than this controller's records");
         }
-        if let Place::Directory(path) = &record.place {
-            let stays_here = tokio::fs::metadata(path).await?.dev() == self.directory.path().metadata()?.dev();
-            self.state().stays_here = stays_here;
-        }
+        self.state().stays_here = remote.device == Some(self.directory.path().metadata()?.dev());
         let writes = store.lasting_writes();
         let mut index = Index::read(&self.jetstream, &self.directory, false).await?;
-        index.apart = offsite::blobs(&self.directory, store.snapshots.all().values().map(|snapshot| &snapshot.sha256));
+        index.apart = offsite::blobs(
+            &self.directory,
+            store.snapshots.all().values().map(|snapshot| &snapshot.sha256),
+            crate::bundle_usage::files_in_use(store),
+        );
         let (wanted, taken_at) = (index.apart.clone(), index.taken_at);
         // First, so that what a crash leaves there is deleted in its time.
         let record = Offsite { copied: &record.copied | &wanted, ..record.clone() };

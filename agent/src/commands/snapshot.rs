@@ -15,6 +15,8 @@ use slipway_messages::{
 use super::{Context, restore};
 use crate::journal::Journal;
 
+/// What taking one leaves free.
+const ROOM_LEFT: u64 = 256 << 20;
 /// A trial leaves this much free, or a tenth of the disk, at which a kubelet begins to evict pods.
 const ROOM_ENOUGH: u64 = 5 << 30;
 
@@ -29,6 +31,10 @@ pub fn part(context: &Context, SnapshotRequest { offset, keeps }: SnapshotReques
     if offset == 0 {
         host.make_directory(&scratch, Mode::from_bits(0o700))?;
         host.empty_directory(Path::new(&scratch))?;
+        // etcd's own data may be on this disk.
+        let needed = host.etcd_status().map_or(0, |status| status.size_bytes) + ROOM_LEFT;
+        let free = host.filesystem_at(&scratch).map(|disk| disk.blocks_available() * disk.fragment_size());
+        ensure!(free.is_none_or(|free| free > needed), "that needs {} free in {scratch}", Size(needed).rounded());
         host.write_with(&path, Mode::PRIVATE, |file| host.save_etcd_snapshot(file))?;
     }
     let (mut file, mut part) = (host.reader(&path)?.context("the snapshot is gone")?, Vec::new());

@@ -78,6 +78,10 @@ fn fence_if_lost(context: &Context, identity: &Identity) {
     }
 }
 
+pub fn is_fenced(agent: &Agent) -> Result<bool> {
+    fence::holds(&agent.context, &public_key(&Settled::load(&agent.context.journal)?.identity)?)
+}
+
 fn public_key(identity: &Identity) -> Result<String> {
     Ok(KeyPair::from_seed(identity.seed.expose())?.public_key())
 }

@@ -70,6 +70,8 @@ async fn work_through(
         let before = agent.reporter.current().progress.steps[index].clone();
         if before.state.succeeded() {
             continue;
+        } else if crate::link::credentials::is_fenced(agent).unwrap_or(false) {
+            return Ok(false);
         }
         // A failure stays on show while it is tried again.
         if before.state == StepState::Pending {

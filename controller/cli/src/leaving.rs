@@ -46,7 +46,11 @@ impl Leave {
         if self.cancel {
             return self.keep(client, output, dead).await;
         }
-        let what = if dead { "declares it gone for good" } else { "drains and resets it, keeping its volumes" };
+        let what = if dead {
+            "declares it gone for good, and if it is the only control plane, all since the last snapshot"
+        } else {
+            "drains and resets it, keeping its volumes"
+        };
         self.confirm(client, true, what).await?;
         let node = client
             .call(&leaving::Remove { node: self.node, dead, give_up_volumes: self.give_up.names(), cancel: false })

@@ -74,6 +74,11 @@ impl Index {
         Ok(Self { format: FORMAT, taken_at: Timestamp::now(), keys, records, damage, apart: BTreeSet::new() })
     }
 
+    /// Notes what a copy could not know of itself.
+    pub(crate) fn note_copy(&mut self, is_missing: impl Fn(&slipway_messages::values::Sha256) -> bool) -> Result<()> {
+        export::note_copy(&mut self.records, &self.keys.store_key, self.taken_at, is_missing)
+    }
+
     /// As a tar, with the files of these directories.
     pub(crate) fn write(&self, plain: &mut dyn Write, directory: &Directory, shelves: &[&str]) -> Result<()> {
         let (mut tar, json) = (tar::Builder::new(plain), serde_json::to_vec(self)?);

@@ -9,6 +9,7 @@ use slipway_model::{
         nodes::Summary,
     },
     records::Leaving,
+    role::UserRole,
 };
 use slipway_planner::{Cancellation, EtcdView, Order};
 
@@ -23,6 +24,15 @@ impl Handle for Remove {
         match (self.cancel, self.dead) {
             (true, false) if self.give_up_volumes.is_empty() => call_back(api, &self.node, user).await,
             (true, _) => Err(bad_request("with cancel, give only the node")),
+            (false, true)
+                if is_whole_control_plane(api, &self.node) && api.store.role_of(user) != Some(UserRole::Admin) =>
+            {
+                let why = format!(
+                    "{} is the only control plane. Only a restore could follow, so that is for an administrator",
+                    self.node
+                );
+                Err(Failure(slipway_messages::query::Error::new(403, why)))
+            }
             (false, true) => take_out(api, &self.node, Leaving::Dead, self.give_up_volumes, user).await,
             (false, false) => take_out(api, &self.node, Leaving::Removed, self.give_up_volumes, user).await,
         }
@@ -52,6 +62,12 @@ impl Handle for Discard {
         ordering.give(api, Order::DeleteMachine { machine, given_up: self.give_up_volumes }).await?;
         Ok(discarded)
     }
+}
+
+fn is_whole_control_plane(api: &Api, node: &NodeName) -> bool {
+    api.store.cluster_of(node).is_some_and(|cluster| {
+        cluster.live && !cluster.deleting && cluster.control_planes().map(|(name, _)| name).eq([node])
+    })
 }
 
 fn in_no_cluster(name: &NodeName) -> Failure {

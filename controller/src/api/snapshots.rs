@@ -152,6 +152,13 @@ impl Handle for Restore {
             .snapshots
             .verify(&snapshot)
             .map_err(|error| not_now(format!("cannot read {}: {error:#}", summary.file)))?;
+        // A controller that has just started takes half a minute to know who is offline.
+        let is_unknown = |name: &NodeName| {
+            cluster.members.contains_key(name) && api.fleet.roster.presence(name) == slipway_planner::Presence::Unknown
+        };
+        for _ in (0..60).take_while(|_| self.dead.iter().any(is_unknown)) {
+            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        }
         // So that it is known who is there now, and with which disks.
         let is_asked = |name: &NodeName| {
             api.store.cluster_of(name).is_none_or(|own| own.uid == cluster.uid && own.members[name].is_control_plane())

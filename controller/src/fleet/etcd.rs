@@ -35,6 +35,7 @@ pub async fn look(fleet: &Fleet, cluster: &Cluster) -> EtcdView {
     if let [members] = &lists[..] {
         view.members = members.iter().take(MAX_MEMBERS).cloned().collect();
     }
+    view.follow_moves(cluster);
     let members = &view.members;
     let is_known =
         |found: &&etcd::Member| cluster.control_planes().any(|(_, member)| found.address == Some(member.address()));

@@ -42,14 +42,25 @@ fn each_change_reaches_a_directory_from_which_the_installation_is_rebuilt() {
     eventually("it is up to date", || site.slipway(&["status", "-o", "json"]).json()["offsite"]["upToDate"] == true);
     assert!(!site.slipway(&["status"]).ok().contains("warning"));
 
+    let key = std::fs::read(site.path("copies/key.age")).unwrap();
+    std::fs::write(site.path("copies/key.age"), &key[1..]).unwrap();
+    site.slipway(&["offsite", "copy"]).fails(1, "key.age is damaged");
+    std::fs::remove_file(site.path("copies/key.age")).unwrap();
+    let misnamed = site.directory().join("files").join("0".repeat(64));
+    std::fs::create_dir_all(misnamed.parent().unwrap()).unwrap();
+    std::fs::write(&misnamed, "other bytes").unwrap();
+    site.slipway(&["offsite", "copy"]).fails(1, "the controller's own file is damaged");
+    std::fs::remove_file(misnamed).unwrap();
+
     (0..21).for_each(|_| drop(site.slipway(&["offsite", "copy"]).ok()));
     let backups = files_in(site.path("copies/backups"));
-    assert_eq!(backups.len(), 20);
+    // One more, if midnight came between.
+    assert!(matches!(backups.len(), 20 | 21), "{backups:?}");
     (site.controller, site.broker) = (None, None);
     std::fs::remove_dir_all(site.directory()).unwrap();
-    let newest = std::fs::read(&backups[19]).unwrap();
+    let newest = std::fs::read(backups.last().unwrap()).unwrap();
     assert!(!String::from_utf8_lossy(&newest).contains("PRIVATE KEY"));
-    std::fs::write(&backups[19], &newest[..newest.len() - 20]).unwrap();
+    std::fs::write(backups.last().unwrap(), &newest[..newest.len() - 20]).unwrap();
     std::fs::write(site.path("wrong"), "incorrect horse").unwrap();
     site.slipway(&["restore", "copies", "--passphrase-file", "wrong"]).fails(1, "the passphrase is wrong");
     with_passphrase(&site, &["restore", "copies/backups"]).fails(1, "it has no key.age");

@@ -6,9 +6,9 @@
 mod remote;
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     fs::{self, File},
-    io::{self, BufReader, Read, Write},
+    io::{self, BufReader, Read, Seek, Write},
     path::{Path, PathBuf},
 };
 
@@ -30,6 +30,10 @@ const OWNER: &str = "installation";
 const BACKUPS: &str = "backups";
 const TIME: &str = "%Y%m%dT%H%M%S%.3fZ";
 const BACKUPS_KEPT: usize = 20;
+/// Of so many days the last one stays too, since one rollout can make all the others.
+const DAYS_KEPT: usize = 30;
+/// After so many, the other files wait for the next copy.
+const MAX_FAILURES: usize = 3;
 
 pub fn wrap_key(keys: &Keys, passphrase: &Secret) -> Result<Secret> {
     let (identity, mut wrapped) = (keys.file_identity()?.to_string(), Vec::new());
@@ -66,14 +70,40 @@ pub async fn claim(remote: &Remote, keys: &Keys, wrapped_key: &Secret) -> Result
     remote.put_small(KEY, key).await
 }
 
-/// The snapshots with these sums, and every file of a bundle or an add-on, by their paths in the directory.
-pub fn blobs<'a>(directory: &Directory, snapshots: impl Iterator<Item = &'a Sha256>) -> BTreeSet<String> {
+/// By their paths in the directory: these snapshots and files, and any file that is about to get its record.
+pub fn blobs<'a>(
+    directory: &Directory,
+    snapshots: impl Iterator<Item = &'a Sha256>,
+    mut files: BTreeSet<Sha256>,
+) -> BTreeSet<String> {
     let entries = fs::read_dir(directory.blobs().0).into_iter().flatten().flatten();
-    let files = entries
-        .filter_map(|entry| entry.file_name().to_str()?.parse::<Sha256>().ok())
-        .map(|sum| format!("files/{sum}"));
-    let all = snapshots.map(|sum| format!("snapshots/{sum}")).chain(files);
-    all.filter(|name| directory.path().join(name).exists()).collect()
+    files.extend(entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()));
+    snapshots.map(|sum| format!("snapshots/{sum}")).chain(files.iter().map(|sum| format!("files/{sum}"))).collect()
+}
+
+/// Unless all of it is there. False if it is in neither place, as when it was pruned meanwhile.
+async fn put_blob(
+    remote: &Remote,
+    directory: &Directory,
+    keys: &Keys,
+    name: &str,
+    size_there: Option<u64>,
+) -> Result<bool> {
+    let mut file = match File::open(directory.path().join(name)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(size_there.is_some()),
+        other => other.with_context(|| format!("cannot read {name}"))?,
+    };
+    let (size, own_name) = (file.metadata()?.len(), name.to_owned());
+    // age adds a header, and 16 bytes to each 64 KiB.
+    if size_there > Some(size + size / 4096) {
+        return Ok(true);
+    }
+    let fill = move |plain: &mut dyn Write| {
+        ensure!(own_name.ends_with(Sha256::of(&file)?.as_str()), "the controller's own file is damaged");
+        file.rewind()?;
+        Ok(io::copy(&mut file, plain).map(drop)?)
+    };
+    put_encrypted(remote, keys, &format!("{name}.age"), size, fill).await.map(|()| true)
 }
 
 async fn put_encrypted(
@@ -107,25 +137,28 @@ pub async fn copy(
         "the file `{OWNER}` is gone from it, as if it were emptied or not mounted"
     );
     let key = BASE64_STANDARD.decode(wrapped_key.expose())?;
-    if remote.get_small(KEY).await?.is_none() {
-        remote.put_small(KEY, key).await?;
+    let mut failures = Vec::new();
+    match remote.get_small(KEY).await? {
+        None => remote.put_small(KEY, key).await?,
+        // It may have a newer passphrase than a restored controller knows of.
+        Some(found) if found != key => {
+            failures.push(anyhow!("{KEY} is damaged, or was replaced; run `slipway offsite set` again"))
+        }
+        Some(_) => {}
     }
-    let there: BTreeSet<_> =
-        [remote.list("snapshots").await?, remote.list("files").await?].concat().into_iter().collect();
-    for name in index.apart.clone().iter().filter(|name| !there.contains(&format!("{name}.age"))) {
-        let mut file = match File::open(directory.path().join(name)) {
-            // It was pruned meanwhile.
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                index.apart.remove(name);
-                continue;
-            }
-            other => other?,
+    let there: BTreeMap<_, _> =
+        remote.list("snapshots").await?.into_iter().chain(remote.list("files").await?).collect();
+    // One file that fails must not keep the keys and the revocations here.
+    for name in std::mem::take(&mut index.apart).into_iter().rev() {
+        let size_there = there.get(&format!("{name}.age")).copied();
+        let stored = match failures.len() < MAX_FAILURES {
+            true => put_blob(remote, directory, keys, &name, size_there).await,
+            false => Ok(size_there.is_some()),
         };
-        let size = file.metadata()?.len();
-        put_encrypted(remote, keys, &format!("{name}.age"), size, move |plain| {
-            Ok(io::copy(&mut file, plain).map(drop)?)
-        })
-        .await?;
+        match stored {
+            Ok(is_there) => index.apart.extend(is_there.then_some(name)),
+            Err(error) => failures.push(error),
+        }
     }
 
     // A restore takes the last name, so a clock that was set back must not make an earlier one.
@@ -133,19 +166,31 @@ pub async fn copy(
     let name = format!("{BACKUPS}/{}.age", index.taken_at.max(newest.unwrap_or_default()).strftime(TIME));
     let mut tar = Vec::new();
     tokio::task::block_in_place(|| index.write(&mut tar, directory, &["agents"]))?;
-    put_encrypted(remote, keys, &name, tar.len() as u64, move |plain| Ok(plain.write_all(&tar)?)).await
+    put_encrypted(remote, keys, &name, tar.len() as u64, move |plain| Ok(plain.write_all(&tar)?)).await?;
+    for name in spare_backups(backups(remote).await?) {
+        remote.delete(&name).await?;
+    }
+    failures.into_iter().next().map_or(Ok(()), Err)
 }
 
 /// Oldest first.
 async fn backups(remote: &Remote) -> Result<Vec<(jiff::Timestamp, String)>> {
     let time_of = |name: &str| name.strip_prefix(BACKUPS)?.strip_prefix('/')?.strip_suffix(".age")?.parse().ok();
-    Ok(remote.list(BACKUPS).await?.into_iter().filter_map(|name| Some((time_of(&name)?, name))).collect())
+    Ok(remote.list(BACKUPS).await?.into_keys().filter_map(|name| Some((time_of(&name)?, name))).collect())
 }
 
-/// Deletes the oldest backups, and these snapshots and files.
+fn spare_backups(oldest_first: Vec<(jiff::Timestamp, String)>) -> Vec<String> {
+    let mut days = BTreeSet::new();
+    let spare = oldest_first.into_iter().rev().enumerate().filter(|(newer, (time, _))| {
+        let is_days_last = days.len() < DAYS_KEPT && days.insert(time.as_second() / (24 * 3600));
+        *newer >= BACKUPS_KEPT && !is_days_last
+    });
+    spare.map(|(_, (_, name))| name).collect()
+}
+
+/// Deletes these snapshots and files. It is for after a whole copy, or the last snapshots there could go.
 pub async fn prune(remote: &Remote, spare: impl Iterator<Item = &String>) -> Result<()> {
-    let old = backups(remote).await?.into_iter().rev().skip(BACKUPS_KEPT).map(|(_, name)| name);
-    for name in Vec::from_iter(old.chain(spare.map(|name| format!("{name}.age")))) {
+    for name in Vec::from_iter(spare.map(|name| format!("{name}.age"))) {
         remote.delete(&name).await?;
     }
     Ok(())
@@ -186,7 +231,7 @@ pub async fn restore(
     let scratch = backup::make_scratch(directory)?;
     let file =
         remote.get_file(&name, scratch.path()).await?.with_context(|| format!("{name} was deleted meanwhile"))?;
-    let (index, mut files) =
+    let (mut index, mut files) =
         decrypt(file, &identity).and_then(|plain| backup::unpack(plain, scratch.path())).map_err(|error| {
             let help = backups.last().map(|(time, _)| format!("\nhelp: `--as-of {time}` takes the one before"));
             anyhow!("{name}: {error}{}", help.unwrap_or_default())
@@ -206,6 +251,7 @@ pub async fn restore(
             false => missing.push(format!("{name}.age is damaged")),
         }
     }
+    index.note_copy(|sum| !files.contains(&Path::new("snapshots").join(sum.as_str())))?;
     Ok(Contents { missing, ..backup::install(directory, index, scratch.path(), files, site)? })
 }
 
@@ -225,4 +271,12 @@ fn is_unpacked(file: File, identity: &age::pq::Identity, sum: &Sha256, to: &Path
     let is_whole = Sha256::of(unpacked.reopen()?)? == *sum;
     unpacked.persist(to)?;
     Ok(is_whole)
+}
+
+#[test]
+fn the_newest_backups_stay_and_the_last_of_each_day() {
+    let hourly = (0..40 * 24).map(|hour| (jiff::Timestamp::from_second(hour * 3600).unwrap(), hour.to_string()));
+    let spare = spare_backups(hourly.collect());
+    let kept: Vec<_> = (0..40 * 24).filter(|hour| !spare.contains(&hour.to_string())).collect();
+    assert_eq!(kept, Vec::from_iter((10..39).map(|day| day * 24 + 23).chain(940..960)));
 }

@@ -1,9 +1,12 @@
 //! A bucket or a directory, behind one set of calls that each end in time.
 
 use std::{
+    collections::{BTreeMap, BTreeSet},
     fs::File,
     io::{Seek, Write},
-    sync::Arc,
+    os::unix::fs::MetadataExt,
+    path::PathBuf,
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -26,7 +29,11 @@ const SLOWEST: u64 = 50_000;
 const MAX_LISTED: usize = 100_000;
 const MAX_SMALL: u64 = 64 << 10;
 
-pub struct Remote(Arc<dyn ObjectStore>);
+pub struct Remote {
+    store: Arc<dyn ObjectStore>,
+    /// Of a directory.
+    pub device: Option<u64>,
+}
 
 async fn within<T>(patience: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::time::timeout(patience, work)
@@ -38,7 +45,8 @@ async fn within<T>(patience: Duration, work: impl Future<Output = Result<T>>) ->
 fn explain(error: &(dyn std::error::Error + 'static)) -> anyhow::Error {
     let causes = Vec::from_iter(std::iter::successors(Some(error), |error| error.source()));
     let text = causes.last().map(ToString::to_string).unwrap_or_default();
-    let Some((_, answer)) = text.split_once("status code: ") else { return anyhow!("{text:.300}") };
+    let answer = text.split_once("status code: ").map(|(_, answer)| answer);
+    let Some(answer) = answer else { return anyhow!("{:.300}", text.split('<').next().unwrap_or_default()) };
     let code = answer
         .split_once("<Code>")
         .and_then(|(_, rest)| rest.split_once('<'))
@@ -68,29 +76,52 @@ fn open_bucket(bucket: &Bucket) -> object_store::Result<Arc<dyn ObjectStore>> {
     Ok(Arc::new(PrefixStore::new(builder.build()?, bucket.prefix.as_str())))
 }
 
+/// A call into a mount that hangs keeps its thread, so no second one follows it there.
+fn open_directory(path: &std::path::Path) -> Result<Remote> {
+    static ENTERED: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+    let entered = || ENTERED.lock().expect("nothing panics with this lock");
+    ensure!(entered().insert(path.into()), "it has not answered an earlier try");
+    let open = || {
+        ensure!(path.metadata()?.is_dir(), "it is not a directory");
+        // NFS asks its server for this, where it may have a file's attributes in its cache.
+        nix::sys::statvfs::statvfs(path)?;
+        let store = LocalFileSystem::new_with_prefix(path).map_err(|error| explain(&error))?.with_fsync(true);
+        Ok(Remote { store: Arc::new(store), device: Some(path.metadata()?.dev()) })
+    };
+    let opened = open();
+    entered().remove(path);
+    opened
+}
+
 impl Remote {
     pub async fn open(place: &Place) -> Result<Self> {
         place.check().map_err(anyhow::Error::msg)?;
         let place = place.clone();
         let opening = spawn_blocking(move || match &place {
-            Place::S3(bucket) => open_bucket(bucket),
-            Place::Directory(path) => Ok(Arc::new(LocalFileSystem::new_with_prefix(path)?.with_fsync(true)) as _),
+            Place::S3(bucket) => {
+                open_bucket(bucket).map(|store| Self { store, device: None }).map_err(|error| explain(&error))
+            }
+            Place::Directory(path) => open_directory(path),
         });
-        within(PATIENCE, async { opening.await?.map(Self).map_err(|error| explain(&error)) }).await
+        within(PATIENCE, async { opening.await? }).await
     }
 
-    /// The names in a folder, in order.
-    pub async fn list(&self, folder: &str) -> Result<Vec<String>> {
-        let listing = self.0.list(Some(&folder.into())).take(MAX_LISTED + 1).map_ok(|found| found.location.to_string());
+    /// The names in a folder, with their sizes.
+    pub async fn list(&self, folder: &str) -> Result<BTreeMap<String, u64>> {
+        let listing = self
+            .store
+            .list(Some(&folder.into()))
+            .take(MAX_LISTED + 1)
+            .map_ok(|found| (found.location.to_string(), found.size));
         let listed = within(3 * PATIENCE, listing.map_err(|error| explain(&error)).try_collect::<Vec<_>>()).await;
-        let mut names = listed.with_context(|| format!("cannot list {folder}/"))?;
+        let names = listed.with_context(|| format!("cannot list {folder}/"))?;
         ensure!(names.len() <= MAX_LISTED, "{folder}/ has more than {MAX_LISTED} objects");
-        names.sort();
-        Ok(names)
+        Ok(names.into_iter().collect())
     }
 
     pub async fn put_small(&self, name: &str, bytes: Vec<u8>) -> Result<()> {
-        let putting = async { self.0.put(&name.into(), bytes.into()).await.map(drop).map_err(|error| explain(&error)) };
+        let putting =
+            async { self.store.put(&name.into(), bytes.into()).await.map(drop).map_err(|error| explain(&error)) };
         within(PATIENCE, putting).await.with_context(|| format!("cannot write {name}"))
     }
 
@@ -110,7 +141,7 @@ impl Remote {
 
     async fn get(&self, name: &str, limit: u64, to: &mut impl Write) -> Result<bool> {
         let getting = async {
-            let found = match within(PATIENCE, async { Ok(self.0.get(&name.into()).await) }).await? {
+            let found = match within(PATIENCE, async { Ok(self.store.get(&name.into()).await) }).await? {
                 Err(object_store::Error::NotFound { .. }) => return Ok(false),
                 other => other.map_err(|error| explain(&error))?,
             };
@@ -131,7 +162,7 @@ impl Remote {
         size: u64,
         fill: impl FnOnce(&mut dyn Write) -> Result<()> + Send + 'static,
     ) -> Result<()> {
-        let writer = BufWriter::with_capacity(self.0.clone(), Path::from(name), PART).with_max_concurrency(2);
+        let writer = BufWriter::with_capacity(self.store.clone(), Path::from(name), PART).with_max_concurrency(2);
         let mut bridge = SyncIoBridge::new(writer);
         let putting = async {
             let (bridge, filled) = spawn_blocking(move || {
@@ -154,7 +185,7 @@ impl Remote {
 
     pub async fn delete(&self, name: &str) -> Result<()> {
         let deleting = async {
-            match self.0.delete(&name.into()).await {
+            match self.store.delete(&name.into()).await {
                 Err(object_store::Error::NotFound { .. }) => Ok(()),
                 other => other.map_err(|error| explain(&error)),
             }

@@ -12,11 +12,11 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
 use serde::{Serialize, de::DeserializeOwned};
-use slipway_messages::values::{NodeName, Secret};
+use slipway_messages::values::{NodeName, Secret, Sha256};
 use slipway_model::{
     alibaba_ack,
     records::{
-        Cluster, Node,
+        Cluster, Node, Offsite, Snapshot,
         addons::{Addons, State},
     },
 };
@@ -51,6 +51,18 @@ pub fn for_restore(mut records: Records, key: &Secret) -> Result<Records> {
     edit(&mut records, &cipher, "ack.", |record: &mut alibaba_ack::Record| record.from_backup = true)?;
     edit(&mut records, &cipher, "addons.", cancel_removals)?;
     Ok(records)
+}
+
+/// A snapshot whose file is missing counts as proven no longer, so that a restore by a cluster's name passes it over.
+pub fn note_copy(
+    records: &mut Records,
+    key: &Secret,
+    taken_at: Timestamp,
+    is_missing: impl Fn(&Sha256) -> bool,
+) -> Result<()> {
+    let cipher = Cipher::new(key)?;
+    edit(records, &cipher, "offsite.", |offsite: &mut Offsite| offsite.last_copied = Some(taken_at))?;
+    edit(records, &cipher, "snapshot.", |snapshot: &mut Snapshot| snapshot.proven &= !is_missing(&snapshot.sha256))
 }
 
 fn edit<T: Serialize + DeserializeOwned>(

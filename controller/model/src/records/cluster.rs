@@ -63,6 +63,9 @@ pub struct Cluster {
     /// Whether its endpoint has ever changed. Until then, nodes keep whichever server their kubeconfigs name.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_moved: bool,
+    /// The last few hosts that its endpoint has had. Old kubeconfigs still trust them, so no worker gets a certificate for one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub former_hosts: Vec<String>,
     /// The endpoint that nodes are to change over to. It follows the cluster's own copy, which kube-proxy reads.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub announced_endpoint: Option<String>,
@@ -146,9 +149,9 @@ pub struct Member {
     /// Those by which a cloud's controller may have the API server reach its kubelet.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub other_addresses: Vec<IpAddr>,
-    /// Whether its addresses have changed since it was chosen.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub readdressed: bool,
+    /// The last few that it had before. Until a control plane has had its turn, etcd knows it by one of them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub former_addresses: Vec<IpAddr>,
     pub origin: Origin,
     /// The tombstone of this member. Only this, or the cluster's, makes a joined node reset.
     pub leaving: Option<Leaving>,
@@ -212,6 +215,8 @@ impl Cluster {
     pub fn distrust(&mut self) {
         self.rollout.was_adopted |= self.trust == Trust::Adopted;
         self.trust = Trust::FromBackup;
+        // etcd is looked at again before that member is.
+        self.defragmentation.iter_mut().for_each(|work| work.current = None);
     }
 
     pub fn was_ready_with(&self, member: &Member) -> bool {

@@ -56,7 +56,9 @@ pub fn choose(
     let all: Vec<IpNet> = nics
         .iter()
         .flat_map(|nic| nic.addresses.clone())
-        .filter(|net| !net.addr().is_loopback() && !net.addr().is_unspecified())
+        .filter(|net| {
+            !net.addr().is_loopback() && !net.addr().is_unspecified() && net.addr() == net.addr().to_canonical()
+        })
         .collect();
     for (field, range) in network.virtual_ranges() {
         if let Some(own) = all.iter().find(|address| range.overlaps(**address)) {

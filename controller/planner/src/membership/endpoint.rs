@@ -4,11 +4,13 @@
 use slipway_messages::{Problem, document::Fault, values::NodeName};
 use slipway_model::{
     manifest::Spec,
-    records::{Cluster, EndpointMove, Roll},
+    records::{Cluster, EndpointMove, Member, Roll},
 };
 
 use super::addresses;
 use crate::{Action, Change, Observed, ObservedNode, Presence, Refused, render::vip::router_id, rollout::turns::Turns};
+
+pub const MAX_FORMER: usize = 8;
 
 pub fn add_names(spec: &mut Spec, names: &[String]) {
     let known = &mut spec.kubeadm.cluster_configuration.api_server.cert_sans;
@@ -17,6 +19,15 @@ pub fn add_names(spec: &mut Spec, names: &[String]) {
 
 fn host_of(address: &str) -> String {
     address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']).into()
+}
+
+/// Notes an endpoint that is given up.
+pub fn retire(cluster: &mut Cluster, address: &str) {
+    let host = host_of(address);
+    if !host.is_empty() && !cluster.former_hosts.contains(&host) {
+        cluster.former_hosts.insert(0, host);
+        cluster.former_hosts.truncate(MAX_FORMER);
+    }
 }
 
 /// Begins, redirects or calls off a move, as the manifest has it, and says so.
@@ -38,6 +49,7 @@ pub fn follow(cluster: &mut Cluster, old: &Cluster, observed: &Observed) -> Resu
     }
     refuse_outdated_agents(cluster, observed)?;
     let (from, to) = (moving.from_address.clone(), cluster.wanted_endpoint());
+    retire(cluster, &from);
     (cluster.moved_names, cluster.endpoint_move) = (vec![host_of(&from), host_of(&to)], Some(moving));
     // In the order in which the next plan will add them.
     let given = &mut cluster.spec.kubeadm.cluster_configuration.api_server.cert_sans;
@@ -54,12 +66,22 @@ fn refusal(cluster: &Cluster, old: &Cluster, moving: &EndpointMove, observed: &O
     let is_balanced = old.provisioned.balanced.is_some()
         && old.spec.infrastructure.as_ref().is_some_and(|driver| driver.name() == "hcs");
     let routers = [from, to].map(|endpoint| endpoint.and_then(router_id));
-    Some(if !old.live {
+    let host = host_of(&cluster.wanted_endpoint());
+    let is_there = |(name, member): &(&NodeName, &Member)| {
+        !member.is_control_plane()
+            && (name.as_str().eq_ignore_ascii_case(&host)
+                || member.serving_addresses().any(|own| own.to_string() == host))
+    };
+    Some(if old.restore.is_some() {
+        "a snapshot is being restored; change it once that is done".into()
+    } else if !old.live {
         "the control plane is being made with the earlier one; change it once that is up".into()
     } else if moving.is_switched {
         "the nodes are changing over to the last one; change it again once they have".into()
     } else if from == to {
         return None;
+    } else if let Some((worker, _)) = cluster.members.iter().find(is_there) {
+        format!("the worker {worker} has a certificate for {host}, with which it could pose as the API server")
     } else if is_balanced {
         "the driver has set up a load balancer for it, so it stays".into()
     } else if to.is_none() && cluster.control_planes().count() != 1 {
@@ -79,10 +101,11 @@ fn refusal(cluster: &Cluster, old: &Cluster, moving: &EndpointMove, observed: &O
 
 pub fn refuse_outdated_agents(cluster: &Cluster, observed: &Observed) -> Result<(), Problem> {
     let is_outdated = |name: &&NodeName| observed.nodes.get(*name).is_some_and(ObservedNode::has_outdated_agent);
-    match cluster.members.keys().find(is_outdated) {
+    match cluster.members.iter().filter(|(_, member)| member.leaving.is_none()).map(|(name, _)| name).find(is_outdated)
+    {
         Some(name) => {
             Err(Problem::new(format!("the agent of {name} is too old to follow the API server to another address"))
-                .help("`slipway agent upgrade`"))
+                .help(format!("`slipway agent upgrade`; if it is gone for good, `slipway node remove --dead {name}`")))
         }
         None => Ok(()),
     }

@@ -27,6 +27,19 @@ pub struct EtcdView {
 }
 
 impl EtcdView {
+    /// Lists a control plane that etcd still knows by a former address under its present one.
+    pub fn follow_moves(&mut self, cluster: &Cluster) {
+        let is_in_use = |address: &IpAddr| cluster.control_planes().any(|(_, other)| other.address() == *address);
+        for (_, node) in cluster.control_planes() {
+            let was_its = |address: IpAddr| node.former_addresses.contains(&address) && !is_in_use(&address);
+            if self.member_of(node).is_none()
+                && let Some(member) = self.members.iter_mut().find(|member| member.address.is_some_and(was_its))
+            {
+                member.address = Some(node.address());
+            }
+        }
+    }
+
     fn member_of(&self, node: &Member) -> Option<&etcd::Member> {
         self.members.iter().find(|member| member.address == Some(node.address()))
     }

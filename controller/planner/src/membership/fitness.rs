@@ -120,7 +120,7 @@ pub fn assess(
         runtime: BTreeMap::new(),
         adapts_containerd: !node.has_outdated_agent(),
         other_addresses: Vec::new(),
-        readdressed: false,
+        former_addresses: Vec::new(),
         origin: origin(cluster, pool, name, facts),
         leaving: None,
     };
@@ -196,7 +196,7 @@ pub fn names_api_server(cluster: &Cluster, host: &str) -> bool {
         .endpoint_name()
         .iter()
         .map(|name| name.as_str())
-        .chain(extra.iter().map(String::as_str))
+        .chain(extra.iter().chain(&cluster.former_hosts).map(String::as_str))
         .any(|name| name.eq_ignore_ascii_case(host))
 }
 

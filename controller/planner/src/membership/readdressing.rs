@@ -1,6 +1,6 @@
 //! A member whose address changes: the manifest gives it another, or it has lost the one that it had.
 
-use std::net::IpAddr;
+use std::{collections::BTreeMap, net::IpAddr};
 
 use slipway_messages::{document::Fault, facts::Facts, values::NodeName};
 use slipway_model::records::{Cluster, Member};
@@ -10,7 +10,7 @@ use crate::{Observed, ObservedNode, Presence, Refused};
 
 /// Gives each such member its new address, and says so. Routes follow at once, so the node must have it already.
 pub fn follow(cluster: &mut Cluster, observed: &Observed) -> Result<Vec<String>, Refused> {
-    let (mut moved, mut faults) = (Vec::<(NodeName, Member, Fault)>::new(), Vec::new());
+    let (mut moved, mut faults) = (Vec::<(NodeName, Member, Option<String>)>::new(), Vec::new());
     for (name, member) in cluster.members.iter().filter(|(_, member)| member.leaving.is_none()) {
         let Some((node, facts)) = observed.nodes.get(name).and_then(|node| Some((node, node.facts()?))) else {
             continue;
@@ -35,39 +35,52 @@ pub fn follow(cluster: &mut Cluster, observed: &Observed) -> Result<Vec<String>,
             }
         });
         match next {
-            Ok(next) => moved.push((name.clone(), next, Fault::new(field, ""))),
+            Ok(next) => moved.push((name.clone(), next, is_ordered.then_some(field))),
             Err(why) if is_ordered => faults.push(Fault::new(field, format!("{name}: {why}"))),
             // It may get its own back, and `status` names it meanwhile.
             Err(_) => {}
         }
     }
-    let (before, mut notes) = (cluster.wanted_endpoint(), Vec::new());
-    for (name, next, _) in &moved {
-        notes.push(format!("{name} MOVES from {} to {}.", cluster.members[name].address(), next.address()));
-        cluster.members.insert(name.clone(), next.clone());
-    }
-    // Only now, since two may have swapped theirs.
-    for (name, next, fault) in moved {
-        let shares =
-            |other: &Member| other.serving_addresses().any(|address| next.plain_addresses().any(|own| own == address));
-        if let Some((other, _)) = cluster.members.iter().find(|(other, member)| **other != name && shares(member)) {
-            faults.push(Fault {
-                cause: format!("{name} would share the address {} with {other}", next.address()),
-                ..fault
-            });
-        }
+    // One that is dropped keeps an address to which another may have been about to move.
+    while let Some((index, other)) = collision(cluster, &moved) {
+        let (name, next, field) = moved.remove(index);
+        faults.extend(
+            field.map(|field| {
+                Fault::new(field, format!("{name} would share the address {} with {other}", next.address()))
+            }),
+        );
     }
     if !faults.is_empty() {
         return Err(Refused::Edit(faults));
     }
+    let (before, mut notes) = (cluster.wanted_endpoint(), Vec::new());
+    for (name, next, _) in moved {
+        notes.push(format!("{name} MOVES from {} to {}.", cluster.members[&name].address(), next.address()));
+        cluster.members.insert(name, next);
+    }
     if cluster.live && cluster.wanted_endpoint() != before {
         endpoint::refuse_outdated_agents(cluster, observed)?;
+        endpoint::retire(cluster, &before);
         (cluster.has_moved, cluster.rollout.must_upload) = (true, true);
         notes.push(
             "So does the endpoint, for which each kubelet and kube-proxy restarts. Then fetch new kubeconfigs.".into(),
         );
     }
     Ok(notes)
+}
+
+/// The first move that would end on another member's address, and that member. Two may swap theirs.
+fn collision(cluster: &Cluster, moved: &[(NodeName, Member, Option<String>)]) -> Option<(usize, NodeName)> {
+    let mut after: BTreeMap<_, _> = cluster.members.iter().collect();
+    after.extend(moved.iter().map(|(name, next, _)| (name, next)));
+    moved.iter().enumerate().find_map(|(index, (name, next, _))| {
+        let shares =
+            |other: &Member| other.serving_addresses().any(|address| next.plain_addresses().any(|own| own == address));
+        after
+            .iter()
+            .find(|(other, member)| **other != name && shares(member))
+            .map(|(other, _)| (index, (*other).clone()))
+    })
 }
 
 fn readdressed(
@@ -93,5 +106,7 @@ fn readdressed(
     {
         return Err("that address is the API server's".into());
     }
-    Ok(Member { addresses, mtu: nic.mtu, nic: nic.name, readdressed: true, ..member.clone() })
+    let former_addresses =
+        [member.address()].into_iter().chain(member.former_addresses.clone()).take(endpoint::MAX_FORMER).collect();
+    Ok(Member { addresses, mtu: nic.mtu, nic: nic.name, former_addresses, ..member.clone() })
 }

@@ -140,7 +140,10 @@ pub fn admit(cluster: &Cluster, intent: Intent, observed: &Observed) -> Result<(
     if needs_sound_record && let Some(why) = observed.frozen(name) {
         return Err(why);
     }
-    if let Some(work) = under_way(cluster).iter().find(|work| excludes(work, intent)) {
+    // The new control plane is made from the manifest, so an edit may be the only way to get it up.
+    let is_spared =
+        |work: &Work| matches!((work, intent), (Work::Restore { .. }, Apply)) && cluster.is_being_founded_anew();
+    if let Some(work) = under_way(cluster).iter().find(|work| excludes(work, intent) && !is_spared(work)) {
         let cause = match work {
             Work::Restore { .. } => "a snapshot of etcd is being restored".into(),
             Work::Rotation => "the encryption key is being rotated".into(),
@@ -233,8 +236,7 @@ pub(crate) enum AfterBackup {
 pub(crate) fn after_backup(work: &Work, cluster: &Cluster) -> AfterBackup {
     AfterBackup::Dropped(match work {
         // Had it got any further, a control plane would hold newer commands, and the cluster would stay frozen.
-        Work::Rotation | Work::Move => return AfterBackup::GoesOn,
-        Work::Defragmentation => "etcd was being defragmented".into(),
+        Work::Rotation | Work::Move | Work::Defragmentation => return AfterBackup::GoesOn,
         Work::Restore { .. } => "a snapshot of etcd was being restored".into(),
         Work::Maintenance { .. } => "nodes were to be maintained".into(),
         Work::Removal { .. } => {

@@ -69,7 +69,7 @@ fn is_only_hope_a_snapshot(cluster: &Cluster, name: &NodeName, observed: &Observ
     cluster.control_planes().map(|(name, _)| name).eq([name])
         && observed.nodes[name].presence == Presence::Offline
         && observed.apis.get(&cluster.uid).is_some_and(|api| api.error.is_some())
-        && !crate::recovery::snapshots::of(cluster, observed).is_empty()
+        && crate::recovery::snapshots::of(cluster, observed).iter().any(|(_, snapshot)| snapshot.proven)
 }
 
 pub fn delete_machine(

@@ -76,6 +76,12 @@ fn propose_with(
     let (name, mut spec) = (&manifest.metadata.name, manifest.spec.clone());
     let old = observed.clusters.get(name).map(|old| &**old);
     crate::fill_omitted(&mut spec, old, |name| observed.nodes.get(name)?.reported.clone());
+    if old.is_some_and(|old| old.is_being_founded_anew() && old.spec.kubernetes_version != spec.kubernetes_version) {
+        return Err(Refused::Edit(vec![Fault::new(
+            "spec.kubernetesVersion",
+            "a snapshot is being restored; change it once that is done",
+        )]));
+    }
     let is_adopted = old.is_some_and(|old| old.trust == Trust::Adopted);
     match old {
         Some(old) if old.deleting && !observed.is_frozen(old) => return fix_driver(old, spec),
@@ -119,6 +125,7 @@ fn propose_with(
                 defragmentation: None,
                 endpoint_move: None,
                 moved_names: Vec::new(),
+                former_hosts: Vec::new(),
                 has_moved: false,
                 announced_endpoint: None,
                 lost: Vec::new(),

@@ -60,9 +60,9 @@ pub fn next(cluster: &Cluster, observed: &Observed) -> Option<Action> {
             Some(Err(why)) => fail(format!("{name}: {why}")),
         });
     }
-    if cluster.etcd_claim.is_some()
-        || cluster.control_planes().any(|(name, _)| cluster.rollout.turns.contains_key(name))
-    {
+    // A turn that has failed may last for ever, and may have failed because etcd is full.
+    let is_restarting = |(name, _)| cluster.rollout.turns.get(name).is_some_and(|turn| !turn.has_failed);
+    if cluster.etcd_claim.is_some() || cluster.control_planes().any(is_restarting) {
         return None;
     }
     let view = etcd::view(cluster, observed)?;

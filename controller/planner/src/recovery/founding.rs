@@ -23,6 +23,14 @@ pub fn begin(
     onto: Option<&BTreeSet<NodeName>>,
     observed: &Observed,
 ) -> Result<(Cluster, Plan), Refused> {
+    // Nothing has shown that the new one would work.
+    if let Some(moving) = cluster.endpoint_move.take_if(|moving| !moving.is_switched) {
+        cluster.spec.endpoint = moving.from;
+    }
+    if cluster.spec.endpoint.is_none() {
+        let lost = cluster.endpoint();
+        crate::membership::endpoint::retire(&mut cluster, &lost);
+    }
     let dead = cluster.control_planes().filter(|(_, member)| member.leaving == Some(Leaving::Dead));
     for name in dead.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
         cluster = Change::Drop(name).apply(&cluster);

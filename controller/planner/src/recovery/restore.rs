@@ -68,6 +68,10 @@ pub fn restore(
             }
         }
     }
+    if members.is_empty() && !old.is_being_founded_anew() && observed.api(old).is_some() {
+        let help = "start the agents of the control planes, or power those machines off";
+        return Err(Problem::new("the API server still answers, so a second one would split the cluster").help(help));
+    }
     let dead = cluster.control_planes().filter(|(_, member)| member.leaving == Some(Leaving::Dead));
     let keys: Vec<_> = dead.filter_map(|(name, _)| Some(observed.nodes.get(name)?.record.public_key.clone())).collect();
     cluster.lost.retain(|key| !keys.contains(key));

@@ -29,7 +29,8 @@ pub fn stamps(subject: Subject, own: &[Command]) -> Stamps {
     // the control planes.
     let restore = if !pool.is_control_plane() { Some(cluster.restores) } else { None };
     // What the first release lacked counts only where it is set, or an upgrade of Slipway would restart everything.
-    let newer: Vec<Value> = subject.member.readdressed.then(|| json!(subject.member.addresses)).into_iter().collect();
+    let newer: Vec<Value> =
+        (!subject.member.former_addresses.is_empty()).then(|| json!(subject.member.addresses)).into_iter().collect();
     let others = if newer.is_empty() { json!(restore) } else { json!([restore, newer]) };
     let mut stamps = Stamps::from([(KubePart::Kubelet, stamp(PatchTarget::Kubeletconfiguration, kubelet, others))]);
     if pool.is_control_plane() {

@@ -45,7 +45,7 @@ vrrp_script api_server {{
 }}
 {instances}"#
     );
-    if has_moved || member.readdressed {
+    if has_moved || !member.former_addresses.is_empty() {
         let mark = format!("# Has the unit restarted when its configuration changes: {}\n", digest(&config));
         unit.dropins.insert("10-configuration.conf".parse().expect("a drop-in's name"), mark.into());
     }

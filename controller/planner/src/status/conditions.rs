@@ -330,15 +330,18 @@ impl Finder<'_> {
 
     /// A member that is on no node counts against the quorum.
     fn etcd_members(&mut self, nodes: &[InService]) {
-        let is_known =
-            |address: &&IpAddr| self.cluster.control_planes().any(|(_, member)| member.address() == **address);
+        let is_known = |address: &&IpAddr| {
+            self.cluster
+                .control_planes()
+                .any(|(_, member)| member.address() == **address || member.former_addresses.contains(address))
+        };
         let lists = nodes.iter().filter_map(|node| Some((node, &node.health()?.etcd_members)));
         let stranger = lists
             .into_iter()
             .find_map(|(node, members)| Some((node, members.iter().find(|address| !is_known(address))?)));
         if let Some((node, address)) = stranger {
             // The list may be from just before that control plane left.
-            let since = node.since(Kind::EtcdMember).max(self.last_departure()).max(self.last_readdressing());
+            let since = node.since(Kind::EtcdMember).max(self.last_departure());
             self.add(
                 None,
                 Kind::EtcdMember,
@@ -346,14 +349,6 @@ impl Finder<'_> {
                 Some(since),
             );
         }
-    }
-
-    fn last_readdressing(&self) -> Timestamp {
-        let moved = self.cluster.control_planes().filter(|(_, member)| member.readdressed);
-        moved
-            .filter_map(|(name, _)| Some(self.observed.nodes.get(name)?.reported.as_ref()?.progressed_at))
-            .max()
-            .unwrap_or_default()
     }
 
     fn last_departure(&self) -> Timestamp {

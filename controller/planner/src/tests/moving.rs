@@ -141,11 +141,60 @@ fn a_node_moves_to_the_address_that_it_has_but_not_to_anothers() {
         world.reported("w1").facts.nics[0].addresses = vec![address.parse().unwrap()];
         world.store_plan(SPEC)
     };
-    assert!(plan_with("192.0.2.1/24").unwrap_err().contains("w1 would share the address 192.0.2.1 with cp1"));
+    assert!(plan_with("192.0.2.1/24").unwrap().moves.is_empty());
     let plan = plan_with("192.0.2.42/24").unwrap();
     assert!(
         plan.moves == ["w1 MOVES from 192.0.2.2 to 192.0.2.42."] && plan.nodes[0].restarts == ["kubelet"],
         "{plan}"
     );
     assert!(routes(&world.cluster()).unwrap().routes.iter().any(|route| route.via.to_string() == "192.0.2.42"));
+}
+
+#[test]
+fn no_second_control_plane_is_founded_beside_one_that_answers() {
+    let mut world = running(SPEC);
+    world.node("cp1").presence = Presence::Offline;
+    assert!(order_restore(&mut world, &["cp1"]).unwrap_err().contains("the API server still answers"));
+}
+
+#[test]
+fn an_edit_reaches_the_new_control_plane_and_an_untried_endpoint_does_not() {
+    let mut world = running(SPEC);
+    world.apply(&format!("endpoint: {{host: mistyped.example}}\n{SPEC}")).unwrap();
+    lose_cp1(&mut world);
+    order_restore(&mut world, &["cp1"]).unwrap();
+    assert_eq!(world.cluster().endpoint(), "192.0.2.3:6443");
+    let edited = format!("kubeadm: {{clusterConfiguration: {{apiServer: {{extraArgs: {{mended: x}}}}}}}}\n{SPEC}");
+    world.apply(&edited).unwrap();
+    assert!(
+        serde_json::to_string(&world.commands("cp2")).unwrap().contains("mended") && world.cluster().restore.is_some()
+    );
+    let refusal = world.apply(&format!("endpoint: {{vip: 192.0.2.100}}\n{SPEC}")).unwrap_err();
+    assert!(refusal.contains("a snapshot is being restored"), "{refusal}");
+}
+
+#[test]
+fn no_worker_has_an_address_that_is_or_was_the_api_servers() {
+    let mut world = running(SPEC);
+    assert!(
+        world
+            .store_plan(&format!("endpoint: {{host: 192.0.2.2}}\n{SPEC}"))
+            .unwrap_err()
+            .contains("the worker w1 has a certificate")
+    );
+    for (node, address, moves) in [("cp1", "192.0.2.41/24", 2), ("w1", "192.0.2.1/24", 0)] {
+        world.reported(node).facts.nics[0].addresses = vec![address.parse().unwrap()];
+        assert_eq!(world.store_plan(SPEC).unwrap().moves.len(), moves, "{node}");
+    }
+}
+
+#[test]
+fn a_member_of_etcd_is_found_under_the_address_that_its_node_had() {
+    let mut world = running(SPEC);
+    world.reported("cp1").facts.nics[0].addresses = vec!["192.0.2.41/24".parse().unwrap()];
+    world.store_plan(SPEC).unwrap();
+    let member = slipway_messages::etcd::Member { id: 1, address: "192.0.2.1".parse().ok(), is_learner: false };
+    let (mut view, cluster) = (EtcdView { members: vec![member], ..EtcdView::default() }, world.cluster());
+    view.follow_moves(&cluster);
+    assert!(view.refuses_removal(&cluster.members[&name("cp1")]).unwrap().contains("no majority"));
 }

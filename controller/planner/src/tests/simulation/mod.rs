@@ -202,10 +202,6 @@ impl History {
             if round % 20 == 0 {
                 self.adopt();
                 self.apply();
-                // No manifest is taken meanwhile.
-                if self.world.cluster().is_being_founded_anew() {
-                    self.give(Order::Retry);
-                }
             }
             self.reconcile();
             self.truth.check();

@@ -88,6 +88,7 @@ pools: [{{name: w, replicas: {workers}, selector: {{role: w}}, maxUnavailable: {
         // The model's agents are those of the first release, which probe nothing, and cannot found an etcd.
         let spare = NODES.iter().filter(|node| !cluster.members.contains_key(&name(node)));
         spare.for_each(|node| self.world.reported(node).agent.network = Some(String::new()));
+        self.world.0.apis.clear();
         let token = Uuid::from_u128(self.random.random());
         let decided = self.world.decide(Order::Restore { id, dead: dead.clone(), onto: None, token });
         self.world.0 = before;
