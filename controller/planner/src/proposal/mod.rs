@@ -262,7 +262,12 @@ fn fix_driver(old: &Cluster, spec: Spec) -> Result<(Cluster, Plan), Refused> {
 /// Until `kubeadm init` has begun, the manifest's settings are those that the cluster will hold.
 fn note_settings(cluster: &mut Cluster, old: Option<&Cluster>, observed: &Observed) {
     let has_begun = |(name, _)| observed.nodes.get(name).is_some_and(|node| node.has_begun(cluster));
-    if !cluster.live && !cluster.control_planes().any(has_begun) {
+    let has_joined = |(name, _)| observed.nodes.get(name).is_some_and(|node| node.has_joined(cluster));
+    // So they are in a restore from nothing, unless an upgrade was under way.
+    let is_founding = cluster.is_being_founded_anew()
+        && !cluster.control_planes().any(has_joined)
+        && cluster.uploaded.kubernetes_version == cluster.spec.kubernetes_version;
+    if is_founding || (!cluster.live && !cluster.control_planes().any(has_begun)) {
         cluster.uploaded = Uploaded::of(&cluster.spec, cluster.bundles.clone());
     } else if cluster.uploaded.kubernetes_version == cluster.spec.kubernetes_version {
         cluster.uploaded.bundles = cluster.bundles.clone();
