@@ -124,8 +124,10 @@ fn renew_certificates(host: &Host, address: IpAddr) -> Result<()> {
     }
     let (server_of, own) =
         (|file| host.kubeconfig_value(file, "server"), format!("https://{}", SocketAddr::new(address, 6443)));
-    if server_of(Kubeconfig::KUBELET) == server_of(Kubeconfig::CONTROLLER_MANAGER) {
-        host.set_in_kubeconfig(Kubeconfig::KUBELET, "server", &own)?;
+    if server_of(Kubeconfig::KUBELET) == server_of(Kubeconfig::CONTROLLER_MANAGER)
+        && host.set_in_kubeconfig(Kubeconfig::KUBELET, "server", &own)?
+    {
+        host.systemctl("restart", "kubelet.service")?;
     }
     host.set_in_kubeconfig(Kubeconfig::SCHEDULER, "server", &own)?;
     host.set_in_kubeconfig(Kubeconfig::CONTROLLER_MANAGER, "server", &own)?;
@@ -159,17 +161,17 @@ fn replace_pod(host: &Host, part: KubePart, puts_back: bool) -> Result<()> {
     let server = host.kubeconfig_value(Kubeconfig::KUBELET, "server");
     let is_cut_off = server.is_some_and(|server| host.reach_api(&server).is_err());
     host.write(health::manifest_of(part), manifest.as_bytes(), Mode::PRIVATE)?;
-    if is_cut_off {
-        end_predecessor(host, name, &successor)?;
-    }
+    // Otherwise it may yet be ending the pod in good order.
+    end_predecessor(host, name, &successor, Duration::from_secs(if is_cut_off { 10 } else { 75 }))?;
     health::await_pod(host, part, Some(&successor))
 }
 
 /// A kubelet that has not reached an API server since it started ends no pod, and so starts no successor either.
-fn end_predecessor(host: &Host, name: &str, successor: &Successor) -> Result<()> {
+fn end_predecessor(host: &Host, name: &str, successor: &Successor, patience: Duration) -> Result<()> {
     let began = Instant::now();
-    while began.elapsed() < Duration::from_secs(10) {
-        if !host.log_directories(name).is_subset(&successor.earlier_logs) {
+    while began.elapsed() < patience {
+        if host.has_process_with(&successor.variable) || !host.log_directories(name).is_subset(&successor.earlier_logs)
+        {
             return Ok(());
         }
         std::thread::sleep(Duration::from_millis(250));
