@@ -42,6 +42,7 @@ kubernetes_from_modules() {
   say "no release of Kubernetes $version can be reached, so it is built from its Go modules"
   go_module "$work" "k8s.io/kubernetes@v$version"
   # Its go.mod takes its libraries from ./staging, which a module lacks. Each is released by itself as v0.MINOR.PATCH.
+  # shellcheck disable=SC2013 # A module's path has no space.
   for staged in $(sed -n 's|^\s*\(\S*\) => ./staging/.*|\1|p' "$(module_directory "k8s.io/kubernetes@v$version")/go.mod"); do
     go -C "$work" mod edit -replace "$staged=$staged@v0.$minor"
   done
