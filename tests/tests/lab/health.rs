@@ -185,7 +185,7 @@ fn whatever_breaks_a_running_cluster_is_named_with_a_remedy_that_works() {
 fn a_stray_cni_file_and_a_full_disk_are_in_status_events_and_metrics(lab: &Lab) {
     let _clean = [lab.on_failure("n2", &format!("rm {STRAY}")), lab.on_failure("n3", "rm /var/lib/containerd/filler")];
     lab.write("n2", STRAY, CONTAINERDS_NETWORK);
-    lab.sh("n3", "fallocate --length 3700M /var/lib/containerd/filler");
+    lab.sh("n3", "cd /var/lib/containerd; fallocate --length $(($(df -m --output=avail . | tail -1) - 200))M filler");
     await_condition(lab, &format!("n2: [PodNetwork] new pods get the network of {STRAY}"));
     await_condition(lab, "n3: [DiskSpace] the filesystem of /var/lib/containerd has less than 10% free");
     lab.run("ctl", "slipway status --check").fails(1, "cluster demo is Degraded");

@@ -202,6 +202,10 @@ impl History {
             if round % 20 == 0 {
                 self.adopt();
                 self.apply();
+                // That is refused while the dead have left too few nodes for the manifest.
+                if self.world.cluster().is_being_founded_anew() {
+                    self.give(Order::Retry);
+                }
             }
             self.reconcile();
             self.truth.check();
