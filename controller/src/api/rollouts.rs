@@ -57,7 +57,7 @@ impl Handle for Maintain {
         if reboots && self.command.is_none() && !unchecked {
             refuse_doomed_reboots(api, &nodes).await?;
         }
-        let is_released = |name: &&NodeName| api.store.reports.get(name).is_some_and(|own| own.agent.network.is_none());
+        let is_released = |name: &&NodeName| api.store.reports.get(name).is_some_and(|own| own.agent.is_outdated());
         if unchecked && let Some(name) = nodes.iter().find(is_released) {
             return Err(not_now(format!(
                 "the agent of {name} knows no --unchecked; run `slipway agent upgrade` first"

@@ -287,6 +287,11 @@ impl Cluster {
         Cow::Owned(cluster)
     }
 
+    /// A turn that has failed does not count, since it may last for ever.
+    pub fn is_restarting_a_control_plane(&self) -> bool {
+        self.control_planes().any(|(name, _)| self.rollout.turns.get(name).is_some_and(|turn| !turn.has_failed))
+    }
+
     pub fn is_defragmenting_a_member(&self) -> bool {
         self.defragmentation.as_ref().is_some_and(|work| work.current.is_some())
     }

@@ -148,8 +148,7 @@ pub fn check(
 }
 
 fn with_released_agent<'a>(cluster: &'a Cluster, observed: &Observed) -> Option<&'a NodeName> {
-    let reported = |name| observed.nodes.get(name)?.reported.as_ref();
-    cluster.members.keys().find(|name| reported(*name).is_some_and(|reported| reported.agent.network.is_none()))
+    cluster.members.keys().find(|name| observed.nodes.get(*name).is_some_and(crate::ObservedNode::has_outdated_agent))
 }
 
 /// Says so if that is a change to a cluster that exists. The planner does not know the policies.

@@ -60,9 +60,8 @@ pub fn next(cluster: &Cluster, observed: &Observed) -> Option<Action> {
             Some(Err(why)) => fail(format!("{name}: {why}")),
         });
     }
-    // A turn that has failed may last for ever, and may have failed because etcd is full.
-    let is_restarting = |(name, _)| cluster.rollout.turns.get(name).is_some_and(|turn| !turn.has_failed);
-    if cluster.etcd_claim.is_some() || cluster.control_planes().any(is_restarting) {
+    // A turn may have failed because etcd is full.
+    if cluster.etcd_claim.is_some() || cluster.is_restarting_a_control_plane() {
         return None;
     }
     let view = etcd::view(cluster, observed)?;

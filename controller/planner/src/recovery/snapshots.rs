@@ -84,9 +84,8 @@ pub fn scheduled(cluster: &Cluster, observed: &Observed) -> Option<Action> {
         // A cluster that never gets all its nodes Ready still has data to lose.
         None => cluster.last_ready.is_some() || cluster.spec.etcd_snapshots.is_some() || is_long_up(cluster, observed),
     };
-    // It would fail if that member restarted meanwhile. A turn that has failed may last for ever.
-    let is_restarting =
-        cluster.control_planes().any(|(name, _)| cluster.rollout.turns.get(name).is_some_and(|turn| !turn.has_failed));
+    // It would fail if that member restarted meanwhile.
+    let is_restarting = cluster.is_restarting_a_control_plane();
     let is_overdue = last.is_some_and(|last| last + retention.every * 2 <= observed.now);
     (is_due && (!is_restarting || is_overdue)).then_some(Action::Snapshot(Reason::Scheduled))
 }

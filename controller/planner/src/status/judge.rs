@@ -348,7 +348,7 @@ impl Judge<'_> {
 
     /// Whether its probes are from after its last change. A released agent has none, and is taken on its Node's word.
     fn has_probed(&self, reported: &Reported) -> bool {
-        reported.agent.network.is_none()
+        reported.agent.is_outdated()
             || reported.health.as_ref().is_some_and(|health| {
                 health.generation == reported.progress.generation && health.network == self.network_digest()
             })
