@@ -220,7 +220,13 @@ fn expired_certificates(host: &Host) -> Vec<Finding> {
     let all = facts::certificates(host).into_iter().filter(|found| found.owner != CertificateOwner::Kubelet);
     let expired = all.filter(|found| found.not_after < jiff::Timestamp::now());
     expired
-        .map(|found| Finding::new("Certificate", format!("{} has expired", found.path), "`kubeadm certs renew all`"))
+        .map(|found| {
+            Finding::new(
+                "Certificate",
+                format!("{} has expired", found.path),
+                "its agent renews a control plane's once it reaches the controller; see `slipway status`",
+            )
+        })
         .collect()
 }
 

@@ -20,6 +20,30 @@ pub struct Credentials {
     pub issuer: Issuer,
 }
 
+/// What a node gets over HTTPS.
+#[derive(Serialize, Deserialize)]
+pub struct Renewal {
+    #[serde(flatten)]
+    pub credentials: Credentials,
+    /// In base64, a [`Succession`] from each key that the controller has had before. A box, since the broker too has a
+    /// certificate for the controller's name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub successions: Vec<String>,
+}
+
+/// What the installation is known by, now that its keys have been rotated.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Succession {
+    pub ca: String,
+    pub controller_key: String,
+}
+
+impl Succession {
+    /// What it is sealed for, in the place of a subject.
+    pub const PURPOSE: &str = "succession";
+}
+
 /// The newest revocations, which some nodes keep for a controller that is restored from an older backup.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SealedRevocations {

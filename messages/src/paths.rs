@@ -15,6 +15,10 @@ pub const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
 pub const MANIFEST_DIR: &str = "/etc/kubernetes/manifests";
 pub const PKI_DIR: &str = "/etc/kubernetes/pki";
 pub const CA_CERTIFICATE: &str = "/etc/kubernetes/pki/ca.crt";
+/// While that holds two CAs: the one that signs.
+pub const SIGNING_CA_CERTIFICATE: &str = "/etc/kubernetes/pki/signing-ca.crt";
+/// What leads from the CA to those that it has replaced.
+pub const CROSS_SIGNED: &str = "/etc/kubernetes/pki/cross-signed.crt";
 pub const KUBELET_CERTIFICATE: &str = "/etc/kubernetes/pki/kubelet.crt";
 pub const KUBELET_KEY: &str = "/etc/kubernetes/pki/kubelet.key";
 pub const KUBELET_CLIENT_CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";

@@ -12,7 +12,10 @@ use slipway_messages::{
     paths,
     values::Mode,
 };
-use x509_parser::{extensions::GeneralName, pem::parse_x509_pem};
+use x509_parser::{
+    extensions::GeneralName,
+    pem::{Pem, parse_x509_pem},
+};
 
 use super::{Pass, renewal};
 use crate::{facts, host::Host};
@@ -65,10 +68,17 @@ fn replace_client_if_needed(pass: &mut Pass, wanted: &KubeletCertificate) -> Res
         return Ok(());
     };
     let now = jiff::Timestamp::now();
-    if now < renewal::due(&dates) || !facts::traces(host).configured {
+    let why = if wanted.only_first_ca && !is_from_trusted_ca(host, path, wanted) {
+        "another CA signed it"
+    } else if now >= renewal::due(&dates) {
+        "the kubelet has not renewed it"
+    } else {
+        return Ok(());
+    };
+    if !facts::traces(host).configured {
         return Ok(());
     }
-    pass.fix(format!("issue {path}: the kubelet has not renewed it"), || {
+    pass.fix(format!("issue {path}: {why}"), || {
         let key = new_key()?;
         let request =
             SignRequest { cluster: wanted.cluster, purpose: CertificateUse::Client, public_key: key.public_key_pem() };
@@ -83,16 +93,14 @@ fn replace_client_if_needed(pass: &mut Pass, wanted: &KubeletCertificate) -> Res
 
 /// Why the certificate in place will not do.
 fn judge(host: &Host, wanted: &KubeletCertificate, key: Option<&KeyPair>) -> Result<(), &'static str> {
-    let read = |path| host.text(path).and_then(|text| parse_x509_pem(text.as_bytes()).ok().map(|(_, pem)| pem));
-    let (pem, ca_pem) = (
-        read(paths::KUBELET_CERTIFICATE).ok_or("there is none")?,
-        read(paths::CA_CERTIFICATE).ok_or("there is no CA")?,
-    );
-    let (Ok(certificate), Ok(ca)) = (pem.parse_x509(), ca_pem.parse_x509()) else { return Err("it is damaged") };
+    let pem = certificates_in(host, paths::KUBELET_CERTIFICATE).into_iter().next().ok_or("there is none")?;
+    let certificate = pem.parse_x509().map_err(|_| "it is damaged")?;
     if key.is_none_or(|key| key.subject_public_key_info() != certificate.public_key().raw) {
         return Err("it is not for this key");
     }
-    certificate.verify_signature(Some(ca.public_key())).map_err(|_| "another CA signed it")?;
+    if !is_from_trusted_ca(host, paths::KUBELET_CERTIFICATE, wanted) {
+        return Err("another CA signed it");
+    }
 
     let covered = names(host, paths::KUBELET_CERTIFICATE);
     if covered != wanted.addresses.iter().map(IpAddr::to_string).chain([wanted.name.to_string()]).collect() {
@@ -104,6 +112,20 @@ fn judge(host: &Host, wanted: &KubeletCertificate, key: Option<&KeyPair>) -> Res
         true => Ok(()),
         false => Err("two thirds of its life have passed"),
     }
+}
+
+fn certificates_in(host: &Host, path: &str) -> Vec<Pem> {
+    let text = host.text(path).unwrap_or_default();
+    Pem::iter_from_buffer(text.as_bytes()).flatten().filter(|block| block.label == "CERTIFICATE").collect()
+}
+
+fn is_from_trusted_ca(host: &Host, path: &str, wanted: &KubeletCertificate) -> bool {
+    let (own, mut authorities) = (certificates_in(host, path), certificates_in(host, paths::CA_CERTIFICATE));
+    if wanted.only_first_ca {
+        authorities.truncate(1);
+    }
+    let Some(Ok(certificate)) = own.first().map(Pem::parse_x509) else { return false };
+    authorities.iter().flat_map(Pem::parse_x509).any(|ca| certificate.verify_signature(Some(ca.public_key())).is_ok())
 }
 
 /// The DNS names and addresses that the first certificate of this file is for.

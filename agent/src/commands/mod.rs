@@ -2,6 +2,7 @@
 
 mod accounts;
 mod addons;
+mod authorities;
 mod certificate;
 mod containerd;
 pub mod endpoint;

@@ -42,7 +42,7 @@ pub fn renew_control_plane(context: &Context, settings: &KubeadmSettings) -> Res
     journal.put(UNREAD, &true)?;
     let config = format!("{}/renewal.yaml", paths::KUBEADM_DIR);
     host.write(&config, settings.input.config.bytes(), Mode::PRIVATE)?;
-    let renewed = settings::renew_all(&config);
+    let renewed = settings::renew_all(host, &config);
     host.remove(config).and(renewed)?;
     [KubePart::KubeControllerManager, KubePart::KubeScheduler]
         .iter()

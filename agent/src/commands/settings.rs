@@ -19,7 +19,7 @@ use slipway_messages::{
 };
 
 use super::{
-    Pass, certificate,
+    Pass, authorities, certificate,
     health::{self, Successor},
     install, kubeadm,
 };
@@ -42,6 +42,7 @@ pub fn converge(pass: &mut Pass, settings: &KubeadmSettings) -> Result<()> {
     if install::is_staged(journal, &settings.kubernetes_version)? {
         stamps.remove(&KubePart::Kubelet);
     }
+    authorities::converge(pass)?;
     let stale: Vec<_> = settings.stamps.iter().filter(|(part, stamp)| stamps.get(part) != Some(stamp)).collect();
     if pass.applying && !stale.is_empty() {
         kubeadm::write_input(host, &settings.input)?;
@@ -131,11 +132,12 @@ fn renew_certificates(host: &Host, address: IpAddr) -> Result<()> {
     }
     host.set_in_kubeconfig(Kubeconfig::SCHEDULER, "server", &own)?;
     host.set_in_kubeconfig(Kubeconfig::CONTROLLER_MANAGER, "server", &own)?;
-    renew_all(paths::KUBEADM_CONFIG)
+    renew_all(host, paths::KUBEADM_CONFIG)
 }
 
-pub fn renew_all(config: &str) -> Result<()> {
+pub fn renew_all(host: &Host, config: &str) -> Result<()> {
     Program::new("kubeadm", ["certs", "renew", "all", "--config", config]).timeout(Duration::from_secs(300)).run()?;
+    authorities::complete(host)?;
     // kubeadm does not sync what it writes.
     Ok(nix::unistd::syncfs(std::fs::File::open(paths::PKI_DIR)?)?)
 }

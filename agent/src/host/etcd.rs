@@ -91,7 +91,7 @@ impl Host {
         let builder = Client::builder().http1_only().no_proxy().timeout(PATIENCE).identity(identity);
         // kubeadm has etcd listen on the loopback address of the cluster's first family, and both are in its certificate.
         let builder = builder.resolve_to_addrs("localhost", &["127.0.0.1:2379".parse()?, "[::1]:2379".parse()?]);
-        Ok(builder.tls_certs_only([reqwest::Certificate::from_pem(&read("ca.crt")?)?]).build()?)
+        Ok(builder.tls_certs_only(reqwest::Certificate::from_pem_bundle(&read("ca.crt")?)?).build()?)
     }
 
     /// The members, after the request has been carried out.

@@ -15,6 +15,8 @@ impl Kubeconfig {
     /// This and the next name the node's own API server.
     pub const CONTROLLER_MANAGER: Self = Self("controller-manager");
     pub const SCHEDULER: Self = Self("scheduler");
+    pub const ALL: [Self; 5] =
+        [Self::KUBELET, Self::ADMIN, Self::SUPER_ADMIN, Self::CONTROLLER_MANAGER, Self::SCHEDULER];
 
     pub fn path(self) -> String {
         format!("/etc/kubernetes/{}.conf", self.0)

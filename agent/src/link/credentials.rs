@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use base64::{Engine, prelude::BASE64_STANDARD};
 use nkeys::KeyPair;
 use slipway_download::{Download, Proxy, Trust};
 use slipway_messages::{
-    credentials::{Credentials, controllers},
+    credentials::{Credentials, Renewal, Succession, controllers},
     link::backoff,
 };
 use tokio::sync::watch;
@@ -42,10 +43,10 @@ pub async fn follow(agent: &Agent, mut sent: watch::Receiver<Option<Credentials>
 async fn renew(agent: &Agent, offered: Option<Credentials>) -> Result<()> {
     let journal = &agent.context.journal;
     let identity = Settled::load(journal)?.identity;
-    let credentials = match offered {
+    let (credentials, succession) = match offered {
         // The controller sends them until it has this node's report.
         Some(credentials) if credentials.issuer == identity.issuer => return Ok(()),
-        Some(credentials) => credentials,
+        Some(credentials) => (credentials, None),
         None => {
             let context = agent.context.clone();
             tokio::task::spawn_blocking(move || fetch(&identity).inspect_err(|_| fence_if_lost(&context, &identity)))
@@ -53,15 +54,19 @@ async fn renew(agent: &Agent, offered: Option<Credentials>) -> Result<()> {
         }
     };
     let issuer = credentials.issuer;
-    agent.uplink.take_credentials(journal, credentials).await?;
+    agent.uplink.take_credentials(journal, credentials, succession).await?;
     agent.reporter.update(|report| report.agent.issuer = Some(issuer));
     Ok(())
 }
 
-fn fetch(identity: &Identity) -> Result<Credentials> {
+/// With what the controller is known by now, if it has replaced the keys that this node knows.
+fn fetch(identity: &Identity) -> Result<(Credentials, Option<Succession>)> {
     let help = "if this node was removed, or the controller restored without it, enrol it again";
     let json = get(identity, &format!("credentials/node/{}/{}", identity.name, public_key(identity)?));
-    Ok(serde_json::from_slice(&json.map_err(|error| anyhow!("{error}\nhelp: {help}"))?)?)
+    let renewal: Renewal = serde_json::from_slice(&json.map_err(|error| anyhow!("{error}\nhelp: {help}"))?)?;
+    let channel = identity.channel()?;
+    let open = |sealed: &String| channel.open(Succession::PURPOSE, &BASE64_STANDARD.decode(sealed).ok()?).ok();
+    Ok((renewal.credentials, renewal.successions.iter().find_map(open)))
 }
 
 /// To be refused is no order, since a controller from an old backup refuses too. So it asks for one.

@@ -2,7 +2,7 @@
 
 use std::{
     path::PathBuf,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
 
@@ -14,7 +14,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::SignedDuration;
 use serde::{Serialize, de::DeserializeOwned};
 use slipway_messages::{
-    credentials::Credentials,
+    credentials::{Credentials, Succession},
     etcd::{SnapshotReply, SnapshotRequest},
     link::{CONNECTION_HEADER, SignReply, SignRequest, backoff, verb},
     sealed::Channel,
@@ -38,7 +38,7 @@ pub struct Uplink {
     pub connected: Arc<Notify>,
     /// Notified each time that the broker refuses this node's JWT.
     pub refused: Arc<Notify>,
-    channel: Channel,
+    channel: Mutex<Channel>,
     /// For the name and the key, which never change.
     identity: Identity,
     jwt: watch::Sender<Secret>,
@@ -95,7 +95,7 @@ impl Uplink {
             .subscription_capacity(256)
             .connect(&brokers)
             .await?;
-        let (channel, runtime) = (identity.channel()?, Handle::current());
+        let (channel, runtime) = (Mutex::new(identity.channel()?), Handle::current());
         let (name, brokers) = (identity.name.clone(), Mutex::new(brokers));
         Ok(Self {
             name,
@@ -111,6 +111,10 @@ impl Uplink {
             clock_skew: Mutex::new(None),
             runtime,
         })
+    }
+
+    fn channel(&self) -> MutexGuard<'_, Channel> {
+        self.channel.lock().expect("nothing panics with this lock")
     }
 
     fn headers(&self) -> HeaderMap {
@@ -162,9 +166,23 @@ impl Uplink {
     }
 
     /// Takes them only if the broker does, since the controller then revokes the old ones.
-    pub async fn take_credentials(&self, journal: &Journal, Credentials { jwt, issuer }: Credentials) -> Result<()> {
+    pub async fn take_credentials(
+        &self,
+        journal: &Journal,
+        Credentials { jwt, issuer }: Credentials,
+        succession: Option<Succession>,
+    ) -> Result<()> {
         self.reach(&self.brokers(), watch::channel(jwt.clone()).1).await?;
-        Identity { jwt: Some(jwt.clone()), issuer, ..Settled::load(journal)?.identity }.store(journal)?;
+        let mut identity = Identity { jwt: Some(jwt.clone()), issuer, ..Settled::load(journal)?.identity };
+        if let Some(Succession { ca, controller_key }) = succession {
+            info!("the controller has new keys, and its old ones count no more");
+            (identity.installation.ca, identity.installation.controller_key) = (ca, controller_key);
+        }
+        let channel = identity.channel()?;
+        identity.store(journal)?;
+        // The client library reads the file for each connection.
+        identity.ca_file(journal)?;
+        *self.channel() = channel;
         self.jwt.send_replace(jwt);
         info!("took new credentials");
         Ok(self.client.force_reconnect().await?)
@@ -188,7 +206,7 @@ impl Uplink {
             bail!("not connected to the broker");
         }
         let subject = subject::agent(&self.name, verb);
-        let sealed = self.channel.seal(&subject, body);
+        let sealed = self.channel().seal(&subject, body);
         self.open_message(&self.client.request_with_headers(subject, self.headers(), sealed.into()).await?)
     }
 
@@ -205,12 +223,12 @@ impl Uplink {
     }
 
     pub async fn answer(&self, reply: async_nats::Subject, body: &impl Serialize) {
-        let sealed = self.channel.seal(&reply, body);
+        let sealed = self.channel().seal(&reply, body);
         self.client.publish(reply, sealed.into()).await.ok();
     }
 
     pub fn open_message<T: DeserializeOwned>(&self, message: &Message) -> Result<T> {
-        self.channel.open(&message.subject, &message.payload).map_err(anyhow::Error::msg)
+        self.channel().open(&message.subject, &message.payload).map_err(anyhow::Error::msg)
     }
 
     pub fn set_clock_skew(&self, skew: SignedDuration) {

@@ -25,6 +25,7 @@ mod progress;
 mod questions;
 mod registered;
 mod rollouts;
+mod rotations;
 mod run;
 mod sessions;
 mod setup;
@@ -116,9 +117,9 @@ enum Verb {
     /// Restores, rotations, maintenance, removals, deletions and upgrades of agents
     #[command(subcommand)]
     Operation(operations::Operation),
-    /// Replace a cluster's keys
+    /// Replace a cluster's keys, or the controller's
     #[command(subcommand)]
-    Rotate(rollouts::Rotate),
+    Rotate(rotations::Rotate),
     /// A cluster's etcd: its snapshots, restores and upkeep
     #[command(subcommand)]
     Etcd(snapshots::Etcd),

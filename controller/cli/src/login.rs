@@ -107,7 +107,14 @@ impl Login<'_> {
                 self.directory.keys()?.accounts.first_user_jwt(&self.key.public_key())?
             }
             Some(client) => client.call_within(&users::Renew {}, PATIENCE).await?.jwt,
-            None => self.fetch()?.jwt,
+            None => {
+                let Access { jwt, ca, .. } = self.fetch()?;
+                // After a rotation of the controller's keys.
+                if !std::fs::read_to_string(&self.context.ca)?.contains(ca.trim()) {
+                    directory::replace(&self.context.ca, &ca).ok();
+                }
+                jwt
+            }
         };
         let client = self.connect(&jwt).await?;
         // Credentials that cannot be written, such as a mounted secret, are renewed for each command.

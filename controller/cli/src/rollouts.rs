@@ -1,4 +1,4 @@
-//! `slipway rollout`, `rotate`, `adopt` and `node maintain`.
+//! `slipway rollout`, `adopt` and `node maintain`.
 
 use anyhow::Result;
 use clap::{ArgGroup, Args, Subcommand};
@@ -62,47 +62,6 @@ impl Rollout {
             Self::Retry { which, follow } => (client.call(&rollouts::Retry { cluster: which.cluster }).await?, follow),
         };
         follow.to_its_end(&client, &ordered.cluster, None, session.output, json!(ordered)).await
-    }
-}
-
-#[derive(Subcommand)]
-pub enum Rotate {
-    /// Bring the Secrets in etcd under a new key
-    EncryptionKey {
-        #[command(flatten)]
-        which: Which,
-        #[command(flatten)]
-        consent: Consent,
-        #[command(flatten)]
-        follow: Follow,
-    },
-}
-
-impl Rotate {
-    pub async fn run(self, session: &Session) -> Result<()> {
-        let (Self::EncryptionKey { which, consent, follow }, client) = (self, session.connect().await?);
-        let status = client
-            .call(&slipway_model::api::clusters::Status {
-                cluster: which.cluster,
-                after: None,
-                drift: false,
-                whole: false,
-                brief: true,
-            })
-            .await?;
-        let cluster = status.status.name;
-        let plan = format!(
-            "Rotate the encryption key of {cluster}\n\
-             \x20   restart each kube-apiserver in turn, to read with the new key\n\
-             \x20   restart each kube-apiserver in turn, to write with it\n\
-             \x20   rewrite every Secret\n\
-             \x20   restart each kube-apiserver in turn, without the old key; snapshots keep it"
-        );
-        if consent.to(Stakes::Harmless, session.output, &json!({"cluster": cluster}), &plan)? {
-            let ordered = client.call(&rollouts::RotateKey { cluster: Some(cluster.clone()) }).await?;
-            follow.to_its_end(&client, &cluster, None, session.output, json!(ordered)).await?;
-        }
-        Ok(())
     }
 }
 

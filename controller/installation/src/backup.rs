@@ -130,6 +130,35 @@ pub fn recovery(damage: &Damage, directory: &Directory) -> String {
 
 /// It needs the broker, and works with or without the controller.
 pub async fn create(directory: &Directory, to: &Path, passphrase: &Secret, salvage: bool) -> Result<Contents> {
+    let index = read(directory, salvage).await?;
+    ensure!(
+        index.damage.is_none() || !to.exists(),
+        "{} exists, and may be a whole backup\nhelp: name a new file",
+        to.display()
+    );
+    passphrase::write(to, passphrase, |plain| index.write(plain, directory, &SHELVES))?;
+    Ok(index.contents())
+}
+
+/// The same, with new keys in the place of all the controller's own. Nothing changes until it is restored, so a rotation
+/// that is cut short leaves the installation whole, with the old keys or with the new.
+pub async fn create_with_new_keys(directory: &Directory, to: &Path, passphrase: &Secret) -> Result<Contents> {
+    let old = read(directory, false).await?;
+    let old_key = old.keys.store_key.clone();
+    if let [first, others @ ..] = &export::outdated_agents(&old.records, &old_key)?[..] {
+        let more = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
+        bail!(
+            "new keys would shut out {first}{more} for good, whose agent is too old to take them\n\
+             help: `slipway agent upgrade`, or remove those that are gone"
+        );
+    }
+    let keys = old.keys.successors()?;
+    let index = Index { records: export::reseal(old.records, &old_key, &keys.store_key)?, keys, ..old };
+    passphrase::write(to, passphrase, |plain| index.write(plain, directory, &SHELVES))?;
+    Ok(index.contents())
+}
+
+async fn read(directory: &Directory, salvage: bool) -> Result<Index> {
     let (keys, connected) = (directory.keys()?, Arc::new(tokio::sync::Notify::new()));
     let client = broker::connect(directory, &keys, Role::Store, connected.clone()).await?;
     let absent = format!(
@@ -139,17 +168,10 @@ pub async fn create(directory: &Directory, to: &Path, passphrase: &Secret, salva
     tokio::time::timeout(Duration::from_secs(5), connected.notified()).await.ok().context(absent)?;
     ensure!(!directory.restored_records().exists(), "a backup has been restored here\nhelp: start the controller once");
     let index = Index::read(&async_nats::jetstream::new(client), directory, salvage).await;
-    let index = index.map_err(|error| match error.downcast_ref::<Damage>() {
+    index.map_err(|error| match error.downcast_ref::<Damage>() {
         Some(damage) => anyhow!("no backup was written, since {}", recovery(damage, directory)),
         None => error,
-    })?;
-    ensure!(
-        index.damage.is_none() || !to.exists(),
-        "{} exists, and may be a whole backup\nhelp: name a new file",
-        to.display()
-    );
-    passphrase::write(to, passphrase, |plain| index.write(plain, directory, &SHELVES))?;
-    Ok(index.contents())
+    })
 }
 
 /// Nothing is put in place before the whole file has been read and found sound.

@@ -56,7 +56,8 @@ impl<'a> Writer<'a> {
 fn decrypt(keys: &Keys, file: File) -> Result<StreamReader<BufReader<File>>> {
     let decryptor =
         age::Decryptor::new_buffered(BufReader::new(file)).map_err(|_| anyhow!("it is not an encrypted snapshot"))?;
-    let plain = decryptor.decrypt([&keys.file_identity()? as &dyn age::Identity].into_iter());
+    let identities = keys.file_identities()?;
+    let plain = decryptor.decrypt(identities.iter().map(|identity| identity as &dyn age::Identity));
     plain.map_err(|_| anyhow!("it is damaged, or of another installation"))
 }
 

@@ -15,7 +15,7 @@ use crate::{
         marks,
     },
     operations::{self, Mode, failures, ledger},
-    recovery::{backup, defragmentation, restore, rotation, snapshots},
+    recovery::{authorities, backup, defragmentation, restore, rotation, snapshots},
     render::assignment::{mounted, release, reset},
     rollout::{
         member::{self, Rolling},
@@ -42,6 +42,10 @@ pub enum Action {
     DropSnapshot(Name),
     /// Write every Secret again as it is, so that it is under the first key.
     RewriteSecrets,
+    /// Have the cluster's own objects name only the CAs that are trusted, and hold only tokens of the key that signs.
+    UpdateTrust {
+        mark: String,
+    },
     RemoveEtcdMember {
         id: u64,
         through: NodeName,
@@ -231,6 +235,9 @@ fn reconcile<'a>(turns: &'a Turns<'a>) -> Vec<Next<'a>> {
     }
     if cluster.live && !steps.iter().any(|next| next.is_record() || moves_control_plane(next)) {
         steps.extend(endpoint::next(turns).map(Next::from));
+    }
+    if cluster.live && !steps.iter().any(|next| next.is_record() || next.assignee().is_some()) {
+        steps.extend(authorities::next(turns).map(Next::from));
     }
     // Its change is a whole record, which would undo any other of this pass.
     if !steps.iter().any(Next::is_record) {

@@ -3,7 +3,8 @@
 use jiff::Timestamp;
 use slipway_messages::values::{Name, NodeName};
 use slipway_model::records::{
-    Cluster, Defragmentation, LastReady, Leaving, OperationOutcome, Rotation, Trust, Turn, Uploaded, VmPhase, Work,
+    CaRotation, Cluster, Defragmentation, LastReady, Leaving, OperationOutcome, Rotation, Trust, Turn, Uploaded,
+    VmPhase, Work,
 };
 use uuid::Uuid;
 
@@ -13,6 +14,7 @@ use crate::{
         self,
         ledger::{self, Entries},
     },
+    recovery::authorities,
 };
 
 #[derive(Debug, PartialEq)]
@@ -46,6 +48,7 @@ pub enum Change {
     Uploaded(Box<Uploaded>, Vec<NodeName>),
     Maintained(NodeName, Uuid),
     Rotate(Option<Rotation>),
+    RotateCa(Option<CaRotation>),
     /// A member is granted leave to stop its etcd, so the restore can no longer be cancelled.
     BeginRestore,
     /// This member is to make the new etcd, in a restore from nothing.
@@ -159,6 +162,7 @@ impl Change {
                     cluster.revise(|_, member| member.is_control_plane());
                 }
             }
+            Self::RotateCa(phase) => authorities::enter(&mut cluster, phase.clone()),
             Self::Defragment(work) => {
                 (cluster.defragmentation, cluster.etcd_epoch) = (work.clone(), old.etcd_epoch + 1)
             }
@@ -180,6 +184,7 @@ impl Change {
                 (cluster.restore, cluster.etcd_claim, cluster.etcd_epoch) = (None, None, old.etcd_epoch + 1);
                 cluster.rollout.turns.retain(|node, _| !is_control_plane(node));
                 cluster.defragmentation = None;
+                authorities::after_restore(&mut cluster);
                 cluster.revise(|_, _| true);
             }
         }

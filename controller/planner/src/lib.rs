@@ -40,6 +40,7 @@ pub use proposal::{
     may_choose_disks,
     network::{Trials, trials},
 };
+pub use recovery::authorities::activity as ca_activity;
 pub use recovery::snapshots::etcdutl_config;
 pub use render::pod_network::{cluster_network, routes};
 pub use status::{status, status_with_steps};

@@ -360,7 +360,18 @@ impl Observed {
                     .iter()
                     .map(|why| format!("\n  {why}"))
                     .collect();
-                (format!("its record is from a backup{stale_reasons}"), format!("restore a newer backup; or {adopt}"))
+                let is_silent =
+                    |name: &&NodeName| self.nodes.get(*name).is_none_or(|node| node.presence == Presence::Offline);
+                let control_planes = Vec::from_iter(known.control_planes().map(|(name, _)| name));
+                let help = if known.live && control_planes.iter().all(is_silent) {
+                    let dead = Vec::from_iter(control_planes.iter().map(|name| name.as_str())).join(",");
+                    format!(
+                        "start its control planes; if they are gone for good, `slipway etcd restore {cluster} --dead {dead}`"
+                    )
+                } else {
+                    format!("restore a newer backup; or {adopt}")
+                };
+                (format!("its record is from a backup{stale_reasons}"), help)
             }
             _ if let Some(name) = self.first_ahead(cluster) => (
                 format!(

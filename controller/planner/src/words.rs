@@ -4,7 +4,7 @@ use std::fmt;
 
 use slipway_model::records::Assigned;
 
-use crate::{Action, Change, Order};
+use crate::{Action, Change, Order, recovery::authorities};
 
 impl fmt::Display for Order {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -15,6 +15,7 @@ impl fmt::Display for Order {
             Self::Retry => write!(f, "retry"),
             Self::Maintain(maintenance) => write!(f, "maintain {} node(s)", maintenance.nodes.len()),
             Self::RotateKey(_) => write!(f, "rotate the encryption key"),
+            Self::RotateCa(_) => write!(f, "rotate the CAs"),
             Self::Defragment => write!(f, "defragment etcd"),
             Self::Restore { id, .. } => write!(f, "restore {id}"),
             Self::Remove { node, how, .. } => write!(f, "take out {node}, as {how:?}"),
@@ -48,6 +49,7 @@ impl fmt::Display for Action {
             Self::Snapshot(reason) => write!(f, "take a snapshot, as {reason:?}"),
             Self::DropSnapshot(id) => write!(f, "erase the snapshot {id}"),
             Self::RewriteSecrets => write!(f, "rewrite the Secrets"),
+            Self::UpdateTrust { .. } => write!(f, "update the CAs and tokens in the cluster's objects"),
             Self::RemoveEtcdMember { id, through } => write!(f, "remove the member {id:x} of etcd, through {through}"),
             Self::Defragment { node, .. } => write!(f, "defragment the member of {node}"),
             Self::TryEndpoint { .. } => write!(f, "try the new endpoint"),
@@ -80,6 +82,8 @@ impl fmt::Display for Change {
             Self::Uploaded(..) => write!(f, "that the settings are uploaded"),
             Self::Maintained(node, _) => write!(f, "that {node} is maintained"),
             Self::Rotate(phase) => write!(f, "the rotation's phase {phase:?}"),
+            Self::RotateCa(Some(phase)) => write!(f, "that it is {}", authorities::activity(phase)),
+            Self::RotateCa(None) => write!(f, "that the old CAs are gone"),
             Self::BeginRestore => write!(f, "that the restore may stop etcd"),
             Self::Restored => write!(f, "that the snapshot is restored"),
             Self::Defragment(work) => {

@@ -52,5 +52,10 @@ fn try_sign(store: &Store, name: &NodeName, request: &SignRequest) -> Result<Str
             (Subject::Client { name: &user, group: "system:nodes" }, JOIN_LIFE)
         }
     };
-    cluster.keys.ca.sign(&request.public_key, subject, life).context("that is not a public key")
+    let authorities = &cluster.keys.authorities;
+    let certificate = authorities.ca.sign(&request.public_key, subject, life).context("that is not a public key")?;
+    Ok(match request.purpose {
+        CertificateUse::Serving => certificate + &authorities.cross_signed.concat(),
+        CertificateUse::Client | CertificateUse::Join => certificate,
+    })
 }

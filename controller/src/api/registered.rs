@@ -26,9 +26,8 @@ impl Handle for Register {
         let (_alone, store) = (api.store.lock_fleet().await?, &api.store);
         let duplicate =
             store.registered.matching(|name, registered| registered.uid == uid && *name != cluster).into_keys().next();
-        let built = store
-            .clusters
-            .matching(|_, cluster| access.ca.as_deref().map(str::trim) == Some(cluster.keys.ca.certificate.trim()));
+        let is_trusted = |ca: &str| access.ca.as_deref().is_some_and(|given| given.contains(ca.trim()));
+        let built = store.clusters.matching(|_, cluster| is_trusted(&cluster.keys.authorities.ca.certificate));
         if store.clusters.get(&cluster).is_some()
             || store.registered.get(&cluster).is_some_and(|registered| registered.uid != uid)
         {

@@ -123,6 +123,17 @@ impl Handle for rollouts::RotateKey {
     }
 }
 
+impl Handle for rollouts::RotateCa {
+    async fn handle(self, api: &Api, user: &Name) -> Result<Ordered, Failure> {
+        let old = find(api, self.cluster.as_ref())?;
+        let cluster = old.name.clone();
+        let successors = tokio::task::spawn_blocking(move || old.keys.authorities.successors());
+        let order = Order::RotateCa(successors.await.context("cannot make keys")??.into());
+        Ordering { dry_run: self.dry_run, ..Ordering::new(&cluster, user) }.give(api, order).await?;
+        Ok(Ordered { cluster })
+    }
+}
+
 impl Handle for Adopt {
     async fn handle(self, api: &Api, user: &Name) -> Result<Adopted, Failure> {
         let old = find(api, Some(&self.cluster))?;

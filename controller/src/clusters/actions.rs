@@ -31,7 +31,9 @@ pub enum Effect {
     Node(NodeName),
     Volumes,
     Secrets,
+    Trust,
     Snapshot,
+    ScheduledSnapshot,
     Etcd,
     Endpoint,
     Driver(String),
@@ -67,6 +69,12 @@ pub async fn carry_out(
         Action::CreateNode(name, node) => effects.begin(Effect::Node(name.clone()), create_node(worker, name, *node)),
         Action::ListVolumes => effects.begin(Effect::Volumes, list_volumes(worker)),
         Action::RewriteSecrets => effects.begin(Effect::Secrets, rewrite_secrets(worker, cluster.rewrite_mark())),
+        Action::UpdateTrust { mark } => effects.begin(Effect::Trust, async move {
+            let keys = &cluster.keys;
+            let outcome = patiently(&worker, |client| async move { kubernetes::trust::update(&client, keys).await });
+            worker.note_outcome(mark, outcome.await)
+        }),
+        Action::Snapshot(Reason::Scheduled) => effects.begin(Effect::ScheduledSnapshot, scheduled_snapshot(worker)),
         Action::Snapshot(reason) => effects.begin(Effect::Snapshot, snapshot(worker, reason)),
         Action::RemoveEtcdMember { id, through } => {
             let decided_on = observed.etcds[&cluster.uid].clone();
@@ -154,17 +162,28 @@ async fn list_volumes(worker: Arc<Worker>) -> Duration {
 }
 
 async fn rewrite_secrets(worker: Arc<Worker>, mark: String) -> Duration {
-    let Some(client) = worker.client() else { return REST };
-    // An API server has just restarted, and the virtual address may still be on its way.
-    let mut result = kubernetes::secrets::rewrite(&client).await;
-    for _ in 0..5 {
-        if result.is_err() {
-            tokio::time::sleep(Duration::from_secs(3)).await;
-            result = kubernetes::secrets::rewrite(&client).await;
-        }
-    }
-    worker.seen().rewrite = Some(result.map(|()| mark).map_err(|error| format!("{error:#}")));
+    let outcome = patiently(&worker, |client| async move { kubernetes::secrets::rewrite(&client).await }).await;
+    worker.seen().rewrite = Some(outcome.map(|()| mark));
     REST
+}
+
+/// For when an API server has just restarted, and the virtual address may still be on its way.
+async fn patiently<F: Future<Output = Result<()>>>(
+    worker: &Worker,
+    work: impl Fn(kube::Client) -> F,
+) -> Result<(), String> {
+    let mut tries_left = 6;
+    loop {
+        let outcome = match worker.client() {
+            Some(client) => work(client).await.map_err(|error| format!("{error:#}")),
+            None => Err("the controller has not reached the cluster yet".into()),
+        };
+        tries_left -= 1;
+        if outcome.is_ok() || tries_left == 0 {
+            return outcome;
+        }
+        tokio::time::sleep(Duration::from_secs(3)).await;
+    }
 }
 
 async fn try_endpoint(cluster: &Cluster) -> Result<()> {
@@ -176,6 +195,14 @@ async fn try_endpoint(cluster: &Cluster) -> Result<()> {
 
 async fn snapshot(worker: Arc<Worker>, reason: Reason) -> Duration {
     if worker.snapshots.take(&worker.name, reason).await.is_ok() { REST } else { REST_AFTER_FAILED_SNAPSHOT }
+}
+
+/// Each try has a control plane write out all of etcd, so the rest doubles while they fail, to a quarter of an hour.
+async fn scheduled_snapshot(worker: Arc<Worker>) -> Duration {
+    let has_failed = worker.snapshots.take(&worker.name, Reason::Scheduled).await.is_err();
+    let mut seen = worker.seen();
+    seen.failed_snapshots = if has_failed { (seen.failed_snapshots + 1).min(6) } else { 0 };
+    if has_failed { REST_AFTER_FAILED_SNAPSHOT * (1 << (seen.failed_snapshots - 1)) } else { REST }
 }
 
 /// Only if etcd still looks as it did to the planner. Otherwise that decides again.

@@ -36,6 +36,8 @@ pub fn events_of(change: &Change) -> Vec<Event> {
         Change::Maintained(name, _) => Event::new("maintained", "it has been maintained").node(name),
         Change::Rotate(Some(phase)) => Event::new("rotation", format!("{phase:?}")),
         Change::Rotate(None) => Event::new("rotation", "the old encryption key is retired"),
+        Change::RotateCa(Some(phase)) => Event::new("rotation", slipway_planner::ca_activity(phase)),
+        Change::RotateCa(None) => Event::new("rotation", "the old CAs are trusted no more"),
         Change::Restored => Event::new("restored", "the snapshot of etcd is restored"),
         Change::SwitchEndpoint => Event::new("moved", "the new endpoint answers, and the nodes change over"),
         Change::Moved => Event::new("moved", "every node uses the new endpoint"),

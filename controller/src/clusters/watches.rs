@@ -40,7 +40,7 @@ pub async fn nodes(worker: Arc<Worker>) {
             tokio::time::sleep(Duration::from_millis(50)).await;
             continue;
         };
-        let way = |cluster: &Cluster| (cluster.endpoint(), cluster.keys.ca.certificate.clone());
+        let way = |cluster: &Cluster| (cluster.endpoint(), cluster.keys.trusted().ca);
         let changes = async {
             while up().is_some_and(|now| Arc::ptr_eq(&now, &cluster) || way(&now) == way(&cluster)) {
                 tokio::time::sleep(INTERVAL).await;

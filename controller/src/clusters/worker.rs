@@ -59,6 +59,8 @@ pub struct Seen {
     /// The mark of the last rewrite of the Secrets, or why that failed.
     pub rewrite: Option<Result<String, String>>,
     pub outcomes: BTreeMap<String, Result<(), String>>,
+    /// Scheduled ones, since the last that was taken.
+    pub failed_snapshots: u32,
     pub jobs: BTreeMap<(Uuid, String), Arc<Done>>,
     /// Each machine's join line, so that a create that keeps failing does not keep making tokens.
     pub joins: Vec<(Uuid, Timestamp, Secret)>,

@@ -1,9 +1,11 @@
 //! Gives each node a JWT of the newest generation, and notes which have taken it.
 
 use anyhow::Result;
+use base64::{Engine, prelude::BASE64_STANDARD};
 use slipway_installation::accounts::signers::LEGACY;
 use slipway_messages::{
-    credentials::{Credentials, Issuer},
+    credentials::{Credentials, Issuer, Renewal, Succession},
+    sealed::Channel,
     values::NodeName,
 };
 use slipway_model::records::Node;
@@ -20,10 +22,24 @@ pub fn issue(fleet: &Fleet, name: &NodeName, public_key: &str) -> Result<Credent
 }
 
 /// For a node that is enrolled with this key, and not revoked.
-pub fn of_enrolled(fleet: &Fleet, name: &NodeName, public_key: &str) -> Result<Option<Credentials>> {
+fn of_enrolled(fleet: &Fleet, name: &NodeName, public_key: &str) -> Result<Option<Credentials>> {
     let is_enrolled = fleet.store.nodes.get(name).is_some_and(|node| node.public_key == public_key)
         && fleet.store.revoked.get(&public_key.into()).is_none();
     is_enrolled.then(|| issue(fleet, name, public_key)).transpose()
+}
+
+/// The same, for one that may know only the controller's earlier keys.
+pub fn renewal(fleet: &Fleet, name: &NodeName, public_key: &str) -> Result<Option<Renewal>> {
+    let Some((credentials, node)) = of_enrolled(fleet, name, public_key)?.zip(fleet.store.nodes.get(name)) else {
+        return Ok(None);
+    };
+    let succession = Succession { ca: fleet.keys.ca().into(), controller_key: fleet.keys.curve_key()?.public_key() };
+    let mut successions = Vec::new();
+    for key in fleet.keys.retired_curve_keys()? {
+        let channel = Channel::new(&key, &node.curve_key).map_err(anyhow::Error::msg)?;
+        successions.push(BASE64_STANDARD.encode(channel.seal(Succession::PURPOSE, &succession)));
+    }
+    Ok(Some(Renewal { credentials, successions }))
 }
 
 fn reported_issuer(fleet: &Fleet, name: &NodeName) -> Option<Issuer> {

@@ -12,6 +12,7 @@ use std::{
 use anyhow::{Result, anyhow};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::future::join_all;
+use nkeys::XKey;
 use slipway_installation::{
     accounts::signers::{KEEPERS, LEGACY, Signers},
     store::CURRENT,
@@ -120,14 +121,13 @@ fn newest(fleet: &Fleet) -> Revocations {
     of(true).chain(of(false)).map(|(key, revoked)| (key.clone(), (**revoked).clone())).collect()
 }
 
-fn with_itself(fleet: &Fleet) -> Result<Channel> {
-    let key = fleet.keys.curve_key()?;
-    Channel::new(&key, &key.public_key()).map_err(|error| anyhow!(error))
+fn with_itself(key: &XKey) -> Result<Channel> {
+    Channel::new(key, &key.public_key()).map_err(|error| anyhow!(error))
 }
 
 fn seal(fleet: &Fleet) -> Result<SealedRevocations> {
     let revocations = newest(fleet);
-    let sealed = BASE64_STANDARD.encode(with_itself(fleet)?.seal(PURPOSE, &revocations));
+    let sealed = BASE64_STANDARD.encode(with_itself(&fleet.keys.curve_key()?)?.seal(PURPOSE, &revocations));
     Ok(SealedRevocations { digest: digest(&revocations), sealed })
 }
 
@@ -135,7 +135,14 @@ fn seal(fleet: &Fleet) -> Result<SealedRevocations> {
 async fn recall<'a>(fleet: &Fleet, name: &'a NodeName) -> Option<(&'a NodeName, Revocations)> {
     let kept: SealedRevocations = super::ask(fleet, name, verb::RECALL_REVOCATIONS, &(), PATIENCE).await.ok()?;
     let sealed = BASE64_STANDARD.decode(kept.sealed).ok()?;
-    Some((name, with_itself(fleet).ok()?.open(PURPOSE, &sealed).ok()?))
+    let open = |key: &XKey| with_itself(key).ok()?.open::<Revocations>(PURPOSE, &sealed).ok();
+    if let Some(revocations) = open(&fleet.keys.curve_key().ok()?) {
+        return Some((name, revocations));
+    }
+    // Whoever has a retired key could have made it. So it counts only at the restore that brings the new keys in, and
+    // later it is just replaced.
+    let revocations = fleet.keys.retired_curve_keys().ok()?.iter().find_map(open)?;
+    Some((name, if fleet.store.signers().awaited.is_empty() { Revocations::new() } else { revocations }))
 }
 
 /// One that does not take it is asked again in the next round.

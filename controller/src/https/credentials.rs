@@ -18,7 +18,7 @@ use crate::{
 };
 
 pub async fn of_node(State(api): State<Arc<Api>>, Path((name, key)): Path<(NodeName, String)>) -> Answer {
-    answer(fleet::credentials::of_enrolled(&api.fleet, &name, &key))
+    answer(fleet::credentials::renewal(&api.fleet, &name, &key))
 }
 
 pub async fn of_user(State(api): State<Arc<Api>>, Path((name, key)): Path<(Name, String)>) -> Answer {

@@ -8,6 +8,7 @@ mod probe;
 mod probe_pods;
 pub mod secrets;
 pub mod storage;
+pub mod trust;
 mod verify;
 
 use std::time::Duration;
@@ -59,10 +60,10 @@ pub async fn bind_role(client: Option<Client>, role: UserRole) -> Result<()> {
 /// In YAML, with a new key.
 pub fn kubeconfig(cluster: &Cluster, user: &str, role: UserRole, life: Duration) -> Result<Secret> {
     let user = format!("slipway:{user}");
-    let credential = cluster.keys.ca.issue(Subject::Client { name: &user, group: rights(role).0 }, life)?;
+    let credential = cluster.keys.authorities.ca.issue(Subject::Client { name: &user, group: rights(role).0 }, life)?;
     let encode = |pem: &str| BASE64_STANDARD.encode(pem);
     let (name, context) = (&cluster.name, format!("{user}@{}", cluster.name));
-    let server = json!({"server": format!("https://{}", cluster.endpoint()), "certificate-authority-data": encode(&cluster.keys.ca.certificate)});
+    let server = json!({"server": format!("https://{}", cluster.endpoint()), "certificate-authority-data": encode(&cluster.keys.trusted().ca)});
     let identity = json!({"client-certificate-data": encode(&credential.certificate), "client-key-data": encode(credential.key.expose())});
     let config = json!({
         "apiVersion": "v1",

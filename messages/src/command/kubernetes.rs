@@ -31,11 +31,14 @@ pub struct Preflight {
 
 /// The kubelet's serving certificate, signed by the cluster's CA for a key that never leaves the node.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct KubeletCertificate {
     pub cluster: Uuid,
     pub name: NodeName,
     pub addresses: Vec<IpAddr>,
+    /// Whether it, and the kubelet's client certificate, are replaced unless the first of the node's CAs has signed them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub only_first_ca: bool,
 }
 
 checked_string!(

@@ -23,6 +23,7 @@ mod questions;
 mod released;
 mod revocation;
 mod rights;
+mod rotation;
 mod runs;
 mod servers;
 mod structure;

@@ -58,6 +58,8 @@ async fn each_node_gets_new_credentials_when_its_new_agent_connects_and_the_old_
     assert_eq!(holders(&site), json!(["a", "away"]));
     assert!(slipway(&site, "status").ok().contains("hold old credentials"));
     assert!(Peer::with_identity(&site, &old[2]).await.is_err());
+    std::fs::write(site.path("key"), "correct horse battery").unwrap();
+    slipway(&site, "rotate controller-keys new.age --passphrase-file key").fails(1, "would shut out a and 1 more");
 
     // A released agent that enrols now gets the new kind.
     site.programs = released();

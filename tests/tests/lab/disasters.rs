@@ -1,13 +1,11 @@
 //! Clusters that lose every control plane, and whose addresses change.
 
-use std::time::Duration;
-
-use slipway_tests::{Lab, checks, within};
+use slipway_tests::{Lab, checks};
 
 use crate::{
     APPLY, VERIFY,
     availability::{self, CONTROL_PLANES, VIP, enrol, etcd_members},
-    await_success, example, fetch_kubeconfig, machines, write_manifest,
+    await_all_well, await_success, example, fetch_kubeconfig, machines, write_manifest,
 };
 
 const SLEEPER: &str = "pgrep -fx 'sleep 99999'";
@@ -32,10 +30,6 @@ pub fn fill(lab: &Lab, worker: &str) -> String {
 
 fn await_silence(lab: &Lab, count: usize) {
     await_success(lab, "ctl", &format!("test $(slipway node list | grep -c offline) = {count}"));
-}
-
-pub fn await_all_well(lab: &Lab) {
-    within(Duration::from_secs(420), "all is well", || lab.succeeds("ctl", "sleep 1; slipway status --check"));
 }
 
 #[track_caller]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use slipway_tests::{Lab, checks, within};
 
-use crate::{APPLY, VERIFY, fetch_kubeconfig, write_manifest};
+use crate::{APPLY, VERIFY, await_all_well, fetch_kubeconfig, write_manifest};
 
 const SHORT_LIVES: &str = "    clusterConfiguration:
       certificateValidityPeriod: 10m
@@ -25,10 +25,6 @@ fn certificates_outlast_a_paused_rollout_and_a_site_that_was_off() {
         a_site_comes_back_with_no_command_given(&lab),
         a_paused_rollout_lets_none_expire(&lab),
     );
-}
-
-fn await_all_well(lab: &Lab) {
-    within(Duration::from_secs(300), "all is well", || lab.succeeds("ctl", "sleep 1; slipway status --check"));
 }
 
 /// Its lifetime is not for a manifest to set, so the test signs one that is as short as the others.
@@ -57,7 +53,8 @@ fn a_site_comes_back_with_no_command_given(lab: &Lab) {
     await_all_well(lab);
     assert_eq!(["n1", "n2"].map(|host| lab.sh(host, VALID)), before);
     lab.sh("ctl", "journalctl --boot --unit slipway-controller | grep \"renewed the broker's certificate\"");
-    lab.sh("ctl", VERIFY);
+    // With such short lives, the only control plane restarts every five minutes.
+    within(Duration::from_secs(600), "pods work", || lab.succeeds("ctl", VERIFY));
 }
 
 fn a_paused_rollout_lets_none_expire(lab: &Lab) {

@@ -2,7 +2,7 @@
 
 use slipway_tests::{Lab, checks};
 
-use crate::{APPLY, VERIFY, await_success, fetch_kubeconfig, write_manifest};
+use crate::{APPLY, VERIFY, await_all_well, await_success, fetch_kubeconfig, write_manifest};
 
 const NODES: [(&str, &str); 3] = [("n1", "role=control-plane"), ("n2", "role=worker"), ("n3", "role=worker")];
 const PLAN: &str = "slipway plan -f /root/cluster.yaml";
@@ -18,11 +18,6 @@ fn await_condition(lab: &Lab, condition: &str) {
         "ctl",
         &format!("slipway status >/root/status; grep -F ': Degraded' /root/status; grep -F '{condition}' /root/status"),
     );
-}
-
-#[track_caller]
-pub fn await_all_well(lab: &Lab) {
-    await_success(lab, "ctl", "slipway status --check");
 }
 
 #[test]
@@ -167,7 +162,7 @@ fn doctor_names_what_would_keep_a_node_down_and_maintain_leaves_it_alone(lab: &L
 #[ignore = "long"]
 fn whatever_breaks_a_running_cluster_is_named_with_a_remedy_that_works() {
     let Some(lab) = Lab::with_nodes(&NODES) else { return };
-    write_manifest(&lab, &[("imageTag: 3.5.16-0", "imageTag: 3.5.16-0, extraArgs: {quota-backend-bytes: 25000000}")]);
+    write_manifest(&lab, &[("imageTag: 3.5.16-0", "imageTag: 3.5.16-0, extraArgs: {quota-backend-bytes: 16777216}")]);
     lab.sh("ctl", APPLY);
     fetch_kubeconfig(&lab);
     checks!(lab =>

@@ -2,6 +2,7 @@
 
 mod ack;
 mod addons;
+mod authorities;
 mod availability;
 mod balancer;
 mod bare;
@@ -36,7 +37,9 @@ mod vm;
 mod volumes;
 mod zones;
 
-use slipway_tests::{Lab, eventually, repository};
+use std::time::Duration;
+
+use slipway_tests::{Lab, eventually, repository, within};
 
 const APPLY: &str = "slipway apply -f /root/cluster.yaml --timeout 5m";
 const VERIFY: &str = "slipway verify --image registry.k8s.io/busybox:lab";
@@ -76,6 +79,11 @@ fn kubeadm_runs(lab: &Lab, host: &str) -> String {
 #[track_caller]
 fn await_success(lab: &Lab, host: &str, shell: &str) {
     eventually(&format!("{host}: {shell}"), || lab.succeeds(host, shell));
+}
+
+#[track_caller]
+fn await_all_well(lab: &Lab) {
+    within(Duration::from_secs(420), "all is well", || lab.succeeds("ctl", "sleep 1; slipway status --check"));
 }
 
 fn await_agents(lab: &Lab, count: usize) {

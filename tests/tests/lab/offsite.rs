@@ -5,8 +5,8 @@ use slipway_tests::{Lab, built, repository, tool};
 use crate::{
     APPLY,
     availability::enrol,
-    await_success,
-    disasters::{assert_survived, await_all_well, fill},
+    await_all_well, await_success,
+    disasters::{assert_survived, fill},
     write_manifest,
 };
 

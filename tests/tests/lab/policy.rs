@@ -2,9 +2,7 @@
 
 use slipway_tests::{Lab, checks, eventually};
 
-use crate::{
-    APPLY, DEFAULT_POLICY, IPTABLES_MODE, await_success, fetch_kubeconfig, health::await_all_well, write_manifest,
-};
+use crate::{APPLY, DEFAULT_POLICY, IPTABLES_MODE, await_all_well, await_success, fetch_kubeconfig, write_manifest};
 
 const NODES: [(&str, &str); 3] = [("n1", "role=control-plane"), ("n2", "role=worker"), ("n3", "role=worker")];
 /// By namespace, name and node. Each serves ports 80 and 81.

@@ -2,7 +2,7 @@
 
 use slipway_tests::{Lab, checks};
 
-use crate::{APPLY, VERIFY, await_success, fetch_kubeconfig, health::await_all_well, write_manifest};
+use crate::{APPLY, VERIFY, await_all_well, await_success, fetch_kubeconfig, write_manifest};
 
 const ONE_WORKER: (&str, &str) = ("replicas: 2", "replicas: 1");
 

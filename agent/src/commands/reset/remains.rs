@@ -63,7 +63,11 @@ pub fn remove_kubernetes(host: &Host) -> Result<()> {
     clear(host, paths::KUBELET_DIR, keys.chain(KUBELET_FILES.map(String::from)))?;
 
     let pairs = CERTIFICATES.iter().flat_map(|name| [format!("{name}.crt"), format!("{name}.key")]);
-    clear(host, paths::PKI_DIR, pairs.chain(["sa.key".into(), "sa.pub".into()]))?;
+    clear(
+        host,
+        paths::PKI_DIR,
+        pairs.chain(["sa.key", "sa.pub", "signing-ca.crt", "cross-signed.crt"].map(String::from)),
+    )?;
     KUBECONFIGS.iter().try_for_each(|name| host.remove_tree(format!("/etc/kubernetes/{name}.conf")))
 }
 

@@ -41,14 +41,17 @@ pub fn wrap_key(keys: &Keys, passphrase: &Secret) -> Result<Secret> {
     Ok(BASE64_STANDARD.encode(wrapped).into())
 }
 
-fn owner(keys: &Keys) -> Vec<u8> {
-    format!("{}\n", digest(&("offsite", &keys.store_key))).into()
+fn owner(store_key: &Secret) -> Vec<u8> {
+    format!("{}\n", digest(&("offsite", store_key))).into()
 }
 
 /// Whether this installation has claimed it. It fails if another has.
 async fn is_claimed(remote: &Remote, keys: &Keys) -> Result<bool> {
     match remote.get_small(OWNER).await? {
-        Some(found) if found != owner(keys) => bail!("it holds the copies of another installation"),
+        Some(found) if keys.retired_store_keys().any(|key| owner(key) == found) => {
+            bail!("it holds copies from before the controller's keys were rotated; name another place, or empty it")
+        }
+        Some(found) if found != owner(&keys.store_key) => bail!("it holds the copies of another installation"),
         found => Ok(found.is_some()),
     }
 }
@@ -66,7 +69,7 @@ pub async fn claim(remote: &Remote, keys: &Keys, wrapped_key: &Secret) -> Result
         is_claimed || (backups.is_empty() && remote.get_small(KEY).await?.is_none()),
         "it holds backups that are not known to be this installation's"
     );
-    remote.put_small(OWNER, owner(keys)).await?;
+    remote.put_small(OWNER, owner(&keys.store_key)).await?;
     remote.put_small(KEY, key).await
 }
 

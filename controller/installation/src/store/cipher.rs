@@ -32,19 +32,29 @@ impl Cipher {
     /// The record's key is authenticated with it, so that it cannot be moved under another.
     pub fn seal_as(&self, key: &str, record: &impl Serialize, names_texts: bool) -> Result<Vec<u8>> {
         let json = serde_json::to_vec(record)?;
-        let (format, mut bytes) = if names_texts || json.len() >= PACK_FROM {
+        let (format, bytes) = if names_texts || json.len() >= PACK_FROM {
             let mut packer = DeflateEncoder::new(Vec::new(), Compression::fast());
             packer.write_all(&json)?;
             (PACKED, packer.finish()?)
         } else {
             (PLAIN, json)
         };
+        self.encrypt(key, format, bytes)
+    }
+
+    /// What `old` has sealed, as it is.
+    pub fn reseal(&self, key: &str, stored: &[u8], old: &Self) -> Result<Vec<u8>> {
+        let (format, bytes) = old.decrypt(key, stored)?;
+        self.encrypt(key, format, bytes)
+    }
+
+    fn encrypt(&self, key: &str, format: u8, mut bytes: Vec<u8>) -> Result<Vec<u8>> {
         let nonce = rand::random::<[u8; NONCE_LEN]>();
         self.0.seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::from(key), &mut bytes)?;
         Ok([&[format][..], &nonce, &bytes].concat())
     }
 
-    pub fn open<T: DeserializeOwned>(&self, key: &str, stored: &[u8]) -> Result<T> {
+    fn decrypt(&self, key: &str, stored: &[u8]) -> Result<(u8, Vec<u8>)> {
         let (format, nonce, mut bytes) =
             match stored.split_first().map(|(format, rest)| (*format, rest.split_first_chunk::<NONCE_LEN>())) {
                 Some((format @ (PLAIN | PACKED), Some((nonce, sealed)))) => {
@@ -55,12 +65,19 @@ impl Cipher {
                 }
                 _ => bail!("the record {key} is damaged"),
             };
-        let json = self.0.open_in_place(nonce, Aad::from(key), &mut bytes);
-        let json =
-            json.map_err(|_| anyhow!("the record {key} is damaged, or was written with another installation's keys"))?;
+        let length = self.0.open_in_place(nonce, Aad::from(key), &mut bytes).map(|plain| plain.len());
+        bytes
+            .truncate(length.map_err(|_| {
+                anyhow!("the record {key} is damaged, or was written with another installation's keys")
+            })?);
+        Ok((format, bytes))
+    }
+
+    pub fn open<T: DeserializeOwned>(&self, key: &str, stored: &[u8]) -> Result<T> {
+        let (format, json) = self.decrypt(key, stored)?;
         let read = match format {
             PACKED => serde_json::from_reader(BufReader::new(DeflateDecoder::new(&json[..]))),
-            _ => serde_json::from_slice(json),
+            _ => serde_json::from_slice(&json),
         };
         read.map_err(|error| anyhow!("the record {key} cannot be read at byte {}", error.column()))
     }

@@ -16,14 +16,14 @@ use slipway_messages::values::{NodeName, Secret, Sha256};
 use slipway_model::{
     alibaba_ack,
     records::{
-        Cluster, Node, Offsite, Snapshot,
+        Cluster, Node, Offsite, Reported, Snapshot,
         addons::{Addons, State},
     },
 };
 
 use super::{BUCKET, CURRENT, cipher::Cipher, streams};
 use crate::{
-    accounts::signers::{KEEPERS, Legacy, Signers},
+    accounts::signers::{KEEPERS, LEGACY, Legacy, Signers},
     directory::Keys,
 };
 
@@ -63,6 +63,31 @@ pub fn note_copy(
     let cipher = Cipher::new(key)?;
     edit(records, &cipher, "offsite.", |offsite: &mut Offsite| offsite.last_copied = Some(taken_at))?;
     edit(records, &cipher, "snapshot.", |snapshot: &mut Snapshot| snapshot.proven &= !is_missing(&snapshot.sha256))
+}
+
+/// The same records, under another key. Copies off the site end, since all that is there is under the old one.
+pub(crate) fn reseal(mut records: Records, old: &Secret, new: &Secret) -> Result<Records> {
+    let (old, new) = (Cipher::new(old)?, Cipher::new(new)?);
+    records.retain(|key, _| key != MARK && !key.starts_with("offsite."));
+    for (key, value) in &mut records {
+        *value = BASE64_STANDARD.encode(new.reseal(key, &BASE64_STANDARD.decode(&*value)?, &old)?);
+    }
+    Ok(records)
+}
+
+/// Those whose agents cannot come for new credentials.
+pub(crate) fn outdated_agents(records: &Records, key: &Secret) -> Result<Vec<String>> {
+    let (cipher, mut names) = (Cipher::new(key)?, Vec::new());
+    for (key, value) in records {
+        let Some(name) = key.strip_prefix("node.") else { continue };
+        let (node, report): (Node, _) = (cipher.open(key, &BASE64_STANDARD.decode(value)?)?, format!("report.{name}"));
+        let can_renew = match records.get(&report) {
+            Some(value) => cipher.open::<Reported>(&report, &BASE64_STANDARD.decode(value)?)?.agent.issuer.is_some(),
+            None => node.generation != LEGACY,
+        };
+        names.extend((!can_renew).then(|| name.into()));
+    }
+    Ok(names)
 }
 
 fn edit<T: Serialize + DeserializeOwned>(

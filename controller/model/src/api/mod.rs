@@ -107,6 +107,7 @@ macro_rules! for_each_verb {
             $function::<$crate::api::rollouts::Maintain>(),
             $function::<$crate::api::rollouts::CancelMaintenance>(),
             $function::<$crate::api::rollouts::RotateKey>(),
+            $function::<$crate::api::rollouts::RotateCa>(),
             $function::<$crate::api::rollouts::Adopt>(),
             $function::<$crate::api::snapshots::Take>(),
             $function::<$crate::api::snapshots::List>(),

@@ -16,6 +16,7 @@ use crate::{
 pub enum Kind {
     Restore,
     Rotation,
+    CaRotation,
     Maintenance,
     Removal,
     Deletion,
@@ -29,6 +30,7 @@ impl Kind {
         match work {
             Work::Restore { .. } => Self::Restore,
             Work::Rotation => Self::Rotation,
+            Work::CaRotation => Self::CaRotation,
             Work::Maintenance { .. } => Self::Maintenance,
             Work::Removal { .. } => Self::Removal,
             Work::Deletion => Self::Deletion,
@@ -41,6 +43,7 @@ impl Kind {
         match self {
             Self::Restore => "restore",
             Self::Rotation => "rotation",
+            Self::CaRotation => "ca-rotation",
             Self::Maintenance => "maintenance",
             Self::Removal => "removal",
             Self::Deletion => "deletion",
@@ -56,7 +59,7 @@ impl Kind {
             Self::Rotation | Self::Maintenance | Self::Removal | Self::Defragmentation | Self::Move => {
                 UserRole::Operator
             }
-            Self::Restore | Self::Deletion | Self::AgentUpgrade => UserRole::Admin,
+            Self::Restore | Self::CaRotation | Self::Deletion | Self::AgentUpgrade => UserRole::Admin,
         }
     }
 }
@@ -114,6 +117,10 @@ pub enum Phase {
     SwitchingKey,
     RewritingSecrets,
     RetiringKey,
+    TrustingCas,
+    SwitchingCas,
+    Reissuing,
+    RetiringCas,
     Maintaining,
     Draining,
     Leaving,

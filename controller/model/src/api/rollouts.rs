@@ -93,6 +93,26 @@ impl Verb for Adopt {
     }
 }
 
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct RotateCa {
+    pub cluster: Option<Name>,
+    #[serde(default)]
+    pub dry_run: bool,
+}
+
+impl Verb for RotateCa {
+    const NAME: &str = "rotate-ca";
+    const ABOUT: &str =
+        "Replace a cluster's CAs and service-account key, which ends every kubeconfig: {cluster?, dryRun?}";
+    const ROLE: UserRole = UserRole::Admin;
+    type Reply = Ordered;
+
+    fn audit(&self) -> Option<String> {
+        (!self.dry_run).then(|| format!("rotate the CAs of {}", spell(&self.cluster)))
+    }
+}
+
 /// A verb that takes nothing but a cluster.
 macro_rules! orders {
     ($($request:ident, $name:literal, $about:literal $(, $flag:ident)?;)*) => {$(

@@ -14,6 +14,8 @@ use time::OffsetDateTime;
 /// So that a machine whose clock is a little behind does not find a certificate "not valid yet".
 const BACKDATE: Duration = Duration::from_secs(5 * 60);
 const CA_LIFE: Duration = Duration::from_secs(3650 * 24 * 3600);
+/// TLS libraries limit the length of a chain; rustls to six between the server's and the CA's.
+const MAX_CROSS_SIGNED: usize = 4;
 
 /// Both in PEM.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -60,12 +62,36 @@ fn params(name: &str, hosts: Vec<String>, life: Duration) -> Result<CertificateP
     Ok(params)
 }
 
+fn ca_params(name: &str) -> Result<CertificateParams> {
+    let mut params = params(name, Vec::new(), CA_LIFE)?;
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.key_usages.push(KeyUsagePurpose::KeyCertSign);
+    Ok(params)
+}
+
+/// A CA that replaces another has a name of its own, so that no library takes the one for the other.
+pub fn dated(name: &str) -> String {
+    format!("{name} {:.3}", jiff::Timestamp::now())
+}
+
 impl Authority {
     pub fn generate(name: &str) -> Result<Self> {
-        let (key, mut params) = (new_key()?, params(name, Vec::new(), CA_LIFE)?);
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.key_usages.push(KeyUsagePurpose::KeyCertSign);
-        Ok(Self { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem().into() })
+        let key = new_key()?;
+        Ok(Self { certificate: ca_params(name)?.self_signed(&key)?.pem(), key: key.serialize_pem().into() })
+    }
+
+    /// A new CA, and the chain by which a client that trusts only this one, or one of the last before it, can check the
+    /// new one's servers. `cross_signed` is this one's chain.
+    pub fn successor(&self, name: &str, cross_signed: &[String]) -> Result<(Self, Vec<String>)> {
+        let name = dated(name);
+        let (successor, mut params) = (Self::generate(&name)?, ca_params(&name)?);
+        params.use_authority_key_identifier_extension = true;
+        let link = params.signed_by(&KeyPair::from_pem(successor.key.expose())?, &self.issuer()?)?.pem();
+        Ok((successor, [link].into_iter().chain(cross_signed.iter().cloned()).take(MAX_CROSS_SIGNED).collect()))
+    }
+
+    fn issuer(&self) -> Result<Issuer<'static, KeyPair>> {
+        Ok(Issuer::from_ca_cert_pem(&self.certificate, KeyPair::from_pem(self.key.expose())?)?)
     }
 
     /// `public_key` is a SubjectPublicKeyInfo in PEM.
@@ -83,8 +109,7 @@ impl Authority {
         params.extended_key_usages = purposes;
         params.is_ca = IsCa::ExplicitNoCa;
         params.use_authority_key_identifier_extension = true;
-        let issuer = Issuer::from_ca_cert_pem(&self.certificate, KeyPair::from_pem(self.key.expose())?)?;
-        Ok(params.signed_by(&SubjectPublicKeyInfo::from_pem(public_key)?, &issuer)?.pem())
+        Ok(params.signed_by(&SubjectPublicKeyInfo::from_pem(public_key)?, &self.issuer()?)?.pem())
     }
 
     /// Makes the key too.
@@ -114,6 +139,23 @@ mod tests {
         assert_eq!(validity.not_after.timestamp() - validity.not_before.timestamp(), 3600 + 300);
         let usage = certificate.extended_key_usage().unwrap().unwrap().value;
         assert!(usage.server_auth && !usage.client_auth && !certificate.is_ca());
+    }
+
+    #[test]
+    fn a_chain_leads_from_the_newest_ca_to_each_of_the_last_four() {
+        let (mut all, mut chain) = (vec![Authority::generate("ca").unwrap()], Vec::new());
+        for _ in 0..6 {
+            let (successor, longer) = all[0].successor("ca", &chain).unwrap();
+            all.insert(0, successor);
+            chain = longer;
+        }
+        assert_eq!(chain.len(), 4);
+        for (link, pair) in chain.iter().zip(all.windows(2)) {
+            let pems = [link, &pair[0].certificate, &pair[1].certificate].map(|pem| parse_x509_pem(pem.as_bytes()));
+            let [link, newer, older] = pems.each_ref().map(|pem| pem.as_ref().unwrap().1.parse_x509().unwrap());
+            assert_eq!((link.subject(), link.public_key()), (newer.subject(), newer.public_key()));
+            assert!(link.is_ca() && link.issuer() == older.subject());
+        }
     }
 
     #[test]

@@ -10,19 +10,46 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use slipway_messages::values::Secret;
 
+const CA_NAME: &str = "kubernetes";
+
 /// Only control-plane nodes receive any of these but the CA's certificate and the bundle key.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterKeys {
+    #[serde(flatten)]
+    pub authorities: Authorities,
+    /// While those are being replaced: the new ones until they sign, and from then on the old ones.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub also_trusted: Option<Trusted>,
+    /// For Secrets in etcd. The first one writes.
+    pub encryption_keys: Vec<EncryptionKey>,
+    /// Lets the cluster's nodes fetch the files of bundles.
+    pub bundle_key: Secret,
+}
+
+/// All that signs for a cluster.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Authorities {
     pub ca: Authority,
     pub front_proxy_ca: Authority,
     pub etcd_ca: Authority,
     pub service_account_key: Secret,
     pub service_account_public_key: String,
-    /// For Secrets in etcd. The first one writes.
-    pub encryption_keys: Vec<EncryptionKey>,
-    /// Lets the cluster's nodes fetch the files of bundles.
-    pub bundle_key: Secret,
+    /// Sent after the certificate of an API server or a kubelet, since a program in a pod reads the CA only as it starts.
+    /// No server trusts any of them, so they let in no client of an earlier CA.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cross_signed: Vec<String>,
+}
+
+/// Their public halves, in PEM.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Trusted {
+    pub ca: String,
+    pub front_proxy_ca: String,
+    pub etcd_ca: String,
+    pub service_account: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,19 +60,59 @@ pub struct EncryptionKey {
     pub secret: Secret,
 }
 
-impl ClusterKeys {
-    pub fn generate() -> Result<Self> {
+impl Authorities {
+    fn beside(ca: Authority, cross_signed: Vec<String>, name: fn(&str) -> String) -> Result<Self> {
         // RSA, because clouds that verify service-account tokens do not all take ECDSA.
         let service_account = KeyPair::generate_for(&rcgen::PKCS_RSA_SHA256)?;
         Ok(Self {
-            ca: Authority::generate("kubernetes")?,
-            front_proxy_ca: Authority::generate("front-proxy-ca")?,
-            etcd_ca: Authority::generate("etcd-ca")?,
+            ca,
+            front_proxy_ca: Authority::generate(&name("front-proxy-ca"))?,
+            etcd_ca: Authority::generate(&name("etcd-ca"))?,
             service_account_key: service_account.serialize_pem().into(),
             service_account_public_key: service_account.public_key_pem(),
+            cross_signed,
+        })
+    }
+
+    pub fn successors(&self) -> Result<Self> {
+        let (ca, cross_signed) = self.ca.successor(CA_NAME, &self.cross_signed)?;
+        Self::beside(ca, cross_signed, authority::dated)
+    }
+
+    /// Whether they have replaced others.
+    pub fn are_successors(&self) -> bool {
+        !self.cross_signed.is_empty()
+    }
+
+    pub fn public(&self) -> Trusted {
+        Trusted {
+            ca: self.ca.certificate.clone(),
+            front_proxy_ca: self.front_proxy_ca.certificate.clone(),
+            etcd_ca: self.etcd_ca.certificate.clone(),
+            service_account: self.service_account_public_key.clone(),
+        }
+    }
+}
+
+impl ClusterKeys {
+    pub fn generate() -> Result<Self> {
+        Ok(Self {
+            authorities: Authorities::beside(Authority::generate(CA_NAME)?, Vec::new(), str::to_owned)?,
+            also_trusted: None,
             encryption_keys: vec![EncryptionKey { number: 1, secret: random_key() }],
             bundle_key: random_key(),
         })
+    }
+
+    /// All that is trusted now. The one that signs is first, which is where kubeadm looks for it.
+    pub fn trusted(&self) -> Trusted {
+        let (own, other) = (self.authorities.public(), self.also_trusted.clone().unwrap_or_default());
+        Trusted {
+            ca: own.ca + &other.ca,
+            front_proxy_ca: own.front_proxy_ca + &other.front_proxy_ca,
+            etcd_ca: own.etcd_ca + &other.etcd_ca,
+            service_account: own.service_account + &other.service_account,
+        }
     }
 
     /// The value of the Authorization header that carries the bundle key.

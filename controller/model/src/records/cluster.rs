@@ -15,7 +15,10 @@ use slipway_messages::{
 };
 use uuid::Uuid;
 
-use super::{Defragmentation, EndpointMove, Maintenance, Operation, Provisioned, Restore, Rollout, Rotation, Uploaded};
+use super::{
+    CaRotation, Defragmentation, EndpointMove, Maintenance, Operation, Provisioned, Restore, Rollout, Rotation,
+    Uploaded,
+};
 use crate::{
     bundle::Bundle,
     manifest::{API_PORT, CONTROL_PLANE, Pool, Spec},
@@ -50,6 +53,8 @@ pub struct Cluster {
     pub uploaded: Uploaded,
     pub rollout: Rollout,
     pub rotation: Option<Rotation>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ca_rotation: Option<CaRotation>,
     pub restore: Option<Restore>,
     /// How many have been begun.
     pub restores: u64,
@@ -302,6 +307,14 @@ impl Cluster {
 
     pub fn spare_maintenance(&mut self, name: &NodeName) {
         self.rollout.maintenance.take_if(|maintenance| maintenance.nodes.remove(name) && maintenance.nodes.is_empty());
+    }
+
+    /// Notes the key of a control plane that the cluster goes on without.
+    pub fn note_lost(&mut self, key: &str) {
+        const MAX_LOST: usize = 50;
+        self.lost.retain(|known| known != key);
+        self.lost.push(key.into());
+        self.lost.drain(..self.lost.len().saturating_sub(MAX_LOST));
     }
 
     /// For a snapshot. During a restore, etcd may still have the data from before it.

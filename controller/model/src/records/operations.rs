@@ -33,6 +33,7 @@ pub enum Work {
         token: Uuid,
     },
     Rotation,
+    CaRotation,
     Maintenance {
         id: Uuid,
     },

@@ -14,7 +14,7 @@ use uuid::Uuid;
 use super::{Author, Bundles};
 use crate::{
     manifest::{ClusterConfiguration, Endpoint, PatchTarget, Settings, Spec},
-    pki::EncryptionKey,
+    pki::{Authorities, EncryptionKey},
 };
 
 /// The settings that the cluster itself holds. A node joins with these, and is then changed like any other.
@@ -152,6 +152,26 @@ pub enum Rotation {
     Rewriting,
     /// It is alone.
     Retiring,
+}
+
+/// Of the three CAs and the service-account key. A phase ends only when every member has been through it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum CaRotation {
+    /// Members come to trust these too. No node has their keys yet.
+    Trusting(Box<Authorities>),
+    /// They sign, and each control plane gets its certificates from them.
+    Switching,
+    /// The tokens that are kept in Secrets are made anew.
+    RenewingTokens,
+    /// Each kubelet gets new certificates, and as it restarts, new tokens for its pods.
+    Reissuing,
+    /// Since this time, programs in pods have had their new tokens to read.
+    Settling(Timestamp),
+    /// Members stop trusting the old ones.
+    Retiring,
+    /// The old ones are taken out of what the cluster itself stores.
+    Purging,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

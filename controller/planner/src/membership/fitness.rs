@@ -137,6 +137,9 @@ pub fn assess(
     if cluster.vxlan && node.has_outdated_agent() {
         reasons.push("its agent knows no VXLAN; run `slipway agent upgrade`".into());
     }
+    if (cluster.ca_rotation.is_some() || cluster.keys.authorities.are_successors()) && node.has_outdated_agent() {
+        reasons.push("its agent knows nothing of rotated CAs; run `slipway agent upgrade`".into());
+    }
     match install.map(|install| (install.lacking_packages(&facts.software), install.source)) {
         None if cluster.bundles.is_some() => {
             reasons.push(format!("no bundle for {} has been imported", facts.architecture))

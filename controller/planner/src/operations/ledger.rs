@@ -110,6 +110,7 @@ pub(crate) fn subject(work: &Work, cluster: &Cluster) -> String {
     match work {
         Work::Restore { .. } => cluster.restore.iter().map(|restore| restore.snapshot.as_str()).collect(),
         Work::Rotation => "the encryption key".into(),
+        Work::CaRotation => "the CAs".into(),
         Work::Maintenance { .. } => {
             cluster.rollout.maintenance.iter().map(|maintenance| spell(&maintenance.nodes)).collect()
         }

@@ -10,10 +10,14 @@ use std::collections::BTreeSet;
 use slipway_messages::{Problem, values::NodeName};
 use slipway_model::{
     api::operations::{Kind, Phase},
-    records::{Cluster, Leaving, OperationOutcome, Restore, Rotation, Trust, Work},
+    records::{CaRotation, Cluster, Leaving, OperationOutcome, Restore, Rotation, Trust, Work},
 };
 
-use crate::{Change, Observed, membership::leaving, recovery::restore};
+use crate::{
+    Change, Observed,
+    membership::leaving,
+    recovery::{authorities, restore},
+};
 
 /// What an operator may want of a cluster.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,6 +28,7 @@ pub enum Intent {
     Snapshot,
     Restore,
     Rotation,
+    CaRotation,
     Maintenance,
     RemoveWorker,
     RemoveControlPlane,
@@ -68,6 +73,7 @@ pub fn under_way(cluster: &Cluster) -> Vec<Work> {
     let all = [
         cluster.restore.as_ref().map(|restore| Work::Restore { token: restore.token }),
         cluster.rotation.is_some().then_some(Work::Rotation),
+        cluster.ca_rotation.is_some().then_some(Work::CaRotation),
         cluster.rollout.maintenance.as_ref().map(|maintenance| Work::Maintenance { id: maintenance.id }),
         cluster.defragmentation.is_some().then_some(Work::Defragmentation),
         cluster.endpoint_move.is_some().then_some(Work::Move),
@@ -81,16 +87,22 @@ fn excludes(work: &Work, intent: Intent) -> bool {
     match (work, intent) {
         // It waits for turns and claims, and they for the member that it is at.
         (Work::Restore { .. } | Work::Deletion | Work::Defragmentation, Defragmentation) => true,
-        (Work::Rotation | Work::Maintenance { .. } | Work::Removal { .. } | Work::Move, Defragmentation) => false,
+        (
+            Work::Rotation | Work::CaRotation | Work::Maintenance { .. } | Work::Removal { .. } | Work::Move,
+            Defragmentation,
+        ) => false,
         (
             // A move is an edit, and is rolled out like one.
             Work::Defragmentation | Work::Move,
-            Apply | SteerRollout | Snapshot | Restore | Rotation | Maintenance | RemoveWorker | RemoveControlPlane
-            | DeleteMachine | Deletion | Addons | Kubeconfig | EraseEtcd,
+            Apply | SteerRollout | Snapshot | Restore | Rotation | CaRotation | Maintenance | RemoveWorker
+            | RemoveControlPlane | DeleteMachine | Deletion | Addons | Kubeconfig | EraseEtcd,
         ) => false,
 
         // These would write to an etcd that is about to be replaced, change its members or keys, or erase the way back.
-        (Work::Restore { .. }, Apply | Rotation | Maintenance | RemoveControlPlane | Addons | EraseEtcd) => true,
+        (
+            Work::Restore { .. },
+            Apply | Rotation | CaRotation | Maintenance | RemoveControlPlane | Addons | EraseEtcd,
+        ) => true,
         // A second restore is the way out of one that has failed. A worker's removal waits for the restore to end.
         (
             Work::Restore { .. },
@@ -98,10 +110,12 @@ fn excludes(work: &Work, intent: Intent) -> bool {
         ) => false,
 
         // Its steps are turns of the rollout, so whatever else restarts a node queues with them.
-        (Work::Rotation, Rotation) | (Work::Maintenance { .. }, Maintenance) => true,
-        (Work::Rotation, Maintenance) | (Work::Maintenance { .. }, Rotation) => false,
+        (Work::Rotation, Rotation) | (Work::CaRotation, CaRotation) | (Work::Maintenance { .. }, Maintenance) => true,
+        (Work::Rotation, CaRotation | Maintenance)
+        | (Work::CaRotation, Rotation | Maintenance)
+        | (Work::Maintenance { .. }, Rotation | CaRotation) => false,
         (
-            Work::Rotation | Work::Maintenance { .. },
+            Work::Rotation | Work::CaRotation | Work::Maintenance { .. },
             Apply | SteerRollout | Snapshot | Restore | RemoveWorker | RemoveControlPlane | DeleteMachine | Deletion
             | Addons | Kubeconfig | EraseEtcd,
         ) => false,
@@ -109,14 +123,14 @@ fn excludes(work: &Work, intent: Intent) -> bool {
         // One node of a pool leaves at a time, no turn begins in its pool meanwhile, and etcd's claim guards the quorum.
         (
             Work::Removal { .. },
-            Apply | SteerRollout | Snapshot | Restore | Rotation | Maintenance | RemoveWorker | RemoveControlPlane
-            | DeleteMachine | Deletion | Addons | Kubeconfig | EraseEtcd,
+            Apply | SteerRollout | Snapshot | Restore | Rotation | CaRotation | Maintenance | RemoveWorker
+            | RemoveControlPlane | DeleteMachine | Deletion | Addons | Kubeconfig | EraseEtcd,
         ) => false,
 
         (
             Work::Deletion,
-            Apply | SteerRollout | Snapshot | Restore | Rotation | Maintenance | RemoveWorker | RemoveControlPlane
-            | Addons | Kubeconfig,
+            Apply | SteerRollout | Snapshot | Restore | Rotation | CaRotation | Maintenance | RemoveWorker
+            | RemoveControlPlane | Addons | Kubeconfig,
         ) => true,
         // Ordering it again retries the resets that failed.
         (Work::Deletion, DeleteMachine | Deletion | EraseEtcd) => false,
@@ -130,7 +144,7 @@ pub fn admit(cluster: &Cluster, intent: Intent, observed: &Observed) -> Result<(
     let (needs_sound_record, needs_control_plane) = match intent {
         // With its control planes gone, a record from a backup could never be confirmed. The restore sees to that.
         Restore => (cluster.trust != Trust::FromBackup, true),
-        SteerRollout | Snapshot | Rotation | Maintenance | Addons | Defragmentation => (true, true),
+        SteerRollout | Snapshot | Rotation | CaRotation | Maintenance | Addons | Defragmentation => (true, true),
         RemoveWorker | RemoveControlPlane | DeleteMachine => (true, false),
         // Applying is what thaws a cluster that has been adopted.
         Apply => (cluster.trust != Trust::Adopted || observed.first_ahead(name).is_some(), false),
@@ -147,6 +161,7 @@ pub fn admit(cluster: &Cluster, intent: Intent, observed: &Observed) -> Result<(
         let cause = match work {
             Work::Restore { .. } => "a snapshot of etcd is being restored".into(),
             Work::Rotation => "the encryption key is being rotated".into(),
+            Work::CaRotation => "the CAs are being rotated".into(),
             Work::Maintenance { .. } => "nodes are being maintained already".into(),
             Work::Removal { .. } => "nodes are being removed".into(),
             Work::Deletion => format!("cluster {name} is being deleted"),
@@ -172,6 +187,11 @@ pub fn cancellable(work: &Work, cluster: &Cluster, observed: &Observed) -> Resul
         // No key may go while a Secret could be under it, and finding that out is the rest of the rotation.
         Work::Rotation => Err(Problem::new("a rotation cannot be cancelled, since Secrets may be under either key")
             .help("`slipway rollout pause` holds it")),
+        // Until then the new ones have signed nothing, and no node has their keys.
+        Work::CaRotation if is_only_trusting(cluster) => {
+            admit(cluster, Intent::SteerRollout, observed).map(|()| work.clone())
+        }
+        Work::CaRotation => Err(Problem::new("the new CAs sign already").help("`slipway rollout pause` holds it")),
         // A node whose turn has begun finishes it, and the others are untouched.
         Work::Maintenance { .. } => admit(cluster, Intent::SteerRollout, observed).map(|()| work.clone()),
         // Until a node is cleared for its reset it has only been drained, and an uncordon undoes that.
@@ -193,6 +213,10 @@ pub fn cancellable(work: &Work, cluster: &Cluster, observed: &Observed) -> Resul
     }
 }
 
+fn is_only_trusting(cluster: &Cluster) -> bool {
+    matches!(cluster.ca_rotation, Some(CaRotation::Trusting(_)))
+}
+
 /// The record without work that [`cancellable`] has allowed.
 pub(crate) fn cancelled(work: &Work, old: &Cluster) -> Cluster {
     let mut cluster = old.clone();
@@ -206,6 +230,7 @@ pub(crate) fn cancelled(work: &Work, old: &Cluster) -> Cluster {
             nodes.iter().for_each(|name| leaving::recall(&mut cluster, name));
             cluster.revise(|name, _| nodes.contains(name));
         }
+        Work::CaRotation => authorities::enter(&mut cluster, None),
         Work::Defragmentation => return Change::Defragment(None).apply(old),
         Work::Rotation | Work::Deletion | Work::Move => {}
     }
@@ -219,6 +244,7 @@ pub(crate) fn cancel(cluster: &Cluster, work: Work, outcome: OperationOutcome, r
     let when = match work {
         Work::Restore { .. } => " before it touched etcd",
         Work::Maintenance { .. } => " before it began there",
+        Work::CaRotation => " before the new ones signed anything",
         Work::Removal { .. } | Work::Rotation | Work::Deletion | Work::Defragmentation | Work::Move => "",
     };
     let (summary, reason) = (format!("the {kind} of {subject} was cancelled{when}"), format!("{reason:.MAX_REASON$}"));
@@ -235,8 +261,11 @@ pub(crate) enum AfterBackup {
 
 pub(crate) fn after_backup(work: &Work, cluster: &Cluster) -> AfterBackup {
     AfterBackup::Dropped(match work {
+        Work::CaRotation if is_only_trusting(cluster) => {
+            "the CAs were to be replaced, and every kubeconfig ended".into()
+        }
         // Had it got any further, a control plane would hold newer commands, and the cluster would stay frozen.
-        Work::Rotation | Work::Move | Work::Defragmentation => return AfterBackup::GoesOn,
+        Work::Rotation | Work::CaRotation | Work::Move | Work::Defragmentation => return AfterBackup::GoesOn,
         Work::Restore { .. } => "a snapshot of etcd was being restored".into(),
         Work::Maintenance { .. } => "nodes were to be maintained".into(),
         Work::Removal { .. } => {
@@ -262,6 +291,12 @@ fn phase(work: &Work, cluster: &Cluster, observed: &Observed) -> Phase {
             Some(Rotation::Switching) => Phase::SwitchingKey,
             Some(Rotation::Rewriting) => Phase::RewritingSecrets,
             Some(Rotation::Retiring) | None => Phase::RetiringKey,
+        },
+        Work::CaRotation => match cluster.ca_rotation {
+            Some(CaRotation::Trusting(_)) => Phase::TrustingCas,
+            Some(CaRotation::Switching) => Phase::SwitchingCas,
+            Some(CaRotation::RenewingTokens | CaRotation::Reissuing | CaRotation::Settling(_)) => Phase::Reissuing,
+            Some(CaRotation::Retiring | CaRotation::Purging) | None => Phase::RetiringCas,
         },
         Work::Maintenance { .. } if rollout.turns.keys().any(|name| cluster.maintenance_of(name).is_some()) => {
             Phase::Maintaining

@@ -34,7 +34,7 @@ pub fn remove(
     if how == Leaving::Dead && is_only_hope_a_snapshot(old, name, observed) {
         admit(old, Intent::RemoveControlPlane, observed)?;
         let mut next = old.with_leaving(name, how);
-        next.lost.push(node.record.public_key.clone());
+        next.note_lost(&node.record.public_key);
         let record = ordered(next, author, "its nodes were removed");
         return Ok(vec![Action::Revoke(name.clone()), record, Action::Record(Change::Drop(name.clone()))]);
     }

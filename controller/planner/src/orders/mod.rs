@@ -18,6 +18,7 @@ use slipway_messages::{
 };
 use slipway_model::{
     manifest::Manifest,
+    pki::Authorities,
     plan::{Plan, VolumeLoss},
     records::{Cluster, Leaving, Maintenance, Operation, OperationOutcome, Rollout, Work},
 };
@@ -27,7 +28,7 @@ use crate::{
     Action, Change, EtcdView, Observed,
     operations::{self, Intent, Mode, admit},
     proposal::{self, Origin, consent},
-    recovery::{backup, defragmentation, founding, restore, rotation},
+    recovery::{authorities, backup, defragmentation, founding, restore, rotation},
 };
 
 pub enum Order {
@@ -43,6 +44,8 @@ pub enum Order {
     Retry,
     Maintain(Maintenance),
     RotateKey(Secret),
+    /// With those that are to take their place.
+    RotateCa(Box<Authorities>),
     Defragment,
     Restore {
         id: Name,
@@ -162,6 +165,7 @@ pub fn decide(name: &Name, order: Order, author: Option<&Name>, observed: &Obser
             store(rollout::maintain(admitted(Intent::Maintenance)?, maintenance, observed)?)
         }
         Order::RotateKey(secret) => store(rotation::rotate(admitted(Intent::Rotation)?, secret)),
+        Order::RotateCa(successors) => store(authorities::begin(admitted(Intent::CaRotation)?, *successors, observed)?),
         Order::Defragment => {
             let old = admitted(Intent::Defragmentation)?;
             let cluster = Cluster { defragmentation: Some(defragmentation::begin(old, observed)?), ..old.clone() };

@@ -1,43 +1,37 @@
 //! From a manifest to the next cluster record. Nodes, addresses and disks are chosen here and nowhere later.
 
 pub mod builtin_addons;
+pub mod choosing;
 pub mod consent;
 pub mod differences;
 pub mod network;
 pub mod node_plan;
+mod scaling;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use slipway_messages::{
     Problem,
-    command::Command,
     document::Fault,
     values::{CommandId, NodeName, digest},
 };
 use slipway_model::{
-    manifest::{InstallFrom, Manifest, Plugin, Pool, Routing, Spec},
+    manifest::{InstallFrom, Manifest, Plugin, Routing, Spec},
     pki::ClusterKeys,
-    plan::{PassedOver, Plan, PlannedDisk},
-    records::{self, Bundles, Cluster, Leaving, Trust, Uploaded, Work},
+    plan::{PassedOver, Plan},
+    records::{Bundles, Cluster, Trust, Uploaded},
 };
 use uuid::Uuid;
 
 use crate::{
-    Observed, Presence, Refused, machines,
-    membership::{
-        addresses, endpoint,
-        fitness::{self, Identities},
-        leaving, readdressing, runtime, selection,
-    },
+    Observed, Refused, machines,
+    membership::{addresses, endpoint, readdressing, runtime},
     operations::{self, Intent},
     orders,
-    render::{commands, pod_network::FreeRanges, userdata},
     status::conditions::Conditions,
     zones,
 };
 
-/// How many passed-over nodes a plan or a refusal names.
-const MAX_PASSED_OVER: usize = 100;
 const MAX_CONDITIONS: usize = 20;
 
 /// What the planner cannot come by itself: what a new cluster is made with, and what is known of zones and of the
@@ -120,6 +114,7 @@ fn propose_with(
                 etcd_epoch: 0,
                 rollout: Default::default(),
                 rotation: None,
+                ca_rotation: None,
                 restore: None,
                 restores: 0,
                 defragmentation: None,
@@ -150,15 +145,15 @@ fn propose_with(
     note_settings(&mut cluster, old, observed);
     let zones = zones::edit(&mut cluster, &origin.zones).map_err(Refused::Edit)?;
     note_machines(&mut cluster, old);
-    let kept = scale_back_up(&mut cluster, observed);
+    let kept = scaling::scale_back_up(&mut cluster, observed);
     if let Some(old) = old {
-        refuse_changes_to_kept(old, &cluster.spec, &kept, observed)?;
+        scaling::refuse_changes_to_kept(old, &cluster.spec, &kept, observed)?;
     }
-    scale_down(&mut cluster, old, observed);
-    let mut disks = repin_disks(&mut cluster, old, observed)?;
+    scaling::scale_down(&mut cluster, old, observed);
+    let mut disks = choosing::repin_disks(&mut cluster, old, observed)?;
     let mut moves = Vec::from_iter(old.map(|old| endpoint::follow(&mut cluster, old, observed)).transpose()?.flatten());
     moves.extend(readdressing::follow(&mut cluster, observed)?);
-    let (passed_over, shortage) = fill_pools(&mut cluster, &kept, observed, &mut disks, |_| true);
+    let (passed_over, shortage) = choosing::fill_pools(&mut cluster, &kept, observed, &mut disks, |_| true);
     shortage.map_or(Ok(()), Err)?;
     let kept_programs = runtime::follow(&mut cluster, old, observed)?;
     addresses::note_others(&mut cluster, observed);
@@ -298,83 +293,6 @@ pub(crate) fn halted_commands<'a>(
     names.filter_map(|name| observed.nodes.get(name)?.progress()?.halted_at()?.id.clone()).collect()
 }
 
-/// A pool that is short again keeps the nodes that a lower `replicas` sent away, unless their reset has begun.
-fn scale_back_up(cluster: &mut Cluster, observed: &Observed) -> Vec<NodeName> {
-    let mut leavers = Vec::new();
-    for operation in cluster.operations.iter().filter(|operation| operation.end.is_none()) {
-        if let Work::Removal { nodes, scales_down: true } = &operation.work {
-            leavers.extend(
-                nodes.iter().filter(|name| leaving::refuses_recall(cluster, name, observed).is_none()).cloned(),
-            );
-        }
-    }
-    // An enrolled node that an operator has removed by name since is no longer only scaled down. A VM leaves alike
-    // in both cases, and stays.
-    leavers.retain(|name| cluster.members[name].leaving == Some(how_to_scale_down(cluster, name, observed)));
-    // One that still has its pods is the most worth keeping.
-    leavers.sort_by_key(|name| observed.drains.contains_key(name));
-    let mut all_kept = Vec::new();
-    for (_, pool) in cluster.spec.clone().all_pools() {
-        let present = cluster.staying(pool.name()).count() + machines::coming(cluster, pool.name()).len();
-        let fitting = leavers
-            .iter()
-            .filter(|name| cluster.members[*name].pool == pool.name() && !is_unslotted(cluster, pool, name));
-        let kept: Vec<_> = fitting.take(usize::from(pool.replicas()).saturating_sub(present)).collect();
-        kept.iter().for_each(|name| leaving::recall(cluster, name));
-        all_kept.extend(kept.into_iter().cloned());
-    }
-    all_kept
-}
-
-/// No edit is refused for a leaver's sake. One that is kept may have missed an upgrade, or have a volume that was edited.
-fn refuse_changes_to_kept(old: &Cluster, new: &Spec, kept: &[NodeName], observed: &Observed) -> Result<(), Refused> {
-    if kept.is_empty() {
-        return Ok(());
-    }
-    let mut with_kept = old.clone();
-    kept.iter().for_each(|name| leaving::recall(&mut with_kept, name));
-    let faults = differences::refused_changes(&with_kept, new, observed);
-    if faults.is_empty() { Ok(()) } else { Err(Refused::Edit(faults)) }
-}
-
-fn how_to_scale_down(cluster: &Cluster, name: &NodeName, observed: &Observed) -> Leaving {
-    match cluster.provisioned.machines.contains_key(name) {
-        true if machines::is_retained(cluster, name, observed) => Leaving::Retained,
-        true => Leaving::Removed,
-        false => Leaving::ScaledDown,
-    }
-}
-
-/// Gives a tombstone to each member beyond its pool's `replicas`: first to those that would be missed least.
-fn scale_down(cluster: &mut Cluster, old: Option<&Cluster>, observed: &Observed) {
-    let mut leavers = Vec::new();
-    for (_, pool) in cluster.spec.all_pools() {
-        let mut members: Vec<_> = cluster.staying(pool.name()).collect();
-        members.sort_by_key(|(name, member)| {
-            let node = observed.nodes.get(*name);
-            let is_needed = member.origin == records::Origin::Founder && !cluster.live;
-            let is_sound = node.is_some_and(|node| node.has_joined(cluster) && node.presence != Presence::Offline);
-            let is_ready = observed.kube_node(cluster, name).is_some_and(|found| found.ready);
-            let is_outdated = machines::is_outdated(cluster, name) || is_unslotted(cluster, pool, name);
-            (!is_needed, cluster.spec.node(name).is_none(), !is_sound, !is_ready, is_outdated, member.since)
-        });
-        // A replacement that is under way goes on.
-        let is_shrinking =
-            old.and_then(|old| old.spec.pool(pool.name())).is_some_and(|old| old.replicas() > pool.replicas());
-        let room = usize::from(pool.replicas()) + if is_shrinking { 0 } else { machines::surge_in_use(cluster, pool) };
-        leavers.extend(members.into_iter().skip(room).map(|(name, _)| name.clone()));
-    }
-    for name in leavers {
-        let how = how_to_scale_down(cluster, &name, observed);
-        cluster.members.entry(name).and_modify(|member| member.leaving = Some(how));
-    }
-}
-
-/// Whether the pool takes enrolled nodes only into its slots, and has none for this one.
-fn is_unslotted(cluster: &Cluster, pool: &Pool, name: &NodeName) -> bool {
-    !cluster.provisioned.machines.contains_key(name) && pool.machines.as_ref().is_some_and(|vm| vm.slot(name).is_none())
-}
-
 fn pin_bundles(spec: &Spec, observed: &Observed) -> Result<Option<Bundles>, Refused> {
     if spec.install.from != InstallFrom::Bundle {
         return Ok(None);
@@ -413,180 +331,4 @@ fn refuse_idle_settings(cluster: &Cluster, observed: &Observed, passed_over: &[P
 /// Whether this edit may give a member another disk, or other software, so that its facts should be fresh.
 pub fn may_choose_disks(old: &Spec, new: &Spec) -> bool {
     old.without_sizes_and_addons() != new.without_sizes_and_addons()
-}
-
-type PlannedDisks = BTreeMap<NodeName, Vec<PlannedDisk>>;
-
-/// Chooses disks for the volumes that members do not have yet. One that was mounted keeps its pin, even if its
-/// disk is gone: a missing volume is never a reason to format another.
-fn repin_disks(cluster: &mut Cluster, old: Option<&Cluster>, observed: &Observed) -> Result<PlannedDisks, Refused> {
-    let mut planned = PlannedDisks::new();
-    for (name, member) in old.iter().flat_map(|old| &old.members) {
-        if cluster.members[name].leaving.is_some() {
-            continue;
-        }
-        let Some((node, facts)) = observed.nodes.get(name).and_then(|node| Some((node, node.facts()?))) else {
-            continue;
-        };
-        let before = old.map(|old| old.settings_of(name, member));
-        let is_settled = |volume: &slipway_messages::command::Volume| {
-            let was_mounted =
-                node.assigned_in(cluster).is_some_and(|assigned| assigned.stage.mounted.contains(&volume.mount_path));
-            let is_stuck = node.is_stuck_at(&volume.mount_path);
-            let is_edited = before
-                .iter()
-                .flat_map(|before| &before.volumes)
-                .all(|known| (&known.mount_path, &known.disk) != (&volume.mount_path, &volume.disk));
-            member.disks.contains_key(&volume.mount_path) && (was_mounted || !(is_stuck || is_edited))
-        };
-        let (settled, open): (Vec<_>, Vec<_>) =
-            commands::volumes(cluster, name, &cluster.settings_of(name, member)).into_iter().partition(is_settled);
-        let mut kept: Vec<_> = settled.iter().map(|volume| member.disks[&volume.mount_path].clone()).collect();
-        let mut named_disks = userdata::named_disks(&cluster.spec, cluster.pool_of(member), name, facts);
-        // A name is looked up again only for a step that failed.
-        let has_failed = |device: &String| match node.halted() {
-            Some((Command::Partitions(partitions), _)) => partitions.device.to_string() == *device,
-            Some((Command::Filesystem(filesystem), _)) => filesystem.device.to_string() == *device,
-            _ => false,
-        };
-        named_disks.extend(
-            member
-                .named_disks
-                .clone()
-                .into_iter()
-                .filter(|(device, _)| named_disks.contains_key(device) && !has_failed(device))
-                .collect::<Vec<_>>(),
-        );
-        kept.extend(named_disks.values().cloned());
-        let (mut pins, disks) = fitness::pin_disks(&open, facts, &kept)
-            .map_err(|reason| Refused::State(format!("{name}: {reason}").into()))?;
-        pins.extend(settled.iter().zip(kept).map(|(volume, pin)| (volume.mount_path.clone(), pin)));
-        cluster
-            .members
-            .entry(name.clone())
-            .and_modify(|member| (member.disks, member.named_disks) = (pins, named_disks));
-        planned.insert(name.clone(), disks);
-    }
-    Ok(planned)
-}
-
-/// For a restore from nothing: takes as many nodes as there are, and says why those are too few, if they are.
-pub(crate) fn fill_control_plane(
-    cluster: &mut Cluster,
-    onto: Option<&BTreeSet<NodeName>>,
-    observed: &Observed,
-) -> Result<(Plan, Option<Problem>), Refused> {
-    let (mut usable, mut disks) = (observed.clone(), PlannedDisks::new());
-    usable.nodes.retain(|name, node| {
-        cluster.members.contains_key(name)
-            || (node.presence != Presence::Offline && onto.is_none_or(|onto| onto.contains(name)))
-    });
-    let (passed_over, shortage) = fill_pools(cluster, &[], &usable, &mut disks, Pool::is_control_plane);
-    if let Some(name) = onto
-        .into_iter()
-        .flatten()
-        .find(|name| !cluster.members.get(*name).is_some_and(records::Member::is_control_plane))
-    {
-        let why = shortage.map(|why| format!(": {}", why.cause)).unwrap_or_default();
-        return Err(Problem::new(format!("{name} is not taken as a control plane{why}")).into());
-    }
-    let mut nodes = Vec::new();
-    for (name, disks) in disks {
-        nodes.extend(node_plan::node_plan(cluster, None, &name, observed.nodes.get(&name), disks, false)?);
-    }
-    Ok((Plan { empty: false, nodes, passed_over, ..Plan::nothing(&cluster.name) }, shortage))
-}
-
-fn fill_pools(
-    cluster: &mut Cluster,
-    kept: &[NodeName],
-    observed: &Observed,
-    disks: &mut PlannedDisks,
-    is_filled: fn(&Pool) -> bool,
-) -> (Vec<PassedOver>, Option<Problem>) {
-    let mut identities = Identities::default();
-    cluster.members.iter().for_each(|(name, member)| identities.add(name, member, observed));
-    // A node that the manifest names is preferred, and then one that is there. One that is not gets its commands
-    // when it returns.
-    let is_made = |name| observed.clusters.values().any(|cluster| cluster.provisioned.machines.contains_key(name));
-    let mut candidates: Vec<_> = observed.nodes.iter().filter(|(name, _)| !is_made(*name)).collect();
-    candidates
-        .sort_by_cached_key(|(name, node)| (cluster.spec.node(name).is_none(), node.presence == Presence::Offline));
-
-    let (spec, mut free_ranges) = (cluster.spec.clone(), FreeRanges::of(cluster));
-    // The choosiest go first, so that a pool that takes any node does not take theirs.
-    let mut pools: Vec<&Pool> = spec.all_pools().map(|(_, pool)| pool).collect();
-    pools[1..]
-        .sort_by_key(|pool| std::cmp::Reverse((pool.machines.is_some(), pool.selector.len(), pool.require.len())));
-
-    let (mut passed_over, mut shortages) = (Vec::new(), Vec::new());
-    for pool in pools.into_iter().filter(|pool| is_filled(pool)) {
-        let mut count = cluster.staying(pool.name()).count() + machines::coming(cluster, pool.name()).len();
-        let (mut unfit, mut unselected) = (Vec::new(), Vec::new());
-        let mut candidates = candidates.clone();
-        candidates.sort_by_cached_key(|(_, node)| selection::is_last_choice(&spec, pool, &node.record.labels));
-        for (name, node) in candidates {
-            let pass = |reasons| PassedOver { node: name.clone(), pool: pool.name().into(), reasons };
-            if count >= pool.replicas().into() {
-                break;
-            } else if is_unslotted(cluster, pool, name) {
-                continue;
-            } else if let Some(member) = cluster.members.get(name) {
-                let elsewhere = (member.pool != pool.name()).then(|| format!("it goes to {}", member.pool));
-                unselected
-                    .extend(member.leaving.map(|_| "it is leaving".into()).or(elsewhere).map(|why| pass(vec![why])));
-            } else if let Some(why) = selection::refusal(&spec, pool, name, &node.record.labels) {
-                // One that has the name of a slot is worth a word even if the pool is filled otherwise.
-                (if pool.machines.is_some() { &mut unfit } else { &mut unselected }).push(pass(vec![why]));
-            } else if let Some(other) = observed.cluster_of(name) {
-                unselected.push(pass(vec![format!("it is in cluster {}", other.name)]));
-            } else {
-                let assessed = fitness::assess(cluster, pool, name, node, &identities).and_then(|(member, planned)| {
-                    let ranges = free_ranges.take(cluster, cluster.provisioned.zone_at(member.address()));
-                    Ok((records::Member { pod_ranges: ranges.map_err(|why| vec![why])?, ..member }, planned))
-                });
-                match assessed {
-                    Err(reasons) => unfit.push(pass(reasons)),
-                    Ok((member, planned)) => {
-                        identities.add(name, &member, observed);
-                        cluster.members.insert(name.clone(), member);
-                        disks.insert(name.clone(), planned);
-                        count += 1;
-                    }
-                }
-            }
-        }
-        // To refuse would let the nodes that can still be kept be reset too. The next apply takes the others back in.
-        let in_pool = |name: &&NodeName| cluster.members[*name].pool == pool.name();
-        let too_late: Vec<_> = cluster.rollout.cleared.iter().filter(in_pool).collect();
-        let lacking = usize::from(pool.replicas()).saturating_sub(count);
-        if lacking <= too_late.len() && kept.iter().any(|name| in_pool(&name)) {
-            passed_over.extend(too_late.into_iter().take(lacking).map(|name| PassedOver {
-                node: name.clone(),
-                pool: pool.name().into(),
-                reasons: vec!["its reset has begun; apply again when it has left".into()],
-            }));
-        } else if lacking > 0 && !machines::makes_machines(&spec, pool) {
-            let slots = pool.machines.iter().flat_map(|vm| &vm.slots).map(|slot| slot.hostname.clone());
-            unselected.extend(slots.filter(|name| !observed.nodes.contains_key(name)).map(|node| PassedOver {
-                node,
-                pool: pool.name().into(),
-                reasons: vec!["no node of that name is enrolled".into()],
-            }));
-            shortages.push(shortage(pool, count, unfit.iter().chain(&unselected).collect()));
-        }
-        passed_over.extend(unfit);
-    }
-    passed_over.truncate(MAX_PASSED_OVER);
-    (passed_over, shortages.into_iter().reduce(Problem::and))
-}
-
-fn shortage(pool: &Pool, count: usize, passed_over: Vec<&PassedOver>) -> Problem {
-    let mut text = format!("too few fit nodes for {}: {} wanted, {count} found", pool.name(), pool.replicas());
-    text.extend(passed_over.iter().take(MAX_PASSED_OVER).map(|passed| format!("\n{passed}")));
-    match passed_over.len() {
-        0 => Problem::new(text).help("enrol more with `slipway token create`"),
-        all if all > MAX_PASSED_OVER => format!("{text}\n  and {} more", all - MAX_PASSED_OVER).into(),
-        _ => text.into(),
-    }
 }

@@ -8,10 +8,11 @@ use slipway_model::records::{
     Assigned, Cluster, Leaving, Roll, Rollout, Rotation, Stage, Trust, VmPhase, Work, ZonePhase, settings_in,
 };
 
-use super::rotation;
+use super::{authorities, rotation};
 use crate::{
     Change, Observed, ObservedNode, Presence,
     operations::{self, AfterBackup},
+    render::keys,
 };
 
 /// How many nodes a list of reasons names.
@@ -103,15 +104,20 @@ pub fn adopt(old: &Cluster, held: BTreeMap<NodeName, Assignment>, observed: &Obs
         match (operations::after_backup(&work, &cluster), work) {
             (AfterBackup::GoesOn, _) => {}
             (AfterBackup::Dropped(_), Work::Restore { .. }) => cluster.restore = None,
-            (AfterBackup::Dropped(_), Work::Defragmentation) => cluster.defragmentation = None,
+            (AfterBackup::Dropped(_), Work::CaRotation) => {
+                (cluster.ca_rotation, cluster.keys.also_trusted) = (None, None)
+            }
             // A dead node's key is revoked, and that stands.
             (AfterBackup::Dropped(_), Work::Removal { .. }) => {
                 for member in cluster.members.values_mut() {
                     member.leaving.take_if(|how| *how != Leaving::Dead);
                 }
             }
-            // These have gone with the old rollout, or above.
-            (AfterBackup::Dropped(_), Work::Maintenance { .. } | Work::Deletion | Work::Rotation | Work::Move) => {}
+            // These have gone with the old rollout, or above, or are never dropped.
+            (
+                AfterBackup::Dropped(_),
+                Work::Maintenance { .. } | Work::Deletion | Work::Rotation | Work::Move | Work::Defragmentation,
+            ) => {}
         }
     }
     (cluster.etcd_claim, cluster.revision) = (None, old.revision + 1);
@@ -167,7 +173,7 @@ fn adopted_stage(node: &ObservedNode, assignment: &Assignment) -> Stage {
     Stage { roll: if stage.joined { Roll::Settled } else { Roll::Unjudged }, ..stage }
 }
 
-/// The Secrets may be under a key that was made after the backup. Only control planes are believed.
+/// The CAs, and the key that the Secrets are under, may have been made after the backup. Only control planes are believed.
 fn take_keys_and_version(cluster: &mut Cluster, assignments: &BTreeMap<NodeName, Assigned>) {
     let lists =
         cluster.control_planes().filter_map(|(name, _)| assignments.get(name)).filter(|assigned| assigned.stage.joined);
@@ -186,6 +192,7 @@ fn take_keys_and_version(cluster: &mut Cluster, assignments: &BTreeMap<NodeName,
     if !keys.is_empty() {
         (cluster.rotation, cluster.keys.encryption_keys) = ((keys.len() > 1).then_some(Rotation::Adding), keys);
     }
+    authorities::adopt(cluster, lists.iter().filter_map(|list| keys::held_in(list)).collect());
     let versions = lists.iter().filter_map(|list| Some(&settings_in(list)?.kubernetes_version));
     if let Some(oldest) = versions.min_by_key(|version| version.numbers()) {
         cluster.uploaded.kubernetes_version = oldest.clone();

@@ -55,7 +55,7 @@ pub fn begin(
     (cluster.etcd_claim, cluster.endpoint_move, cluster.defragmentation) = (None, None, None);
     cluster.revise(|_, member| member.is_control_plane());
 
-    let (plan, shortage) = proposal::fill_control_plane(&mut cluster, onto, observed)?;
+    let (plan, shortage) = proposal::choosing::fill_control_plane(&mut cluster, onto, observed)?;
     let founder = choose(&cluster, observed).cloned();
     if founder.is_none() && !machines::makes_machines(&cluster.spec, &cluster.spec.control_plane) {
         let why =

@@ -1,5 +1,6 @@
 //! Snapshots, restores and keys, and a record that comes back from a backup.
 
+pub mod authorities;
 pub mod backup;
 pub mod defragmentation;
 pub mod founding;

@@ -32,8 +32,6 @@ const REVISION_BUMP: u64 = 1_000_000_000;
 /// For every member to fetch and unpack the snapshot.
 const PATIENCE: SignedDuration = SignedDuration::from_hours(1);
 
-const MAX_LOST: usize = 50;
-
 /// The record with which a restore begins, but for the new control planes if it needs any. `dead` are the control planes that the operator says are gone for good.
 pub fn restore(
     old: &Cluster,
@@ -74,9 +72,7 @@ pub fn restore(
     }
     let dead = cluster.control_planes().filter(|(_, member)| member.leaving == Some(Leaving::Dead));
     let keys: Vec<_> = dead.filter_map(|(name, _)| Some(observed.nodes.get(name)?.record.public_key.clone())).collect();
-    cluster.lost.retain(|key| !keys.contains(key));
-    cluster.lost.extend(keys);
-    cluster.lost.drain(..cluster.lost.len().saturating_sub(MAX_LOST));
+    keys.iter().for_each(|key| cluster.note_lost(key));
     // The key that writes stays first, so the new list of keys does no harm if the restore is cancelled.
     let keys = &mut cluster.keys.encryption_keys;
     keys.extend(snapshot.source.encryption_keys.iter().filter(|key| !old.keys.encryption_keys.contains(key)).cloned());

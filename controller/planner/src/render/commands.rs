@@ -4,20 +4,20 @@ use std::borrow::Cow;
 
 use slipway_messages::{
     command::{
-        Command, EtcdUnpack, File, Health, Hostname, KernelModules, KubeadmReset, KubeletCertificate, Network,
-        Preflight, Reboot, Shell, SwapOff, Sysctl, Unit, Volume,
+        Command, EtcdUnpack, Health, Hostname, KernelModules, KubeadmReset, Network, Preflight, Reboot, Shell, SwapOff,
+        Sysctl, Unit, Volume,
     },
     paths,
     userdata::ntp_commands,
-    values::{AbsolutePath, CommandId, Mode, NodeName, Secret, digest},
+    values::{CommandId, NodeName, Secret, digest},
 };
 use slipway_model::{
     manifest::{Plugin, Pool, Spec, userdata::Part},
     records::{Cluster, Maintenance, Member, Origin, Stage},
 };
 
-use super::{hardening, kubeadm, pod_network, software, stamps::stamps, userdata, vip};
-use crate::recovery::{restore, rotation};
+use super::{hardening, keys, kubeadm, pod_network, software, stamps::stamps, userdata, vip};
+use crate::recovery::restore;
 
 pub const KUBEADM_STEP: &str = "kubeadm";
 /// The name of the script of a maintenance.
@@ -121,7 +121,7 @@ impl Subject<'_> {
             pod_network::commands(cluster, self.member),
             vip::commands(cluster, self.member),
             Vec::from_iter(self.member.is_control_plane().then(|| hardening::audit_policy(cluster)).flatten()),
-            self.keys(),
+            keys::commands(self),
             late,
         ];
         for mut command in rest.into_iter().flatten() {
@@ -232,31 +232,6 @@ impl Subject<'_> {
         });
         commands.push(kubelet.into());
         commands.extend(units);
-        commands
-    }
-
-    fn keys(self) -> Vec<Command> {
-        // Keys that something else left at these paths are not ours to destroy.
-        let file = |path: &str, text: &str, mode| {
-            Command::from(File { overwrite: false, ..File::new(AbsolutePath::known(path), text, mode) })
-        };
-        let in_pki = |name: &str, text: &str, mode| file(&format!("{}/{name}", paths::PKI_DIR), text, mode);
-        let keys = &self.cluster.keys;
-        let mut commands = vec![file(paths::CA_CERTIFICATE, &keys.ca.certificate, Mode::PUBLIC)];
-        if self.pool().is_control_plane() {
-            commands.extend([
-                in_pki("ca.key", keys.ca.key.expose(), Mode::PRIVATE),
-                in_pki("front-proxy-ca.crt", &keys.front_proxy_ca.certificate, Mode::PUBLIC),
-                in_pki("front-proxy-ca.key", keys.front_proxy_ca.key.expose(), Mode::PRIVATE),
-                in_pki("etcd/ca.crt", &keys.etcd_ca.certificate, Mode::PUBLIC),
-                in_pki("etcd/ca.key", keys.etcd_ca.key.expose(), Mode::PRIVATE),
-                in_pki("sa.pub", &keys.service_account_public_key, Mode::PUBLIC),
-                in_pki("sa.key", keys.service_account_key.expose(), Mode::PRIVATE),
-                rotation::config_file(self.cluster).into(),
-            ]);
-        }
-        let addresses = self.member.serving_addresses().collect();
-        commands.push(KubeletCertificate { cluster: self.cluster.uid, name: self.name.clone(), addresses }.into());
         commands
     }
 }

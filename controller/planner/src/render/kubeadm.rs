@@ -15,7 +15,7 @@ use slipway_model::{
     records::{Cluster, Origin, Uploaded, Wait},
 };
 
-use super::{commands::Subject, hardening, software};
+use super::{commands::Subject, hardening, keys, software};
 
 const API_VERSION: &str = "kubeadm.k8s.io/v1beta4";
 const KUBELET_API_VERSION: &str = "kubelet.config.k8s.io/v1beta1";
@@ -103,9 +103,15 @@ pub fn pull_images(subject: Subject) -> PullImages {
 
 fn input(subject: Subject, documents: Vec<Value>) -> KubeadmInput {
     let pool = subject.pool();
+    let mut patches = patches(&pool);
+    if pool.is_control_plane()
+        && let Some(patch) = keys::signing_patch(subject.cluster)
+    {
+        patches.insert("kube-controller-managersigner+json.json".parse().expect("words and signs"), patch);
+    }
     KubeadmInput {
         config: join(documents),
-        patches: patches(&pool),
+        patches,
         trial_config: (!pool.kubelet_configuration.is_empty()).then(|| trial_config(subject)),
         detect_cgroup_driver: !subject.cluster.spec.kubeadm.kubelet_configuration.contains_key("cgroupDriver"),
     }

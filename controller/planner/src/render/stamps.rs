@@ -5,9 +5,10 @@ use slipway_messages::{
     command::{Command, KubePart, Stamps},
     values::digest,
 };
-use slipway_model::manifest::PatchTarget;
+use slipway_model::{manifest::PatchTarget, records::Cluster};
 
 use super::commands::Subject;
+use crate::recovery::authorities::binds_kubelets;
 
 /// The kubelet's unit reads it.
 pub const KUBELET_DEFAULTS: &str = "/etc/default/kubelet";
@@ -31,7 +32,9 @@ pub fn stamps(subject: Subject, own: &[Command]) -> Stamps {
     // What the first release lacked counts only where it is set, or an upgrade of Slipway would restart everything.
     let newer: Vec<Value> =
         (!subject.member.former_addresses.is_empty()).then(|| json!(subject.member.addresses)).into_iter().collect();
-    let others = if newer.is_empty() { json!(restore) } else { json!([restore, newer]) };
+    let (of_kubelet, of_control_plane) = authorities(cluster).unzip();
+    let for_kubelet = Vec::from_iter(newer.iter().cloned().chain(of_kubelet));
+    let others = if for_kubelet.is_empty() { json!(restore) } else { json!([restore, for_kubelet]) };
     let mut stamps = Stamps::from([(KubePart::Kubelet, stamp(PatchTarget::Kubeletconfiguration, kubelet, others))]);
     if pool.is_control_plane() {
         let mut certificates = vec![
@@ -40,6 +43,7 @@ pub fn stamps(subject: Subject, own: &[Command]) -> Stamps {
             json!(subject.stage.renewed),
         ];
         certificates.extend(given.certificate_validity_period.map(|life| json!(life)).into_iter().chain(newer));
+        certificates.extend(of_control_plane);
         let certificates = Value::from(certificates);
         let with_keys = json!([certificates, cluster.keys.encryption_keys]);
         // Without Slipway's pod network, it gives out the pod ranges.
@@ -57,6 +61,17 @@ pub fn stamps(subject: Subject, own: &[Command]) -> Stamps {
         ]);
     }
     stamps
+}
+
+/// What a kubelet and a control plane must restart for, once the CAs have begun to change. To a kubelet it is all the
+/// same which of two signs.
+fn authorities(cluster: &Cluster) -> Option<(Value, Value)> {
+    let keys = &cluster.keys;
+    let mut cas = vec![&keys.authorities.ca.certificate];
+    cas.extend(keys.also_trusted.iter().map(|others| &others.ca));
+    cas.sort();
+    (cas.len() > 1 || keys.authorities.are_successors())
+        .then(|| (json!([cas, binds_kubelets(cluster)]), json!(keys.trusted().ca)))
 }
 
 /// The files whose path, or a directory above it, stands anywhere in these settings.

@@ -87,6 +87,10 @@ impl<'a> Turns<'a> {
         self.are_control_planes_idle
     }
 
+    pub fn are_all_idle(&self) -> bool {
+        self.cluster.members.keys().all(|name| is_idle(self.cluster, name, self.observed))
+    }
+
     pub fn is_ready(&self, name: &NodeName) -> bool {
         is_ready(self.cluster, name, self.observed)
     }

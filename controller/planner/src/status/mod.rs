@@ -25,6 +25,7 @@ use crate::{
     machines,
     membership::endpoint,
     operations::{Mode, failures},
+    recovery::authorities,
     render::pod_network,
     rollout::turns::Turns,
 };
@@ -121,6 +122,7 @@ pub(crate) fn as_it_stands(cluster: &Cluster, observed: &Observed) -> ClusterSta
     let rewrite_error = if actions.contains(&&Action::RewriteSecrets) { rewrite_error } else { None };
     let is_moving = actions.iter().any(|action| match action {
         Action::RewriteSecrets => rewrite_error.is_none(),
+        Action::UpdateTrust { .. } => authorities::trouble(cluster, observed).is_none(),
         other => matches!(other, Action::Record(_) | Action::DeleteNode(_)),
     });
     let mut made = machines::progress(cluster, observed, &actions);
@@ -143,7 +145,7 @@ pub(crate) fn as_it_stands(cluster: &Cluster, observed: &Observed) -> ClusterSta
     let is_starting = |node: &NodeStatus| conditions.awaited(Some(&node.name)) == Some(&node.message.cause);
     let is_waiting = nodes.iter().any(|node| node.phase == NodePhase::Waiting && !is_starting(node))
         || made.outdated > 0
-        || (cluster.endpoint_move.is_some() && !cluster.deleting)
+        || ((cluster.endpoint_move.is_some() || cluster.ca_rotation.is_some()) && !cluster.deleting)
         || cluster.provisioned.zones.values().any(|zone| zone.is_changing());
     let stopped = match &cluster.rollout.stopped {
         Some(why) if Mode::of(cluster).is_ordinary() => Some(
@@ -156,6 +158,7 @@ pub(crate) fn as_it_stands(cluster: &Cluster, observed: &Observed) -> ClusterSta
         .or(rewrite_error
             .map(|why| Problem::new(format!("cannot rewrite the Secrets: {why}")).help("it is tried again by itself")))
         .or(endpoint::trouble(&turns))
+        .or(authorities::trouble(cluster, observed))
         .or(made.problems.into_iter().reduce(Problem::and));
     let (phase, problem) = match observed.frozen(&cluster.name) {
         Some(why) => (ClusterPhase::Frozen, Some(why)),
@@ -236,6 +239,7 @@ fn activity(cluster: &Cluster, outdated: usize) -> Option<String> {
             .as_ref()
             .map(|moving| format!("moving from {} to {}", moving.from_address, cluster.wanted_endpoint())),
         rotation.map(Into::into),
+        cluster.ca_rotation.as_ref().map(|phase| authorities::activity(phase).into()),
         cluster
             .defragmentation
             .as_ref()

@@ -68,6 +68,7 @@ pub fn of(kind: Kind, node: Option<&NodeName>, cause: &str, cluster: &Cluster, o
         Kind::Offsite => "it is tried again by itself, or now with `slipway offsite copy`; `slipway offsite set` gives other settings".into(),
         Kind::DiskSpace => "free some space, or grow the disk".into(),
         Kind::Clock => "turn on NTP on both, or set `ntp` in the manifest".into(),
+        Kind::Certificate if cause.starts_with(paths::CA_CERTIFICATE) => format!("`slipway rotate ca {}`", cluster.name),
         Kind::Certificate => format!("its agent renews it once it is online, and its clock is right; see `slipway logs {name}`"),
     }
 }

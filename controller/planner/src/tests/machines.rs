@@ -36,6 +36,11 @@ pub struct Machine {
     /// The numbers of the encryption keys in its file, and of those that its API server has read.
     pub key_file: Vec<u32>,
     pub keys: Vec<u32>,
+    /// Likewise the CAs, of which the first signs.
+    pub ca_file: Vec<String>,
+    pub cas: Vec<String>,
+    /// The CA that its kubelet's certificates are from.
+    pub kubelet_issuer: String,
 }
 
 impl Machine {
@@ -114,6 +119,19 @@ impl Truth {
         assert!(down("cp") <= 1 && down("w") <= self.max_unavailable, "too many nodes of a pool are down");
     }
 
+    /// Among these machines, each trusts the CA of every API server, and each API server that of every kubelet.
+    pub fn check_trust<'a>(&'a self, members: impl Iterator<Item = &'a NodeName>) {
+        let nodes = Vec::from_iter(
+            members.map(|name| (name, &self.machines[name])).filter(|(_, own)| own.is_node && !own.is_dead),
+        );
+        for (server, own) in nodes.iter().filter(|(_, machine)| self.is_healthy(machine)) {
+            for (name, other) in &nodes {
+                let is_trusted = other.cas.contains(&own.cas[0]) && own.cas.contains(&other.kubelet_issuer);
+                assert!(is_trusted, "a CA is not trusted between {server} and {name}");
+            }
+        }
+    }
+
     pub fn lose_volumes_of(&mut self, node: &NodeName) {
         for (volume, _) in self.volumes.extract_if(.., |_, holder| holder == node) {
             assert!(self.given_up.contains(&volume), "a volume is lost that nobody gave up: {volume} on {node}");
@@ -126,7 +144,8 @@ impl Truth {
         let own = self.etcd.iter_mut().find(|member| member.address == machine.address);
         self.last_id += 1;
         let new = etcd::Member { id: self.last_id, address: machine.address, is_learner: true };
-        machine.keys = machine.key_file.clone();
+        (machine.keys, machine.cas) = (machine.key_file.clone(), machine.ca_file.clone());
+        machine.kubelet_issuer = machine.cas[0].clone();
         match (action, own) {
             (KubeadmAction::Init, _) => {
                 assert!(!std::mem::replace(&mut self.is_initialized, true), "init runs a second time");
@@ -174,6 +193,9 @@ impl Truth {
         }
         if machine.stamps.get(&KubePart::KubeApiserver) != settings.stamps.get(&KubePart::KubeApiserver) {
             machine.keys = machine.key_file.clone();
+        }
+        if machine.runs_etcd || machine.stamps.get(&KubePart::Kubelet) != settings.stamps.get(&KubePart::Kubelet) {
+            machine.cas = machine.ca_file.clone();
         }
         let is_bad = String::from_utf8_lossy(settings.input.config.bytes()).contains(BAD_FLAG);
         (machine.stamps, machine.is_restarting, machine.is_broken) = (settings.stamps.clone(), false, is_bad);

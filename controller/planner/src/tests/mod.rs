@@ -13,6 +13,7 @@ mod preparing;
 mod progressing;
 mod released;
 mod rolling;
+mod rotating;
 mod saving;
 mod simulation;
 mod used_hosts;
@@ -29,7 +30,7 @@ use slipway_messages::{
 };
 use slipway_model::{
     manifest::{Manifest, validate},
-    pki::{ClusterKeys, EncryptionKey},
+    pki::{Authorities, Authority, ClusterKeys, EncryptionKey},
     plan::{Plan, volume_refusal},
     records::{Cluster, Node, Reported},
     role::UserRole,
@@ -102,6 +103,20 @@ fn kube_volume(name: &str, path: Option<&str>, (key, value): (&str, &str)) -> Ku
 /// As the default StorageClass makes one.
 fn local_volume(name: &str, node: &str) -> KubeVolume {
     kube_volume(name, Some("/opt/local-path-provisioner/a"), (HOSTNAME, node))
+}
+
+/// Texts in the place of keys, each with this number in it.
+fn authorities(number: u32, earlier: &[String]) -> Authorities {
+    let pem = |what: &str| format!("-----BEGIN {what} {number}\n");
+    let authority = |name: &str| Authority { certificate: pem(name), key: format!("THE {name} KEY {number}").into() };
+    Authorities {
+        ca: authority("CA"),
+        front_proxy_ca: authority("PROXY"),
+        etcd_ca: authority("ETCD"),
+        service_account_key: format!("THE TOKENS' KEY {number}").into(),
+        service_account_public_key: pem("TOKENS"),
+        cross_signed: (number > 0).then(|| pem("LINK")).into_iter().chain(earlier.iter().cloned()).collect(),
+    }
 }
 
 fn kube_node(name: &str) -> KubeNode {
@@ -224,8 +239,7 @@ impl World {
         let mut manifest = manifest(spec);
         manifest.spec.kubernetes_version = version.parse().unwrap();
         let encryption_keys = vec![EncryptionKey { number: 1, secret: Default::default() }];
-        let mut keys = ClusterKeys { encryption_keys, ..ClusterKeys::default() };
-        keys.ca.key = "THE CA KEY".to_owned().into();
+        let keys = ClusterKeys { authorities: authorities(0, &[]), encryption_keys, ..ClusterKeys::default() };
         let origin = Origin { uid: Uuid::max(), keys, ..Origin::default() }.into();
         let decision = self.decide(Order::Apply { manifest: manifest.into(), origin, given_up: named.clone() })?;
         let plan = decision.plan.unwrap();

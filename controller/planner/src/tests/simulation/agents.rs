@@ -101,6 +101,16 @@ impl History {
                 StepState::Done
             }
             Command::Shell(_) => fault.unwrap_or(StepState::Done),
+            Command::File(file) if file.path.as_str() == slipway_messages::paths::CA_CERTIFICATE => {
+                machine.ca_file = render::keys::pem_blocks(&String::from_utf8_lossy(file.contents.as_ref()?.bytes()));
+                StepState::Done
+            }
+            Command::KubeletCertificate(wanted)
+                if wanted.only_first_ca && machine.kubelet_issuer != machine.ca_file[0] =>
+            {
+                machine.kubelet_issuer = cluster.keys.authorities.ca.certificate.clone();
+                StepState::Done
+            }
             Command::File(file) => {
                 let keys = rotation::keys_in(file).map(|keys| keys.iter().map(|key| key.number).collect());
                 machine.key_file = keys.unwrap_or(std::mem::take(&mut machine.key_file));

@@ -44,9 +44,10 @@ impl History {
             (node.assigned, node.kubeadm_granted) =
                 (then.nodes[name].assigned.clone(), then.nodes[name].kubeadm_granted);
         }
-        // A rotation may come back, since it destroys nothing.
+        // These destroy nothing.
+        let may_come_back = |work: &Work| matches!(work, Work::Rotation | Work::Defragmentation);
         let orders =
-            cluster.operations.iter().filter(|operation| operation.end.is_none() && operation.work != Work::Rotation);
+            cluster.operations.iter().filter(|operation| operation.end.is_none() && !may_come_back(&operation.work));
         self.orders_of_backup.extend(orders.map(|operation| operation.id.clone()));
         self.world.0.clusters.insert(cluster.name.clone(), cluster.into());
         (self.rival, self.followed) = (None, None);
@@ -62,7 +63,10 @@ impl History {
     pub(super) fn check_orders_of_backup(&self) {
         let cluster = self.world.cluster();
         let mut open = cluster.operations.iter().filter(|operation| operation.end.is_none());
-        let is_back = open.any(|operation| self.orders_of_backup.contains(&operation.id));
+        // A rotation that the nodes had gone on with is to be finished.
+        let is_begun =
+            |work: &Work| *work == Work::CaRotation && !matches!(cluster.ca_rotation, Some(CaRotation::Trusting(_)));
+        let is_back = open.any(|operation| self.orders_of_backup.contains(&operation.id) && !is_begun(&operation.work));
         assert!(!is_back || self.world.0.is_frozen(&cluster), "an order comes back with a backup");
     }
 }

@@ -70,6 +70,9 @@ impl History {
                 || cluster.members.get(name).is_some_and(|member| member.leaving.is_some())
         };
         self.world.0.drains.retain(|name, _| is_wanted(name));
+        if matches!(cluster.ca_rotation, Some(CaRotation::Settling(_))) {
+            self.world.0.now += jiff::SignedDuration::from_secs(30);
+        }
         for action in advance(&cluster, &seen) {
             if self.fault(60) {
                 return self.crash();
@@ -128,6 +131,10 @@ impl History {
                     is_alone || self.truth.has_quorum_without(Some(&node)),
                     "defragmenting {node} costs the quorum"
                 );
+                let outcome = if self.fault(4) { Err(String::new()) } else { Ok(()) };
+                self.world.0.outcomes.insert(mark, outcome);
+            }
+            Action::UpdateTrust { mark } => {
                 let outcome = if self.fault(4) { Err(String::new()) } else { Ok(()) };
                 self.world.0.outcomes.insert(mark, outcome);
             }

@@ -1,5 +1,5 @@
 //! Seeded histories for the real planner, with crashes, a second controller that is behind, late, lost and repeated
-//! messages, failed joins and restores, dead machines, new volumes, backups that come back, and edits, orders and cancellations at any moment. No rule is ever broken, and each history
+//! messages, failed joins and restores, dead machines, new volumes, new CAs, backups that come back, and edits, orders and cancellations at any moment. No rule is ever broken, and each history
 //! converges once its faults stop.
 
 mod agents;
@@ -15,7 +15,7 @@ use slipway_messages::{
     command::KubeadmReset,
     values::{Name, Period},
 };
-use slipway_model::records::{Leaving, Maintenance, Member, Reason, Roll, Rotation, Snapshot, Work};
+use slipway_model::records::{CaRotation, Leaving, Maintenance, Member, Reason, Roll, Rotation, Snapshot, Work};
 
 use self::{backups::Backup, planted::Fault};
 use super::{
@@ -53,6 +53,8 @@ struct History {
     backup: Option<Backup>,
     /// Those that were under way in a backup that has come back.
     orders_of_backup: BTreeSet<Name>,
+    /// Only some histories have new CAs, and with them the current agent; the others have that of the first release.
+    rotates_cas: bool,
     planted: Option<Fault>,
 }
 
@@ -73,6 +75,7 @@ impl History {
             machines_made: 0,
             backup: None,
             orders_of_backup: BTreeSet::new(),
+            rotates_cas: seed.is_multiple_of(3),
             planted,
         };
         NODES.iter().for_each(|node| history.enrol(&name(node)));
@@ -96,6 +99,7 @@ impl History {
         let address: ipnet::IpNet = format!("192.0.2.{}/24", self.machines_made).parse().unwrap();
         self.world.enrol(node.as_str(), node.as_str().trim_end_matches(char::is_numeric));
         self.world.reported(node.as_str()).facts.nics[0].addresses = vec![address];
+        self.world.reported(node.as_str()).agent.network = self.rotates_cas.then(String::new);
         self.truth.machines.insert(node.clone(), Machine { address: Some(address.addr()), ..Machine::default() });
     }
 
@@ -141,6 +145,7 @@ impl History {
             27..30 => self.return_to_backup(),
             30..36 => self.adopt(),
             36 if self.fault(3) => self.lose_the_control_plane(),
+            37..40 if self.rotates_cas => self.rotate_cas(),
             36..90 => self.observe(),
             90..120 => self.reconcile_as_rival(),
             120..240 => self.reconcile(),
@@ -149,7 +154,12 @@ impl History {
         self.world.0.now += jiff::SignedDuration::from_micros(1);
         self.follow_restore();
         self.check_orders_of_backup();
+        self.check();
+    }
+
+    fn check(&mut self) {
         self.truth.check();
+        self.truth.check_trust(self.world.cluster().members.keys());
     }
 
     fn has_converged(&self) -> bool {
@@ -159,7 +169,9 @@ impl History {
         let has_the_manifest = |(name, machine): (&NodeName, &Machine)| {
             let stage = &self.world.0.nodes[name].assigned.as_ref().unwrap().stage;
             let subject = commands::Subject { cluster: &cluster, name, member: &cluster.members[name], stage };
-            stage.roll == Roll::Settled && machine.stamps == stamps::stamps(subject, &[])
+            stage.roll == Roll::Settled
+                && machine.cas == [cluster.keys.authorities.ca.certificate.clone()]
+                && machine.stamps == stamps::stamps(subject, &[])
         };
         cluster.members.len() == desired.control_planes + desired.workers
             && cluster.members.values().all(|member| member.leaving.is_none())
@@ -170,6 +182,7 @@ impl History {
             && (cluster.rollout.turns.len(), truth.cordoned.len(), cluster.keys.encryption_keys.len()) == (0, 0, 1)
             && (cluster.rollout.maintenance.is_none()
                 && cluster.rotation.is_none()
+                && cluster.ca_rotation.is_none()
                 && cluster.restore.is_none()
                 && cluster.is_uploaded())
             && cluster.operations.iter().all(|operation| operation.end.is_some())
@@ -189,7 +202,7 @@ impl History {
                     self.remove(&node);
                 }
                 self.work(&node);
-                self.truth.check();
+                self.check();
             }
             // The last control plane leaves only when another has joined, and there is no sixth machine.
             if self.world.cluster().control_planes().all(|(_, member)| member.leaving.is_some()) {
@@ -219,7 +232,7 @@ impl History {
             println!("{} {} leaving: {leaving:?}, dead: {is_dead}, {:?}", node.name, node.address, node.message);
         }
         println!("{:?}\n{:?}, cordoned: {:?}", cluster.rollout, cluster.rotation, self.truth.cordoned);
-        println!("{:?}, Nodes: {:?}", cluster.trust, self.truth.kube_nodes.keys());
+        println!("{:?}, Nodes: {:?}", (cluster.trust, &cluster.ca_rotation), self.truth.kube_nodes.keys());
         panic!("no convergence on {:?}: {:?}, claimed by {:?}", self.desired, self.truth.etcd, cluster.etcd_claim);
     }
 }

@@ -140,6 +140,12 @@ pools: [{{name: w, replicas: {workers}, selector: {{role: w}}, maxUnavailable: {
         self.give(order);
     }
 
+    pub(super) fn rotate_cas(&mut self) {
+        let earlier = &self.world.cluster().keys.authorities.cross_signed;
+        let successors = authorities(self.random.random_range(1..u32::MAX), earlier);
+        self.give(Order::RotateCa(successors.into()));
+    }
+
     /// Any one that is under way. It is taken just if the list says that it would be.
     pub(super) fn cancel_operation(&mut self) {
         let all = operations(&self.world.cluster(), &self.world.0);

@@ -15,9 +15,10 @@ pub enum Fault {
     VolumesAreHidden,
     CordonsStay,
     BackupIsTrusted,
+    KubeletsKeepTheirCertificates,
 }
 
-const CAUGHT_AS: [(Fault, &str); 10] = [
+const CAUGHT_AS: [(Fault, &str); 11] = [
     (Fault::EveryMemberLooksHealthy, "etcd has lost its quorum"),
     (Fault::EveryControlPlaneFounds, "init runs a second time"),
     (Fault::ResetWithEachEdit, "is reset with no tombstone"),
@@ -28,6 +29,7 @@ const CAUGHT_AS: [(Fault, &str); 10] = [
     (Fault::VolumesAreHidden, "a volume is lost that nobody gave up"),
     (Fault::CordonsStay, "no convergence"),
     (Fault::BackupIsTrusted, "an order comes back with a backup"),
+    (Fault::KubeletsKeepTheirCertificates, "a CA is not trusted"),
 ];
 
 impl History {
@@ -47,6 +49,12 @@ impl History {
             (Some(Fault::RestoreIsNeverOver), Action::Record(Change::Cancel { work: Work::Restore { token }, .. })) => {
                 self.truth.failed_restores.insert(*token);
                 return None;
+            }
+            (
+                Some(Fault::KubeletsKeepTheirCertificates),
+                Action::Record(Change::RotateCa(phase @ Some(CaRotation::Reissuing))),
+            ) => {
+                *phase = Some(CaRotation::Retiring);
             }
             (Some(Fault::CordonsStay), Action::Uncordon(_)) => return None,
             _ => {}

@@ -1,0 +1,130 @@
+//! Replaces a cluster's three CAs and its service-account key. Nothing is signed by a new one before every member trusts
+//! it, and an old one is dropped only when no member has anything left that it signed.
+
+use jiff::SignedDuration;
+use slipway_messages::{Problem, values::digest};
+use slipway_model::{
+    pki::{self, Authorities, Trusted},
+    records::{CaRotation, Cluster},
+};
+
+use crate::{Action, Change, Observed, ObservedNode, rollout::turns::Turns};
+
+/// Kubernetes's client library reads its token again every minute.
+const SETTLING: SignedDuration = SignedDuration::from_secs(90);
+
+pub fn begin(old: &Cluster, successors: Authorities, observed: &Observed) -> Result<Cluster, Problem> {
+    let is_outdated = |name: &&_| observed.nodes.get(*name).is_some_and(ObservedNode::has_outdated_agent);
+    if let Some(name) = old.members.keys().find(is_outdated) {
+        return Err(Problem::new(format!("the agent of {name} is too old to change its CAs"))
+            .help(format!("`slipway agent upgrade`; if it is gone for good, `slipway node remove --dead {name}`")));
+    }
+    let mut cluster = old.clone();
+    enter(&mut cluster, Some(CaRotation::Trusting(successors.into())));
+    Ok(cluster)
+}
+
+/// Gives the record what a phase needs, and the members the work of it. None ends the rotation, or calls it off.
+pub fn enter(cluster: &mut Cluster, phase: Option<CaRotation>) {
+    let keys = &mut cluster.keys;
+    let trusted_before = keys.also_trusted.clone();
+    match (cluster.ca_rotation.take(), &phase) {
+        (_, Some(CaRotation::Trusting(successors))) => keys.also_trusted = Some(successors.public()),
+        (Some(CaRotation::Trusting(successors)), Some(CaRotation::Switching)) => {
+            keys.also_trusted = Some(std::mem::replace(&mut keys.authorities, *successors).public())
+        }
+        (_, Some(CaRotation::Retiring) | None) => keys.also_trusted = None,
+        _ => {}
+    }
+    // A node that joins takes its CAs from the cluster's own copy.
+    cluster.rollout.must_upload |= trusted_before.is_some() != keys.also_trusted.is_some();
+    if trusted_before != keys.also_trusted || phase == Some(CaRotation::Reissuing) {
+        cluster.revise(|_, member| member.leaving.is_none());
+    }
+    cluster.ca_rotation = phase;
+}
+
+pub fn next(turns: &Turns) -> Option<Action> {
+    let (cluster, observed) = (turns.cluster, turns.observed);
+    let phase = cluster.ca_rotation.as_ref()?;
+    // One that is joining or leaving counts too, since it needs the API server for that.
+    if !turns.are_all_idle() || !cluster.is_uploaded() {
+        return None;
+    }
+    let is_updated = observed.outcomes.get(&mark(cluster)) == Some(&Ok(()));
+    let next = match phase {
+        CaRotation::RenewingTokens | CaRotation::Purging if !is_updated => {
+            return Some(Action::UpdateTrust { mark: mark(cluster) });
+        }
+        CaRotation::Settling(since) if observed.now.duration_since(*since).abs() < SETTLING => return None,
+        CaRotation::Trusting(_) => Some(CaRotation::Switching),
+        CaRotation::Switching => Some(CaRotation::RenewingTokens),
+        CaRotation::RenewingTokens => Some(CaRotation::Reissuing),
+        CaRotation::Reissuing => Some(CaRotation::Settling(observed.now)),
+        CaRotation::Settling(_) => Some(CaRotation::Retiring),
+        CaRotation::Retiring => Some(CaRotation::Purging),
+        CaRotation::Purging => None,
+    };
+    Some(Action::Record(Change::RotateCa(next)))
+}
+
+fn mark(cluster: &Cluster) -> String {
+    format!("trust {}", digest(&(cluster.keys.trusted(), cluster.restores)))
+}
+
+/// Why the cluster's own objects cannot be brought up to date.
+pub fn trouble(cluster: &Cluster, observed: &Observed) -> Option<Problem> {
+    if !matches!(cluster.ca_rotation, Some(CaRotation::RenewingTokens | CaRotation::Purging)) {
+        return None;
+    }
+    let why = observed.outcomes.get(&mark(cluster))?.as_ref().err()?;
+    Some(Problem::new(format!("the rotation of the CAs cannot go on: {why}")).help("it is tried again by itself"))
+}
+
+/// A snapshot from before a rotation names the old CAs as trusted, and holds tokens of the old key.
+pub fn after_restore(cluster: &mut Cluster) {
+    if cluster.keys.authorities.are_successors() {
+        cluster.ca_rotation.get_or_insert(CaRotation::Purging);
+    }
+}
+
+/// Whether a kubelet's certificates must be from the CA that signs. Until every controller manager has changed over, a
+/// kubelet may still be given one from the old CA, and its pods tokens from the old key.
+pub fn binds_kubelets(cluster: &Cluster) -> bool {
+    use CaRotation::*;
+    match cluster.ca_rotation {
+        Some(Trusting(_) | Switching | RenewingTokens) => false,
+        Some(Reissuing | Settling(_) | Retiring | Purging) | None => cluster.keys.authorities.are_successors(),
+    }
+}
+
+/// Makes a record from a backup agree with what its control planes hold. It goes back to no CA that one of them has left.
+pub fn adopt(cluster: &mut Cluster, held: Vec<(Authorities, Option<Trusted>)>) {
+    let age = |authorities: &Authorities| (authorities.cross_signed.len(), pki::expiry(&authorities.ca.certificate));
+    let Some(newest) = held.iter().map(|(authorities, _)| authorities).max_by_key(|one| age(one)) else { return };
+    let mut others = held.iter().filter(|(authorities, _)| authorities == newest).map(|(_, others)| others);
+    let keys = &mut cluster.keys;
+    if age(newest) > age(&keys.authorities) {
+        keys.authorities = newest.clone();
+        keys.also_trusted = others.clone().next().cloned().flatten();
+        cluster.ca_rotation = Some(CaRotation::Switching);
+    } else if *newest != keys.authorities || cluster.ca_rotation.is_none() {
+        return;
+    }
+    // None of them drops the old ones before every member has been through all that comes before.
+    if keys.also_trusted.is_none() || others.any(|others| *others != keys.also_trusted) {
+        (keys.also_trusted, cluster.ca_rotation) = (None, Some(CaRotation::Retiring));
+    }
+}
+
+pub fn activity(phase: &CaRotation) -> &'static str {
+    match phase {
+        CaRotation::Trusting(_) => "trusting the new CAs",
+        CaRotation::Switching => "switching the control plane to the new CAs",
+        CaRotation::RenewingTokens => "renewing the tokens in Secrets",
+        CaRotation::Reissuing => "reissuing the kubelets' certificates and the pods' tokens",
+        CaRotation::Settling(_) => "waiting for pods to read their new tokens",
+        CaRotation::Retiring => "retiring the old CAs",
+        CaRotation::Purging => "purging the old CAs from the cluster's objects",
+    }
+}

@@ -1,0 +1,173 @@
+//! The rotation of a cluster's CAs. The simulation has it beside all else that can happen.
+
+use slipway_messages::{command::KubePart, paths};
+use slipway_model::records::{CaRotation, Reason, Roll, settings_in};
+
+use super::{simulation::snapshot_of, *};
+use crate::render::keys;
+
+const NODES: [&str; 2] = ["cp1", "w1"];
+
+fn running() -> World {
+    let mut world = World::running(SPEC);
+    NODES.iter().for_each(|node| world.reported(node).agent.network = Some(String::new()));
+    world.api().nodes = NODES.map(|node| (node.into(), kube_node(node).into())).into();
+    world.settle();
+    world
+}
+
+fn rotate(world: &mut World) -> Result<(), String> {
+    world.order(Order::RotateCa(authorities(1, &[]).into())).inspect(|()| world.settle())
+}
+
+/// The nodes do what they are given, and the cluster's objects are updated, until the record is in such a phase.
+fn work_until(world: &mut World, is_reached: fn(&Option<CaRotation>) -> bool) {
+    for _ in 0..30 {
+        for node in NODES {
+            if is_reached(&world.cluster().ca_rotation) {
+                return;
+            }
+            world.finish(node);
+        }
+        for action in advance(&world.cluster(), &world.0) {
+            if let Action::UpdateTrust { mark } = action {
+                world.0.outcomes.insert(mark, Ok(()));
+            }
+        }
+        if matches!(world.cluster().ca_rotation, Some(CaRotation::Settling(_)))
+            && !is_reached(&world.cluster().ca_rotation)
+        {
+            world.0.now += jiff::SignedDuration::from_secs(90);
+        }
+    }
+    panic!("it stays at {:?}", world.cluster().ca_rotation);
+}
+
+fn trusted_by(world: &World, node: &str) -> String {
+    let file = world.commands(node).into_iter().find_map(|command| match command {
+        Command::File(file) if file.path.as_str() == paths::CA_CERTIFICATE => file.contents,
+        _ => None,
+    });
+    String::from_utf8_lossy(file.unwrap().bytes()).replace("-----BEGIN CA ", "").replace('\n', "")
+}
+
+fn kubelet_stamp(world: &World, node: &str) -> String {
+    settings_in(&world.commands(node)).unwrap().stamps[&KubePart::Kubelet].clone()
+}
+
+fn last_operation(world: &World) -> slipway_model::api::operations::Summary {
+    operations(&world.cluster(), &world.0).pop().unwrap()
+}
+
+#[test]
+fn no_node_gets_a_new_key_before_all_trust_it_and_no_worker_ever_does() {
+    let mut world = running();
+    world.node("w1").presence = Presence::Offline;
+    rotate(&mut world).unwrap();
+    (0..5).for_each(|_| world.finish("cp1"));
+    assert_eq!((trusted_by(&world, "cp1"), trusted_by(&world, "w1")), ("01".into(), "0".into()));
+    assert_eq!(keys::held_in(&world.commands("cp1")), Some((authorities(0, &[]), Some(authorities(1, &[]).public()))));
+    assert_eq!(status(&world.cluster(), &world.0).phase, ClusterPhase::Stuck);
+    assert!(rotate(&mut world).unwrap_err().contains("the CAs are being rotated"));
+
+    world.node("w1").presence = Presence::Online;
+    work_until(&mut world, Option::is_none);
+    assert_eq!(NODES.map(|node| trusted_by(&world, node)), ["1", "1"]);
+    assert_eq!(keys::held_in(&world.commands("cp1")), Some((authorities(1, &[]), None)));
+    assert_eq!(keys::held_in(&world.commands("w1")), None);
+    assert!(world.store_plan(SPEC).unwrap().empty);
+}
+
+#[test]
+fn kubelets_restart_for_new_tokens_only_once_the_control_plane_signs_them_and_the_old_key_outlasts_that() {
+    let mut world = running();
+    rotate(&mut world).unwrap();
+    work_until(&mut world, |phase| *phase == Some(CaRotation::Switching));
+    let before = NODES.map(|node| kubelet_stamp(&world, node));
+    work_until(&mut world, |phase| *phase == Some(CaRotation::RenewingTokens));
+    assert_eq!(NODES.map(|node| kubelet_stamp(&world, node)), before);
+
+    work_until(&mut world, |phase| matches!(phase, Some(CaRotation::Settling(_))));
+    assert!(NODES.iter().zip(&before).all(|(node, before)| kubelet_stamp(&world, node) != *before));
+    world.0.now += jiff::SignedDuration::from_secs(89);
+    world.settle();
+    assert_eq!(NODES.map(|node| trusted_by(&world, node)), ["10", "10"]);
+    assert_eq!(status(&world.cluster(), &world.0).phase, ClusterPhase::Working);
+}
+
+#[test]
+fn it_can_be_cancelled_until_the_new_cas_sign() {
+    let mut world = running();
+    let (keys, before) = (world.cluster().keys.clone(), NODES.map(|node| kubelet_stamp(&world, node)));
+    rotate(&mut world).unwrap();
+    world.finish("cp1");
+    world.order(Order::Cancel(Cancellation::Operation(last_operation(&world).id))).unwrap();
+    (0..5).for_each(|_| NODES.iter().for_each(|node| world.finish(node)));
+    assert_eq!((&world.cluster().keys, NODES.map(|node| kubelet_stamp(&world, node))), (&keys, before));
+    assert_eq!(world.node("cp1").assigned.as_ref().unwrap().stage.roll, Roll::Settled);
+
+    rotate(&mut world).unwrap();
+    work_until(&mut world, |phase| *phase == Some(CaRotation::Switching));
+    let refusal = world.order(Order::Cancel(Cancellation::Operation(last_operation(&world).id))).unwrap_err();
+    assert!(refusal.contains("the new CAs sign already"), "{refusal}");
+}
+
+#[test]
+fn an_agent_of_the_first_release_is_neither_rotated_nor_taken_in_afterwards() {
+    let mut world = running();
+    world.reported("w1").agent.network = None;
+    assert!(rotate(&mut world).unwrap_err().contains("the agent of w1 is too old"));
+
+    world.reported("w1").agent.network = Some(String::new());
+    rotate(&mut world).unwrap();
+    work_until(&mut world, Option::is_none);
+    world.enrol("w2", "w");
+    let refusal = world.store_plan(&SPEC.replace("name: w,", "name: w, replicas: 2,")).unwrap_err();
+    assert!(refusal.contains("its agent knows nothing of rotated CAs"), "{refusal}");
+}
+
+#[test]
+fn a_snapshot_from_before_has_the_old_cas_purged_from_it() {
+    let mut world = running();
+    world.0.snapshots.insert("s".parse().unwrap(), snapshot_of(&world.cluster(), Reason::Requested).into());
+    rotate(&mut world).unwrap();
+    work_until(&mut world, Option::is_none);
+    let id = "s".parse().unwrap();
+    world.order(Order::Restore { id, dead: BTreeSet::new(), onto: None, token: Uuid::max() }).unwrap();
+    world.settle();
+    world.begin_restore();
+    (0..3).for_each(|_| NODES.iter().for_each(|node| world.finish(node)));
+    assert!(advance(&world.cluster(), &world.0).iter().any(|action| matches!(action, Action::UpdateTrust { .. })));
+    assert_eq!(NODES.map(|node| trusted_by(&world, node)), ["1", "1"]);
+}
+
+#[test]
+fn a_backup_from_before_or_from_the_midst_brings_no_old_ca_back() {
+    let moments: [fn(&Option<CaRotation>) -> bool; 3] = [
+        |_| true,
+        |phase| matches!(phase, Some(CaRotation::Trusting(_))),
+        |phase| *phase == Some(CaRotation::Reissuing),
+    ];
+    for (index, moment) in moments.into_iter().enumerate() {
+        let mut world = running();
+        let mut backup = world.0.clone();
+        rotate(&mut world).unwrap();
+        if index > 0 {
+            work_until(&mut world, moment);
+            backup = world.0.clone();
+        }
+        work_until(&mut world, Option::is_none);
+        let held = NODES.map(|node| (name(node), world.node(node).assigned.as_ref().unwrap().assignment.clone()));
+        let mut cluster = (**backup.clusters.values().next().unwrap()).clone();
+        cluster.distrust();
+        world.0.clusters.insert(cluster.name.clone(), cluster.into());
+        NODES.iter().for_each(|node| world.node(node).assigned = backup.nodes[&name(node)].assigned.clone());
+
+        world.order(Order::Adopt(held.into())).unwrap();
+        let keys = &world.cluster().keys;
+        assert_eq!((&keys.authorities, &keys.also_trusted), (&authorities(1, &[]), &None), "{index}");
+        world.apply(SPEC).unwrap();
+        work_until(&mut world, Option::is_none);
+        assert_eq!(NODES.map(|node| trusted_by(&world, node)), ["1", "1"]);
+    }
+}
