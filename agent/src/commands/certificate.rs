@@ -22,6 +22,7 @@ use crate::{facts, host::Host};
 
 /// In the journal from before the certificate is replaced until the kubelet has restarted.
 const UNREAD: &str = "kubelet-certificate";
+const OF_ANOTHER_CA: &str = "another CA signed it";
 
 /// rcgen's default is P-384, which costs several times as much in each handshake.
 pub fn new_key() -> Result<KeyPair, rcgen::Error> {
@@ -48,14 +49,18 @@ fn issue_if_needed(pass: &mut Pass, wanted: &KubeletCertificate) -> Result<()> {
     let Err(why) = judge(host, wanted, key.as_ref()) else { return Ok(()) };
     let controller = controller.context("a kubelet certificate comes from a controller, and there is none")?;
     pass.fix(format!("issue {}: {why}", paths::KUBELET_CERTIFICATE), || {
-        let key = key.map_or_else(new_key, Ok)?;
-        host.write(paths::KUBELET_KEY, key.serialize_pem().as_bytes(), Mode::PRIVATE)?;
+        // Whoever has stolen the old CA may have this key too.
+        let key = match key {
+            Some(key) if why != OF_ANOTHER_CA => key,
+            _ => new_key()?,
+        };
         let request =
             SignRequest { cluster: wanted.cluster, purpose: CertificateUse::Serving, public_key: key.public_key_pem() };
         let certificate = controller.sign(request)?;
         if host.runs_systemd() && facts::traces(host).configured {
             journal.put(UNREAD, &true)?;
         }
+        host.write(paths::KUBELET_KEY, key.serialize_pem().as_bytes(), Mode::PRIVATE)?;
         host.write(paths::KUBELET_CERTIFICATE, certificate.as_bytes(), Mode::PUBLIC)
     })
 }
@@ -69,7 +74,7 @@ fn replace_client_if_needed(pass: &mut Pass, wanted: &KubeletCertificate) -> Res
     };
     let now = jiff::Timestamp::now();
     let why = if wanted.only_first_ca && !is_from_trusted_ca(host, path, wanted) {
-        "another CA signed it"
+        OF_ANOTHER_CA
     } else if now >= renewal::due(&dates) {
         "the kubelet has not renewed it"
     } else {
@@ -99,7 +104,7 @@ fn judge(host: &Host, wanted: &KubeletCertificate, key: Option<&KeyPair>) -> Res
         return Err("it is not for this key");
     }
     if !is_from_trusted_ca(host, paths::KUBELET_CERTIFICATE, wanted) {
-        return Err("another CA signed it");
+        return Err(OF_ANOTHER_CA);
     }
 
     let covered = names(host, paths::KUBELET_CERTIFICATE);

@@ -73,6 +73,12 @@ pub struct Adopt {
 impl Adopt {
     pub async fn run(self, session: &Session) -> Result<()> {
         let adopted = session.connect().await?.call(&rollouts::Adopt { cluster: self.cluster }).await?;
+        if adopted.has_retired_cas {
+            eprintln!(
+                "warning: the CAs were rotated after the backup, and no control plane has handed in the new keys, so an `apply` \
+                 brings the old ones back\nhelp: start a control plane and restore the backup anew; or `slipway rotate ca` once the cluster works"
+            );
+        }
         session.output.print(&adopted, || {
             let dropped: String = adopted.dropped.iter().map(|name| format!("{name} has left it since the backup.\n")).collect();
             format!(

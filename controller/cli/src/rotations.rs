@@ -78,11 +78,11 @@ async fn authorities(session: &Session, OfCluster { which, consent, follow }: Of
         "Rotate the CAs and the service-account key of {cluster}\n\
          \x20   restart each control plane and kubelet in turn, to trust the new ones too\n\
          \x20   restart each control plane in turn, to sign with them\n\
-         \x20   REPLACE the token in each Secret of a service account\n\
+         \x20   REPLACE the token in each Secret of a service account, which ends the old one at once\n\
          \x20   restart each kubelet in turn, for new certificates and new tokens for its pods\n\
          \x20   restart each control plane and kubelet in turn, without the old ones\n\n\
          No node is drained. EVERY KUBECONFIG ENDS, and so does each token that was copied out of the cluster; fetch new ones.\n\
-         Every control plane gets the new keys, so first remove any that you do not trust."
+         Every control plane gets the new keys, so first replace any that you do not trust."
     );
     if consent.to(Stakes::Destructive { has_read_stdin: false }, session.output, &planned, &plan)? {
         let ordered = client.call(&rollouts::RotateCa { cluster: Some(cluster.clone()), dry_run: false }).await?;

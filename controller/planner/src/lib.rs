@@ -40,8 +40,8 @@ pub use proposal::{
     may_choose_disks,
     network::{Trials, trials},
 };
-pub use recovery::authorities::activity as ca_activity;
 pub use recovery::snapshots::etcdutl_config;
+pub use recovery::{authorities::activity as ca_activity, backup::has_lost_cas};
 pub use render::pod_network::{cluster_network, routes};
 pub use status::{status, status_with_steps};
 pub use zones::{

@@ -146,9 +146,10 @@ impl Handle for Adopt {
         }));
         let held: BTreeMap<_, _> = answers.await.into_iter().flatten().collect();
         let taken = held.keys().cloned().collect();
-        let (decision, _) = Ordering::new(&old.name, user).give(api, Order::Adopt(held)).await?;
+        let (decision, _) = Ordering::new(&old.name, user).give(api, Order::Adopt(held.clone())).await?;
         let adopted = decision.record().context("an adoption has a record")?;
         let dropped = old.members.keys().filter(|name| !adopted.members.contains_key(*name)).cloned().collect();
-        Ok(Adopted { cluster: self.cluster, taken, dropped })
+        let has_retired_cas = slipway_planner::has_lost_cas(adopted, held.values());
+        Ok(Adopted { cluster: self.cluster, taken, dropped, has_retired_cas })
     }
 }

@@ -141,8 +141,8 @@ async fn recall<'a>(fleet: &Fleet, name: &'a NodeName) -> Option<(&'a NodeName, 
     }
     // Whoever has a retired key could have made it. So it counts only at the restore that brings the new keys in, and
     // later it is just replaced.
-    let revocations = fleet.keys.retired_curve_keys().ok()?.iter().find_map(open)?;
-    Some((name, if fleet.store.signers().awaited.is_empty() { Revocations::new() } else { revocations }))
+    let (revocations, signers) = (fleet.keys.retired_curve_keys().ok()?.iter().find_map(open)?, fleet.store.signers());
+    Some((name, if signers.follows_rotation && !signers.awaited.is_empty() { revocations } else { Revocations::new() }))
 }
 
 /// One that does not take it is asked again in the next round.
@@ -202,7 +202,8 @@ async fn stop_waiting(
     }
     if most_heard_at.get_or_insert_with(Instant::now).elapsed() > GRACE || nodes.keys().all(is_taken_in) {
         let _alone = fleet.store.lock_fleet().await?;
-        let signers = Signers { awaited: Default::default(), ..(*fleet.store.signers()).clone() };
+        let signers =
+            Signers { awaited: Default::default(), follows_rotation: false, ..(*fleet.store.signers()).clone() };
         store.signers.put(&CURRENT.into(), signers).await?;
         fleet.wakers.wake_all();
     }

@@ -60,7 +60,8 @@ fn thiefs_luck(lab: &Lab) -> [bool; 6] {
         with_token(lab, "$(cat /root/stolen-token)"),
         lab.succeeds("n1", &format!("{curl} {proxy} https://localhost:6443/api/v1/nodes")),
         lab.succeeds("n1", &format!("{curl} --cert stolen.pem https://localhost:10250/pods")),
-        lab.succeeds("n1", &format!("{curl} --cert stolen.pem https://localhost:10257/metrics")),
+        // The scheduler, like any server behind the API, has its clients' CAs from a ConfigMap.
+        lab.succeeds("n1", &format!("{curl} --cert stolen.pem https://localhost:10259/metrics")),
         lab.succeeds(
             "n1",
             &format!("{curl} --cert stolen/etcd/peer.crt --key stolen/etcd/peer.key https://localhost:2379/version"),
@@ -73,6 +74,8 @@ fn the_old_keys_are_refused(lab: &Lab) {
     lab.run("ctl", "kubectl --kubeconfig /root/stolen get nodes")
         .fails(1, "the server has asked for the client to provide credentials");
     assert_eq!(thiefs_luck(lab), [false; 6]);
+    let kept = "cd /root/stolen; for key in $(find . -name '*.key'); do if cmp -s $key /etc/kubernetes/pki/$key; then echo $key; fi; done";
+    assert_eq!(lab.sh("n1", kept), "");
     let lasting = "$(kubectl get secret lasting -o 'jsonpath={.data.token}' | base64 -d)";
     slipway_tests::eventually("the Secret has a token that works", || with_token(lab, lasting));
 }

@@ -27,6 +27,9 @@ pub struct Signers {
     pub keepers: BTreeSet<NodeName>,
     /// After a restore, no user but the first is admitted until most of these nodes have handed in what they keep.
     pub awaited: BTreeSet<NodeName>,
+    /// Until then, whether that restore has brought new keys, so that what they keep is sealed with the last ones.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub follows_rotation: bool,
 }
 
 /// What becomes of the JWTs that Slipway 0.1 issued.
@@ -48,6 +51,7 @@ impl Default for Signers {
             legacy: Legacy::Honoured,
             keepers: BTreeSet::new(),
             awaited: BTreeSet::new(),
+            follows_rotation: false,
         }
     }
 }

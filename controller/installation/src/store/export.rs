@@ -72,6 +72,7 @@ pub(crate) fn reseal(mut records: Records, old: &Secret, new: &Secret) -> Result
     for (key, value) in &mut records {
         *value = BASE64_STANDARD.encode(new.reseal(key, &BASE64_STANDARD.decode(&*value)?, &old)?);
     }
+    edit(&mut records, &new, "signers.", |signers: &mut Signers| signers.follows_rotation = true)?;
     Ok(records)
 }
 

@@ -74,12 +74,15 @@ pub struct Adopt {
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Adopted {
     pub cluster: Name,
     /// The nodes whose own assignment the store now has.
     pub taken: Vec<NodeName>,
     /// Those that have left the cluster since the backup.
     pub dropped: Vec<NodeName>,
+    /// Whether its CAs were rotated after the backup, and no control plane has handed in the new keys.
+    pub has_retired_cas: bool,
 }
 
 impl Verb for Adopt {

@@ -28,6 +28,7 @@ use crate::{
     membership::{addresses, endpoint, readdressing, runtime},
     operations::{self, Intent},
     orders,
+    recovery::backup,
     status::conditions::Conditions,
     zones,
 };
@@ -81,6 +82,10 @@ fn propose_with(
         Some(old) if old.deleting && !observed.is_frozen(old) => return fix_driver(old, spec),
         Some(old) => operations::admit(old, Intent::Apply, observed)?,
         None => observed.frozen(name).map_or(Ok(()), Err)?,
+    }
+    // Before the adoption, the controller may have had only CAs that the API server no longer trusts.
+    if is_adopted && let Some(why) = old.and_then(|old| backup::strangers(old, observed).next()) {
+        return Err(Refused::State(why.into()));
     }
     let mut cluster = match old {
         Some(old) => match differences::refused_changes(old, &spec, observed) {

@@ -2,26 +2,51 @@
 //! it, and an old one is dropped only when no member has anything left that it signed.
 
 use jiff::SignedDuration;
-use slipway_messages::{Problem, values::digest};
+use slipway_messages::{Problem, paths, values::digest};
 use slipway_model::{
+    manifest::CONTROL_PLANE,
     pki::{self, Authorities, Trusted},
     records::{CaRotation, Cluster},
 };
 
-use crate::{Action, Change, Observed, ObservedNode, rollout::turns::Turns};
+use crate::{Action, Change, Observed, rollout::turns::Turns};
 
 /// Kubernetes's client library reads its token again every minute.
 const SETTLING: SignedDuration = SignedDuration::from_secs(90);
 
 pub fn begin(old: &Cluster, successors: Authorities, observed: &Observed) -> Result<Cluster, Problem> {
-    let is_outdated = |name: &&_| observed.nodes.get(*name).is_some_and(ObservedNode::has_outdated_agent);
-    if let Some(name) = old.members.keys().find(is_outdated) {
-        return Err(Problem::new(format!("the agent of {name} is too old to change its CAs"))
-            .help(format!("`slipway agent upgrade`; if it is gone for good, `slipway node remove --dead {name}`")));
-    }
+    refusal(old, observed).map_or(Ok(()), Err)?;
     let mut cluster = old.clone();
     enter(&mut cluster, Some(CaRotation::Trusting(successors.into())));
     Ok(cluster)
+}
+
+/// What would hold it up for good, or cut a node off at its end.
+fn refusal(cluster: &Cluster, observed: &Observed) -> Option<Problem> {
+    let flags = &cluster.spec.kubeadm.cluster_configuration.controller_manager.extra_args.0;
+    let is_signer = |name: &&str| name.starts_with("cluster-signing-") && name.ends_with("-file");
+    if let Some(flag) = flags.iter().map(|flag| flag.name.as_str()).find(is_signer) {
+        let cause = format!("with its flag {flag}, the controller manager would not sign with the new CA");
+        return Some(Problem::new(cause).help("apply the manifest without it first"));
+    } else if cluster.staying(CONTROL_PLANE).count() == 2 {
+        let cause = "of two control planes neither can restart, since etcd would lose its quorum";
+        return Some(Problem::new(cause).help("enrol a third, and `slipway apply`"));
+    }
+    cluster.members.keys().find_map(|name| {
+        let node = observed.nodes.get(name)?;
+        let has = |path| node.facts().is_some_and(|facts| facts.certificates.iter().any(|found| found.path == path));
+        if node.has_outdated_agent() {
+            let help = format!("`slipway agent upgrade`; if it is gone for good, `slipway node remove --dead {name}`");
+            Some(Problem::new(format!("the agent of {name} is too old to change its CAs")).help(help))
+        } else if node.has_joined(cluster) && has(paths::KUBELET_CERTIFICATE) && !has(paths::KUBELET_CLIENT_CERTIFICATE)
+        {
+            let cause =
+                format!("{name} has no {}, so its kubelet's cannot be replaced", paths::KUBELET_CLIENT_CERTIFICATE);
+            Some(Problem::new(cause).help("leave the kubelet's cert-dir and rotateCertificates as kubeadm has them"))
+        } else {
+            None
+        }
+    })
 }
 
 /// Gives the record what a phase needs, and the members the work of it. None ends the rotation, or calls it off.
@@ -47,8 +72,10 @@ pub fn enter(cluster: &mut Cluster, phase: Option<CaRotation>) {
 pub fn next(turns: &Turns) -> Option<Action> {
     let (cluster, observed) = (turns.cluster, turns.observed);
     let phase = cluster.ca_rotation.as_ref()?;
-    // One that is joining or leaving counts too, since it needs the API server for that.
-    if !turns.are_all_idle() || !cluster.is_uploaded() {
+    // One that is joining or leaving counts too, since it needs the API server for that. The purge takes nothing that a
+    // member has, and after a restore each moment without it is one in which the old CAs count.
+    let is_held = cluster.rollout.paused || !turns.are_all_idle() || !cluster.is_uploaded();
+    if is_held && *phase != CaRotation::Purging {
         return None;
     }
     let is_updated = observed.outcomes.get(&mark(cluster)) == Some(&Ok(()));
@@ -94,14 +121,22 @@ pub fn binds_kubelets(cluster: &Cluster) -> bool {
     use CaRotation::*;
     match cluster.ca_rotation {
         Some(Trusting(_) | Switching | RenewingTokens) => false,
-        Some(Reissuing | Settling(_) | Retiring | Purging) | None => cluster.keys.authorities.are_successors(),
+        Some(Reissuing | Settling(_) | Retiring) => true,
+        Some(Purging) | None => cluster.keys.authorities.are_successors(),
     }
 }
 
 /// Makes a record from a backup agree with what its control planes hold. It goes back to no CA that one of them has left.
-pub fn adopt(cluster: &mut Cluster, held: Vec<(Authorities, Option<Trusted>)>) {
+pub fn adopt(cluster: &mut Cluster, held: Vec<(Authorities, Option<Trusted>)>) -> Result<(), Problem> {
     let age = |authorities: &Authorities| (authorities.cross_signed.len(), pki::expiry(&authorities.ca.certificate));
-    let Some(newest) = held.iter().map(|(authorities, _)| authorities).max_by_key(|one| age(one)) else { return };
+    let Some(newest) = held.iter().map(|(authorities, _)| authorities).max_by_key(|one| age(one)) else {
+        return Ok(());
+    };
+    // None signs with a CA before all trust it. So one alone, which may be a thief's, cannot bring in its own.
+    if held.iter().any(|(own, others)| own != newest && *others != Some(newest.public())) {
+        return Err(Problem::new("the control planes hold CAs that cannot be of one cluster")
+            .help("stop the agent of each that has been removed since the backup, or that you do not trust"));
+    }
     let mut others = held.iter().filter(|(authorities, _)| authorities == newest).map(|(_, others)| others);
     let keys = &mut cluster.keys;
     if age(newest) > age(&keys.authorities) {
@@ -109,12 +144,13 @@ pub fn adopt(cluster: &mut Cluster, held: Vec<(Authorities, Option<Trusted>)>) {
         keys.also_trusted = others.clone().next().cloned().flatten();
         cluster.ca_rotation = Some(CaRotation::Switching);
     } else if *newest != keys.authorities || cluster.ca_rotation.is_none() {
-        return;
+        return Ok(());
     }
     // None of them drops the old ones before every member has been through all that comes before.
     if keys.also_trusted.is_none() || others.any(|others| *others != keys.also_trusted) {
         (keys.also_trusted, cluster.ca_rotation) = (None, Some(CaRotation::Retiring));
     }
+    Ok(())
 }
 
 pub fn activity(phase: &CaRotation) -> &'static str {

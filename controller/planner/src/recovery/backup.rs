@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 
 use slipway_messages::{Problem, assignment::Assignment, command::Command, values::NodeName};
 use slipway_model::records::{
-    Assigned, Cluster, Leaving, Roll, Rollout, Rotation, Stage, Trust, VmPhase, Work, ZonePhase, settings_in,
+    Assigned, CaRotation, Cluster, Leaving, Roll, Rollout, Rotation, Stage, Trust, VmPhase, Work, ZonePhase,
+    settings_in,
 };
 
 use super::{authorities, rotation};
@@ -70,7 +71,7 @@ fn differences(cluster: &Cluster, observed: &Observed) -> Vec<String> {
 }
 
 /// Their pod ranges would be given out again, and the routes to them removed.
-fn strangers<'a>(cluster: &'a Cluster, observed: &'a Observed) -> impl Iterator<Item = String> + 'a {
+pub fn strangers<'a>(cluster: &'a Cluster, observed: &'a Observed) -> impl Iterator<Item = String> + 'a {
     let nodes = observed.api(cluster).into_iter().flat_map(|api| &api.nodes);
     let ours = nodes.filter(|(_, found)| found.labels.contains_key(crate::membership::marks::POOL_LABEL));
     ours.filter_map(|(name, found)| {
@@ -154,7 +155,25 @@ pub fn adopt(old: &Cluster, held: BTreeMap<NodeName, Assignment>, observed: &Obs
         assignments.insert(name.clone(), Assigned { assignment, revision: member.revision, stage });
     }
     take_keys_and_version(&mut cluster, &assignments);
+
+    // One that was removed after the backup is no longer approved.
+    let is_believed = |name: &NodeName| {
+        cluster.members.get(name).is_some_and(|member| member.is_control_plane())
+            && observed.nodes[name].record.approved
+    };
+    let believed = held.iter().filter(|(name, _)| is_believed(name));
+    let of_control_planes = believed.filter_map(|(_, assignment)| keys::held_in(&assignment.commands)).collect();
+    authorities::adopt(&mut cluster, of_control_planes)?;
+    // With the newer CAs lost, this has the kubelets take certificates from those of the backup.
+    if cluster.ca_rotation.is_none() && has_lost_cas(&cluster, held.values()) {
+        cluster.ca_rotation = Some(CaRotation::Retiring);
+    }
     Ok(Adoption { cluster, assignments })
+}
+
+/// Whether these nodes are on CAs from after the backup, whose keys no control plane has handed in.
+pub fn has_lost_cas<'a>(cluster: &Cluster, mut held: impl Iterator<Item = &'a Assignment>) -> bool {
+    held.any(|assignment| keys::has_unknown_ca(&assignment.commands, cluster))
 }
 
 fn adopted_stage(node: &ObservedNode, assignment: &Assignment) -> Stage {
@@ -173,7 +192,7 @@ fn adopted_stage(node: &ObservedNode, assignment: &Assignment) -> Stage {
     Stage { roll: if stage.joined { Roll::Settled } else { Roll::Unjudged }, ..stage }
 }
 
-/// The CAs, and the key that the Secrets are under, may have been made after the backup. Only control planes are believed.
+/// The Secrets may be under a key that was made after the backup. Only control planes are believed.
 fn take_keys_and_version(cluster: &mut Cluster, assignments: &BTreeMap<NodeName, Assigned>) {
     let lists =
         cluster.control_planes().filter_map(|(name, _)| assignments.get(name)).filter(|assigned| assigned.stage.joined);
@@ -192,7 +211,6 @@ fn take_keys_and_version(cluster: &mut Cluster, assignments: &BTreeMap<NodeName,
     if !keys.is_empty() {
         (cluster.rotation, cluster.keys.encryption_keys) = ((keys.len() > 1).then_some(Rotation::Adding), keys);
     }
-    authorities::adopt(cluster, lists.iter().filter_map(|list| keys::held_in(list)).collect());
     let versions = lists.iter().filter_map(|list| Some(&settings_in(list)?.kubernetes_version));
     if let Some(oldest) = versions.min_by_key(|version| version.numbers()) {
         cluster.uploaded.kubernetes_version = oldest.clone();

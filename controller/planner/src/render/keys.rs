@@ -51,27 +51,29 @@ pub fn commands(Subject { cluster, name, member, .. }: Subject) -> Vec<Command> 
 /// The controller manager refuses to sign with a file of two CAs. As a patch, the flag also reaches a node that joins,
 /// whatever settings the cluster holds at that moment.
 pub fn signing_patch(cluster: &Cluster) -> Option<Contents> {
-    let flags = &cluster.spec.kubeadm.cluster_configuration.controller_manager.extra_args.0;
-    let has_own_signer = flags
-        .iter()
-        .any(|flag| flag.name.as_str().starts_with("cluster-signing-") && flag.name.as_str().ends_with("-file"));
-    if cluster.keys.also_trusted.is_none() || has_own_signer {
-        return None;
-    }
+    cluster.keys.also_trusted.as_ref()?;
     let flag = format!("--cluster-signing-cert-file={}", paths::SIGNING_CA_CERTIFICATE);
     Some(json!([{"op": "add", "path": "/spec/containers/0/command/-", "value": flag}]).to_string().into())
 }
 
+fn text_in(commands: &[Command], path: &str) -> Option<String> {
+    commands.iter().find_map(|command| match command {
+        Command::File(file) if file.path.as_str() == path => {
+            String::from_utf8(file.contents.as_ref()?.bytes().into()).ok()
+        }
+        _ => None,
+    })
+}
+
+/// Whether this member's list has a CA that signs for it, and which the record does not know.
+pub fn has_unknown_ca(commands: &[Command], cluster: &Cluster) -> bool {
+    let held = pem_blocks(&text_in(commands, paths::CA_CERTIFICATE).unwrap_or_default());
+    held.first().is_some_and(|first| !cluster.keys.trusted().ca.contains(first))
+}
+
 /// What signs in a control plane's list, and what else that trusts.
 pub fn held_in(commands: &[Command]) -> Option<(Authorities, Option<Trusted>)> {
-    let text = |path: &str| {
-        commands.iter().find_map(|command| match command {
-            Command::File(file) if file.path.as_str() == path => {
-                String::from_utf8(file.contents.as_ref()?.bytes().into()).ok()
-            }
-            _ => None,
-        })
-    };
+    let text = |path: &str| text_in(commands, path);
     let first_and_rest = |name: &str| {
         let blocks = pem_blocks(&text(&in_pki(name))?);
         blocks.split_first().map(|(first, rest)| (first.clone(), rest.concat()))

@@ -67,14 +67,14 @@ fn no_node_gets_a_new_key_before_all_trust_it_and_no_worker_ever_does() {
     (0..5).for_each(|_| world.finish("cp1"));
     assert_eq!((trusted_by(&world, "cp1"), trusted_by(&world, "w1")), ("01".into(), "0".into()));
     assert_eq!(keys::held_in(&world.commands("cp1")), Some((authorities(0, &[]), Some(authorities(1, &[]).public()))));
-    assert_eq!(status(&world.cluster(), &world.0).phase, ClusterPhase::Stuck);
+    assert!(status(&world.cluster(), &world.0).nodes[1].message.cause.contains("offline"));
     assert!(rotate(&mut world).unwrap_err().contains("the CAs are being rotated"));
 
     world.node("w1").presence = Presence::Online;
     work_until(&mut world, Option::is_none);
     assert_eq!(NODES.map(|node| trusted_by(&world, node)), ["1", "1"]);
     assert_eq!(keys::held_in(&world.commands("cp1")), Some((authorities(1, &[]), None)));
-    assert_eq!(keys::held_in(&world.commands("w1")), None);
+    assert!(world.steps("w1").iter().all(|step| !step.ends_with(".key")));
     assert!(world.store_plan(SPEC).unwrap().empty);
 }
 
@@ -136,7 +136,8 @@ fn a_snapshot_from_before_has_the_old_cas_purged_from_it() {
     world.order(Order::Restore { id, dead: BTreeSet::new(), onto: None, token: Uuid::max() }).unwrap();
     world.settle();
     world.begin_restore();
-    (0..3).for_each(|_| NODES.iter().for_each(|node| world.finish(node)));
+    world.node("w1").presence = Presence::Offline;
+    (0..3).for_each(|_| world.finish("cp1"));
     assert!(advance(&world.cluster(), &world.0).iter().any(|action| matches!(action, Action::UpdateTrust { .. })));
     assert_eq!(NODES.map(|node| trusted_by(&world, node)), ["1", "1"]);
 }
@@ -170,4 +171,54 @@ fn a_backup_from_before_or_from_the_midst_brings_no_old_ca_back() {
         work_until(&mut world, Option::is_none);
         assert_eq!(NODES.map(|node| trusted_by(&world, node)), ["1", "1"]);
     }
+}
+
+#[test]
+fn a_pause_keeps_it_where_it_can_be_cancelled() {
+    let mut world = running();
+    rotate(&mut world).unwrap();
+    while !world.cluster().rollout.turns.contains_key(&name("w1")) {
+        world.finish("cp1");
+    }
+    world.order(Order::Pause).unwrap();
+    (0..3).for_each(|_| world.finish("w1"));
+    assert!(world.cluster().rollout.turns.is_empty() && last_operation(&world).cancellable);
+    assert_eq!(status(&world.cluster(), &world.0).phase, ClusterPhase::Paused);
+}
+
+#[test]
+fn it_is_refused_where_the_controller_manager_has_a_signer_of_its_own() {
+    let flag = "kubeadm: {clusterConfiguration: {controllerManager: {extraArgs: {cluster-signing-key-file: /k}}}}";
+    let mut world = running();
+    world.apply(&format!("{SPEC}\n{flag}")).unwrap();
+    assert!(rotate(&mut world).unwrap_err().contains("with its flag cluster-signing-key-file"));
+}
+
+#[test]
+fn one_control_plane_alone_cannot_bring_in_a_ca() {
+    let mut cluster = (*running().cluster()).clone();
+    let (honest, thiefs) = (authorities(1, &[]), authorities(2, &authorities(1, &[]).cross_signed));
+    let held = vec![(honest.clone(), None), (thiefs, Some(honest.public()))];
+    assert!(recovery::authorities::adopt(&mut cluster, held).unwrap_err().cause.contains("cannot be of one cluster"));
+}
+
+#[test]
+fn with_the_new_keys_lost_the_workers_get_certificates_from_those_of_the_backup() {
+    let mut world = running();
+    let backup = world.0.clone();
+    rotate(&mut world).unwrap();
+    work_until(&mut world, Option::is_none);
+    let held = world.node("w1").assigned.as_ref().unwrap().assignment.clone();
+    let mut cluster = (**backup.clusters.values().next().unwrap()).clone();
+    cluster.distrust();
+    world.0.clusters.insert(cluster.name.clone(), cluster.into());
+    world.node("w1").assigned = backup.nodes[&name("w1")].assigned.clone();
+    *world.node("cp1") = backup.nodes[&name("cp1")].clone();
+
+    world.order(Order::Adopt([(name("w1"), held.clone())].into())).unwrap();
+    assert!(has_lost_cas(&world.cluster(), [&held].into_iter()));
+    world.apply(SPEC).unwrap();
+    work_until(&mut world, |phase| *phase == Some(CaRotation::Purging));
+    let binds = |command: &Command| matches!(command, Command::KubeletCertificate(own) if own.only_first_ca);
+    assert!(trusted_by(&world, "w1") == "0" && world.commands("w1").iter().any(binds));
 }
