@@ -120,11 +120,8 @@ impl Clusters {
         let cluster = store.clusters.get(name);
         let control_planes = || cluster.iter().flat_map(|cluster| cluster.control_planes()).map(|(name, _)| name);
         let mut observed = match (scope, &cluster) {
-            // A restore lets no control plane go on until all can.
-            (Scope::Node(node), Some(cluster)) if cluster.restore.is_some() => {
-                fleet.observe(control_planes().chain([node]))
-            }
-            (Scope::Node(node), _) => fleet.observe([node]),
+            // A restore lets no control plane go on until all can, and a join waits for a restart of the only one.
+            (Scope::Node(node), _) => fleet.observe(control_planes().chain([node])),
             // A new machine must have a name and an address that no node has.
             (Scope::Members, Some(cluster)) if cluster.spec.infrastructure.is_none() => {
                 fleet.observe(cluster.members.keys())

@@ -33,7 +33,7 @@ fn secrets_in(keys: &Value) -> Vec<&Value> {
 #[tokio::test]
 async fn nodes_and_users_take_the_new_keys_by_themselves_and_the_old_ones_are_good_for_nothing() {
     let mut site = Site::start();
-    let mut agent = site.node("here", "role=x");
+    let _here = site.node("here", "role=x");
     site.enrol("away", "role=x");
     for user in ["kept", "revoked"] {
         slipway(&site, &format!("user create {user} --role operator")).ok();
@@ -73,7 +73,7 @@ async fn nodes_and_users_take_the_new_keys_by_themselves_and_the_old_ones_are_go
     std::fs::remove_dir_all(site.directory()).unwrap();
     std::fs::rename(site.path("second"), site.directory()).unwrap();
     site.start_broker();
-    agent.await_output("invalid peer certificate");
+    site.broker.as_mut().unwrap().await_output("unknown certificate authority");
 }
 
 #[test]

@@ -29,6 +29,7 @@ use crate::{
     operations::{self, Intent, Mode, admit},
     proposal::{self, Origin, consent},
     recovery::{authorities, backup, defragmentation, founding, restore, rotation},
+    rollout::turns,
 };
 
 pub enum Order {
@@ -275,6 +276,10 @@ fn grant(
         // Stored before the grant, so that a restore which may have stopped an etcd is never cancelled.
         (Mode::Restoring(restore), Command::EtcdRestore(_)) if restore.undo.is_some() => {
             Ok(vec![Action::Record(Change::BeginRestore)])
+        }
+        // The join would fail, and a failed one waits for an operator.
+        (Mode::Ordinary, Command::Kubeadm(_)) if turns::is_only_api_server_restarting(cluster, observed) => {
+            Err("the only control plane is being restarted".into())
         }
         _ => Ok(Vec::new()),
     }

@@ -164,6 +164,16 @@ impl<'a> Turns<'a> {
         if wait.upgrades && self.cluster.control_planes().any(|other| is_fetching(other) || is_outdated(other)) {
             return Some(Hold::Queued);
         }
+        let is_joining = |other| {
+            self.observed.nodes.get(other).is_some_and(|node| node.presence == Presence::Online && node.runs_kubeadm())
+        };
+        // Its restart would fail their joins.
+        if self.cluster.control_planes().count() == 1
+            && self.is_ready(name)
+            && self.cluster.members.keys().any(is_joining)
+        {
+            return Some(Hold::Queued);
+        }
         let unready = self.unready.get(CONTROL_PLANE).filter(|all| !all.contains(&name)).and_then(|all| all.first());
         self.hold_for_etcd(name, member)
             .or_else(|| unready.map(|other| self.held_by(other)))
@@ -229,6 +239,15 @@ pub fn is_ready(cluster: &Cluster, name: &NodeName, observed: &Observed) -> bool
         |reason: &str| cluster.spec.network.plugin == Plugin::None && reason.contains("NetworkReady=false");
     let found = observed.api(cluster).and_then(|api| api.nodes.get(name.as_str()));
     found.is_some_and(|found| found.ready || lacks_network(&found.reason))
+}
+
+pub fn is_only_api_server_restarting(cluster: &Cluster, observed: &Observed) -> bool {
+    let assigned =
+        cluster.control_planes().filter_map(|(name, _)| Some((name, observed.nodes.get(name)?.assigned_in(cluster)?)));
+    match Vec::from_iter(assigned.filter(|(_, assigned)| assigned.stage.joined))[..] {
+        [(name, only)] => matches!(only.stage.roll, Roll::Changing { .. }) && cluster.rollout.turns.contains_key(name),
+        _ => false,
+    }
 }
 
 fn has_fetched(node: &ObservedNode) -> bool {

@@ -183,7 +183,9 @@ fn a_pause_keeps_it_where_it_can_be_cancelled() {
     world.order(Order::Pause).unwrap();
     (0..3).for_each(|_| world.finish("w1"));
     assert!(world.cluster().rollout.turns.is_empty() && last_operation(&world).cancellable);
-    assert_eq!(status(&world.cluster(), &world.0).phase, ClusterPhase::Paused);
+    world.order(Order::Resume).unwrap();
+    world.settle();
+    assert_eq!(world.cluster().ca_rotation, Some(CaRotation::Switching));
 }
 
 #[test]
@@ -221,4 +223,30 @@ fn with_the_new_keys_lost_the_workers_get_certificates_from_those_of_the_backup(
     work_until(&mut world, |phase| *phase == Some(CaRotation::Purging));
     let binds = |command: &Command| matches!(command, Command::KubeletCertificate(own) if own.only_first_ca);
     assert!(trusted_by(&world, "w1") == "0" && world.commands("w1").iter().any(binds));
+}
+
+#[test]
+fn a_join_and_a_restart_of_the_only_control_plane_wait_for_each_other() {
+    let mut world = running();
+    let join = |world: &mut World, node: &str, replicas: u8| {
+        world.enrol(node, "w");
+        world.reported(node).agent.network = Some(String::new());
+        world.apply(&SPEC.replace("name: w,", &format!("name: w, replicas: {replicas},"))).unwrap();
+    };
+    let grant = |world: &mut World, node: &str| {
+        let assigned = world.node(node).assigned.clone().unwrap();
+        let (command, generation) = (assigned.kubeadm_id().unwrap().clone(), assigned.assignment.generation);
+        world.order(Order::Grant { node: name(node), command, generation })
+    };
+    join(&mut world, "w2", 2);
+    world.work_until("w2", "kubeadm join", StepState::Running);
+    rotate(&mut world).unwrap();
+    assert!(world.cluster().rollout.turns.is_empty());
+
+    world.finish("w2");
+    assert!(world.cluster().rollout.turns.contains_key(&name("cp1")));
+    join(&mut world, "w3", 3);
+    assert_eq!(grant(&mut world, "w3"), Err("the only control plane is being restarted".into()));
+    (0..3).for_each(|_| world.finish("cp1"));
+    grant(&mut world, "w3").unwrap();
 }
