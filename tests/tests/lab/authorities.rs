@@ -71,8 +71,7 @@ fn thiefs_luck(lab: &Lab) -> [bool; 6] {
 
 fn the_old_keys_are_refused(lab: &Lab) {
     fetch_kubeconfig(lab);
-    lab.run("ctl", "kubectl --kubeconfig /root/stolen get nodes")
-        .fails(1, "the server has asked for the client to provide credentials");
+    lab.run("ctl", "kubectl --kubeconfig /root/stolen get nodes").fails(1, "You must be logged in to the server");
     assert_eq!(thiefs_luck(lab), [false; 6]);
     let kept = "cd /root/stolen; for key in $(find . -name '*.key'); do if cmp -s $key /etc/kubernetes/pki/$key; then echo $key; fi; done";
     assert_eq!(lab.sh("n1", kept), "");
