@@ -97,10 +97,10 @@ impl Copier {
         let _alone = self.interrupt().await;
         let claimed = async { offsite::claim(&Remote::open(&place).await?, &self.fleet.keys, &wrapped_key).await };
         claimed.await.map_err(|error| match &place {
-            Place::S3(_) => anyhow!("cannot use {place}: {error:#}"),
-            Place::Directory(_) => anyhow!(
+            Place::Directory(_) if !error.is::<offsite::Occupied>() => anyhow!(
                 "cannot use {place}: {error:#}\nhelp: it must exist, and the controller must be let write there; see docs/backups.md"
             ),
+            _ => anyhow!("cannot use {place}: {error:#}"),
         })?;
         let same = self.record().filter(|old| old.place.to_string() == place.to_string());
         let copied = same.map(|old| old.copied.clone()).unwrap_or_default();

@@ -47,7 +47,7 @@ impl Leave {
             return self.keep(client, output, dead).await;
         }
         let what = if dead {
-            "declares it gone for good, and if it is the only control plane, all since the last snapshot"
+            "declares it gone for good. If it is the only control plane, all that came after the last snapshot is lost"
         } else {
             "drains and resets it, keeping its volumes"
         };
@@ -109,7 +109,9 @@ impl Machine {
 }
 
 fn afterwards(node: &nodes::Summary) -> &'static str {
-    if node.cluster.is_some() && !node.made {
+    if node.cluster.is_some() && !node.made && node.pool.as_deref() == Some(CONTROL_PLANE) {
+        "\nApply the manifest to choose another node, or lower its replicas. If it was the last, `slipway etcd restore` instead."
+    } else if node.cluster.is_some() && !node.made {
         "\nApply the manifest to choose another node, or lower its replicas."
     } else {
         ""

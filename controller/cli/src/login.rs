@@ -92,6 +92,13 @@ impl Login<'_> {
                  help: after a restore, users wait for the nodes; an administrator's `slipway status` says so",
                 self.user
             ),
+            // The library gives no other sign of it.
+            _ if error.to_string().contains("UnknownIssuer") => anyhow!(
+                "the broker at {} has another CA than {}\n\
+                 help: it may be another installation's, or restored from a backup with keys that were replaced",
+                self.context.url,
+                self.context.ca.display()
+            ),
             _ => anyhow!(
                 "cannot reach the broker at {}: {error}\n\
                  help: start slipway-broker.service, or `slipway-controller --with-broker`",

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use slipway_installation::offsite::wrap_key;
+use slipway_installation::offsite::{Remote, has_other_passphrase, wrap_key};
 use slipway_messages::values::{Secret, Url};
 use slipway_model::{
     api::offsite::{self, Summary},
@@ -26,6 +26,9 @@ pub enum Offsite {
         place: PathBuf,
         #[command(flatten)]
         passphrase: Passphrase,
+        /// Replace the passphrase of the copies that are there
+        #[arg(long)]
+        new_passphrase: bool,
         #[command(flatten)]
         s3: S3,
     },
@@ -116,9 +119,16 @@ impl Offsite {
                     .output
                     .print(&last, || format!("No more copies are made. Those in {} stay.", last.place));
             }
-            Self::Set { place, passphrase, s3 } => {
+            Self::Set { place, passphrase, new_passphrase, s3 } => {
                 let (place, passphrase) = (s3.place(&place)?, passphrase.read()?);
-                let wrapped_key = wrap_key(&crate::snapshot_files::keys(session)?, &passphrase)?;
+                let keys = crate::snapshot_files::keys(session)?;
+                // A slip would be found only when the site is lost. What else is wrong with the place, the controller says.
+                let is_other = async || has_other_passphrase(&Remote::open(&place).await?, &keys, &passphrase).await;
+                if !new_passphrase && is_other().await.unwrap_or(false) {
+                    let help = "give that one; or, to replace it, pass --new-passphrase";
+                    return Err(bad_input(format!("the copies in {place} have another passphrase\nhelp: {help}")));
+                }
+                let wrapped_key = wrap_key(&keys, &passphrase)?;
                 client.call_within(&offsite::Set { place, wrapped_key }, PATIENCE).await?;
             }
             Self::Copy => {}

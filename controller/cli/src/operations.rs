@@ -74,7 +74,7 @@ pub async fn await_end(client: &Client, cluster: &Name, kind: Kind, timeout: Opt
 pub fn why_cancelled(Summary { kind, subject, outcome, reason, .. }: &Summary) -> Option<String> {
     let reason = reason.as_deref().unwrap_or_default();
     (outcome.as_ref()? != &OperationOutcome::Done)
-        .then(|| format!("the {} of {subject} was cancelled\n{reason}", kind.as_str()))
+        .then(|| format!("the {} of {subject} was cancelled\n{reason}", kind.noun()))
 }
 
 fn row(operation: &Summary) -> [String; 7] {

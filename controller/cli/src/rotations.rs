@@ -112,7 +112,9 @@ async fn controller_keys(session: &Session, file: &Path, passphrase: &Passphrase
         );
         let steps: String = steps.iter().zip(1..).map(|(step, number)| format!("\n  {number}. {step}")).collect();
         format!(
-            "Wrote {file}, a backup with new keys. Nothing has changed yet. To put them to use:{steps}\n\
+            "Wrote {file}, a backup with new keys. Nothing has changed yet. Put them to use at once, since what changes meanwhile is lost:{steps}\n\
+             Each cluster is frozen until all its members have reported, so first start or remove those that are offline.\n\
+             Each run makes other keys, and nodes follow only the file that is restored first. Delete any other.\n\
              As at any restore, join tokens, API tokens, runs, events and the audit trail stay behind."
         )
     })

@@ -14,7 +14,10 @@ use slipway_model::{api::snapshots, records::Snapshot};
 use crate::{Session, backups::Passphrase, bad_input, client::Client, snapshots::PATIENCE};
 
 pub fn keys(session: &Session) -> Result<Keys> {
-    ensure!(session.directory.is_controllers(), "this is done on the controller's own machine, with its directory");
+    ensure!(
+        session.directory.is_controllers(),
+        "this is done on the controller's own machine, by whoever can read its directory, and with no other --dir"
+    );
     session.directory.keys()
 }
 
@@ -33,9 +36,16 @@ pub async fn import(session: &Session, client: &Client, from: &Path, passphrase:
     let (keys, blobs, name) = (keys(session)?, session.directory.snapshots(), from.display());
     let file = File::open(from).map_err(|error| bad_input(format!("cannot read {name}: {error}")))?;
     let is_stored = |sum: &Sha256| blobs.path(sum).canonicalize().ok() == from.canonicalize().ok();
-    let stray = from.file_name().and_then(|name| name.to_str()?.parse().ok()).filter(is_stored);
+    let named_sum: Option<Sha256> = from.file_name().and_then(|name| name.to_str()?.parse().ok());
+    let stray = named_sum.clone().filter(is_stored);
     let sha256 = match stray.clone() {
         Some(sum) => sum,
+        None if from.parent().is_some_and(|folder| folder.ends_with("snapshots")) && named_sum.is_some() => {
+            return Err(bad_input(format!(
+                "{name} is a controller's own file\nhelp: copy it into {}, and import it from there",
+                blobs.0.display()
+            )));
+        }
         None => {
             let passphrase = passphrase.read()?;
             blobs.ensure_room(file.metadata()?.len())?;

@@ -49,6 +49,8 @@ pub enum Change {
     Maintained(NodeName, Uuid),
     Rotate(Option<Rotation>),
     RotateCa(Option<CaRotation>),
+    /// The restored data names no earlier CA as trusted any more.
+    TrustUpdated,
     /// A member is granted leave to stop its etcd, so the restore can no longer be cancelled.
     BeginRestore,
     /// This member is to make the new etcd, in a restore from nothing.
@@ -163,6 +165,7 @@ impl Change {
                 }
             }
             Self::RotateCa(phase) => authorities::enter(&mut cluster, phase.clone()),
+            Self::TrustUpdated => cluster.has_outdated_trust = false,
             Self::Defragment(work) => {
                 (cluster.defragmentation, cluster.etcd_epoch) = (work.clone(), old.etcd_epoch + 1)
             }
@@ -184,7 +187,7 @@ impl Change {
                 (cluster.restore, cluster.etcd_claim, cluster.etcd_epoch) = (None, None, old.etcd_epoch + 1);
                 cluster.rollout.turns.retain(|node, _| !is_control_plane(node));
                 cluster.defragmentation = None;
-                authorities::after_restore(&mut cluster);
+                cluster.has_outdated_trust = old.keys.authorities.are_successors();
                 cluster.revise(|_, _| true);
             }
         }

@@ -368,6 +368,8 @@ impl Observed {
                     format!(
                         "start its control planes; if they are gone for good, `slipway etcd restore {cluster} --dead {dead}`"
                     )
+                } else if known.members.keys().any(|name| is_silent(&name)) {
+                    format!("start the members that are offline; or restore a newer backup; or {adopt}")
                 } else {
                     format!("restore a newer backup; or {adopt}")
                 };

@@ -84,6 +84,7 @@ impl fmt::Display for Change {
             Self::Rotate(phase) => write!(f, "the rotation's phase {phase:?}"),
             Self::RotateCa(Some(phase)) => write!(f, "that it is {}", authorities::activity(phase)),
             Self::RotateCa(None) => write!(f, "that the old CAs are gone"),
+            Self::TrustUpdated => write!(f, "that the restored data names only the present CAs"),
             Self::BeginRestore => write!(f, "that the restore may stop etcd"),
             Self::Restored => write!(f, "that the snapshot is restored"),
             Self::Defragment(work) => {

@@ -65,9 +65,9 @@ impl Handle for Discard {
 }
 
 fn is_whole_control_plane(api: &Api, node: &NodeName) -> bool {
-    api.store.cluster_of(node).is_some_and(|cluster| {
-        cluster.live && !cluster.deleting && cluster.control_planes().map(|(name, _)| name).eq([node])
-    })
+    api.store
+        .cluster_of(node)
+        .is_some_and(|cluster| cluster.live && !cluster.deleting && cluster.is_only_control_plane(node))
 }
 
 fn in_no_cluster(name: &NodeName) -> Failure {

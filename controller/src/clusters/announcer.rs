@@ -54,6 +54,7 @@ pub fn events_of(change: &Change) -> Vec<Event> {
         | Change::EndTurn(_)
         | Change::BeginUpload
         | Change::BeginRestore
+        | Change::TrustUpdated
         | Change::Found(_)
         | Change::Dead(_)
         | Change::Ready(_)

@@ -62,6 +62,7 @@ pub async fn nodes(worker: Arc<Worker>) {
 }
 
 async fn watch(worker: &Worker, cluster: &Cluster) -> Result<()> {
+    anyhow::ensure!(!cluster.endpoint().is_empty(), "the cluster has no control plane");
     let client =
         kubernetes::connect(&kubernetes::kubeconfig(cluster, "controller", UserRole::Admin, CERTIFICATE_LIFE)?).await?;
     worker.seen().client = Some(client.clone());

@@ -138,7 +138,7 @@ impl Worker {
         if cluster.rotation.is_none() {
             seen.rewrite = None;
         }
-        if cluster.operations.iter().all(|operation| operation.end.is_some()) {
+        if cluster.operations.iter().all(|operation| operation.end.is_some()) && !cluster.has_outdated_trust {
             seen.outcomes.clear();
         }
         let is_parting = cluster.members.values().any(|member| member.leaving.is_some())

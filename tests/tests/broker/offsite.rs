@@ -32,6 +32,10 @@ fn each_change_reaches_a_directory_from_which_the_installation_is_rebuilt() {
     assert!(with_passphrase(&site, &["offsite", "set", "copies"]).ok().contains("is on the same filesystem"));
     let copies = site.path("copies").display().to_string();
     with_passphrase(&Site::start(), &["offsite", "set", &copies]).fails(1, "another installation");
+    std::fs::write(site.path("other"), "another horse battery").unwrap();
+    site.slipway(&["offsite", "set", "copies", "--passphrase-file", "other"]).fails(2, "have another passphrase");
+    site.slipway(&["offsite", "set", "copies", "--passphrase-file", "other", "--new-passphrase"]).ok();
+    with_passphrase(&site, &["offsite", "set", "copies", "--new-passphrase"]).ok();
 
     // As when it is not mounted.
     std::fs::rename(&copies, site.path("away")).unwrap();

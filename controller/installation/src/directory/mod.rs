@@ -125,7 +125,7 @@ impl Directory {
         let root = self.path();
         if self.keys_file().exists() || self.broker_data().join("jetstream").exists() || self.witness().exists() {
             bail!(
-                "{} already holds an installation, and other keys would shut out its nodes\nhelp: give another --dir",
+                "{} already holds an installation, and other keys would shut out its nodes\nhelp: give another --dir; or, to replace it, stop its controller and broker and move it aside",
                 root.display()
             );
         }

@@ -45,13 +45,33 @@ fn owner(store_key: &Secret) -> Vec<u8> {
     format!("{}\n", digest(&("offsite", store_key))).into()
 }
 
+/// The place works, and what it holds stands in the way.
+#[derive(Debug)]
+pub struct Occupied(&'static str);
+
+impl std::fmt::Display for Occupied {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "it holds {}", self.0)
+    }
+}
+
+impl std::error::Error for Occupied {}
+
+/// Whether this installation's copies are there, under a key that this passphrase does not open.
+pub async fn has_other_passphrase(remote: &Remote, keys: &Keys, passphrase: &Secret) -> Result<bool> {
+    let wrapped = if is_claimed(remote, keys).await? { remote.get_small(KEY).await? } else { None };
+    Ok(wrapped.is_some_and(|wrapped| {
+        age::Decryptor::new(&wrapped[..]).is_ok() && passphrase::decrypt(&wrapped[..], passphrase, "a key").is_err()
+    }))
+}
+
 /// Whether this installation has claimed it. It fails if another has.
 async fn is_claimed(remote: &Remote, keys: &Keys) -> Result<bool> {
     match remote.get_small(OWNER).await? {
         Some(found) if keys.retired_store_keys().any(|key| owner(key) == found) => {
-            bail!("it holds copies from before the controller's keys were rotated; name another place, or empty it")
+            bail!(Occupied("copies from before the controller's keys were rotated; name another place, or empty it"))
         }
-        Some(found) if found != owner(&keys.store_key) => bail!("it holds the copies of another installation"),
+        Some(found) if found != owner(&keys.store_key) => bail!(Occupied("the copies of another installation")),
         found => Ok(found.is_some()),
     }
 }
@@ -67,7 +87,7 @@ pub async fn claim(remote: &Remote, keys: &Keys, wrapped_key: &Secret) -> Result
     // Its key may be all that opens them.
     ensure!(
         is_claimed || (backups.is_empty() && remote.get_small(KEY).await?.is_none()),
-        "it holds backups that are not known to be this installation's"
+        Occupied("backups that are not known to be this installation's")
     );
     remote.put_small(OWNER, owner(&keys.store_key)).await?;
     remote.put_small(KEY, key).await

@@ -53,6 +53,11 @@ impl Kind {
         }
     }
 
+    /// For "the NOUN of SUBJECT".
+    pub fn noun(self) -> &'static str {
+        if self == Self::CaRotation { "rotation" } else { self.as_str() }
+    }
+
     /// Whoever may order one may cancel one.
     pub fn role(self) -> UserRole {
         match self {

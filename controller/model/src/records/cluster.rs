@@ -55,6 +55,12 @@ pub struct Cluster {
     pub rotation: Option<Rotation>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ca_rotation: Option<CaRotation>,
+    /// Whether a restored snapshot may name earlier CAs as trusted, or hold tokens of an earlier key.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_outdated_trust: bool,
+    /// Whether it has gone back to the CAs of a backup, so that kubelets may have certificates from later ones.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_lost_cas: bool,
     pub restore: Option<Restore>,
     /// How many have been begun.
     pub restores: u64,
@@ -244,6 +250,10 @@ impl Cluster {
     /// Those that are leaving too.
     pub fn control_planes(&self) -> impl Iterator<Item = (&NodeName, &Member)> {
         self.members.iter().filter(|(_, member)| member.is_control_plane())
+    }
+
+    pub fn is_only_control_plane(&self, name: &NodeName) -> bool {
+        self.control_planes().map(|(name, _)| name).eq([name])
     }
 
     /// The members of a pool that are not leaving, and are no canaries.

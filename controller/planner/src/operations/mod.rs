@@ -240,7 +240,7 @@ pub(crate) fn cancelled(work: &Work, old: &Cluster) -> Cluster {
 pub(crate) fn cancel(cluster: &Cluster, work: Work, outcome: OperationOutcome, reason: &str) -> Change {
     /// Of the reason that the record keeps.
     const MAX_REASON: usize = 2000;
-    let (kind, subject) = (Kind::of(&work).as_str(), ledger::subject(&work, cluster));
+    let (kind, subject) = (Kind::of(&work).noun(), ledger::subject(&work, cluster));
     let when = match work {
         Work::Restore { .. } => " before it touched etcd",
         Work::Maintenance { .. } => " before it began there",

@@ -66,7 +66,7 @@ pub fn remove(
 
 /// Whether it is the only control plane, is gone, and has left a snapshot. Its name is then free for the next.
 fn is_only_hope_a_snapshot(cluster: &Cluster, name: &NodeName, observed: &Observed) -> bool {
-    cluster.control_planes().map(|(name, _)| name).eq([name])
+    cluster.is_only_control_plane(name)
         && observed.nodes[name].presence == Presence::Offline
         && observed.apis.get(&cluster.uid).is_some_and(|api| api.error.is_some())
         && crate::recovery::snapshots::of(cluster, observed).iter().any(|(_, snapshot)| snapshot.proven)

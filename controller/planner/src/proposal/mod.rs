@@ -83,6 +83,14 @@ fn propose_with(
         Some(old) => operations::admit(old, Intent::Apply, observed)?,
         None => observed.frozen(name).map_or(Ok(()), Err)?,
     }
+    // A new one would be given the keys, and wait to join an etcd that is gone. An edit may be needed to find one.
+    if let Some(old) = old.filter(|old| old.live && old.restore.is_none() && !is_adopted)
+        && old.control_planes().next().is_none()
+        && old.spec.control_plane == spec.control_plane
+    {
+        let help = format!("`slipway etcd restore {name}` takes a new one, and starts it on the newest snapshot");
+        return Err(Refused::State(Problem::new("no control plane is left").help(help)));
+    }
     // Before the adoption, the controller may have had only CAs that the API server no longer trusts.
     if is_adopted && let Some(why) = old.and_then(|old| backup::strangers(old, observed).next()) {
         return Err(Refused::State(why.into()));
@@ -120,6 +128,8 @@ fn propose_with(
                 rollout: Default::default(),
                 rotation: None,
                 ca_rotation: None,
+                has_outdated_trust: false,
+                has_lost_cas: false,
                 restore: None,
                 restores: 0,
                 defragmentation: None,

@@ -71,18 +71,21 @@ pub fn enter(cluster: &mut Cluster, phase: Option<CaRotation>) {
 
 pub fn next(turns: &Turns) -> Option<Action> {
     let (cluster, observed) = (turns.cluster, turns.observed);
+    let is_updated = || observed.outcomes.get(&mark(cluster)) == Some(&Ok(()));
+    let update = || Some(Action::UpdateTrust { mark: mark(cluster) });
+    // It waits for nothing, since until then the old CAs count again.
+    if cluster.has_outdated_trust {
+        return if is_updated() { Some(Action::Record(Change::TrustUpdated)) } else { update() };
+    }
     let phase = cluster.ca_rotation.as_ref()?;
     // One that is joining or leaving counts too, since it needs the API server for that. The purge takes nothing that a
-    // member has, and after a restore each moment without it is one in which the old CAs count.
+    // member has.
     let is_held = cluster.rollout.paused || !turns.are_all_idle() || !cluster.is_uploaded();
     if is_held && *phase != CaRotation::Purging {
         return None;
     }
-    let is_updated = observed.outcomes.get(&mark(cluster)) == Some(&Ok(()));
     let next = match phase {
-        CaRotation::RenewingTokens | CaRotation::Purging if !is_updated => {
-            return Some(Action::UpdateTrust { mark: mark(cluster) });
-        }
+        CaRotation::RenewingTokens | CaRotation::Purging if !is_updated() => return update(),
         CaRotation::Settling(since) if observed.now.duration_since(*since).abs() < SETTLING => return None,
         CaRotation::Trusting(_) => Some(CaRotation::Switching),
         CaRotation::Switching => Some(CaRotation::RenewingTokens),
@@ -96,23 +99,17 @@ pub fn next(turns: &Turns) -> Option<Action> {
 }
 
 fn mark(cluster: &Cluster) -> String {
-    format!("trust {}", digest(&(cluster.keys.trusted(), cluster.restores)))
+    format!("trust {}", digest(&(cluster.keys.trusted(), cluster.restores, cluster.has_outdated_trust)))
 }
 
 /// Why the cluster's own objects cannot be brought up to date.
 pub fn trouble(cluster: &Cluster, observed: &Observed) -> Option<Problem> {
-    if !matches!(cluster.ca_rotation, Some(CaRotation::RenewingTokens | CaRotation::Purging)) {
+    let is_rotating = matches!(cluster.ca_rotation, Some(CaRotation::RenewingTokens | CaRotation::Purging));
+    if !is_rotating && !cluster.has_outdated_trust {
         return None;
     }
     let why = observed.outcomes.get(&mark(cluster))?.as_ref().err()?;
-    Some(Problem::new(format!("the rotation of the CAs cannot go on: {why}")).help("it is tried again by itself"))
-}
-
-/// A snapshot from before a rotation names the old CAs as trusted, and holds tokens of the old key.
-pub fn after_restore(cluster: &mut Cluster) {
-    if cluster.keys.authorities.are_successors() {
-        cluster.ca_rotation.get_or_insert(CaRotation::Purging);
-    }
+    Some(Problem::new(format!("cannot replace what is from the old CAs: {why}")).help("it is tried again by itself"))
 }
 
 /// Whether a kubelet's certificates must be from the CA that signs. Until every controller manager has changed over, a
@@ -121,8 +118,8 @@ pub fn binds_kubelets(cluster: &Cluster) -> bool {
     use CaRotation::*;
     match cluster.ca_rotation {
         Some(Trusting(_) | Switching | RenewingTokens) => false,
-        Some(Reissuing | Settling(_) | Retiring) => true,
-        Some(Purging) | None => cluster.keys.authorities.are_successors(),
+        Some(Reissuing | Settling(_) | Retiring | Purging) => true,
+        None => cluster.keys.authorities.are_successors() || cluster.has_lost_cas,
     }
 }
 

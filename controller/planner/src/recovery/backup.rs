@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 
 use slipway_messages::{Problem, assignment::Assignment, command::Command, values::NodeName};
 use slipway_model::records::{
-    Assigned, CaRotation, Cluster, Leaving, Roll, Rollout, Rotation, Stage, Trust, VmPhase, Work, ZonePhase,
-    settings_in,
+    Assigned, Cluster, Leaving, Roll, Rollout, Rotation, Stage, Trust, VmPhase, Work, ZonePhase, settings_in,
 };
 
 use super::{authorities, rotation};
@@ -164,10 +163,7 @@ pub fn adopt(old: &Cluster, held: BTreeMap<NodeName, Assignment>, observed: &Obs
     let believed = held.iter().filter(|(name, _)| is_believed(name));
     let of_control_planes = believed.filter_map(|(_, assignment)| keys::held_in(&assignment.commands)).collect();
     authorities::adopt(&mut cluster, of_control_planes)?;
-    // With the newer CAs lost, this has the kubelets take certificates from those of the backup.
-    if cluster.ca_rotation.is_none() && has_lost_cas(&cluster, held.values()) {
-        cluster.ca_rotation = Some(CaRotation::Retiring);
-    }
+    cluster.has_lost_cas |= has_lost_cas(&cluster, held.values());
     Ok(Adoption { cluster, assignments })
 }
 

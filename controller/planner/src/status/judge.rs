@@ -234,11 +234,11 @@ impl Judge<'_> {
     }
 
     fn needs_agent(&self, doing: &str) -> (NodePhase, Problem) {
-        let (name, dead) =
-            (self.name, if self.node.can_be_dropped(self.cluster, self.member) { "" } else { " --dead" });
-        let help = format!(
-            "it goes on by itself when it returns; if the machine is gone for good, `slipway node remove{dead} {name}`"
-        );
+        let if_gone = match self.node.can_be_dropped(self.cluster, self.member) {
+            true => format!("if the machine is gone for good, `slipway node remove {}`", self.name),
+            false => super::remedies::if_gone(self.cluster, Some(self.name)),
+        };
+        let help = format!("it goes on by itself when it returns; {if_gone}");
         match self.node.presence {
             Presence::Offline => (NodePhase::Stuck, Problem::new(self.node.silence()).help(help)),
             _ => (NodePhase::Working, doing.into()),

@@ -240,6 +240,7 @@ fn activity(cluster: &Cluster, outdated: usize) -> Option<String> {
             .map(|moving| format!("moving from {} to {}", moving.from_address, cluster.wanted_endpoint())),
         rotation.map(Into::into),
         cluster.ca_rotation.as_ref().map(|phase| authorities::activity(phase).into()),
+        cluster.has_outdated_trust.then(|| "replacing what the snapshot has from earlier CAs".into()),
         cluster
             .defragmentation
             .as_ref()

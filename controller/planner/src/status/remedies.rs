@@ -12,18 +12,23 @@ use crate::{Observed, Presence};
 
 const GUIDE: &str = "docs/troubleshooting.md";
 
+fn restore(cluster: &Cluster) -> String {
+    let dead = Vec::from_iter(cluster.control_planes().map(|(name, _)| name.as_str())).join(",");
+    format!("`slipway etcd restore {}{}{dead}`", cluster.name, if dead.is_empty() { "" } else { " --dead " })
+}
+
+pub fn if_gone(cluster: &Cluster, node: Option<&NodeName>) -> String {
+    let remedy = match node {
+        Some(name) if cluster.live && cluster.is_only_control_plane(name) => restore(cluster),
+        _ => format!("`slipway node remove --dead {}`", node.map_or("NODE", NodeName::as_str)),
+    };
+    format!("if the machine is gone for good, {remedy}")
+}
+
 pub fn of(kind: Kind, node: Option<&NodeName>, cause: &str, cluster: &Cluster, observed: &Observed) -> String {
     let is_silent = |name: &NodeName| observed.nodes.get(name).is_some_and(|node| node.presence == Presence::Offline);
     let name = node.map_or("NODE", NodeName::as_str);
-    let is_last_control_plane = cluster.control_planes().map(|(name, _)| Some(name)).eq([node]);
-    let restore = || {
-        let dead = Vec::from_iter(cluster.control_planes().map(|(name, _)| name.as_str())).join(",");
-        format!("`slipway etcd restore {}{}{dead}`", cluster.name, if dead.is_empty() { "" } else { " --dead " })
-    };
-    let if_gone = match is_last_control_plane {
-        true => format!("if the machine is gone for good, {}", restore()),
-        false => format!("if the machine is gone for good, `slipway node remove --dead {name}`"),
-    };
+    let (restore, if_gone) = (|| restore(cluster), if_gone(cluster, node));
     match kind {
         Kind::AgentSilent => format!("start the machine, or slipway-agent on it; {if_gone}"),
         Kind::NodeNotReady if node.is_some_and(is_silent) => format!("start the machine; {if_gone}"),

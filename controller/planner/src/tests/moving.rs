@@ -198,3 +198,13 @@ fn a_member_of_etcd_is_found_under_the_address_that_its_node_had() {
     view.follow_moves(&cluster);
     assert!(view.refuses_removal(&cluster.members[&name("cp1")]).unwrap().contains("no majority"));
 }
+
+#[test]
+fn with_no_control_plane_left_an_apply_points_to_the_restore() {
+    let mut world = running(SPEC);
+    lose_cp1(&mut world);
+    let (how, etcd) = (slipway_model::records::Leaving::Dead, EtcdView::default());
+    world.order(Order::Remove { node: name("cp1"), how, given_up: BTreeSet::new(), etcd }).unwrap();
+    assert!(world.apply(SPEC).unwrap_err().contains("`slipway etcd restore c`"));
+    assert_eq!(world.commands("cp2"), []);
+}

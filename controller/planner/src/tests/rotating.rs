@@ -139,6 +139,7 @@ fn a_snapshot_from_before_has_the_old_cas_purged_from_it() {
     world.node("w1").presence = Presence::Offline;
     (0..3).for_each(|_| world.finish("cp1"));
     assert!(advance(&world.cluster(), &world.0).iter().any(|action| matches!(action, Action::UpdateTrust { .. })));
+    assert_eq!(last_operation(&world).kind, slipway_model::api::operations::Kind::Restore);
     assert_eq!(NODES.map(|node| trusted_by(&world, node)), ["1", "1"]);
 }
 
@@ -220,7 +221,8 @@ fn with_the_new_keys_lost_the_workers_get_certificates_from_those_of_the_backup(
     world.order(Order::Adopt([(name("w1"), held.clone())].into())).unwrap();
     assert!(has_lost_cas(&world.cluster(), [&held].into_iter()));
     world.apply(SPEC).unwrap();
-    work_until(&mut world, |phase| *phase == Some(CaRotation::Purging));
+    (0..4).for_each(|_| NODES.iter().for_each(|node| world.finish(node)));
+    assert!(world.cluster().operations.is_empty());
     let binds = |command: &Command| matches!(command, Command::KubeletCertificate(own) if own.only_first_ca);
     assert!(trusted_by(&world, "w1") == "0" && world.commands("w1").iter().any(binds));
 }

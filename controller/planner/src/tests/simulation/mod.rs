@@ -183,6 +183,7 @@ impl History {
             && (cluster.rollout.maintenance.is_none()
                 && cluster.rotation.is_none()
                 && cluster.ca_rotation.is_none()
+                && !cluster.has_outdated_trust
                 && cluster.restore.is_none()
                 && cluster.is_uploaded())
             && cluster.operations.iter().all(|operation| operation.end.is_some())
