@@ -136,6 +136,7 @@ impl Change {
             Self::Fail(node, why) => {
                 cluster.rollout.stopped.get_or_insert_with(|| format!("{node}: {why}"));
                 cluster.rollout.turns.entry(node.clone()).and_modify(|turn| turn.has_failed = true);
+                cluster.etcd_epoch += u64::from(is_control_plane(node));
             }
             Self::EndTurn(node) => {
                 let had_one = cluster.rollout.turns.remove(node).is_some();

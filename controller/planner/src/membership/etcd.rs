@@ -132,6 +132,17 @@ pub fn needs_view(cluster: &Cluster, assigned: impl Fn(&NodeName) -> Option<Arc<
             || cluster.control_planes().any(|(name, member)| member.leaving.is_some() || !is_settled(name)))
 }
 
+/// Such a member may stop at any moment, whatever it looks like now. One that not even a rollback has mended will not.
+pub fn is_member_being_changed(cluster: &Cluster, observed: &Observed) -> bool {
+    let in_turn = cluster.control_planes().filter(|(name, _)| cluster.rollout.turns.contains_key(*name));
+    in_turn.filter_map(|(name, _)| observed.nodes.get(name)).filter(|node| !node.duplicated).any(|node| {
+        let is_rolled_back = node.assigned.as_ref().is_some_and(|assigned| assigned.stage.roll == Roll::RollingBack);
+        let is_broken =
+            is_rolled_back && !node.is_back() && node.progress().is_some_and(|progress| progress.halted_at().is_some());
+        !is_broken
+    })
+}
+
 pub fn next(cluster: &Cluster, observed: &Observed) -> Option<Action> {
     let nodes = cluster.control_planes().filter_map(|(name, member)| Some((name, member, observed.nodes.get(name)?)));
     let mut nodes: Vec<_> = nodes.filter(|(.., node)| !node.duplicated).collect();
@@ -156,14 +167,7 @@ pub fn next(cluster: &Cluster, observed: &Observed) -> Option<Action> {
         };
     }
 
-    // A member that is being changed may stop at any moment, whatever it looks like now. One that has failed will not.
-    let is_rolling = |(name, _, node): &(&NodeName, &Member, &ObservedNode)| {
-        let is_rolled_back = node.assigned.as_ref().is_some_and(|assigned| assigned.stage.roll == Roll::RollingBack);
-        let is_broken =
-            is_rolled_back && !node.is_back() && node.progress().is_some_and(|progress| progress.halted_at().is_some());
-        cluster.rollout.turns.contains_key(*name) && !is_broken
-    };
-    if nodes.iter().any(is_rolling) || cluster.is_defragmenting_a_member() {
+    if is_member_being_changed(cluster, observed) || cluster.is_defragmenting_a_member() {
         return None;
     }
     let view = view?;

@@ -60,8 +60,8 @@ pub fn next(cluster: &Cluster, observed: &Observed) -> Option<Action> {
             Some(Err(why)) => fail(format!("{name}: {why}")),
         });
     }
-    // A turn may have failed because etcd is full.
-    if cluster.etcd_claim.is_some() || cluster.is_restarting_a_control_plane() {
+    // It does not wait for the end of every turn, since one may have failed because etcd is full.
+    if cluster.etcd_claim.is_some() || etcd::is_member_being_changed(cluster, observed) {
         return None;
     }
     let view = etcd::view(cluster, observed)?;

@@ -191,7 +191,8 @@ impl History {
             && live().all(has_the_manifest)
     }
 
-    /// The operator takes the bad flag out, resumes, declares the dead, adopts, applies and moves data, and does nothing else.
+    /// The operator takes the bad flag out, resumes, declares the dead, enrols again a spare node that a backup does not know,
+    /// adopts, applies and moves data, and does nothing else.
     fn converge(&mut self) {
         (self.has_faults, self.desired.is_bad) = (false, false);
         self.desired.minor = self.world.cluster().spec.kubernetes_version.minor() as u8;
@@ -199,7 +200,8 @@ impl History {
         for round in 0..600 {
             self.observe();
             for node in NODES.map(name) {
-                if self.truth.machines[&node].is_dead {
+                let is_unknown = self.world.0.nodes[&node].is_ahead() && self.world.0.cluster_of(&node).is_none();
+                if self.truth.machines[&node].is_dead || is_unknown {
                     self.remove(&node);
                 }
                 self.work(&node);
@@ -265,8 +267,9 @@ fn simulate(mut seeds: impl Iterator<Item = u64>) {
 
 #[test]
 fn histories_keep_the_rules_and_converge() {
-    // In the last, a control plane that was about to join is scaled away and back.
-    simulate((0..46).chain([1411]));
+    // In 255, etcd is to be defragmented while a member is rolled back. In 1411, a control plane that was about to join
+    // is scaled away and back.
+    simulate((0..46).chain([255, 1411]));
 }
 
 #[test]
