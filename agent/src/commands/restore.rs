@@ -122,6 +122,7 @@ pub fn execute(context: &Context, restore: &EtcdRestore) -> Result<()> {
         host.write(WITHHELD, manifest.as_bytes(), Mode::PRIVATE)?;
         host.remove(&place)?;
         host.stop_pods()?;
+        forget_service_rules();
         kept_etcd::set_aside(context, &restore.id)?;
         copy_member(host, &scratch)?;
         journal.put(PLACED, &restore.token)?;
@@ -130,4 +131,13 @@ pub fn execute(context: &Context, restore: &EtcdRestore) -> Result<()> {
     host.remove(WITHHELD)?;
     host.systemctl("start", "kubelet.service")?;
     host.empty_directory(Path::new(&scratch))
+}
+
+/// An API server that ends takes itself out of its Service, and kube-proxy then empties its chain. With nftables, the next
+/// kube-proxy takes any chain that it finds for whole, so pods would not reach the API. It writes a missing table anew.
+fn forget_service_rules() {
+    for family in ["ip", "ip6"] {
+        // In its other modes there is no such table, and there may be no nft.
+        Program::new("nft", ["delete", "table", family, "kube-proxy"]).run().ok();
+    }
 }

@@ -74,6 +74,9 @@ fn a_cluster_loses_nothing_unasked() {
 
 fn a_restore_happens_only_when_it_is_ordered_again(lab: &Lab, snapshot: &str) {
     lab.sh("ctl", "kubectl get configmap later");
+    // As kube-proxy does, if the API server ends before it.
+    let chain = "$(nft list chains ip | grep -o 'endpoint-.*default/kubernetes/[^ ]*')";
+    lab.sh("n1", &format!("nft flush chain ip kube-proxy {chain}"));
     lab.sh("ctl", &format!("slipway etcd restore {snapshot} --yes --timeout 5m"));
     lab.run("ctl", "kubectl get configmap later").fails(1, "NotFound");
 }
