@@ -1,7 +1,7 @@
 //! The kubelet's serving certificate, and its client certificate if it cannot renew that itself. The keys are made here
 //! and stay here.
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::{collections::BTreeSet, fmt, net::IpAddr};
 
 use anyhow::{Context, Result};
 use rcgen::{KeyPair, PublicKeyData};
@@ -22,7 +22,32 @@ use crate::{facts, host::Host};
 
 /// In the journal from before the certificate is replaced until the kubelet has restarted.
 const UNREAD: &str = "kubelet-certificate";
-const OF_ANOTHER_CA: &str = "another CA signed it";
+
+/// Why a certificate will not do.
+#[derive(Clone, Copy, PartialEq)]
+enum Flaw {
+    Missing,
+    Damaged,
+    OtherKey,
+    OtherCa,
+    OtherAddresses,
+    Aged,
+    NotRenewed,
+}
+
+impl fmt::Display for Flaw {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Missing => "there is none",
+            Self::Damaged => "it is damaged",
+            Self::OtherKey => "it is not for this key",
+            Self::OtherCa => "another CA signed it",
+            Self::OtherAddresses => "it is for other addresses",
+            Self::Aged => "two thirds of its life have passed",
+            Self::NotRenewed => "the kubelet has not renewed it",
+        })
+    }
+}
 
 /// rcgen's default is P-384, which costs several times as much in each handshake.
 pub fn new_key() -> Result<KeyPair, rcgen::Error> {
@@ -51,7 +76,7 @@ fn issue_if_needed(pass: &mut Pass, wanted: &KubeletCertificate) -> Result<()> {
     pass.fix(format!("issue {}: {why}", paths::KUBELET_CERTIFICATE), || {
         // Whoever has stolen the old CA may have this key too.
         let key = match key {
-            Some(key) if why != OF_ANOTHER_CA => key,
+            Some(key) if why != Flaw::OtherCa => key,
             _ => new_key()?,
         };
         let request =
@@ -74,9 +99,9 @@ fn replace_client_if_needed(pass: &mut Pass, wanted: &KubeletCertificate) -> Res
     };
     let now = jiff::Timestamp::now();
     let why = if wanted.only_first_ca && !is_from_trusted_ca(host, path, wanted) {
-        OF_ANOTHER_CA
+        Flaw::OtherCa
     } else if now >= renewal::due(&dates) {
-        "the kubelet has not renewed it"
+        Flaw::NotRenewed
     } else {
         return Ok(());
     };
@@ -96,32 +121,29 @@ fn replace_client_if_needed(pass: &mut Pass, wanted: &KubeletCertificate) -> Res
     })
 }
 
-/// Why the certificate in place will not do.
-fn judge(host: &Host, wanted: &KubeletCertificate, key: Option<&KeyPair>) -> Result<(), &'static str> {
-    let pem = certificates_in(host, paths::KUBELET_CERTIFICATE).into_iter().next().ok_or("there is none")?;
-    let certificate = pem.parse_x509().map_err(|_| "it is damaged")?;
+fn judge(host: &Host, wanted: &KubeletCertificate, key: Option<&KeyPair>) -> Result<(), Flaw> {
+    let pem = certificates_in(host, paths::KUBELET_CERTIFICATE).into_iter().next().ok_or(Flaw::Missing)?;
+    let certificate = pem.parse_x509().map_err(|_| Flaw::Damaged)?;
     if key.is_none_or(|key| key.subject_public_key_info() != certificate.public_key().raw) {
-        return Err("it is not for this key");
+        return Err(Flaw::OtherKey);
     }
     if !is_from_trusted_ca(host, paths::KUBELET_CERTIFICATE, wanted) {
-        return Err(OF_ANOTHER_CA);
+        return Err(Flaw::OtherCa);
     }
 
     let covered = names(host, paths::KUBELET_CERTIFICATE);
     if covered != wanted.addresses.iter().map(IpAddr::to_string).chain([wanted.name.to_string()]).collect() {
-        return Err("it is for other addresses");
+        return Err(Flaw::OtherAddresses);
     }
-    let dates =
-        facts::certificate(host, paths::KUBELET_CERTIFICATE, CertificateOwner::Kubelet).ok_or("it is damaged")?;
+    let dates = facts::certificate(host, paths::KUBELET_CERTIFICATE, CertificateOwner::Kubelet).ok_or(Flaw::Damaged)?;
     match jiff::Timestamp::now() < dates.renewal() {
         true => Ok(()),
-        false => Err("two thirds of its life have passed"),
+        false => Err(Flaw::Aged),
     }
 }
 
 fn certificates_in(host: &Host, path: &str) -> Vec<Pem> {
-    let text = host.text(path).unwrap_or_default();
-    Pem::iter_from_buffer(text.as_bytes()).flatten().filter(|block| block.label == "CERTIFICATE").collect()
+    facts::pem_certificates(host.text(path).unwrap_or_default().as_bytes()).collect()
 }
 
 fn is_from_trusted_ca(host: &Host, path: &str, wanted: &KubeletCertificate) -> bool {

@@ -13,12 +13,10 @@ use slipway_messages::{
 };
 
 use super::{Context, restore};
-use crate::journal::Journal;
+use crate::{host::reserve, journal::Journal};
 
 /// What taking one leaves free.
 const ROOM_LEFT: u64 = 256 << 20;
-/// A trial leaves this much free, or a tenth of the disk, at which a kubelet begins to evict pods.
-const ROOM_ENOUGH: u64 = 5 << 30;
 
 pub fn scratch(journal: &Journal) -> Result<String> {
     Ok(journal.directory().join("snapshot").to_str().context("the agent's directory is not UTF-8")?.into())
@@ -55,7 +53,7 @@ fn unpack(Context { host, .. }: &Context, scratch: &str, proof: &Proof) -> Resul
     let path = format!("{scratch}/snapshot.db");
     let file = host.reader(&path)?.context("the snapshot is gone")?;
     if let Some(disk) = host.filesystem_at(scratch) {
-        let needed = file.metadata()?.len() + ROOM_ENOUGH.min(disk.blocks() * disk.fragment_size() / 10);
+        let needed = file.metadata()?.len() + reserve(&disk);
         let free = disk.blocks_available() * disk.fragment_size();
         ensure!(free > needed, "that needs {} free in {scratch}", Size(needed).rounded());
     }

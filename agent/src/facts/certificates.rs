@@ -35,12 +35,17 @@ pub fn all(host: &Host) -> Vec<Certificate> {
     all.filter_map(|(path, owner)| certificate(host, &path, owner)).collect()
 }
 
+/// A kubelet keeps its key in the same file.
+pub fn pem_certificates(bytes: &[u8]) -> impl Iterator<Item = Pem> {
+    Pem::iter_from_buffer(bytes).flatten().filter(|block| block.label == "CERTIFICATE")
+}
+
 /// The first certificate of a PEM file, or the client's in a kubeconfig.
 pub fn certificate(host: &Host, path: &str, owner: CertificateOwner) -> Option<Certificate> {
     let text = host.text(path)?;
     let embedded = text.lines().find_map(|line| line.trim().strip_prefix("client-certificate-data: "));
     let bytes = embedded.map_or(Some(text.clone().into()), |data| BASE64_STANDARD.decode(data).ok())?;
-    let pem = Pem::iter_from_buffer(&bytes).flatten().find(|block| block.label == "CERTIFICATE")?;
+    let pem = pem_certificates(&bytes).next()?;
     let validity = pem.parse_x509().ok()?.validity().clone();
     let [not_before, not_after] =
         [validity.not_before, validity.not_after].map(|time| Timestamp::from_second(time.timestamp()).ok());

@@ -7,7 +7,7 @@ mod machine;
 mod software;
 mod virtualization;
 
-pub use certificates::{all as certificates, certificate};
+pub use certificates::{all as certificates, certificate, pem_certificates};
 pub use kubernetes::traces;
 pub use leftovers::cni_configs;
 use slipway_messages::{

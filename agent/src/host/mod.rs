@@ -34,7 +34,7 @@ pub use etcd::EtcdStatus;
 pub use files::{Attributes, Entry, Kind};
 pub use fstab::{Fstab, Line as FstabLine};
 pub use kubeconfigs::Kubeconfig;
-pub use mounts::MountInfo;
+pub use mounts::{MountInfo, reserve};
 pub use netlink::NetworkChanges;
 pub use pods::StaticPod;
 pub use probe_pod::{LINK as PROBE_LINK, ProbePod};

@@ -7,6 +7,11 @@ use slipway_messages::command::Format;
 
 use super::{Host, Program};
 
+/// The bytes that should stay free: the tenth at which a kubelet begins to evict pods, and on a large disk 5 GiB.
+pub fn reserve(filesystem: &nix::sys::statvfs::Statvfs) -> u64 {
+    (filesystem.blocks() * filesystem.fragment_size() / 10).min(5 << 30)
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct MountInfo {
     /// `MAJOR:MINOR`.

@@ -13,11 +13,9 @@ use slipway_messages::{
     preflight::MAX_SKEW,
 };
 
-use crate::{commands::Context, facts};
+use crate::{commands::Context, facts, host::reserve};
 
 const KUBE_ROUTER_HEALTH: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 20244);
-/// A large disk has room enough with this much, whatever part of it that is.
-const ROOM_ENOUGH: u64 = 5 << 30;
 
 pub fn faults(context: &Context, network: &ClusterNetwork) -> Vec<Fault> {
     let (host, mut faults) = (&context.host, Vec::new());
@@ -62,8 +60,7 @@ fn shortage(filesystem: &Statvfs) -> Option<&'static str> {
     if filesystem.flags().contains(nix::sys::statvfs::FsFlags::ST_RDONLY) {
         return None;
     }
-    let free = filesystem.blocks_available();
-    if free * 10 < filesystem.blocks() && free * filesystem.fragment_size() < ROOM_ENOUGH {
+    if filesystem.blocks_available() * filesystem.fragment_size() < reserve(filesystem) {
         Some("less than 10% free")
     } else {
         (filesystem.files_available() < filesystem.files() / 20).then_some("less than 5% of its inodes free")

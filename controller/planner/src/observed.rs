@@ -361,14 +361,11 @@ impl Observed {
                     .map(|why| format!("\n  {why}"))
                     .collect();
                 let is_silent =
-                    |name: &&NodeName| self.nodes.get(*name).is_none_or(|node| node.presence == Presence::Offline);
-                let control_planes = Vec::from_iter(known.control_planes().map(|(name, _)| name));
-                let help = if known.live && control_planes.iter().all(is_silent) {
-                    let dead = Vec::from_iter(control_planes.iter().map(|name| name.as_str())).join(",");
-                    format!(
-                        "start its control planes; if they are gone for good, `slipway etcd restore {cluster} --dead {dead}`"
-                    )
-                } else if known.members.keys().any(|name| is_silent(&name)) {
+                    |name: &NodeName| self.nodes.get(name).is_none_or(|node| node.presence == Presence::Offline);
+                let help = if known.live && known.control_planes().all(|(name, _)| is_silent(name)) {
+                    let restore = crate::status::remedies::restore(known);
+                    format!("start its control planes; if they are gone for good, {restore}")
+                } else if known.members.keys().any(is_silent) {
                     format!("start the members that are offline; or restore a newer backup; or {adopt}")
                 } else {
                     format!("restore a newer backup; or {adopt}")

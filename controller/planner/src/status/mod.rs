@@ -2,7 +2,7 @@
 
 pub mod conditions;
 pub mod judge;
-mod remedies;
+pub mod remedies;
 
 use std::collections::HashSet;
 

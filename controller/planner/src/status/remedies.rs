@@ -12,7 +12,7 @@ use crate::{Observed, Presence};
 
 const GUIDE: &str = "docs/troubleshooting.md";
 
-fn restore(cluster: &Cluster) -> String {
+pub fn restore(cluster: &Cluster) -> String {
     let dead = Vec::from_iter(cluster.control_planes().map(|(name, _)| name.as_str())).join(",");
     format!("`slipway etcd restore {}{}{dead}`", cluster.name, if dead.is_empty() { "" } else { " --dead " })
 }
