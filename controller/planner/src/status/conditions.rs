@@ -153,6 +153,13 @@ impl Conditions {
             _ => "waiting for pod traffic",
         })
     }
+
+    /// Whether what this node waits for may take another, which may be stuck. Its Node, its kube-proxy and its traffic
+    /// with the nodes that are up need no other.
+    pub fn may_await_another(&self, node: &NodeName) -> bool {
+        let kind = self.starting.get(&Some(node.clone()));
+        matches!(kind, Some(Kind::EtcdMember | Kind::ControlPlane | Kind::NetworkPolicy))
+    }
 }
 
 impl Finder<'_> {

@@ -308,8 +308,8 @@ impl Judge<'_> {
         } else if found.is_some_and(|found| !found.ready && awaits_pod_network(self.cluster, self.member, found)) {
             return (NodePhase::Joined, "not Ready until you install a pod network".into());
         } else if let Some(awaited) = self.conditions.awaited(Some(self.name)) {
-            // Only the Node is this node's own work. The rest may wait for another, which may be stuck.
-            let phase = if found.is_some_and(|found| found.ready) { NodePhase::Waiting } else { NodePhase::Working };
+            let phase =
+                if self.conditions.may_await_another(self.name) { NodePhase::Waiting } else { NodePhase::Working };
             return (phase, awaited.into());
         } else if !is_excused && !self.has_probed(reported) {
             // Its time for that begins when it has the settings to go by.

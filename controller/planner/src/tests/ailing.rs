@@ -7,7 +7,10 @@ use slipway_messages::{
 };
 use slipway_model::status::NodePhase;
 
-use super::{lapsing::show_ready, *};
+use super::{
+    lapsing::{show_nodes, show_ready},
+    *,
+};
 
 const NODES: [&str; 3] = ["cp1", "w1", "w2"];
 const TWO_WORKERS: &str = "controlPlane: {selector: {role: cp}}\npools: [{name: w, replicas: 2, selector: {role: w}}]";
@@ -99,6 +102,43 @@ fn a_new_cluster_is_ready_only_once_pods_have_traffic_and_dns_answers() {
     NODES.iter().for_each(|node| world.probe(node, []));
     world.settle();
     assert!(world.summary() == "Ready 3" && world.cluster().last_ready.is_some());
+}
+
+#[test]
+fn an_offline_node_fails_a_new_cluster_only_once_the_others_have_started() {
+    let mut world = World::new(&NODES);
+    world.apply(TWO_WORKERS).unwrap();
+    world.node("w2").presence = Presence::Offline;
+    for node in ["cp1", "w1"] {
+        world.finish(node);
+        world.reported(node).agent.network = Some(String::new());
+    }
+    show_nodes(&mut world, &["cp1", "w1"]);
+    world.probe("cp1", []);
+    for starting in [fault(Kind::Services), world.unreached("cp1")] {
+        world.probe("w1", [starting]);
+        assert_eq!(world.summary(), "Working 1");
+    }
+    world.probe("w1", []);
+    assert_eq!(world.summary(), "Stuck 2");
+}
+
+#[test]
+fn a_rotation_of_the_cas_is_stuck_at_an_offline_member_and_rests_in_a_pause() {
+    let work = |world: &mut World, nodes: &[&str]| {
+        for node in nodes.iter().cycle().take(nodes.len() * 5) {
+            world.finish(node);
+            world.probe(node, []);
+        }
+        world.status().phase
+    };
+    let mut world = World::working();
+    world.node("w2").presence = Presence::Offline;
+    world.order(Order::RotateCa(authorities(1, &[]).into())).unwrap();
+    assert_eq!(work(&mut world, &["cp1", "w1"]), ClusterPhase::Stuck);
+    world.order(Order::Pause).unwrap();
+    world.node("w2").presence = Presence::Online;
+    assert_eq!(work(&mut world, &NODES), ClusterPhase::Paused);
 }
 
 #[test]

@@ -17,6 +17,12 @@ fn ready() -> World {
 }
 
 pub fn show_ready(world: &mut World, nodes: &[&str]) {
+    show_nodes(world, nodes);
+    assert_eq!(status(&world.cluster(), &world.0).phase, ClusterPhase::Ready);
+}
+
+/// Their Nodes are Ready and have their labels, and they have their routes.
+pub fn show_nodes(world: &mut World, nodes: &[&str]) {
     world.api().nodes = nodes.iter().map(|node| (node.to_string(), kube_node(node).into())).collect();
     for action in advance(&world.cluster(), &world.0) {
         let Action::MarkNode(node, marks) = action else { continue };
@@ -29,7 +35,6 @@ pub fn show_ready(world: &mut World, nodes: &[&str]) {
         world.reported(node).routes.digest = routes(&world.cluster()).unwrap().digest();
     }
     world.list_volumes(Vec::new());
-    assert_eq!(status(&world.cluster(), &world.0).phase, ClusterPhase::Ready);
 }
 
 /// Of a snapshot that has a key which the cluster has retired.
