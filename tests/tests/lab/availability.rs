@@ -104,8 +104,9 @@ fn the_address_moves_and_the_dead_are_replaced_with_their_volumes(lab: &Lab) {
         enrol(lab, host);
     }
     let _filter = lab.on_failure(dead, "nft delete table inet t");
-    // Its first join ends when etcd has taken it as a learner, which would block every later one.
-    lab.sh(dead, "nft 'add table inet t; add chain inet t in { type filter hook input priority 0; }; add rule inet t in tcp dport 2380 drop; add rule inet t in tcp sport 2380 drop'");
+    // Its first join ends when etcd has taken it as a learner, which would block every later one. A plan would refuse a
+    // closed port, so connections are made and carry nothing.
+    lab.sh(dead, "nft 'add table inet t; add chain inet t in { type filter hook input priority 0; }; add rule inet t in tcp dport 2380 meta length > 100 drop; add rule inet t in tcp sport 2380 meta length > 100 drop'");
     let apply = lab.spawn("ctl", APPLY);
     await_success(lab, dead, "test -e /etc/kubernetes/manifests/etcd.yaml");
     lab.sh(dead, "kill -KILL $(pgrep -x kubeadm)");
