@@ -4,7 +4,7 @@ import { call, callAll } from "./api.js";
 import { badge, card, day, h, link, set, table, tiles, view } from "./dom.js";
 import { timeline } from "./timeline.js";
 
-const ready = (status) => `${status.readyNodes} of ${status.wantedNodes}`;
+const ready = ({ readyNodes, wantedNodes }) => (readyNodes > wantedNodes ? `${readyNodes}, ${wantedNodes} wanted` : `${readyNodes} of ${wantedNodes}`);
 
 function drawList({ built, registered }) {
   const own = built.map((status) => [link("clusters", status.name), badge(status.phase), ready(status), status.kubernetesVersion, h("span.mono", status.endpoint)]);

@@ -1,6 +1,10 @@
 //! Drops what has expired or passed its limit, so that neither the store nor the controller's memory and directory grow for ever.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -10,7 +14,7 @@ use slipway_installation::{
     store::{OnNode, Store},
 };
 use slipway_messages::{link::Outcome, values::CommandId};
-use slipway_model::records::{Execution, Run};
+use slipway_model::records::{Execution, MAX_REVISIONS, Run};
 use tracing::warn;
 
 use crate::{
@@ -65,9 +69,24 @@ async fn tidy(fleet: &Fleet, files: &BlobStore, snapshots: &BlobStore) -> Result
     for id in store.bearers.matching(|_, bearer| bearer.expires < now).keys() {
         store.bearers.remove(id).await?;
     }
+    drop_old_revisions(store).await?;
     store.texts.sweep().await?;
     drop_old_operations(store).await?;
     drop_spent_executions(store).await
+}
+
+async fn drop_old_revisions(store: &Store) -> Result<()> {
+    // In this order, since a cluster is stored before its first revision.
+    let mut revisions = Vec::from_iter(store.revisions.all());
+    let mut room: BTreeMap<_, _> = store.clusters.all().values().map(|cluster| (cluster.uid, MAX_REVISIONS)).collect();
+    revisions.sort_by_key(|(_, revision)| std::cmp::Reverse(revision.number));
+    for (key, revision) in revisions {
+        match room.get_mut(&revision.cluster_uid) {
+            Some(room @ 1..) => *room -= 1,
+            _ => store.revisions.remove(&key).await?,
+        }
+    }
+    Ok(())
 }
 
 /// A cluster's own are limited in its record.

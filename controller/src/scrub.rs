@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use regex_lite::Regex;
 use serde_json::{Value, json};
+use slipway_messages::values::shorten;
 use slipway_messages::{Problem, values::Secret};
 use slipway_model::records::Cluster;
 
@@ -50,7 +51,7 @@ impl Scrubber {
     /// An error as operators may see it, with the advice that any of its causes has.
     pub fn problem(&self, error: &anyhow::Error) -> Problem {
         let Problem { cause, help } = crate::errors::problem_of(error);
-        Problem { cause: format!("{:.2000}", self.scrub(&cause)), help: help.map(|help| self.scrub(&help)) }
+        Problem { cause: shorten(&self.scrub(&cause), 2000), help: help.map(|help| self.scrub(&help)) }
     }
 
     pub fn of<'a>(clusters: impl Iterator<Item = &'a Cluster>) -> Self {

@@ -36,8 +36,8 @@ pub fn install() -> Result<()> {
         let status = Command::new(program).arg(argument).status().with_context(|| format!("cannot run {program}"))?;
         ensure!(status.success(), "{program} failed");
     }
-    println!(
-        "Installed. Run `slipway init` or `slipway restore`, and then `systemctl enable --now slipway-broker slipway-controller`."
-    );
+    let next =
+        "Run `slipway init` or `slipway restore`, and then `systemctl enable --now slipway-broker slipway-controller`";
+    std::io::Write::write_all(&mut std::io::stdout(), format!("Installed. {next}.\n").as_bytes()).ok();
     Ok(())
 }

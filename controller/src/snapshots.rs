@@ -15,6 +15,7 @@ use slipway_installation::{
     blobs::BlobStore,
     snapshot_file::{self, Examined},
 };
+use slipway_messages::values::shorten;
 use slipway_messages::{
     Problem,
     etcd::{Proof, SNAPSHOT_PART, SnapshotReply, SnapshotRequest},
@@ -121,7 +122,8 @@ impl Snapshots {
             snapshot.proven = doubt.is_none();
         }
         let id = self.record(&snapshot).await?;
-        let doubt = doubt.map(|why| problem_of(&anyhow!("{id} is kept, but {node} could not unpack it: {why:.2000}")));
+        let doubt = doubt
+            .map(|why| problem_of(&anyhow!("{id} is kept, but {node} could not unpack it: {}", shorten(&why, 2000))));
         Ok((id, snapshot, doubt))
     }
 

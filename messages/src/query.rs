@@ -119,8 +119,14 @@ impl std::fmt::Display for Finding {
 #[serde(deny_unknown_fields)]
 pub struct LogsRequest {
     /// The agent's own, if unset.
+    #[serde(default, deserialize_with = "unit_or_service")]
     pub unit: Option<UnitName>,
     pub lines: Option<u16>,
+}
+
+fn unit_or_service<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<UnitName>, D::Error> {
+    let name = Option::<String>::deserialize(deserializer)?;
+    name.map(|name| UnitName::or_service(&name).map_err(serde::de::Error::custom)).transpose()
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -161,5 +167,9 @@ impl Error {
 /// Reads a request's body. An empty body is an empty object.
 pub fn read_request<T: serde::de::DeserializeOwned>(body: &[u8]) -> Result<T, Error> {
     let body = if body.trim_ascii().is_empty() { b"{}" } else { body };
-    serde_json::from_slice(body).map_err(|error| Error::new(400, format!("bad request: {error}")))
+    let bad = |why: String| Error::new(400, format!("bad request: {why}"));
+    let mut reader = serde_json::Deserializer::from_slice(body);
+    let request = serde_path_to_error::deserialize(&mut reader).map_err(|error| bad(error.to_string()))?;
+    reader.end().map_err(|error| bad(error.to_string()))?;
+    Ok(request)
 }

@@ -116,7 +116,7 @@ impl Apply {
             BadInput(faults.iter().map(|fault| fault.in_file(&file)).collect::<Vec<_>>().join("\nerror: "))
         })?;
         for warning in &lowered.warnings {
-            eprintln!("warning: {}", printable(&warning.in_file(&file)));
+            super::remark(&format!("warning: {}", warning.in_file(&file)));
         }
         Ok(lowered.commands)
     }

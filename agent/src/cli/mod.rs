@@ -121,6 +121,11 @@ fn say(line: &str) {
     writeln!(std::io::stdout(), "{line}").ok();
 }
 
+/// The same, on standard error.
+fn remark(line: &str) {
+    writeln!(std::io::stderr(), "{}", printable(line)).ok();
+}
+
 /// An error in what the user gave, for exit status 2.
 #[derive(Debug)]
 struct BadInput(String);
@@ -137,7 +142,7 @@ pub fn main() -> ExitCode {
     match dispatch(Cli::parse().verb) {
         Ok(passed) => ExitCode::from(u8::from(!passed)),
         Err(error) => {
-            eprintln!("error: {}", printable(&format!("{error:#}")));
+            remark(&format!("error: {error:#}"));
             ExitCode::from(if error.is::<BadInput>() { 2 } else { 1 })
         }
     }

@@ -154,10 +154,15 @@ impl Context {
             Command::Kubeadm(kubeadm) => kubeadm::prepare(self, kubeadm),
             Command::AgentUpgrade(_) => upgrade::prepare(self),
             Command::Shell(_) => shell::prepare(self),
+            Command::Reboot(reboot) if self.is_needless(reboot) => Ok(()),
             // Only now, since the script before it may have fixed or broken something.
             Command::Reboot(reboot) if !reboot.unchecked => crate::doctor::ensure_it_would_come_back(self),
             _ => Ok(()),
         }
+    }
+
+    fn is_needless(&self, reboot: &slipway_messages::command::Reboot) -> bool {
+        reboot.if_required && !self.host.requires_reboot()
     }
 
     /// Runs a once-only command.
@@ -169,6 +174,10 @@ impl Context {
             Command::KubeadmReset(reset) => reset::execute(self, reset).map(done),
             Command::EtcdRestore(restore) => restore::execute(self, restore).map(done),
             Command::EtcdErase(erase) => kept_etcd::erase(self, erase).map(done),
+            // It is granted and journaled all the same, so that the machine cannot reboot for it later, undrained.
+            Command::Reboot(reboot) if self.is_needless(reboot) => {
+                Ok(Outcome::without_output(StepState::Unchanged, None))
+            }
             Command::Reboot(_) => self.host.reboot().map(done),
             Command::AgentUpgrade(upgrade) => upgrade::execute(self, upgrade).map(done),
             Command::Wipe(wipe) => volume::wipe(self, wipe).map(done),

@@ -38,6 +38,7 @@ pub fn gather(host: &Host) -> Facts {
         machine_id: host.text("/etc/machine-id"),
         product_uuid: host.text("/sys/class/dmi/id/product_uuid").map(|uuid| uuid.to_lowercase()),
         boot_id: host.boot_id(),
+        reboot_required: host.requires_reboot(),
         nics: host.nics(),
         disks,
         disks_error,

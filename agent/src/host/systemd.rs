@@ -49,6 +49,11 @@ impl Host {
         })
     }
 
+    /// Debian's and Ubuntu's packages leave the first, and SUSE's the second.
+    pub fn requires_reboot(&self) -> bool {
+        self.exists("/run/reboot-required") || self.exists("/run/reboot-needed")
+    }
+
     /// Returns as soon as systemd has taken the order.
     pub fn reboot(&self) -> Result<()> {
         Program::new("systemctl", ["reboot"]).run().map(drop)

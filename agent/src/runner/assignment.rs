@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use serde_json::Value;
+use slipway_messages::values::shorten;
 use slipway_messages::{
     assignment::{Assignment, Step, StepState},
     command::Command,
@@ -81,7 +82,7 @@ async fn work_through(
             Ok(command) => carry_out(agent, command, assignment.generation, index).await?,
             Err(detail) => (Step { state: StepState::Unsupported, detail, ..before.clone() }, true),
         };
-        step.detail.truncate(step.detail.floor_char_boundary(MAX_DETAIL));
+        step.detail = shorten(&step.detail, MAX_DETAIL);
         match step.state {
             _ if step == before => {}
             // What a user's script printed may be secret, and so stays out of the log.

@@ -37,7 +37,9 @@ pub async fn run(
 ) -> Result<Ended> {
     let reboot = if matches!(command, Command::Reboot(_)) { command.id().cloned() } else { None };
     let ended = match (run_supervised(agent, command, generation, on_start).await, reboot) {
-        (Ok(Ended::Ran(outcome)), Some(id)) => judge_reboot(agent, &id, outcome).await.map(Ended::Ran),
+        (Ok(Ended::Ran(outcome)), Some(id)) if outcome.state != StepState::Unchanged => {
+            judge_reboot(agent, &id, outcome).await.map(Ended::Ran)
+        }
         (ended, _) => ended,
     };
     ended.or_else(|error| {

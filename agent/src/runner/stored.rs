@@ -27,7 +27,7 @@ pub fn accept(journal: &Journal, assignment: &Assignment<Value>, before: Progres
     if last.generation > assignment.generation && journal.get::<Assignment<Value>>(ASSIGNMENT).is_err() {
         return Ok(last);
     }
-    let mut done = last.steps.iter().filter(|step| step.state == StepState::Done).filter_map(|step| step.id.as_ref());
+    let mut done = last.steps.iter().filter(|step| step.state.succeeded()).filter_map(|step| step.id.as_ref());
     done.try_for_each(|id| Record::replace_if_damaged(journal, id))?;
     journal.keep_if_damaged::<Assignment<Value>>(ASSIGNMENT)?;
     journal.put(ASSIGNMENT, assignment)?;

@@ -9,6 +9,7 @@ use std::{
 use anyhow::{Result, bail};
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
+use slipway_messages::values::shorten;
 use slipway_messages::{
     document::{self, Node},
     values::{Name, Period, Source},
@@ -20,6 +21,7 @@ use slipway_model::{
     records::addons::State,
 };
 
+use crate::output::remark;
 use crate::{
     Session, bad_input,
     client::{Client, SHORT_PATIENCE},
@@ -227,7 +229,7 @@ async fn list(session: &Session, cluster: Option<Name>) -> Result<Listing> {
     match async { session.connect().await?.call_within(&List { cluster }, SHORT_PATIENCE).await }.await {
         Err(error) if !is_named => {
             if session.directory.context_file().exists() {
-                eprintln!("warning: this is only the catalogue: {}", gist(&error.to_string()));
+                remark(&format!("warning: this is only the catalogue: {}", gist(&error.to_string())));
             }
             Ok(slipway_addons::listing(None, &Default::default()))
         }
@@ -285,15 +287,17 @@ pub async fn follow(client: &Client, cluster: &Name, names: &[Name], output: Out
         listing.addons.retain(|addon| names.contains(&addon.name));
         if output == Output::Text {
             for name in names.iter() {
-                let line =
-                    match listing.addons.iter().find(|addon| addon.name == *name && addon.state != State::NotInstalled)
-                    {
-                        Some(own) if own.message.is_empty() => continue,
-                        Some(own) => {
-                            format!("{:?}: {:.200}", own.state, slipway_messages::values::first_line(&own.message))
-                        }
-                        None => "Removed".into(),
-                    };
+                let line = match listing
+                    .addons
+                    .iter()
+                    .find(|addon| addon.name == *name && addon.state != State::NotInstalled)
+                {
+                    Some(own) if own.message.is_empty() => continue,
+                    Some(own) => {
+                        format!("{:?}: {}", own.state, shorten(slipway_messages::values::first_line(&own.message), 200))
+                    }
+                    None => "Removed".into(),
+                };
                 if said.insert(name, line.clone()).as_ref() != Some(&line) {
                     say(&format!("{:>4}s  {:width$}  {line}", began.elapsed().as_secs(), name.as_str()));
                 }

@@ -13,6 +13,7 @@ use slipway_messages::values::Secret;
 
 use slipway_model::records::Place;
 
+use crate::output::remark;
 use crate::{Session, bad_input, offsite::S3};
 
 const VARIABLE: &str = "SLIPWAY_PASSPHRASE";
@@ -60,11 +61,11 @@ fn describe(Contents { clusters, nodes, snapshots, .. }: &Contents) -> String {
 
 fn warn_of_damage(contents: &Contents) {
     if let Some(damage) = &contents.damage {
-        eprintln!(
+        remark(&format!(
             "warning: this backup is not whole, since {damage}\n\
              help: once it is restored, compare `slipway node list`, `user list` and `api-token list` with what should be, \
              and remove or revoke again what has come back"
-        );
+        ));
     }
 }
 
@@ -113,7 +114,7 @@ impl Restore {
                 restored.await.with_context(|| format!("cannot restore from {place}"))?
             }
         };
-        contents.missing.iter().for_each(|why| eprintln!("warning: {why}, and was left out"));
+        contents.missing.iter().for_each(|why| remark(&format!("warning: {why}, and was left out")));
         warn_of_damage(&contents);
         session.output.print(&contents, || {
             format!(

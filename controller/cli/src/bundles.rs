@@ -10,6 +10,7 @@ use slipway_model::{
     manifest::ImageName,
 };
 
+use crate::output::remark;
 use crate::{
     Session,
     apply::File,
@@ -52,7 +53,8 @@ impl Bundle {
         match self {
             Self::Create { bundle, manifest, architecture, images, packages } => {
                 let recipe = Recipe { manifest: &manifest.cluster()?.manifest, architecture, images, packages };
-                let summary = Summary::of(&bundle::create(recipe, &bundle, |what| eprintln!("Fetching {what}")).await?);
+                let summary =
+                    Summary::of(&bundle::create(recipe, &bundle, |what| remark(&format!("Fetching {what}"))).await?);
                 session.output.print(&summary, || format!("Wrote {}: {}.", bundle.display(), describe(&summary)))
             }
             Self::Import { bundle } => {

@@ -22,6 +22,7 @@ use slipway_model::{
 };
 use tokio::sync::watch;
 
+use crate::output::remark;
 use crate::{Session, bad_input};
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -56,7 +57,7 @@ pub async fn insist<T>(ask: impl AsyncFn() -> Result<T>) -> Result<T> {
         match ask().await {
             Err(error) if error.is::<Silence>() && began.elapsed() < MAX_SILENCE => {
                 if !std::mem::replace(&mut is_told, true) {
-                    eprintln!("The controller does not answer; waiting for it.");
+                    remark("The controller does not answer; waiting for it.");
                 }
                 tokio::time::sleep(Duration::from_millis(200)).await;
             }

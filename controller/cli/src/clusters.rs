@@ -128,7 +128,8 @@ fn describe_snapshots(status: &ClusterStatus) -> Option<String> {
 }
 
 fn describe(status: &ClusterStatus) -> String {
-    let ClusterStatus { name, phase, kubernetes_version, endpoint, ready_nodes, wanted_nodes, .. } = status;
+    let ClusterStatus { name, phase, kubernetes_version, endpoint, .. } = status;
+    let ready = status.spell_ready();
     let row = |node: &NodeStatus| {
         let agent = if node.online { "online" } else { "offline" }.into();
         [
@@ -181,13 +182,18 @@ fn describe(status: &ClusterStatus) -> String {
         status.activity.as_ref().map(|what| format!("Under way: {what}.")),
         status.cancelled.as_ref().map(|what| format!("note: {}", what.replace('\n', "\n  "))),
         status.paused.then(|| "The rollout is paused; `slipway rollout resume` lets it go on.".into()),
+        status.window_opens.map(slipway_model::plan::window_note),
+        status.recurring_maintenance.as_ref().map(|what| match status.next_maintenance {
+            Some(due) => format!("Maintenance: {what}. It is due on {}.", due.strftime("%F at %H:%M UTC")),
+            None => format!("warning: this maintenance came back with a backup, and must be ordered again: {what}"),
+        }),
         status.ca_expires.map(|time| format!("The CA expires on {}.", day(time))),
         describe_snapshots(status),
         status.snapshot_error.as_ref().map(|why| format!("warning: the last try at a snapshot failed: {why}")),
     ];
     let notes: String = notes.into_iter().flatten().map(|note| format!("{note}\n")).collect();
     format!(
-        "Cluster {name}: {phase:?}{deleting}, {ready_nodes}/{wanted_nodes} nodes Ready{offline}, \
+        "Cluster {name}: {phase:?}{deleting}, {ready}{offline}, \
          {kubernetes_version}{endpoint}\n{notes}\n{nodes}\n{drift}{problems}"
     )
 }

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeSet,
     fs::File,
-    io::{BufRead, BufReader, IsTerminal},
+    io::{BufRead, BufReader, IsTerminal, Write},
 };
 
 use anyhow::{Result, bail};
@@ -11,6 +11,7 @@ use clap::Args;
 use serde::Serialize;
 use slipway_messages::values::printable;
 
+use crate::output::remark;
 use crate::{
     bad_input,
     output::{Output, say},
@@ -59,7 +60,7 @@ impl Consent {
         let must_ask = !self.yes && (terminal.is_some() || stakes != Stakes::Harmless);
         match output {
             Output::Text => say(text),
-            Output::Json if must_ask => eprintln!("{}", printable(text)),
+            Output::Json if must_ask => remark(text),
             Output::Json => {}
         }
         match terminal {
@@ -98,6 +99,6 @@ fn terminal(has_read_stdin: bool) -> Option<Box<dyn BufRead>> {
 }
 
 fn prompt(terminal: Box<dyn BufRead>, question: &str) -> String {
-    eprint!("{question} ");
+    write!(std::io::stderr(), "{question} ").ok();
     terminal.lines().next().and_then(Result::ok).unwrap_or_default().trim().to_owned()
 }

@@ -15,6 +15,7 @@ mod diagnosis;
 mod disks;
 mod events;
 mod files;
+mod history;
 mod leaving;
 mod login;
 mod nodes;
@@ -39,10 +40,11 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use slipway_installation::directory::Directory;
-use slipway_messages::{query::Error, values::printable};
+use slipway_messages::query::Error;
 use slipway_model::manifest::{Key, LabelValue};
 
 use self::output::{Output, say};
+use crate::output::remark;
 
 /// Builds Kubernetes clusters on your own machines.
 ///
@@ -91,9 +93,15 @@ enum Verb {
     /// Print the native manifest that Cluster API objects stand for, with no controller
     Convert(apply::File),
     /// Show what apply would do
-    Plan(apply::File),
+    Plan(apply::Propose),
     /// Create or change a cluster, and follow it until it is Ready or stuck
     Apply(apply::Apply),
+    /// Print a cluster's manifest as it was applied, with references in the place of its secrets
+    Get(history::Get),
+    /// List the revisions of a cluster's manifest: who changed what, and when
+    History(rollouts::Which),
+    /// Plan an earlier revision of a cluster's manifest, and apply it with your consent
+    Rollback(history::Rollback),
     /// Show how far clusters have come, and what is stuck
     Status(clusters::Status),
     /// Print a kubeconfig
@@ -174,7 +182,7 @@ pub fn main() -> ExitCode {
     match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(dispatch(verb, &session))) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {}", printable(&format!("{error:#}")));
+            remark(&format!("error: {error:#}"));
             ExitCode::from(if error.downcast_ref::<Error>().is_some_and(|error| error.code == 400) { 2 } else { 1 })
         }
     }
@@ -191,7 +199,10 @@ async fn dispatch(verb: Verb, session: &Session) -> Result<()> {
         Verb::Bundle(bundle) => bundle.run(session).await,
         Verb::Validate(file) => file.validate(session),
         Verb::Convert(file) => convert::run(&file, session),
-        Verb::Plan(file) => file.plan(session).await,
+        Verb::Plan(plan) => plan.run(session).await,
+        Verb::Get(get) => get.run(session).await,
+        Verb::History(which) => history::list(which.cluster, session).await,
+        Verb::Rollback(rollback) => rollback.run(session).await,
         Verb::Apply(apply) => apply.run(session).await,
         Verb::Status(status) => status.run(session).await,
         Verb::Kubeconfig(kubeconfig) => kubeconfig.run(session).await,

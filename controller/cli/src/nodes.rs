@@ -189,15 +189,11 @@ fn describe(Shown { summary, facts, steps, drift }: &Shown) -> String {
 pub struct Logs {
     node: NodeName,
     /// The systemd unit, such as kubelet
-    #[arg(short, long, default_value = "slipway-agent", value_parser = unit)]
+    #[arg(short, long, default_value = "slipway-agent", value_parser = UnitName::or_service)]
     unit: UnitName,
     /// How many lines, at most 1000
     #[arg(short = 'n', long, default_value_t = 50)]
     lines: u16,
-}
-
-fn unit(text: &str) -> Result<UnitName, String> {
-    text.parse().or_else(|_| format!("{text}.service").parse())
 }
 
 impl Logs {

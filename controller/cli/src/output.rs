@@ -5,6 +5,7 @@ use std::io::Write;
 use anyhow::Result;
 use comfy_table::{Table, presets::NOTHING};
 use serde::Serialize;
+use slipway_messages::values::shorten;
 use slipway_messages::values::{first_line, printable};
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
@@ -29,6 +30,19 @@ pub fn say(text: &str) {
     writeln!(std::io::stdout(), "{}", printable(text)).ok();
 }
 
+/// Byte for byte, since even the blank lines at the end of a manifest may be a file's. A closed pipe is no error.
+pub fn write_out(text: &str) -> Result<()> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+        written => Ok(written?),
+    }
+}
+
+/// On standard error, where `eprintln!` would panic at a closed pipe.
+pub fn remark(text: &str) {
+    writeln!(std::io::stderr(), "{}", printable(text)).ok();
+}
+
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     let mut table = Table::new();
     let cell = |text: String| if text.is_empty() { "-".into() } else { text.replace('\n', " ") };
@@ -45,6 +59,5 @@ pub fn indented(text: &str) -> String {
 
 /// As much of a message as fits in a table.
 pub fn gist(text: &str) -> String {
-    let line = first_line(text);
-    if line.chars().count() > 100 { format!("{line:.99}…") } else { line.into() }
+    shorten(first_line(text), 100)
 }

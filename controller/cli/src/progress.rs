@@ -20,6 +20,7 @@ use slipway_model::{
     status::{ClusterPhase, ClusterStatus, NodePhase, NodeStatus},
 };
 
+use crate::output::remark;
 use crate::{
     addons,
     client::{Client, Detail, insist},
@@ -115,12 +116,12 @@ impl Follow {
             return output.print(&answer, String::new).and_then(|()| ensure_not_stuck(status)).and(installed);
         }
         ensure_not_stuck(status)?;
-        status
-            .all_conditions()
-            .take(MAX_CONDITIONS)
-            .for_each(|condition| eprintln!("warning: {}", printable(&condition.to_string())));
+        status.all_conditions().take(MAX_CONDITIONS).for_each(|condition| remark(&format!("warning: {condition}")));
         let (ready, wanted) = (status.ready_nodes, status.wanted_nodes);
         say(&match status.phase {
+            _ if let Some(opens) = status.window_opens => {
+                format!("Cluster {cluster} is not done. {}", slipway_model::plan::window_note(opens))
+            }
             ClusterPhase::Paused => {
                 format!("The rollout of {cluster} is paused; `slipway rollout resume` lets it go on.")
             }
@@ -128,7 +129,7 @@ impl Follow {
                 "Cluster {cluster} works, and is Degraded: {ready} node(s), after {} s.",
                 began.elapsed().as_secs()
             ),
-            _ if ready == wanted => {
+            _ if ready >= wanted => {
                 format!("Cluster {cluster} is Ready: {ready} node(s), after {} s.", began.elapsed().as_secs())
             }
             _ => format!(
@@ -242,6 +243,8 @@ enum View {
     Plain {
         steps: HashSet<(NodeName, String, &'static str)>,
         phases: HashMap<String, String>,
+        /// The nodes that had joined before. Their lists still have kubeadm and the scripts, as done.
+        veterans: HashSet<NodeName>,
         width: usize,
     },
 }
@@ -258,7 +261,8 @@ impl View {
             let steps = idle.flat_map(|node| {
                 node.steps.iter().map(|step| (node.name.clone(), step.name.clone(), step.state.as_str()))
             });
-            return Self::Plain { steps: steps.collect(), phases: HashMap::new(), width };
+            let veterans = status.nodes.iter().filter(|node| node.joined).map(|node| node.name.clone()).collect();
+            return Self::Plain { steps: steps.collect(), phases: HashMap::new(), veterans, width };
         }
         let screen = MultiProgress::with_draw_target(ProgressDrawTarget::stdout());
         let style = ProgressStyle::with_template("{spinner} {prefix:.bold}  {bar:16} {pos:>2}/{len:2}  {wide_msg}")
@@ -270,7 +274,7 @@ impl View {
     }
 
     fn show(&mut self, status: &ClusterStatus, elapsed: Duration) {
-        if let Self::Plain { steps, phases, width } = self {
+        if let Self::Plain { steps, phases, veterans, width } = self {
             let machines = status.machines.iter().map(|vm| (vm.name.to_string(), format!("{}: {}", vm.vm, vm.phase)));
             let zones =
                 status.zones.iter().map(|other| (format!("zone {}", other.zone.name), format!("{:?}", other.phase)));
@@ -280,6 +284,7 @@ impl View {
                     say(&format!("{:>4}s  {name:width$}  {what}", elapsed.as_secs()));
                     // The next machine of its slot has the same steps to tell of.
                     steps.retain(|(node, ..)| node.as_str() != name);
+                    veterans.retain(|node| node.as_str() != name);
                 }
             }
         }
@@ -298,15 +303,20 @@ impl View {
                     line.set_message(printable(&summary));
                     line.tick();
                 }
-                Self::Plain { steps, phases, width } => {
+                Self::Plain { steps, phases, veterans, width } => {
                     let tell = |what: &str| say(&format!("{:>4}s  {:width$}  {what}", elapsed.as_secs(), node.name));
-                    let notable = node.steps.iter().filter(|step| {
-                        step.state == StepState::Done || (step.state == StepState::Running && step.id.is_some())
-                    });
-                    for step in
-                        notable.filter(|step| steps.insert((node.name.clone(), step.name.clone(), step.state.as_str())))
-                    {
-                        tell(&format!("{}: {}", step.name, step.state.as_str()));
+                    for step in &node.steps {
+                        let told = |state: StepState| (node.name.clone(), step.name.clone(), state.as_str());
+                        let is_news = match (step.state, &step.id) {
+                            (StepState::Done, Some(_)) if veterans.contains(&node.name) => {
+                                steps.contains(&told(StepState::Running))
+                            }
+                            (StepState::Done, _) | (StepState::Running, Some(_)) => true,
+                            _ => false,
+                        };
+                        if is_news && steps.insert(told(step.state)) {
+                            tell(&format!("{}: {}", step.name, step.state.as_str()));
+                        }
                     }
                     let has_steps_left = node.steps.is_empty() || !node.steps.iter().all(|step| step.state.succeeded());
                     let is_between_steps = node.phase == NodePhase::Working && has_steps_left && !node.leaving;

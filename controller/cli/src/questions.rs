@@ -13,11 +13,12 @@ use slipway_messages::{
     sealed::MAX_MESSAGE,
     subject,
     userdata::{self, HostVariables},
-    values::{NodeName, Period, printable},
+    values::{NodeName, Period},
 };
 use slipway_model::manifest::{Key, LabelValue, Labels};
 use tokio::time::{Instant, timeout_at};
 
+use crate::output::remark;
 use crate::{Session, bad_input, client::Client, label};
 
 #[derive(Args)]
@@ -204,7 +205,7 @@ impl Compare {
         let nobody = || HostVariables { hostname: String::new(), address: None, instance_id: String::new() };
         let lowered = userdata::lower(&bytes, nobody, slipway_download::fetch_config)
             .map_err(|faults| faults.iter().map(|fault| fault.in_file(&name)).collect::<Vec<_>>().join("\nerror: "))?;
-        lowered.warnings.iter().for_each(|warning| eprintln!("warning: {}", printable(&warning.in_file(&name))));
+        lowered.warnings.iter().for_each(|warning| remark(&format!("warning: {}", warning.in_file(&name))));
         let request = CompareRequest { commands: lowered.commands };
         match (request.refusal(), json!(request).to_string()) {
             (Some(why), _) => Err(format!("{name}: {why}")),

@@ -1,6 +1,6 @@
 //! `slipway rollout`, `adopt` and `node maintain`.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{ArgGroup, Args, Subcommand};
 use serde_json::json;
 use slipway_messages::values::{Name, NodeName, Period};
@@ -10,8 +10,10 @@ use slipway_model::{
         rollouts::{self, Batches, Maintaining},
     },
     manifest::{Key, LabelValue},
+    plan::window_note,
 };
 
+use crate::output::remark;
 use crate::{
     Session,
     client::Client,
@@ -28,14 +30,38 @@ pub struct Which {
     pub cluster: Option<Name>,
 }
 
+#[derive(Args)]
+pub struct Now {
+    /// Do not wait for the cluster's maintenance window
+    #[arg(long)]
+    now: bool,
+}
+
+impl Now {
+    pub fn is_given(&self) -> bool {
+        self.now
+    }
+
+    /// After the order, since each order makes the window hold again.
+    pub async fn tell(&self, client: &Client, cluster: &Name) -> Result<()> {
+        if self.now {
+            let told = client.call(&rollouts::Now { cluster: Some(cluster.clone()) }).await;
+            told.context("the order is stored, and waits for the maintenance window")?;
+        }
+        Ok(())
+    }
+}
+
 #[derive(Subcommand)]
 pub enum Rollout {
     /// Begin no more turns, and let no node leave; one that is being changed or reset finishes
     Pause(Which),
-    /// Let a paused rollout go on
+    /// Let a paused rollout go on; with --now, also one that waits for the maintenance window
     Resume {
         #[command(flatten)]
         which: Which,
+        #[command(flatten)]
+        now: Now,
         #[command(flatten)]
         follow: Follow,
     },
@@ -44,6 +70,8 @@ pub enum Rollout {
         #[command(flatten)]
         which: Which,
         #[command(flatten)]
+        now: Now,
+        #[command(flatten)]
         follow: Follow,
     },
 }
@@ -51,16 +79,19 @@ pub enum Rollout {
 impl Rollout {
     pub async fn run(self, session: &Session) -> Result<()> {
         let client = session.connect().await?;
-        let (ordered, follow) = match self {
+        let (ordered, now, follow) = match self {
             Self::Pause(Which { cluster }) => {
                 let ordered = client.call(&rollouts::Pause { cluster }).await?;
                 return session.output.print(&ordered, || format!("Paused the rollout of {}.", ordered.cluster));
             }
-            Self::Resume { which, follow } => {
-                (client.call(&rollouts::Resume { cluster: which.cluster }).await?, follow)
+            Self::Resume { which, now, follow } => {
+                (client.call(&rollouts::Resume { cluster: which.cluster }).await?, now, follow)
             }
-            Self::Retry { which, follow } => (client.call(&rollouts::Retry { cluster: which.cluster }).await?, follow),
+            Self::Retry { which, now, follow } => {
+                (client.call(&rollouts::Retry { cluster: which.cluster }).await?, now, follow)
+            }
         };
+        now.tell(&client, &ordered.cluster).await?;
         follow.to_its_end(&client, &ordered.cluster, None, session.output, json!(ordered)).await
     }
 }
@@ -74,9 +105,9 @@ impl Adopt {
     pub async fn run(self, session: &Session) -> Result<()> {
         let adopted = session.connect().await?.call(&rollouts::Adopt { cluster: self.cluster }).await?;
         if adopted.has_retired_cas {
-            eprintln!(
+            remark(
                 "warning: the CAs were rotated after the backup, and no control plane has handed in the new keys, so an `apply` \
-                 brings the old ones back\nhelp: start a control plane and restore the backup anew; or `slipway rotate ca` once the cluster works"
+                 brings the old ones back\nhelp: start a control plane and restore the backup anew; or `slipway rotate ca` once the cluster works",
             );
         }
         session.output.print(&adopted, || {
@@ -103,7 +134,7 @@ pub struct Maintain {
     /// Every node of the cluster
     #[arg(long, group = "targets")]
     all: bool,
-    /// Maintain no more nodes; one whose turn has begun finishes
+    /// Maintain no more nodes, now or on a schedule; one whose turn has begun finishes
     #[arg(long, group = "targets", conflicts_with_all = ["command", "no_reboot", "plan"])]
     cancel: bool,
     /// [default: that of the nodes, or the only one]
@@ -115,6 +146,14 @@ pub struct Maintain {
     /// Reboot also a node that `slipway doctor` finds fault with
     #[arg(long, conflicts_with_all = ["no_reboot", "cancel"])]
     unchecked: bool,
+    /// Reboot only the nodes that ask for it, by /run/reboot-required or /run/reboot-needed
+    #[arg(long, conflicts_with_all = ["no_reboot", "cancel"])]
+    if_required: bool,
+    /// Do it again so often, such as 7d; it takes the place of an earlier schedule
+    #[arg(long, conflicts_with = "cancel")]
+    every: Option<Period>,
+    #[command(flatten)]
+    now: Now,
     /// How long the command may run on a node
     #[arg(long, default_value_t = rollouts::DEFAULT_MAINTENANCE_TIMEOUT)]
     command_timeout: Period,
@@ -142,19 +181,36 @@ impl Maintain {
             timeout: Some(self.command_timeout),
             reboot: Some(!self.no_reboot),
             unchecked: self.unchecked,
+            if_required: self.if_required,
+            every: self.every,
             dry_run: true,
         };
-        let plan = client.call(&request).await?;
-        let stakes = Stakes::Destructive { has_read_stdin: self.command == ["-"] };
-        if self.consent.to(stakes, output, &plan, &describe(&plan, &request))? {
-            // By name, so that they are those that were shown.
-            let nodes = plan.pools.iter().flat_map(|batches| batches.nodes.clone()).collect();
-            let request =
-                rollouts::Maintain { nodes, selector: Default::default(), all: false, dry_run: false, ..request };
-            let ordered = client.call(&request).await?;
-            self.follow.to_its_end(client, &plan.cluster, Some(Kind::Maintenance), output, json!(ordered)).await?;
+        let mut plan = client.call(&request).await?;
+        if plan.pools.is_empty() && self.every.is_none() {
+            return output.print(&plan, || format!("No node of {} asks for a reboot.", plan.cluster));
+        } else if self.now.is_given() {
+            plan.window_opens = None;
         }
-        Ok(())
+        let stakes = Stakes::Destructive { has_read_stdin: self.command == ["-"] };
+        if !self.consent.to(stakes, output, &plan, &describe(&plan, &request))? {
+            return Ok(());
+        }
+        let mut request = rollouts::Maintain { cluster: Some(plan.cluster.clone()), dry_run: false, ..request };
+        if self.every.is_none() {
+            // By name, so that they are those that were shown.
+            request.nodes = plan.pools.iter().flat_map(|batches| batches.nodes.clone()).collect();
+            (request.selector, request.all) = Default::default();
+        }
+        let ordered = client.call(&request).await?;
+        self.now.tell(client, &plan.cluster).await?;
+        match self.every {
+            Some(_) => {
+                output.print(&ordered, || "It is scheduled. Follow it with `slipway status`; --cancel ends it.".into())
+            }
+            None => {
+                self.follow.to_its_end(client, &plan.cluster, Some(Kind::Maintenance), output, json!(ordered)).await
+            }
+        }
     }
 }
 
@@ -166,9 +222,21 @@ fn describe(plan: &Maintaining, request: &rollouts::Maintain) -> String {
         )
     });
     let run = if request.command.is_some() { "    run     the command\n" } else { "" };
-    let reboot = if request.reboot == Some(true) { "    REBOOT\n" } else { "" };
+    let reboot = match (request.reboot, request.if_required) {
+        (Some(true), true) => "    REBOOT  it, if it asks for that\n",
+        (Some(true), false) => "    REBOOT\n",
+        _ => "",
+    };
+    let notes = [
+        request.every.map(|every| {
+            format!("This begins now, and is done again every {every}, to the nodes that match and are online then.")
+        }),
+        plan.replaces.as_ref().map(|old| format!("It REPLACES the schedule of {old}.")),
+        plan.window_opens.map(window_note),
+    ];
+    let notes: String = notes.into_iter().flatten().map(|note| format!("\n\n{note}")).collect();
     let (cluster, pools) = (&plan.cluster, pools.collect::<String>());
     format!(
-        "Maintain nodes of {cluster}\n{pools}\nOn each:\n    DRAIN   its pods\n{run}{reboot}    uncordon it, once it is healthy"
+        "Maintain nodes of {cluster}\n{pools}\nOn each:\n    DRAIN   its pods\n{run}{reboot}    uncordon it, once it is healthy{notes}"
     )
 }

@@ -14,7 +14,7 @@ use crate::{
     bad_input,
     consent::{Consent, Stakes},
     progress::Follow,
-    rollouts::Which,
+    rollouts::{Now, Which},
     snapshot_files,
 };
 
@@ -39,6 +39,8 @@ pub struct OfCluster {
     #[command(flatten)]
     consent: Consent,
     #[command(flatten)]
+    now: Now,
+    #[command(flatten)]
     follow: Follow,
 }
 
@@ -52,7 +54,7 @@ impl Rotate {
     }
 }
 
-async fn encryption_key(session: &Session, OfCluster { which, consent, follow }: OfCluster) -> Result<()> {
+async fn encryption_key(session: &Session, OfCluster { which, consent, now, follow }: OfCluster) -> Result<()> {
     let client = session.connect().await?;
     let request = clusters::Status { cluster: which.cluster, after: None, drift: false, whole: false, brief: true };
     let cluster = client.call(&request).await?.status.name;
@@ -65,12 +67,13 @@ async fn encryption_key(session: &Session, OfCluster { which, consent, follow }:
     );
     if consent.to(Stakes::Harmless, session.output, &json!({"cluster": cluster}), &plan)? {
         let ordered = client.call(&rollouts::RotateKey { cluster: Some(cluster.clone()) }).await?;
+        now.tell(&client, &cluster).await?;
         follow.to_its_end(&client, &cluster, None, session.output, json!(ordered)).await?;
     }
     Ok(())
 }
 
-async fn authorities(session: &Session, OfCluster { which, consent, follow }: OfCluster) -> Result<()> {
+async fn authorities(session: &Session, OfCluster { which, consent, now, follow }: OfCluster) -> Result<()> {
     let client = session.connect().await?;
     let planned = client.call(&rollouts::RotateCa { cluster: which.cluster, dry_run: true }).await?;
     let cluster = &planned.cluster;
@@ -86,6 +89,7 @@ async fn authorities(session: &Session, OfCluster { which, consent, follow }: Of
     );
     if consent.to(Stakes::Destructive { has_read_stdin: false }, session.output, &planned, &plan)? {
         let ordered = client.call(&rollouts::RotateCa { cluster: Some(cluster.clone()), dry_run: false }).await?;
+        now.tell(&client, cluster).await?;
         follow.to_its_end(&client, cluster, Some(Kind::CaRotation), session.output, json!(ordered)).await?;
     }
     Ok(())

@@ -5,6 +5,7 @@ use clap::Subcommand;
 use slipway_messages::values::{Name, Period};
 use slipway_model::api::sessions::{self, Summary};
 
+use crate::output::remark;
 use crate::{Session, output::table};
 
 #[derive(Subcommand)]
@@ -54,6 +55,9 @@ impl ApiToken {
 pub async fn dashboard(session: &Session) -> Result<()> {
     let link = session.connect().await?.call(&sessions::SignIn {}).await?;
     let ca = session.directory.ca();
-    eprintln!("This signs one browser in, within five minutes. The site's certificate is signed by {}.", ca.display());
+    remark(&format!(
+        "This signs one browser in, within five minutes. The site's certificate is signed by {}.",
+        ca.display()
+    ));
     session.output.print(&link, || link.url.expose().into())
 }

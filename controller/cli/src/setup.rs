@@ -15,6 +15,7 @@ use slipway_model::{
     manifest::{self, Key, LabelValue},
 };
 
+use crate::output::remark;
 use crate::{Session, bad_input, label, output::table};
 
 #[derive(Args)]
@@ -42,7 +43,7 @@ impl Init {
         };
         directory.initialize(&keys)?;
         if let Err(error) = broker::find_server() {
-            eprintln!("warning: {error:#}");
+            remark(&format!("warning: {error:#}"));
         }
         let (path, context, brokers) = (directory.path(), directory.context_file(), keys.site.brokers());
         session.output.print(&json!({"dir": path, "natsContext": context, "brokers": brokers}), || {
@@ -110,10 +111,10 @@ impl Token {
                         return token.into();
                     }
                     if created.agents.is_empty() {
-                        eprintln!("warning: the controller has no slipway-agent beside it to hand out, so each machine must have one");
+                        remark("warning: the controller has no slipway-agent beside it to hand out, so each machine must have one");
                     }
                     let how = if format == tokens::Format::Shell { "Run this on each machine" } else { "Give each machine this as user data" };
-                    eprintln!("Token {id} has {uses} use(s), until {expires:.0}. {how}:");
+                    remark(&format!("Token {id} has {uses} use(s), until {expires:.0}. {how}:"));
                     created.join.expose().into()
                 })
             }

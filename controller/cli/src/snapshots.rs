@@ -11,6 +11,7 @@ use slipway_model::api::{
     snapshots::{self, Founding, Listed, Restoring, Summary},
 };
 
+use crate::output::remark;
 use crate::{
     Session,
     backups::Passphrase,
@@ -147,7 +148,7 @@ impl Etcd {
                 let taken = client.call_within(&snapshots::Take { cluster }, PATIENCE).await?;
                 let size = Size(taken.size_bytes).rounded();
                 if !taken.proven {
-                    eprintln!("warning: it has not been proved by a trial unpack; see `slipway status`");
+                    remark("warning: it has not been proved by a trial unpack; see `slipway status`");
                 }
                 output.print(&taken, || format!("Took the snapshot {} of {} ({size}).", taken.id, taken.cluster))
             }

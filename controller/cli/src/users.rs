@@ -13,6 +13,7 @@ use slipway_model::{
     role::UserRole,
 };
 
+use crate::output::remark;
 use crate::{Session, bad_input, output::table};
 
 #[derive(Subcommand)]
@@ -47,7 +48,7 @@ impl User {
                 let access = access.inspect_err(|_| drop(std::fs::remove_dir(&out)))?;
                 write_context(&access, &key, &out).with_context(|| format!("revoke {name}, and try again"))?;
                 if !client.call(&clusters::List {}).await?.awaited_nodes.is_empty() {
-                    eprintln!("note: since the restore, only admin is admitted; `slipway status` says what is awaited");
+                    remark("note: since the restore, only admin is admitted; `slipway status` says what is awaited");
                 }
                 let context = out.join("nats-context.json");
                 session.output.print(&json!({"user": name, "role": role, "dir": out, "natsContext": context}), || {

@@ -20,6 +20,7 @@ use nix::{
 };
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use slipway_messages::values::shorten;
 use slipway_messages::{
     Problem,
     values::{Period, Secret, last_lines},
@@ -96,7 +97,10 @@ impl Program {
             serde_json::from_slice(&body).map_err(|error| {
                 let why = match error.is_data() {
                     true => {
-                        format!("a wrong answer: {:.300}", redact(error.to_string(), self.secrets().values(), true))
+                        format!(
+                            "a wrong answer: {}",
+                            shorten(&redact(error.to_string(), self.secrets().values(), true), 300)
+                        )
                     }
                     false if body.trim_ascii().is_empty() => "nothing, where JSON is expected".into(),
                     false => "what is not JSON; its log belongs on standard error".into(),

@@ -73,6 +73,15 @@ pub struct ClusterStatus {
     #[serde(rename = "calledOff")]
     pub cancelled: Option<String>,
     pub paused: bool,
+    /// Set while something waits for the maintenance window.
+    #[serde(default)]
+    pub window_opens: Option<Timestamp>,
+    /// The maintenance that recurs, in words.
+    #[serde(default)]
+    pub recurring_maintenance: Option<String>,
+    /// When that is due. Unset if it has come back with a backup, and must be ordered again.
+    #[serde(default)]
+    pub next_maintenance: Option<Timestamp>,
     pub ca_expires: Option<Timestamp>,
     pub last_snapshot: Option<Timestamp>,
     /// When the newest was taken that has been unpacked on trial.
@@ -91,6 +100,14 @@ pub struct ClusterStatus {
 impl ClusterStatus {
     pub fn all_conditions(&self) -> impl Iterator<Item = &Condition> {
         self.conditions.iter().chain(self.nodes.iter().flat_map(|node| &node.conditions))
+    }
+
+    /// While a pool shrinks or its machines are replaced, more may be Ready than are wanted.
+    pub fn spell_ready(&self) -> String {
+        match (self.ready_nodes, self.wanted_nodes) {
+            (ready, wanted) if ready > wanted => format!("{ready} nodes Ready, {wanted} wanted"),
+            (ready, wanted) => format!("{ready}/{wanted} nodes Ready"),
+        }
     }
 
     /// Whether all is done and nothing fails, whatever may fail later.
@@ -134,6 +151,9 @@ pub struct NodeStatus {
     pub zone: Option<String>,
     pub online: bool,
     pub leaving: bool,
+    /// Whether kubeadm has made it a node.
+    #[serde(default)]
+    pub joined: bool,
     pub phase: NodePhase,
     /// What it is doing, or why it is stuck and what to try.
     pub message: Problem,

@@ -1,8 +1,11 @@
 //! The next actions for a stored cluster. With none left to take, it has converged or is waiting for a node.
 
 use slipway_messages::values::{Name, NodeName};
-use slipway_model::records::{
-    Assigned, Cluster, Leaving, Member, OperationOutcome, Origin, Reason, Roll, Stage, Trust, VmPhase, Work,
+use slipway_model::{
+    records::{
+        Assigned, Cluster, Leaving, Member, OperationOutcome, Origin, Reason, Roll, Stage, Trust, VmPhase, Work,
+    },
+    status::ClusterPhase,
 };
 
 use crate::{
@@ -19,6 +22,7 @@ use crate::{
     render::assignment::{mounted, release, reset},
     rollout::{
         member::{self, Rolling},
+        recurrence,
         turns::Turns,
     },
     status,
@@ -145,6 +149,12 @@ pub fn advance(cluster: &Cluster, observed: &Observed) -> Vec<Action> {
     if !actions.iter().any(|action| matches!(action, Action::Record(_) | Action::Assign(..) | Action::MarkNode(..))) {
         actions
             .extend(status::has_become_ready(cluster, observed).then_some(Action::Record(Change::Ready(observed.now))));
+        // Otherwise a node that was offline would be restarted whenever it came back.
+        let is_at_rest =
+            || !matches!(status::as_it_stands(cluster, observed).phase, ClusterPhase::Working | ClusterPhase::Frozen);
+        if cluster.rollout.ignores_window && is_at_rest() {
+            actions.push(Action::Record(Change::ObeyWindow));
+        }
     }
     actions
 }
@@ -165,7 +175,9 @@ fn follow_revocations(cluster: &Cluster, observed: &Observed) -> Vec<Change> {
             (Work::Maintenance { id: maintenance.id }, format!("{} ordered it, and is revoked", author.user));
         Some(operations::cancel(cluster, work, OperationOutcome::Cancelled, &why))
     });
-    of_nodes.chain(of_users).collect()
+    let mut authors = cluster.rollout.recurrence.iter().flat_map(|recurrence| &recurrence.work.author);
+    let of_schedule = authors.any(|author| observed.is_revoked(author)).then_some(Change::EndRecurrence);
+    of_nodes.chain(of_users).chain(of_schedule).collect()
 }
 
 pub(crate) fn next_steps<'a>(turns: &'a Turns<'a>) -> Vec<Next<'a>> {
@@ -238,6 +250,9 @@ fn reconcile<'a>(turns: &'a Turns<'a>) -> Vec<Next<'a>> {
     }
     if cluster.live && !steps.iter().any(|next| next.is_record() || next.assignee().is_some()) {
         steps.extend(authorities::next(turns).map(Next::from));
+    }
+    if cluster.live && !steps.iter().any(Next::is_record) {
+        steps.extend(recurrence::next(turns).map(|change| Action::Record(change).into()));
     }
     // Its change is a whole record, which would undo any other of this pass.
     if !steps.iter().any(Next::is_record) {

@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use slipway_messages::values::{Name, NodeName};
 use slipway_model::records::{
-    CaRotation, Cluster, Defragmentation, LastReady, Leaving, OperationOutcome, Rotation, Trust, Turn, Uploaded,
-    VmPhase, Work,
+    CaRotation, Cluster, Defragmentation, LastReady, Leaving, Maintenance, OperationOutcome, Rotation, Trust, Turn,
+    Uploaded, VmPhase, Work,
 };
 use uuid::Uuid;
 
@@ -47,6 +47,15 @@ pub enum Change {
     /// With the members that have yet to join, and are now to do so with these settings.
     Uploaded(Box<Uploaded>, Vec<NodeName>),
     Maintained(NodeName, Uuid),
+    /// The recurring maintenance was due. There is no round if no node needed it.
+    Recur {
+        round: Option<Maintenance>,
+        next: Timestamp,
+    },
+    /// Its author has been revoked.
+    EndRecurrence,
+    /// What was let past the maintenance window has come to rest.
+    ObeyWindow,
     Rotate(Option<Rotation>),
     RotateCa(Option<CaRotation>),
     /// The restored data names no earlier CA as trusted any more.
@@ -91,6 +100,9 @@ impl Change {
                 outcome: OperationOutcome::Cancelled,
                 reason: Some((*overtaken).into()),
             },
+            Self::Recur { round: Some(Maintenance { author: Some(author), .. }), .. } => {
+                Entries { author: Some(&author.user), ..done }
+            }
             _ => done,
         };
         ledger::update(&mut cluster, entries);
@@ -153,6 +165,15 @@ impl Change {
                     cluster.spare_maintenance(node);
                 }
             }
+            Self::Recur { round, next } => {
+                cluster.rollout.recurrence.iter_mut().for_each(|recurrence| recurrence.next = Some(*next));
+                if let Some(round) = round {
+                    cluster.revise(|name, _| round.nodes.contains(name));
+                    (cluster.rollout.maintenance, cluster.rollout.cancelled) = (Some(round.clone()), None);
+                }
+            }
+            Self::EndRecurrence => cluster.rollout.recurrence = None,
+            Self::ObeyWindow => cluster.rollout.ignores_window = false,
             Self::Rotate(phase) => {
                 let keys = &mut cluster.keys.encryption_keys;
                 match phase {

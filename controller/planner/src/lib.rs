@@ -37,8 +37,10 @@ pub use orders::{Cancellation, Decision, Order, Refused, decide};
 pub use proposal::{
     Origin,
     consent::{ensure_consent, fill_omitted},
+    history::History,
     may_choose_disks,
     network::{Trials, trials},
+    workloads::{Budget, Capacity, Drains, KubePod, Resources, Workloads},
 };
 pub use recovery::snapshots::etcdutl_config;
 pub use recovery::{authorities::activity as ca_activity, backup::has_lost_cas};

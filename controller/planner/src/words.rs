@@ -14,6 +14,8 @@ impl fmt::Display for Order {
             Self::Resume => write!(f, "resume"),
             Self::Retry => write!(f, "retry"),
             Self::Maintain(maintenance) => write!(f, "maintain {} node(s)", maintenance.nodes.len()),
+            Self::Schedule(_) => write!(f, "maintain nodes again and again"),
+            Self::IgnoreWindow => write!(f, "go on outside the maintenance window"),
             Self::RotateKey(_) => write!(f, "rotate the encryption key"),
             Self::RotateCa(_) => write!(f, "rotate the CAs"),
             Self::Defragment => write!(f, "defragment etcd"),
@@ -81,6 +83,15 @@ impl fmt::Display for Change {
             Self::BeginUpload => write!(f, "that the settings are being uploaded"),
             Self::Uploaded(..) => write!(f, "that the settings are uploaded"),
             Self::Maintained(node, _) => write!(f, "that {node} is maintained"),
+            Self::Recur { round, .. } => {
+                write!(
+                    f,
+                    "that {} node(s) are due for maintenance",
+                    round.as_ref().map_or(0, |round| round.nodes.len())
+                )
+            }
+            Self::EndRecurrence => write!(f, "that the maintenance recurs no more"),
+            Self::ObeyWindow => write!(f, "that the maintenance window holds again"),
             Self::Rotate(phase) => write!(f, "the rotation's phase {phase:?}"),
             Self::RotateCa(Some(phase)) => write!(f, "that it is {}", authorities::activity(phase)),
             Self::RotateCa(None) => write!(f, "that the old CAs are gone"),

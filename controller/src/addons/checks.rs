@@ -4,6 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use kube::Client;
 use serde_json::Value;
 use slipway_messages::values::Name;
+use slipway_messages::values::shorten;
 use slipway_model::addons::{Check, Get};
 
 use super::{objects::has_condition, pods, target::Connection};
@@ -46,7 +47,9 @@ async fn get(client: &Client, path: &str) -> Result<Option<String>> {
     match soon(client.request_text(axum::http::Request::get(path).body(Vec::new())?)).await {
         Err(error) if error.downcast_ref::<Refused>().is_some_and(|refused| refused.code == 404) => Ok(None),
         // The answer may be a pod's, so it stays out of the first line.
-        Err(error) => bail!(Unanswered(format!("{path} does not answer well\n  {:.400}", format!("{error:#}")))),
+        Err(error) => {
+            bail!(Unanswered(format!("{path} does not answer well\n  {}", shorten(&format!("{error:#}"), 400))))
+        }
         Ok(text) => Ok(Some(text)),
     }
 }
@@ -67,7 +70,7 @@ fn message_of(status: &Value, condition: &str) -> String {
     let found = status["conditions"].as_array().into_iter().flatten().find(|other| other["type"] == condition);
     found
         .and_then(|condition| condition["message"].as_str())
-        .map(|message| format!(": {message:.400}"))
+        .map(|message| format!(": {}", shorten(message, 400)))
         .unwrap_or_default()
 }
 

@@ -13,6 +13,7 @@ use kube::{
     core::Selector,
 };
 use serde_json::{Value, json};
+use slipway_messages::values::shorten;
 use slipway_messages::values::{Name, first_line, last_lines};
 use slipway_model::addons::Trial;
 
@@ -65,7 +66,10 @@ async fn trouble(pods: &Api<Pod>, pod: &Pod) -> String {
             .into_iter()
             .flatten()
             .find_map(|condition| if condition.status == "False" { condition.message } else { None });
-        return format!("is pending: {:.400}", unmet.or(status.message).unwrap_or("it has no node yet".into()));
+        return format!(
+            "is pending: {}",
+            shorten(&unmet.or(status.message).unwrap_or("it has no node yet".into()), 400)
+        );
     };
     let (state, ended_before) =
         (state.clone().unwrap_or_default(), last_state.clone().and_then(|last| last.terminated));
@@ -78,7 +82,7 @@ async fn trouble(pods: &Api<Pod>, pod: &Pod) -> String {
                 .filter(|container| container.name == *name)
                 .find_map(|container| container.image.clone())
                 .unwrap_or_default();
-            return format!("cannot pull {image}\n  {:.600}", waiting.message.unwrap_or_default());
+            return format!("cannot pull {image}\n  {}", shorten(&waiting.message.unwrap_or_default(), 600));
         }
         (_, Some(ended)) => format!("has ended with status {} ({})", ended.exit_code, ended.reason.unwrap_or_default()),
         (Some(waiting), None) => {
@@ -86,7 +90,7 @@ async fn trouble(pods: &Api<Pod>, pod: &Pod) -> String {
                 None => last_warning(pods.clone().into_client(), pod).await.or(waiting.reason),
                 given => given,
             };
-            return format!("has not started: {:.400}", first_line(&why.unwrap_or_default()));
+            return format!("has not started: {}", shorten(first_line(&why.unwrap_or_default()), 400));
         }
         (None, None) if *ready => "has only just started".into(),
         (None, None) => "runs, and is not ready".into(),

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use slipway_addons::sequence::{self, AddonStep};
 use slipway_installation::{blobs::BlobStore, store::Store};
 use slipway_messages::values::Name;
+use slipway_messages::values::shorten;
 use slipway_model::{
     addons::SecretOrigin,
     events::Event,
@@ -115,8 +116,8 @@ impl Task {
 
     /// Does nothing if a newer order has come.
     pub async fn tell(&self, state: State, message: &str) -> Result<()> {
-        let mut message = Scrubber::of_secrets(self.installation.spec.secrets.values()).scrub(message);
-        message.truncate(message.floor_char_boundary(MAX_MESSAGE));
+        let message =
+            shorten(&Scrubber::of_secrets(self.installation.spec.secrets.values()).scrub(message), MAX_MESSAGE);
         let mut is_news = false;
         let change = |own: &mut Installation| {
             if own.order == self.installation.order {

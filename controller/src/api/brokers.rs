@@ -2,6 +2,7 @@
 
 use slipway_installation::store::ANNOUNCED;
 use slipway_messages::values::Name;
+use slipway_messages::values::shorten;
 use slipway_model::api::brokers::{Announce, List, Listed, MAX_BROKERS, url};
 
 use super::{Api, Failure, Handle, bad_request};
@@ -12,7 +13,7 @@ fn listed(api: &Api) -> Listed {
     let (brokers, nodes) = (api.fleet.brokers(), api.store.nodes.all());
     let behind = nodes.keys().filter_map(|name| {
         let state = api.store.reports.get(name).map(|reported| reported.agent.clone()).unwrap_or_default();
-        let why = state.brokers_error.map_or("it has not answered yet".into(), |why| why.chars().take(300).collect());
+        let why = state.brokers_error.map_or("it has not answered yet".into(), |why| shorten(&why, 300));
         (state.brokers != brokers).then(|| (name.clone(), why))
     });
     let behind: Vec<_> = behind.collect();

@@ -11,30 +11,33 @@ use slipway_messages::{
     cluster_network::{Lost, TrialResult},
     document::{Fault, Node},
     link::verb,
-    values::{HostName, Name, digest},
+    query::Error,
+    values::{HostName, Name, digest, first_line},
 };
 use slipway_model::{
     alibaba_ack,
     api::clusters::{Apply, Propose},
     infrastructure::Infrastructure,
-    manifest::{self, Manifest},
+    manifest::{self, Manifest, Spec, concealed},
     pki::ClusterKeys,
-    plan::{Plan, PolicyChange},
-    records::{Cluster, addons::Addons},
+    plan::{Forecast, ForecastKind, Plan, PolicyChange},
+    records::{Cluster, Revision, addons::Addons},
     role::UserRole,
 };
-use slipway_planner::{self as planner, Action, Observed, Order, Origin, ZoneRequest};
+use slipway_planner::{self as planner, Action, Drains, Observed, Order, Origin, ZoneRequest};
 use tokio::task::block_in_place;
 use uuid::Uuid;
 
-use super::{Api, Failure, Handle, addons, network_policy, not_now, orders::Volumes, wrong_manifest, zones};
+use super::{Api, Failure, Handle, addons, history, network_policy, not_now, orders::Volumes, wrong_manifest, zones};
 use crate::{
     clusters::{self, Conflict, Scope},
     fleet::{self, Survey},
+    kubernetes,
 };
 
 /// How often nodes are chosen anew, when another cluster has taken one meanwhile.
 const MAX_TRIES: usize = 3;
+const FORECAST_PATIENCE: Duration = Duration::from_secs(20);
 const TRIAL_PATIENCE: Duration = Duration::from_secs(4);
 
 /// A manifest, and what nodes, the driver and the API server have just said.
@@ -52,6 +55,9 @@ struct Proposal {
     plan: Plan,
     actions: Vec<Action>,
     addons: Option<(Uuid, Addons)>,
+    /// The one that no `apply` is known for, which is stored before the record forgets it.
+    found: Option<Revision>,
+    revision: Option<Revision>,
     observed: Observed,
 }
 
@@ -70,14 +76,20 @@ fn own_addresses() -> Vec<IpAddr> {
 }
 
 /// By the same reader as a file, so that the same things are accepted and faults name their fields.
-fn read(store: &Store, manifest: &serde_json::Value) -> Result<Manifest, Failure> {
+fn read(store: &Store, manifest: &serde_json::Value, role: UserRole) -> Result<Manifest, Failure> {
     let mut manifest: Manifest =
         Node::parse(&manifest.to_string()).and_then(|tree| tree.read()).map_err(|fault| wrong_manifest(vec![fault]))?;
-    let name = &manifest.metadata.name;
+    let (name, known) = (&manifest.metadata.name, store.clusters.get(&manifest.metadata.name));
     if store.registered.get(name).is_some() {
         return Err(not_now(format!("a registered cluster has the name {name}")));
     }
-    planner::fill_omitted(&mut manifest.spec, store.clusters.get(name).as_deref(), |node| store.reports.get(node));
+    if role == UserRole::Viewer && known.is_some() {
+        concealed::discard_credentials(&mut manifest.spec);
+    }
+    let revisions = known.as_ref().map(|cluster| history::of(store, cluster).revisions).unwrap_or_default();
+    concealed::resolve(&mut manifest, &store.reference_key, revisions.iter().rev().map(|revision| &revision.spec))
+        .map_err(wrong_manifest)?;
+    planner::fill_omitted(&mut manifest.spec, known.as_deref(), |node| store.reports.get(node));
     match slipway_addons::validate(&manifest).faults {
         faults if faults.is_empty() => Ok(manifest),
         faults => Err(wrong_manifest(faults)),
@@ -114,6 +126,7 @@ async fn ask_driver(
     api: &Api,
     Manifest { metadata, spec, .. }: &Manifest,
     removes: Option<HostName>,
+    role: UserRole,
 ) -> Result<ZoneRequest, Failure> {
     let Some(infrastructure) = &spec.infrastructure else { return Ok(ZoneRequest::default()) };
     if let Infrastructure::Exec(_) = infrastructure {
@@ -124,6 +137,13 @@ async fn ask_driver(
     }
     let known = api.store.clusters.get(&metadata.name);
     let added = planner::to_be_added(&spec.zones, known.as_ref().map(|cluster| &cluster.provisioned.zones));
+    // The controller would run a program, or call a server, of the viewer's choice.
+    let is_known = known.as_ref().is_some_and(|cluster| cluster.spec.infrastructure == spec.infrastructure);
+    if role == UserRole::Viewer && !is_known && !added.is_empty() {
+        return Err(
+            Error::new(403, "a viewer may plan new zones only with the driver's settings that are stored").into()
+        );
+    }
     let zones = added.into_iter().map(|(_, zone)| (zone.name.clone(), planner::flavors(spec, &zone.name))).collect();
     let survey = api.clusters.drivers.survey(infrastructure, zones).await;
     Ok(ZoneRequest { survey: survey.map_err(|error| not_now(format!("cannot check the zones: {error:#}")))?, removes })
@@ -135,10 +155,11 @@ impl Application {
         manifest: &serde_json::Value,
         removes: Option<HostName>,
         given_up: BTreeSet<String>,
+        role: UserRole,
     ) -> Result<Self, Failure> {
-        let manifest = block_in_place(|| read(&api.store, manifest))?;
+        let manifest = block_in_place(|| read(&api.store, manifest, role))?;
         let survey = survey(api, &manifest).await;
-        let origin = Origin { zones: ask_driver(api, &manifest, removes).await?, ..Origin::default() };
+        let origin = Origin { zones: ask_driver(api, &manifest, removes, role).await?, ..Origin::default() };
         let volumes = Volumes::of(api, &manifest.metadata.name).await;
         let policies = network_policy::policies(api, &manifest).await;
         Ok(Self { manifest, given_up, origin, survey, volumes, policies })
@@ -199,26 +220,80 @@ impl Application {
         let policy = policy.or(removal.is_some().then_some(false));
         let addons = removal.or((!ordered.is_empty()).then_some(addons));
         let addons = addons.map(|addons| (cluster.uid, addons));
+        let (history, mut listed) =
+            (known.map(|known| history::of(&api.store, known)), self.manifest.spec.addons.clone());
+        if let Some(history) = &history {
+            listed = history.with_earlier_addons(listed, addons.as_ref().map_or(&old, |(_, addons)| addons));
+        }
+        let revision = Revision {
+            cluster_uid: cluster.uid,
+            number: history.as_ref().map_or(1, |history| history.newest().number + 1),
+            author: Some(user.clone()),
+            at: Some(observed.now),
+            spec: Spec { addons: listed, ..cluster.spec.clone() },
+        };
         let plan = decision.plan.context("a manifest has a plan")?;
-        let plan = Plan {
+        let mut plan = Plan {
             empty: plan.empty && addons.is_none(),
-            digest: digest(&(&plan.digest, &ordered)),
+            // With the key, since it is made of secrets and a viewer gets it.
+            digest: digest(&(&api.store.reference_key, &plan.digest, &ordered, revision.number)),
             policy: policy.map(|enforces| PolicyChange { enforces, policies: self.policies.clone() }),
             addons: ordered,
             ..plan
         };
-        Ok(Proposal { plan, actions: decision.actions, addons, observed })
+        let is_edited = !plan.empty && history.as_ref().is_none_or(|history| history.newest().spec != revision.spec);
+        let history = if is_edited { history } else { None };
+        history.iter().for_each(|history| history.compare(&revision.spec, user, &mut plan));
+        let found = history.filter(|history| history.has_unstored).map(|history| history.newest().clone());
+        Ok(Proposal {
+            plan,
+            actions: decision.actions,
+            addons,
+            found,
+            revision: is_edited.then_some(revision),
+            observed,
+        })
+    }
+}
+
+async fn forecast(api: &Api, cluster: &Name, drains: Drains) -> Vec<Forecast> {
+    let listing = async {
+        let (_, client) = api.clusters.answering_client(cluster).context("the API server does not answer")?;
+        let listed = tokio::time::timeout(FORECAST_PATIENCE, kubernetes::workloads::list(&client)).await;
+        listed.context("the API server takes too long to list them")?
+    };
+    match listing.await {
+        Ok(workloads) => block_in_place(|| drains.forecast(&workloads)),
+        Err(error) => {
+            let message = format!("what the drains will do to the pods: {}", first_line(&format!("{error:#}")));
+            vec![Forecast { kind: ForecastKind::Unknown, subject: String::new(), message }]
+        }
     }
 }
 
 impl Handle for Propose {
     async fn handle(self, api: &Api, user: &Name) -> Result<Plan, Failure> {
+        let role = api.store.role_of(user).unwrap_or(UserRole::Viewer);
         if self.manifest["kind"] == alibaba_ack::KIND {
+            if role == UserRole::Viewer {
+                return Err(Error::new(403, "a viewer may not plan ACKZones, which calls the cloud").into());
+            }
             return zones::of_ack(api, &self.manifest, self.remove_zone, &self.give_up_volumes, None).await;
         }
-        let mut application = Application::gather(api, &self.manifest, self.remove_zone, self.give_up_volumes).await?;
+        let mut application =
+            Application::gather(api, &self.manifest, self.remove_zone, self.give_up_volumes, role).await?;
         let lock = api.store.lock_cluster(&application.manifest.metadata.name).await?;
-        Ok(application.try_network(api, &lock, user).await?.plan)
+        let proposal = application.try_network(api, &lock, user).await?;
+        drop(lock);
+        let drains = proposal.record().and_then(|cluster| Drains::of(&proposal.plan, cluster));
+        let mut plan = proposal.plan;
+        if let Some(drains) = drains {
+            plan.workloads = forecast(api, &plan.cluster, drains).await;
+        }
+        if role == UserRole::Viewer {
+            plan.hide_parts_of_user_data();
+        }
+        Ok(plan)
     }
 }
 
@@ -229,17 +304,19 @@ impl Handle for Apply {
                 .await;
         }
         let keys = tokio::task::spawn_blocking(ClusterKeys::generate);
-        let mut application = Application::gather(api, &self.manifest, self.remove_zone, self.give_up_volumes).await?;
+        let role = api.store.role_of(user).unwrap_or(UserRole::Viewer);
+        let mut application =
+            Application::gather(api, &self.manifest, self.remove_zone, self.give_up_volumes, role).await?;
         (application.origin.uid, application.origin.keys) = (Uuid::new_v4(), keys.await.map_err(anyhow::Error::from)??);
 
         let (lock, mut tries) = (api.store.lock_cluster(&application.manifest.metadata.name).await?, 0);
         loop {
-            let Proposal { plan, actions, addons, observed } = application.try_network(api, &lock, user).await?;
-            planner::ensure_consent(
-                &plan,
-                self.digest.as_deref(),
-                api.store.role_of(user).unwrap_or(UserRole::Viewer),
-            )?;
+            let Proposal { plan, actions, addons, found, revision, observed } =
+                application.try_network(api, &lock, user).await?;
+            planner::ensure_consent(&plan, self.digest.as_deref(), role)?;
+            if let Some(found) = found {
+                api.store.revisions.put(&found.key(), found).await?;
+            }
             tries += 1;
             match api.clusters.carry_out(&lock, &actions, &observed).await {
                 Err(error) if error.is::<Conflict>() && tries < MAX_TRIES => continue,
@@ -247,6 +324,13 @@ impl Handle for Apply {
             }
             if let Some((uid, addons)) = addons {
                 api.store.addons.put(&uid, addons).await.context("the add-ons were not ordered; apply again")?;
+            }
+            if let Some(revision) = revision {
+                api.store
+                    .revisions
+                    .put(&revision.key(), revision)
+                    .await
+                    .context("it is applied, and its history lacks the author")?;
             }
             return Ok(plan);
         }

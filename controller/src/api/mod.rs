@@ -9,6 +9,7 @@ mod clusters;
 mod diagnosis;
 mod disks;
 mod events;
+mod history;
 mod kept_etcd;
 mod leaving;
 mod manifests;

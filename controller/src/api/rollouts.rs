@@ -7,22 +7,25 @@ use std::{
 
 use anyhow::Context;
 use futures::{StreamExt, future::join_all, stream};
+use jiff::Timestamp;
 use slipway_messages::{
     Problem,
     assignment::Assignment,
     link::verb,
     query::Checked,
-    values::{Name, NodeName},
+    values::{Name, NodeName, Period},
 };
 use slipway_model::{
     api::rollouts::{self, Adopt, Adopted, Batches, DEFAULT_MAINTENANCE_TIMEOUT, Maintain, Maintaining, Ordered},
     manifest, pki,
-    records::Maintenance,
+    records::{Author, Cluster, Maintenance, Recurrence},
 };
 use slipway_planner::{Cancellation, Order};
 
 use super::{Api, Failure, Handle, bad_request, clusters::find, not_found, not_now, orders::Ordering, runs};
 use crate::fleet;
+
+const SHORTEST_SCHEDULE: Period = Period::seconds(60);
 
 impl Handle for Maintain {
     async fn handle(self, api: &Api, user: &Name) -> Result<Maintaining, Failure> {
@@ -31,6 +34,10 @@ impl Handle for Maintain {
         let (reboots, timeout) = (self.reboot != Some(false), self.timeout.unwrap_or(DEFAULT_MAINTENANCE_TIMEOUT));
         if self.command.is_none() && !reboots {
             return Err(bad_request("with no command and no reboot there is nothing to do"));
+        } else if self.if_required && !reboots {
+            return Err(bad_request("ifRequired is about the reboot, and there is none"));
+        } else if self.every.is_some_and(|every| every < SHORTEST_SCHEDULE) {
+            return Err(bad_request(format!("the least for every is {SHORTEST_SCHEDULE}")));
         }
         let of_node = self.nodes.first().and_then(|name| api.store.cluster_of(name));
         let old = find(api, self.cluster.as_ref().or(of_node.as_ref().map(|cluster| &cluster.name)))?;
@@ -39,12 +46,6 @@ impl Handle for Maintain {
         if nodes.is_empty() {
             return Err(not_found(format!("no node of {} matches {}", old.name, manifest::spell(&self.selector))));
         }
-        let pools = old.spec.all_pools().map(|(_, pool)| Batches {
-            pool: pool.name().into(),
-            nodes: old.staying(pool.name()).map(|(name, _)| name.clone()).filter(|name| nodes.contains(name)).collect(),
-            max_unavailable: pool.max_unavailable.of(pool.replicas()),
-        });
-        let pools = pools.filter(|batches| !batches.nodes.is_empty()).collect();
         // A script may be what fixes a node, so after one only its agent can tell.
         let program = self.command.as_ref().and_then(|script| script.expose().split(' ').next()?.parse().ok());
         if let Some(name) = program.filter(|name: &NodeName| old.members.contains_key(name)) {
@@ -53,23 +54,55 @@ impl Handle for Maintain {
                 Problem::new(format!("the command begins with {name}, which is a node")).help(help),
             ));
         }
-        let unchecked = self.unchecked;
-        if reboots && self.command.is_none() && !unchecked {
-            refuse_doomed_reboots(api, &nodes).await?;
-        }
+        let (id, author, Self { unchecked, if_required, .. }) = (uuid::Uuid::new_v4(), Some(Author::now(user)), &self);
+        let (script, unchecked, if_required) = (self.command.clone(), *unchecked, *if_required);
+        let mut work = Maintenance { id, script, timeout, reboots, unchecked, if_required, nodes, author };
         let is_released = |name: &&NodeName| api.store.reports.get(name).is_some_and(|own| own.agent.is_outdated());
-        if unchecked && let Some(name) = nodes.iter().find(is_released) {
-            return Err(not_now(format!(
-                "the agent of {name} knows no --unchecked; run `slipway agent upgrade` first"
-            )));
+        if work.is_new_to_agents()
+            && let Some(name) = work.nodes.iter().find(is_released)
+        {
+            let flag = if unchecked { "--unchecked" } else { "--if-required" };
+            return Err(not_now(format!("the agent of {name} knows no {flag}; run `slipway agent upgrade` first")));
         }
-        let (id, author) = (uuid::Uuid::new_v4(), Some(slipway_model::records::Author::now(user)));
-        let maintenance = Maintenance { id, script: self.command, timeout, reboots, unchecked, nodes, author };
-        Ordering { dry_run: self.dry_run, ..Ordering::new(&old.name, user) }
-            .give(api, Order::Maintain(maintenance))
-            .await?;
-        Ok(Maintaining { cluster: old.name.clone(), pools })
+        if if_required && work.script.is_none() {
+            let survey = fleet::survey_facts(&api.fleet, work.nodes.iter().cloned().collect()).await;
+            let observed = survey.lay_over(api.fleet.observe(&work.nodes));
+            let is_concerned = |name: &&NodeName| {
+                !is_staying(name)
+                    || observed.nodes.get(*name).and_then(|node| node.facts()).is_some_and(|facts| work.concerns(facts))
+            };
+            work.nodes = work.nodes.iter().filter(is_concerned).cloned().collect();
+        }
+        if reboots && work.script.is_none() && !unchecked {
+            refuse_doomed_reboots(api, &work.nodes).await?;
+        }
+
+        let answer = Maintaining {
+            cluster: old.name.clone(),
+            pools: batches(&old, &work.nodes),
+            window_opens: old.spec.maintenance_window.as_ref().and_then(|window| window.opens_after(Timestamp::now())),
+            replaces: self.every.and(old.rollout.recurrence.as_ref()).map(ToString::to_string),
+        };
+        let order = match self.every {
+            Some(every) => {
+                let work = Maintenance { nodes: self.nodes, ..work };
+                Order::Schedule(Recurrence { work, selector: self.selector, every, next: Some(Timestamp::now()) })
+            }
+            None if work.nodes.is_empty() => return Ok(answer),
+            None => Order::Maintain(work),
+        };
+        Ordering { dry_run: self.dry_run, ..Ordering::new(&old.name, user) }.give(api, order).await?;
+        Ok(answer)
     }
+}
+
+fn batches(cluster: &Cluster, nodes: &BTreeSet<NodeName>) -> Vec<Batches> {
+    let pools = cluster.spec.all_pools().map(|(_, pool)| Batches {
+        pool: pool.name().into(),
+        nodes: cluster.staying(pool.name()).map(|(name, _)| name.clone()).filter(|name| nodes.contains(name)).collect(),
+        max_unavailable: pool.max_unavailable.of(pool.replicas()),
+    });
+    pools.filter(|batches| !batches.nodes.is_empty()).collect()
 }
 
 /// So that no node is drained for a reboot that its agent would then refuse.
@@ -108,6 +141,12 @@ impl Handle for rollouts::Resume {
 impl Handle for rollouts::Retry {
     async fn handle(self, api: &Api, user: &Name) -> Result<Ordered, Failure> {
         order(api, self.cluster, Order::Retry, user).await
+    }
+}
+
+impl Handle for rollouts::Now {
+    async fn handle(self, api: &Api, user: &Name) -> Result<Ordered, Failure> {
+        order(api, self.cluster, Order::IgnoreWindow, user).await
     }
 }
 

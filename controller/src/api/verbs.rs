@@ -7,7 +7,7 @@ use schemars::{Schema, SchemaGenerator};
 use serde_json::Value;
 use slipway_messages::{
     query::{Error, read_request},
-    values::{Name, first_line},
+    values::{Name, first_line, shorten},
 };
 use slipway_model::{api::abridge, audit, events::Event, role::UserRole};
 use tracing::warn;
@@ -71,10 +71,13 @@ async fn handle<V: Handle>(api: &Api, user: &Name, body: &[u8]) -> Result<Vec<u8
         };
         let is_refused = result.as_ref().is_err_and(|error| error.code < 500);
         if !is_refused || api.admission.may_tell_of_refusal(user) {
-            api.fleet.events.emit(Event::new(V::NAME, format!("{:.900}: {end}", entry.request)).by(user));
+            api.fleet.events.emit(Event::new(V::NAME, format!("{}: {end}", shorten(&entry.request, 900))).by(user));
         }
-        let why =
-            result.as_ref().err().map(|error| format!(": {:.300}", first_line(&error.message))).unwrap_or_default();
+        let why = result
+            .as_ref()
+            .err()
+            .map(|error| format!(": {}", shorten(first_line(&error.message), 300)))
+            .unwrap_or_default();
         let ended = audit::Entry { outcome: Some(end + &why), run: result.as_ref().ok().and_then(V::run_of), ..entry };
         let log = if is_refused || role == UserRole::Viewer { &api.audit.requests } else { &api.audit.trail };
         if let Err(error) = log.store(&ended).await {
@@ -82,7 +85,9 @@ async fn handle<V: Handle>(api: &Api, user: &Name, body: &[u8]) -> Result<Vec<u8
         }
     }
     let reply = match role {
-        UserRole::Viewer => serde_json::to_value(&result?).and_then(|reply| serde_json::to_vec(&without_output(reply))),
+        UserRole::Viewer if V::QUOTES_PROGRAMS => {
+            serde_json::to_value(&result?).and_then(|reply| serde_json::to_vec(&without_output(reply)))
+        }
         _ => serde_json::to_vec(&result?),
     };
     reply.map_err(|error| Error::new(500, format!("the reply cannot be written: {error}")))
@@ -90,7 +95,7 @@ async fn handle<V: Handle>(api: &Api, user: &Name, body: &[u8]) -> Result<Vec<u8
 
 /// A refusal can quote the request, and must fit in a message all the same.
 fn fit(mut error: Error) -> Error {
-    error.message.truncate(error.message.floor_char_boundary(MAX_REFUSAL));
+    error.message = shorten(&error.message, MAX_REFUSAL);
     error.faults.truncate(MAX_FAULTS);
     for fault in &mut error.faults {
         for text in [&mut fault.field, &mut fault.cause] {

@@ -34,6 +34,10 @@ pub fn events_of(change: &Change) -> Vec<Event> {
         Change::Fail(name, _) => Event::new("stopped", "the rollout stops, and it is rolled back").node(name),
         Change::Uploaded(..) => Event::new("uploaded", "the cluster holds the manifest's settings"),
         Change::Maintained(name, _) => Event::new("maintained", "it has been maintained").node(name),
+        Change::Recur { round: Some(round), .. } => {
+            Event::new("maintenance", format!("{} node(s) are due for maintenance", round.nodes.len()))
+        }
+        Change::EndRecurrence => Event::new("maintenance", "it recurs no more"),
         Change::Rotate(Some(phase)) => Event::new("rotation", format!("{phase:?}")),
         Change::Rotate(None) => Event::new("rotation", "the old encryption key is retired"),
         Change::RotateCa(Some(phase)) => Event::new("rotation", slipway_planner::ca_activity(phase)),
@@ -58,6 +62,8 @@ pub fn events_of(change: &Change) -> Vec<Event> {
         | Change::Found(_)
         | Change::Dead(_)
         | Change::Ready(_)
+        | Change::Recur { round: None, .. }
+        | Change::ObeyWindow
         | Change::ListOperations => return Vec::new(),
     }]
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use jiff::Timestamp;
+use slipway_messages::values::shorten;
 use slipway_messages::{etcd, link::verb, values::NodeName};
 use slipway_model::records::Cluster;
 use slipway_planner::EtcdView;
@@ -27,7 +28,7 @@ pub async fn look(fleet: &Fleet, cluster: &Cluster) -> EtcdView {
                 view.healthy.insert(member.address(), name.clone());
                 lists.push(members);
             }
-            Err(why) => drop(view.failures.insert(name.clone(), why.chars().take(300).collect())),
+            Err(why) => drop(view.failures.insert(name.clone(), shorten(&why, 300))),
         }
     }
     // Lists that differ were read on either side of a change, and say nothing yet.

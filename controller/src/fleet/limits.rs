@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
+use slipway_messages::values::shorten;
 use slipway_messages::{
     assignment::{Report, StepState},
     facts::Facts,
@@ -27,7 +28,7 @@ fn fits(value: &impl Serialize, limit: usize) -> bool {
 }
 
 fn cut(text: &mut String) {
-    text.truncate(text.floor_char_boundary(MAX_TEXT));
+    *text = shorten(text, MAX_TEXT);
 }
 
 pub fn facts(facts: Facts) -> Facts {
@@ -47,7 +48,7 @@ pub fn report(mut report: Report) -> Result<Report> {
     );
     if let Some(health) = &mut report.health {
         health.faults.truncate(MAX_FAULTS);
-        health.faults.iter_mut().for_each(|fault| fault.cause = format!("{:.MAX_CAUSE$}", first_line(&fault.cause)));
+        health.faults.iter_mut().for_each(|fault| fault.cause = shorten(first_line(&fault.cause), MAX_CAUSE));
         health.peers.truncate(MAX_FAULTS);
         health.etcd_members.truncate(MAX_FAULTS);
         cut(&mut health.network);
@@ -72,7 +73,7 @@ pub fn outcome(mut outcome: Outcome, nodes: usize) -> Outcome {
         outcome.truncated |= surplus > 0;
         *stream = stream[stream.ceil_char_boundary(surplus)..].into();
     }
-    outcome.error = outcome.error.map(|error| error[..error.floor_char_boundary(MAX_ERROR)].into());
+    outcome.error = outcome.error.map(|error| shorten(&error, MAX_ERROR));
     match fits(&outcome, MAX_OUTCOME) {
         true => outcome,
         false => Outcome::without_output(StepState::Failed, Some("the node sent more output than is allowed".into())),

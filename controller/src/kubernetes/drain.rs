@@ -72,9 +72,12 @@ fn must_go(pod: &Pod, since: Timestamp) -> bool {
     let has_come_back = pod.creation_timestamp().is_some_and(|created| created.0.as_second() >= since.as_second())
         && pod.owner_references().iter().any(|owner| owner.controller == Some(true))
         && ignores_cordon(pod);
-    !pod.annotations().contains_key("kubernetes.io/config.mirror")
-        && !pod.owner_references().iter().any(|owner| owner.kind == "DaemonSet")
-        && !has_come_back
+    !belongs_to_its_node(pod) && !has_come_back
+}
+
+pub(super) fn belongs_to_its_node(pod: &Pod) -> bool {
+    pod.annotations().contains_key("kubernetes.io/config.mirror")
+        || pod.owner_references().iter().any(|owner| owner.kind == "DaemonSet")
 }
 
 fn ignores_cordon(pod: &Pod) -> bool {

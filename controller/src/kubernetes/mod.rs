@@ -3,6 +3,7 @@
 mod client;
 pub mod drain;
 pub mod nodes;
+mod pages;
 pub mod policies;
 mod probe;
 mod probe_pods;
@@ -10,6 +11,7 @@ pub mod secrets;
 pub mod storage;
 pub mod trust;
 mod verify;
+pub mod workloads;
 
 use std::time::Duration;
 

@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::{Namespace, Pod, Service};
 use kube::{Api, Client, ResourceExt, api::ListParams};
 use serde_json::{Value, json};
+use slipway_messages::values::shorten;
 use slipway_messages::values::{HostName, NodeName};
 
 const LABEL: &str = "slipway.dev/verify";
@@ -153,7 +154,7 @@ impl<'a> ProbePods<'a> {
                         .and_then(|waiting| waiting.message.or(waiting.reason))
                         .or(status.message)
                         .or(status.phase);
-                    break Err(why.unwrap_or_default().chars().take(500).collect());
+                    break Err(shorten(&why.unwrap_or_default(), 500));
                 }
                 tokio::time::sleep(Duration::from_millis(300)).await;
             });

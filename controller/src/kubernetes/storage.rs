@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fmt::Debug,
     sync::Arc,
 };
 
@@ -12,25 +11,10 @@ use k8s_openapi::api::{
     core::v1::{Node, PersistentVolume, Pod},
     storage::v1::VolumeAttachment,
 };
-use kube::{Api, Client, ResourceExt, api::ListParams};
-use serde::de::DeserializeOwned;
+use kube::{Api, Client, ResourceExt};
 use slipway_planner::{KubeNode, KubeVolume, Storage};
 
-use super::soon;
-
-const PAGE: u32 = 500;
-
-async fn all<K: Clone + DeserializeOwned + Debug>(api: Api<K>) -> Result<Vec<K>> {
-    let (mut items, mut how) = (Vec::new(), ListParams::default().limit(PAGE));
-    loop {
-        let page = soon(api.list(&how)).await?;
-        items.extend(page.items);
-        match page.metadata.continue_.filter(|token| !token.is_empty()) {
-            Some(token) => how = how.continue_token(&token),
-            None => return Ok(items),
-        }
-    }
-}
+use super::pages::all;
 
 pub async fn list(client: &Client) -> Result<Storage> {
     let at = Timestamp::now();

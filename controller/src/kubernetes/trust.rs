@@ -14,7 +14,7 @@ use kube::{
 use serde_json::{Value, json};
 use slipway_model::pki::ClusterKeys;
 
-use super::{Refused, soon};
+use super::{Refused, pages, soon};
 
 /// From this, every server but the API servers learns whose clients to let in.
 const AUTHENTICATION: &str = "extension-apiserver-authentication";
@@ -31,21 +31,13 @@ pub async fn update(client: &Client, keys: &ClusterKeys) -> Result<()> {
 
 /// The controller manager fills in a token that is missing, and replaces none.
 async fn renew_tokens(client: &Client, key_id: &str) -> Result<()> {
-    let (mut page, mut outdated) =
-        (ListParams::default().fields("type=kubernetes.io/service-account-token").limit(500), Vec::new());
-    loop {
-        let listed = soon(Api::<Secret>::all(client.clone()).list(&page)).await?;
-        let is_outdated = |secret: &&Secret| {
-            let token = secret.data.as_ref().and_then(|data| data.get("token"));
-            token.is_some_and(|token| signer_of(&token.0).as_deref() != Some(key_id))
-        };
-        let found = listed.iter().filter(is_outdated);
-        outdated.extend(found.map(|secret| (secret.namespace().unwrap_or_default(), secret.name_any())));
-        page.continue_token = listed.metadata.continue_.filter(|token| !token.is_empty());
-        if page.continue_token.is_none() {
-            break;
-        }
-    }
+    let if_outdated = |secret: Secret| {
+        let token = secret.data.as_ref()?.get("token")?;
+        (signer_of(&token.0).as_deref() != Some(key_id))
+            .then(|| (secret.namespace().unwrap_or_default(), secret.name_any()))
+    };
+    let of_accounts = ListParams::default().fields("type=kubernetes.io/service-account-token");
+    let outdated = pages::list(Api::all(client.clone()), of_accounts, if_outdated).await?;
     for (namespace, name) in outdated {
         let (secrets, emptied) =
             (Api::<Secret>::namespaced(client.clone(), &namespace), json!({"data": {"token": null}}));

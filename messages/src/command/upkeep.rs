@@ -96,6 +96,9 @@ pub struct Reboot {
     /// Whether it goes ahead even if the machine seems unable to come back.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unchecked: bool,
+    /// Whether it is left out unless the machine asks for it.
+    #[serde(default, rename = "ifRequired", skip_serializing_if = "std::ops::Not::not")]
+    pub if_required: bool,
 }
 
 /// Fetches a snapshot, and makes it the data of a member of a new etcd. That is not put in place yet.

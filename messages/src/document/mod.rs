@@ -5,11 +5,14 @@
 
 mod parse;
 mod read;
+mod survey;
 
 use std::fmt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+pub use self::survey::Survey;
 
 /// The largest file that is read, in bytes.
 pub const MAX_BYTES: usize = 1 << 20;
@@ -77,6 +80,8 @@ enum Value {
     },
     List(Vec<Node>),
     Map(Vec<Entry>),
+    /// An item of a list that a [`Survey`] has found at fault, and that reading passes over.
+    Skipped,
 }
 
 #[derive(Clone)]
@@ -192,7 +197,7 @@ impl Node {
                 let removed = entries.extract_if(.., |entry| entry.key == path);
                 removed.map(|entry| Fault { position: Some(entry.position), ..Fault::new(path, "") }).collect()
             }
-            (Value::Scalar { .. }, _) => Vec::new(),
+            (Value::Scalar { .. } | Value::Skipped, _) => Vec::new(),
         }
     }
 
@@ -214,23 +219,35 @@ impl Node {
     }
 
     fn position_of(&self, field: &str) -> Position {
-        let field = field.strip_prefix('.').unwrap_or(field);
-        let found = match &self.value {
-            Value::List(items) => field
-                .strip_prefix('[')
-                .and_then(|rest| rest.split_once(']'))
-                .and_then(|(index, rest)| Some(items.get(index.parse::<usize>().ok()?)?.position_of(rest))),
-            // Keys may hold dots themselves, as those of labels do, so the longest that fits is the one.
-            Value::Map(entries) => entries
-                .iter()
-                .filter_map(|entry| Some((entry, field.strip_prefix(&entry.key)?)))
-                .filter(|(_, rest)| rest.is_empty() || rest.starts_with(['.', '[']))
-                .min_by_key(|(_, rest)| rest.len())
-                .map(|(entry, rest)| if rest.is_empty() { entry.position } else { entry.node.position_of(rest) }),
-            Value::Scalar { .. } => None,
-        };
-        found.unwrap_or(self.position)
+        match (&self.value, self.step(field)) {
+            (Value::List(items), Some((index, rest))) => items[index].position_of(rest),
+            (Value::Map(entries), Some((index, ""))) => entries[index].position,
+            (Value::Map(entries), Some((index, rest))) => entries[index].node.position_of(rest),
+            _ => self.position,
+        }
     }
+
+    /// The index of the item or entry that a field leads into, and what is left of the field.
+    fn step<'f>(&self, field: &'f str) -> Option<(usize, &'f str)> {
+        let field = field.strip_prefix('.').unwrap_or(field);
+        match &self.value {
+            Value::List(items) => {
+                let (index, rest) = field.strip_prefix('[')?.split_once(']')?;
+                Some((index.parse().ok().filter(|index| *index < items.len())?, rest))
+            }
+            // Keys may hold dots themselves, as those of labels do, so the longest that fits is the one.
+            Value::Map(entries) => (entries.iter().enumerate())
+                .filter_map(|(index, entry)| Some((index, field.strip_prefix(&entry.key)?)))
+                .filter(|(_, rest)| rest.is_empty() || rest.starts_with(['.', '[']))
+                .min_by_key(|(_, rest)| rest.len()),
+            Value::Scalar { .. } | Value::Skipped => None,
+        }
+    }
+}
+
+/// Whether a field is another, or lies inside it.
+pub fn is_within(field: &str, outer: &str) -> bool {
+    field.strip_prefix(outer).is_some_and(|rest| outer.is_empty() || rest.is_empty() || rest.starts_with(['.', '[']))
 }
 
 #[cfg(test)]

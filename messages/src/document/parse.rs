@@ -132,6 +132,7 @@ impl Cost {
         }
         match &node.value {
             Value::Scalar { text, .. } => self.text += text.len(),
+            Value::Skipped => {}
             Value::List(items) => items.iter().try_for_each(|item| self.add(item, depth + 1, position))?,
             Value::Map(entries) => entries.iter().try_for_each(|entry| {
                 self.text += entry.key.len();

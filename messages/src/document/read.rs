@@ -71,6 +71,7 @@ impl<'de> Deserializer<'de> for &Node {
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
         match &self.value {
             _ if self.is_null() => visitor.visit_unit(),
+            Value::Skipped => visitor.visit_unit(),
             Value::Scalar { text, plain: true } => match (text.as_str(), text.parse::<i64>(), text.parse::<f64>()) {
                 ("true" | "True" | "TRUE", ..) => visitor.visit_bool(true),
                 ("false" | "False" | "FALSE", ..) => visitor.visit_bool(false),
@@ -115,7 +116,13 @@ impl<'de> Deserializer<'de> for &Node {
 
     /// A key with nothing under it, as is left when its lines are commented out, is an empty list or map.
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        if self.is_null() { visitor.visit_seq(Items([].iter().enumerate())) } else { self.deserialize_any(visitor) }
+        match &self.value {
+            _ if self.is_null() => visitor.visit_seq(Items([].iter().enumerate())),
+            Value::List(_) => self.deserialize_any(visitor),
+            _ => self
+                .deserialize_any(visitor)
+                .map_err(|fault| with_form(fault, "[ITEM, ITEM], or with `- ` before each item")),
+        }
     }
 
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
@@ -127,8 +134,9 @@ impl<'de> Deserializer<'de> for &Node {
         }
     }
 
-    fn deserialize_struct<V: Visitor<'de>>(self, _: &str, _: &[&str], visitor: V) -> Result<V::Value, Fault> {
-        self.deserialize_map(visitor)
+    fn deserialize_struct<V: Visitor<'de>>(self, _: &str, fields: &[&str], visitor: V) -> Result<V::Value, Fault> {
+        let is_map = self.is_null() || matches!(self.value, Value::Map(_));
+        self.deserialize_map(visitor).map_err(|fault| if is_map { fault } else { with_form(fault, &form_of(fields)) })
     }
 
     fn deserialize_enum<V: Visitor<'de>>(self, _: &str, variants: &[&str], visitor: V) -> Result<V::Value, Fault> {
@@ -146,13 +154,31 @@ impl<'de> Deserializer<'de> for &Node {
     }
 }
 
+fn with_form(fault: Fault, form: &str) -> Fault {
+    Fault { cause: format!("{}; write it as {form}", fault.cause), ..fault }
+}
+
+/// How a map with these fields is written.
+fn form_of(fields: &[&str]) -> String {
+    const MAX_SHOWN: usize = 6;
+    match fields {
+        ["content", "fromFile", "fromEnv"] => "{content: TEXT}, {fromFile: PATH} or {fromEnv: NAME}".into(),
+        _ => {
+            let shown = Vec::from_iter(fields.iter().take(MAX_SHOWN).map(|field| format!("{field}: …"))).join(", ");
+            format!("{{{shown}{}}}", if fields.len() > MAX_SHOWN { ", …" } else { "" })
+        }
+    }
+}
+
 struct Items<'a>(std::iter::Enumerate<std::slice::Iter<'a, Node>>);
 
 impl<'de> de::SeqAccess<'de> for Items<'_> {
     type Error = Fault;
 
     fn next_element_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<Option<T::Value>, Fault> {
-        let Some((index, node)) = self.0.next() else { return Ok(None) };
+        let Some((index, node)) = self.0.find(|(_, node)| !matches!(node.value, Value::Skipped)) else {
+            return Ok(None);
+        };
         node.placed(seed.deserialize(node)).map(Some).map_err(|fault| fault.under(&format!("[{index}]")))
     }
 }

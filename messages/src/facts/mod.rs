@@ -40,6 +40,9 @@ pub struct Facts {
     pub machine_id: Option<String>,
     pub product_uuid: Option<String>,
     pub boot_id: String,
+    /// Whether an update has left /run/reboot-required or /run/reboot-needed.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub reboot_required: bool,
     pub nics: Vec<Nic>,
     pub disks: Vec<Disk>,
     /// Why `disks` is empty, if they could not be listed.

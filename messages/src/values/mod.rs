@@ -20,7 +20,7 @@ pub use pool::LONG_TEXT;
 pub use remote::{HostName, Sha256, Url, Version};
 pub use size::Size;
 pub use source::Source;
-pub use text::{first_line, last_lines, printable};
+pub use text::{first_line, last_lines, printable, shorten};
 
 /// Defines a string type that exists only if `$check` accepts it. `$check` returns the spelling to keep.
 #[macro_export]

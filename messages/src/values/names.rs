@@ -60,6 +60,13 @@ checked_string!(
     }
 );
 
+impl UnitName {
+    /// As `systemctl` reads it, where `kubelet` is `kubelet.service`.
+    pub fn or_service(text: &str) -> Result<Self, String> {
+        text.parse().or_else(|why| format!("{text}.service").parse().map_err(|_| why))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -27,4 +27,5 @@ mod rotation;
 mod runs;
 mod servers;
 mod structure;
+mod team;
 mod upgrade;

@@ -19,7 +19,7 @@ fn write_manifest(site: &Site, workers: u16, files: Value) {
 }
 
 /// The control plane `node-0`, and workers from `node-1` on.
-fn enrol(site: &Site, workers: u16) -> [Background; 2] {
+pub fn enrol(site: &Site, workers: u16) -> [Background; 2] {
     let nodes = [site.simulated_nodes("role=control-plane", 0, 1), site.simulated_nodes("role=worker", 1, workers)];
     (0..=workers).for_each(|number| site.await_online(&format!("node-{number}")));
     nodes
@@ -29,12 +29,16 @@ fn running(site: &Site, content: &str) -> [Background; 2] {
     let nodes = enrol(site, 2);
     write_manifest(site, 2, json!([{"path": "/etc/a", "content": content}]));
     slipway(site, "apply -f c.yaml --yes --no-wait").ok();
-    eventually("all have joined", || {
+    await_rest(site);
+    nodes
+}
+
+pub fn await_rest(site: &Site) {
+    eventually("all have done their commands", || {
         let status = slipway(site, "status -o json").json();
         let awaits_api = |node: &Value| node["message"].as_str().is_some_and(|text| text.contains("the API server"));
         status["clusters"][0]["nodes"].as_array().unwrap().iter().all(awaits_api)
     });
-    nodes
 }
 
 fn last_operation(site: &Site) -> Value {

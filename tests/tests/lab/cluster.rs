@@ -74,6 +74,7 @@ fn builds_a_cluster_through_outages_runs_it_and_deletes_it() {
         a_worker_comes_back_from_a_reboot_without_slipway(&lab),
         a_scale_down_is_cancelled_by_its_id_or_by_the_earlier_replicas(&lab),
         a_budget_holds_up_a_scale_down_and_the_node_can_join_again(&lab),
+        only_a_node_that_asks_for_it_is_rebooted(&lab),
         delete_keeps_volumes_and_sets_etcd_aside(&lab),
         the_former_control_plane_joins_no_other_cluster_until_it_is_erased(&lab),
     );
@@ -157,6 +158,7 @@ fn a_second_apply_changes_nothing(lab: &Lab) {
     };
     let before = state();
     assert!(lab.sh("ctl", APPLY).starts_with("Cluster demo: nothing to change.\nCluster demo is Ready"));
+    assert_eq!(lab.sh("ctl", "slipway get | slipway plan --check -f -"), "Cluster demo: nothing to change.");
     assert_eq!(state(), before);
 }
 
@@ -281,8 +283,14 @@ fn drift_is_reported_and_fixed_only_on_request(lab: &Lab) {
 fn edits_reach_running_nodes(lab: &Lab) {
     let workers =
         WORKERS.1.replace("example.org/lab", "example.org/other").replace("two words", "changed").replace("42", "43");
-    write_manifest(lab, &[CONTROL_PLANE, CLUSTER, KUBELET, (WORKERS.0, &workers)]);
-    lab.sh("ctl", APPLY);
+    let closed = format!("  maintenanceWindow: {{days: [{}]}}\n  network:", lab.sh("ctl", "date -u -d '+3 days' +%a"));
+    write_manifest(lab, &[CONTROL_PLANE, CLUSTER, KUBELET, (WORKERS.0, &workers), ("  network:", &closed)]);
+    let waiting = lab.sh("ctl", APPLY);
+    assert!(waiting.contains("kubeletConfiguration.maxPods: 42 -> 43"), "{waiting}");
+    assert!(waiting.contains("Cluster demo is not done. Turns wait for the maintenance window"), "{waiting}");
+    lab.sh("n3", "grep 'maxPods: 42' /var/lib/kubelet/config.yaml");
+    let done = lab.sh("ctl", &format!("{APPLY} --now"));
+    assert!(done.contains("Cluster demo is Ready") && !done.contains("kubeadm join"), "{done}");
     assert_eq!(lab.sh("n2", "xargs </root/scripts"), "boot n2 10.77.0.12 pre post");
     lab.sh("n3", "grep 'maxPods: 43' /var/lib/kubelet/config.yaml");
     let fields = r"{.metadata.annotations.example\.org/owner} {.spec.taints[*].key}";
@@ -364,7 +372,16 @@ fn a_budget_holds_up_a_scale_down_and_the_node_can_join_again(lab: &Lab) {
     );
     lab.sh("ctl", "kubectl rollout status deployment clingy --timeout 2m");
     resize(lab, "1");
-    assert!(lab.sh("ctl", "slipway plan -f /root/cluster.yaml").contains("- n3  workers  10.77.0.13\n    DRAIN"));
+    await_success(lab, "ctl", "kubectl get pdb precious -o 'jsonpath={.status.currentHealthy}' | grep -x 1");
+    let plan = lab.sh("ctl", "slipway plan -f /root/cluster.yaml");
+    let expected = [
+        "- n3  workers  10.77.0.13\n    DRAIN",
+        "BLOCKED the disruption budget default/precious will hold up the drain of n3: it allows no eviction of the pod default/client",
+        "LOST    the pod default/client on n3 has no controller",
+        "DOWN    the Deployment default/clingy loses its only replica",
+        "on n3 fits on no other node, and stays Pending",
+    ];
+    assert!(expected.iter().all(|line| plan.contains(line)), "{plan}");
     let apply = lab.spawn("ctl", &format!("{APPLY} --yes"));
     await_success(lab, "ctl", "slipway status | grep 'pod default/client cannot be evicted: .* precious'");
     lab.sh("ctl", "systemctl kill --signal=KILL slipway-controller; kubectl get node n3 | grep SchedulingDisabled");
@@ -381,6 +398,25 @@ fn a_budget_holds_up_a_scale_down_and_the_node_can_join_again(lab: &Lab) {
     resize(lab, "2");
     assert!(!lab.sh("ctl", APPLY).contains("FORMAT"));
     assert_eq!(kubeadm_runs(lab, "n3"), "join reset join");
+}
+
+fn only_a_node_that_asks_for_it_is_rebooted(lab: &Lab) {
+    let maintain = "slipway node maintain -n n3 --if-required --yes";
+    lab.sh("ctl", "kubectl delete pods --all --force 2>&1");
+    assert_eq!(lab.sh("ctl", maintain), "No node of demo asks for a reboot.");
+    lab.sh("ctl", &format!("{maintain} 'touch /run/maintained'"));
+    // Its list still has the reboot, which is over.
+    lab.sh("n3", "test -e /run/maintained; touch /run/reboot-required; systemctl restart slipway-agent");
+    await_success(
+        lab,
+        "ctl",
+        "slipway node show n3 -o json | grep rebootRequired && slipway status | grep 'Ready, 3/3'",
+    );
+    lab.sh("n3", "test -e /run/maintained");
+    assert!(
+        lab.sh("ctl", "slipway node maintain --all --if-required --plan")
+            .contains("demo\n  workers, 1 at a time: n3\n\n")
+    );
 }
 
 fn delete_keeps_volumes_and_sets_etcd_aside(lab: &Lab) {

@@ -25,7 +25,7 @@ mod template;
 mod variables;
 
 pub use conversion::Conversion;
-pub use native::Variable;
+pub use native::{Variable, yaml};
 use slipway_messages::document::{Fault, Node};
 
 use self::{template::Kind, variables::Filled};

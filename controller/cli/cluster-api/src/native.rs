@@ -183,13 +183,17 @@ pub struct View<'a> {
     pub hides: bool,
 }
 
+/// No line is folded, and text of several lines is written as it is, which a jinja template needs.
+pub fn yaml(value: &impl Serialize) -> String {
+    let options = serde_saphyr::ser_options! { folded_wrap_chars: usize::MAX, compact_list_indent: false };
+    let json = json!(value);
+    let reads_back = |yaml: &String| Node::parse(yaml).and_then(|node| node.read()).as_ref() == Ok(&json);
+    serde_saphyr::to_string_with_options(value, options).ok().filter(reads_back).unwrap_or(format!("{json:#}\n"))
+}
+
 impl View<'_> {
-    /// No line is folded, and text of several lines is written as it is, which a jinja template needs.
     pub fn yaml(self) -> String {
-        let options = serde_saphyr::ser_options! { folded_wrap_chars: usize::MAX, compact_list_indent: false };
-        let json = json!(self);
-        let reads_back = |yaml: &String| Node::parse(yaml).and_then(|node| node.read()).as_ref() == Ok(&json);
-        serde_saphyr::to_string_with_options(&self, options).ok().filter(reads_back).unwrap_or(format!("{json:#}\n"))
+        yaml(&self)
     }
 }
 

@@ -10,6 +10,7 @@ use slipway_messages::{
 use slipway_model::addons::{Addon, SecretOrigin, Selection};
 
 use super::read_file;
+use crate::output::remark;
 
 /// With the files that it names read in. The error holds a line for each fault.
 pub fn load(path: &Path) -> Result<Addon, Vec<String>> {
@@ -54,7 +55,7 @@ pub fn take_environment(selection: &mut Selection) {
             // The add-on's author chose the variable, and the operator may not have read that far.
             let addon = selection.name().map_or("", Name::as_str);
             let note = format!("the add-on {addon} takes its secret {name} from the variable {variable}");
-            eprintln!("note: {}", slipway_messages::values::printable(&note));
+            remark(&format!("note: {note}"));
             selection.secrets.insert(name, Source { content: Some(value.into()), from_file: None, from_env: None });
         }
     }

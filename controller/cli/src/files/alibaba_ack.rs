@@ -11,7 +11,7 @@ use slipway_model::{
 /// A valid manifest with its secrets read in, and the means to point into its text.
 pub struct AckFile {
     pub manifest: Manifest,
-    path: PathBuf,
+    pub path: PathBuf,
     tree: Node,
 }
 

@@ -14,7 +14,7 @@ pub struct ManifestFile {
     pub warnings: Vec<String>,
     /// The fields of Cluster API objects that have no effect, or another than they have there.
     pub notes: Vec<String>,
-    path: PathBuf,
+    pub path: PathBuf,
     input: Input,
 }
 
@@ -33,8 +33,13 @@ impl ManifestFile {
         let mut findings = slipway_addons::validate(&file.manifest);
         findings.warnings.extend(flattened.warnings);
         findings.faults.retain(|fault| !unread.iter().any(|unread| unread.field.starts_with(&fault.field)));
+        // Only the controller knows what a reference stands for.
+        let referring = sources::referring(&mut file.manifest.spec);
+        for found in [&mut findings.faults, &mut findings.warnings] {
+            found.retain(|fault| !referring.iter().any(|field| document::is_within(&fault.field, field)));
+        }
         findings.faults.extend(unread);
-        let mut faults = file.conversion().map(|conversion| conversion.faults.clone()).unwrap_or_default();
+        let mut faults = file.input.faults().to_vec();
         faults.extend(file.input.locate(findings.faults));
         if !faults.is_empty() {
             return Err(lines(path, faults));
@@ -52,7 +57,7 @@ impl ManifestFile {
     /// None if the file is a native manifest.
     pub fn conversion(&self) -> Option<&Conversion> {
         match &self.input {
-            Input::Native(_) => None,
+            Input::Native(..) => None,
             Input::ClusterApi(conversion) => Some(conversion),
         }
     }

@@ -9,6 +9,7 @@ use slipway_messages::{
 };
 use slipway_model::manifest::{
     Findings, Spec,
+    concealed::is_reference,
     sources::{Place, places},
 };
 
@@ -56,6 +57,12 @@ pub fn resolve(source: &mut Source, directory: &Path) -> Result<(), Fault> {
     fill(&mut source.content, &source.from_file.take(), &source.from_env.take(), directory)
 }
 
+/// The fields whose content is a reference to what the controller has stored.
+pub fn referring(spec: &mut Spec) -> Vec<String> {
+    let is_referring = |place: &Place| place.content.as_ref().is_some_and(|content| is_reference(content.bytes()));
+    places(spec).into_iter().filter(is_referring).map(|place| place.field).collect()
+}
+
 /// So that moving a file, or writing it inline, is no change to the cluster.
 pub fn forget_origins(spec: &mut Spec) {
     for source in places(spec) {
@@ -69,6 +76,9 @@ pub fn flatten(spec: &mut Spec) -> Findings {
     for (field, pool) in fields.iter().zip(std::iter::once(&mut spec.control_plane).chain(&mut spec.pools)) {
         let Some(source) = &mut pool.ignition else { continue };
         let Some(Ok(text)) = source.content.as_ref().map(|content| document::decode(content.bytes())) else { continue };
+        if is_reference(text.as_bytes()) {
+            continue;
+        }
         let within = |fault: &Fault| Fault::new(format!("{field}.ignition"), fault.in_file(source.origin()));
         match flatten_ignition(&text, slipway_download::fetch_config) {
             Ok((whole, warnings)) => {

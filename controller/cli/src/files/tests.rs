@@ -140,3 +140,70 @@ fn the_manual_names_every_field() {
     all.retain(|field| !words.contains(&field.as_str()));
     assert_eq!(all, [""; 0]);
 }
+
+#[test]
+fn a_printed_manifest_holds_no_content_but_cas_and_means_the_same() {
+    let key = String::from("key").into();
+    for name in ["minimal", "lab", "full", "machines", "zones"] {
+        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../../examples/{name}.yaml"));
+        let applied = ManifestFile::parse(&path, &read_file(&path).unwrap()).unwrap().manifest;
+        let text = slipway_cluster_api::yaml(&printed(&applied.metadata.name, &applied.spec, Some(&key)));
+        let mut read = ManifestFile::parse(Path::new("c.yaml"), text.as_bytes()).unwrap().manifest;
+        for place in sources::places(&mut read.spec) {
+            let is_ca = place.field.ends_with(".ca") || place.field.starts_with("spec.trustedCAs");
+            assert_eq!(concealed::is_reference(place.content.as_ref().unwrap().bytes()), !is_ca, "{}", place.field);
+        }
+        let mut elsewhere = read.clone();
+        concealed::resolve(&mut read, &key, [&applied.spec].into_iter()).unwrap();
+        assert_eq!(read, applied, "{name}");
+        if text.contains("stored:") {
+            concealed::resolve(&mut elsewhere, &String::from("other").into(), [&applied.spec].into_iter()).unwrap_err();
+        }
+    }
+}
+
+#[test]
+fn a_drivers_secret_goes_to_no_other_server() {
+    let with = |server: &str, token: &str| {
+        let exec = format!("{{program: p, settings: {{server: {server}}}, secrets: {{ca: {{content: '{token}'}}}}}}");
+        Node::parse(&text(&format!("infrastructure: {{exec: {exec}}}\ncontrolPlane: {{}}")))
+            .unwrap()
+            .read::<Manifest>()
+            .unwrap()
+    };
+    let (applied, key) = (with("a", "token"), String::from("key").into());
+    let printed = printed(&applied.metadata.name, &applied.spec, Some(&key));
+    let reference = printed["spec"]["infrastructure"]["exec"]["secrets"]["ca"]["content"].as_str().unwrap();
+    let resolve = |server| concealed::resolve(&mut with(server, reference), &key, [&applied.spec].into_iter());
+    assert!(concealed::is_reference(reference.as_bytes()) && resolve("a").is_ok());
+    assert!(resolve("b").unwrap_err()[0].cause.contains("other settings of the driver"));
+}
+
+#[test]
+fn nine_mistakes_of_every_kind_take_one_run() {
+    let spec = "network: {podCIDR: 10.244.0.0/33, serviceCidr: 10.96.0.0/12}
+containerd: {registries: [{host: r.example, login: {username: u, password: x}}]}
+maintenanceWindow: {days: Sat}
+controlPlane: {replicas: three}
+pools:
+  - name: a
+    volumes:
+      - {mountpath: /a, format: xfs, disk: {size: 1Gi}}
+      - {mountPath: /b, format: xfs, disk: {size: 100Mi}}
+      - {mountPath: /c, disk: {size: 1Gi}}";
+    let text = text(spec).replace("v1.34.3", "1.34");
+    let found = ManifestFile::parse(Path::new("c.yaml"), text.as_bytes()).err().unwrap();
+    let expected = [
+        "5:22: spec.kubernetesVersion: ",
+        "6:22: spec.network.podCIDR: ",
+        "6:37: spec.network.serviceCidr: unknown field; did you mean serviceCIDR?",
+        "7:78: spec.containerd.registries[0].login.password: expected a map, found text; write it as {content: TEXT}, {fromFile",
+        "8:29: spec.maintenanceWindow.days: expected a list, found text; write it as [ITEM, ITEM]",
+        "9:28: spec.controlPlane.replicas: expected a whole number",
+        "13:12: spec.pools[0].volumes[0].mountpath: unknown field; did you mean mountPath?",
+        "14:",
+        "15:11: spec.pools[0].volumes[2]: missing field `format`",
+    ];
+    let is_as_expected = found.iter().zip(expected).all(|(line, start)| line.starts_with(&format!("c.yaml:{start}")));
+    assert!(is_as_expected && found.len() == 9 && found[7].contains("volumes[1]"), "{found:#?}");
+}

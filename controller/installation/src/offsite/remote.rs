@@ -16,6 +16,7 @@ use object_store::{
     Certificate, ClientOptions, ObjectStore, ObjectStoreExt, RetryConfig, aws::AmazonS3Builder, buffered::BufWriter,
     local::LocalFileSystem, path::Path, prefix::PrefixStore,
 };
+use slipway_messages::values::shorten;
 use slipway_model::records::{Bucket, Place};
 use tokio::task::spawn_blocking;
 use tokio_util::io::SyncIoBridge;
@@ -46,7 +47,7 @@ fn explain(error: &(dyn std::error::Error + 'static)) -> anyhow::Error {
     let causes = Vec::from_iter(std::iter::successors(Some(error), |error| error.source()));
     let text = causes.last().map(ToString::to_string).unwrap_or_default();
     let answer = text.split_once("status code: ").map(|(_, answer)| answer);
-    let Some(answer) = answer else { return anyhow!("{:.300}", text.split('<').next().unwrap_or_default()) };
+    let Some(answer) = answer else { return anyhow!(shorten(text.split('<').next().unwrap_or_default(), 300)) };
     let code = answer
         .split_once("<Code>")
         .and_then(|(_, rest)| rest.split_once('<'))

@@ -23,12 +23,12 @@ pub use lease::Lease;
 pub use ledger::Damage;
 pub use locks::ClusterLock;
 pub use salvage::read_records;
-use slipway_messages::values::{CommandId, Name, NodeName};
+use slipway_messages::values::{CommandId, Name, NodeName, Secret, digest};
 use slipway_model::{
     bundle::Bundle,
     records::{
-        AgentRollout, Assigned, Author, Bearer, Cluster, Execution, Node, Offsite, PastOperation, Reported, Revoked,
-        Run, Snapshot, Token, User,
+        AgentRollout, Assigned, Author, Bearer, Cluster, Execution, Node, Offsite, PastOperation, Reported, Revision,
+        Revoked, Run, Snapshot, Token, User,
         addons::{Addons, Registered},
     },
     role::{FIRST_USER, UserRole},
@@ -62,8 +62,10 @@ pub struct Store {
     pub bucket: Arc<Bucket>,
     pub lease: Arc<Lease>,
     locks: Locks,
-    /// The long texts of assignments.
+    /// The long texts of assignments and revisions.
     pub texts: Arc<Texts>,
+    /// For the references that stand for a manifest's secrets, and the digests of plans.
+    pub reference_key: Secret,
     pub users: Table<Name, User>,
     /// The addresses that an operator has announced, in the place of the site's own.
     pub brokers: Table<String, Vec<String>>,
@@ -76,6 +78,8 @@ pub struct Store {
     pub reports: Table<NodeName, Reported>,
     pub assignments: Table<NodeName, Assigned>,
     pub clusters: Table<Name, Cluster>,
+    /// By [`Revision::key`].
+    pub revisions: Table<String, Revision>,
     /// By id, as is the next.
     pub past_operations: Table<Name, PastOperation>,
     pub agent_rollouts: Table<Name, AgentRollout>,
@@ -154,7 +158,9 @@ impl Store {
             signers: Table::load("signers", &backing, &entries)?,
             reports: Table::load("report", &backing, &entries)?,
             assignments: Table::load_sharing("assignment", &backing, &entries, Some(texts.clone()))?,
+            revisions: Table::load_sharing("revision", &backing, &entries, Some(texts.clone()))?,
             texts,
+            reference_key: digest(&("references", &keys.store_key)).into(),
             past_operations: Table::load("operation", &backing, &entries)?,
             agent_rollouts: Table::load("agent-rollout", &backing, &entries)?,
             clusters: Table::load("cluster", &backing, &entries)?,
@@ -178,7 +184,12 @@ impl Store {
         let access = self.users.writes() + self.nodes.writes() + self.revoked.writes() + self.signers.writes();
         let clusters =
             self.clusters.writes() + self.assignments.writes() + self.registered.writes() + self.ack.writes();
-        access + clusters + self.addons.writes() + self.bundles.writes() + self.snapshots.writes()
+        access
+            + clusters
+            + self.revisions.writes()
+            + self.addons.writes()
+            + self.bundles.writes()
+            + self.snapshots.writes()
     }
 
     /// One that is not revoked. The first user has no record.
@@ -215,6 +226,7 @@ impl Store {
         self.reports.settle().await?;
         self.assignments.settle().await?;
         self.clusters.settle().await?;
+        self.revisions.settle().await?;
         self.past_operations.settle().await?;
         self.agent_rollouts.settle().await?;
         self.registered.settle().await?;

@@ -31,7 +31,7 @@ pub struct Propose {
 impl Verb for Propose {
     const NAME: &str = "plan";
     const ABOUT: &str = "Say what apply would do: {manifest, removeZone?, giveUpVolumes?}";
-    const ROLE: UserRole = UserRole::Operator;
+    const ROLE: UserRole = UserRole::Viewer;
     type Reply = Plan;
 }
 
@@ -45,7 +45,7 @@ pub struct Apply {
     /// The PersistentVolumes that may be lost or stranded.
     #[serde(default, rename = "giveUpVolumes")]
     pub give_up_volumes: BTreeSet<String>,
-    /// If given, nothing is done unless the plan still has this digest. It is the consent that a plan which destroys needs.
+    /// If given, nothing is done unless the plan still has this digest. It is the consent that a plan needs which destroys, or undoes another user's change.
     pub digest: Option<String>,
 }
 

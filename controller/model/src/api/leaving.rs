@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use slipway_messages::values::shorten;
 use slipway_messages::values::{Name, NodeName};
 
 use super::{Verb, nodes::Summary};
@@ -12,7 +13,11 @@ use crate::role::UserRole;
 /// For the audit trail.
 pub fn spell_given_up(volumes: &BTreeSet<String>) -> String {
     let names = Vec::from_iter(volumes.iter().map(String::as_str)).join(", ");
-    if volumes.is_empty() { names } else { format!(", giving up {} volume(s): {names:.500}", volumes.len()) }
+    if volumes.is_empty() {
+        names
+    } else {
+        format!(", giving up {} volume(s): {}", volumes.len(), shorten(&names, 500))
+    }
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]

@@ -10,6 +10,7 @@ pub mod clusters;
 pub mod diagnosis;
 pub mod disks;
 pub mod events;
+pub mod history;
 pub mod kept_etcd;
 pub mod leaving;
 pub mod nodes;
@@ -26,7 +27,10 @@ pub mod zones;
 
 use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
-use slipway_messages::{query::Error, values::CommandId};
+use slipway_messages::{
+    query::Error,
+    values::{CommandId, shorten},
+};
 
 use crate::role::UserRole;
 
@@ -45,6 +49,8 @@ pub trait Verb: Serialize + DeserializeOwned + JsonSchema + Send + 'static {
     const ON_A_FULL_DISK: bool = false;
     /// False for what makes bearer tokens, so that one cannot renew itself.
     const OVER_HTTP: bool = true;
+    /// False if no text in the reply can be what a program printed, so that a viewer gets more than its first line.
+    const QUOTES_PROGRAMS: bool = true;
     type Reply: Serialize + DeserializeOwned + JsonSchema + Send;
 
     /// What the audit trail says of this request. It is none only if the request changes and hands out nothing.
@@ -93,6 +99,9 @@ macro_rules! for_each_verb {
             $function::<$crate::api::leaving::Retain>(),
             $function::<$crate::api::clusters::Propose>(),
             $function::<$crate::api::clusters::Apply>(),
+            $function::<$crate::api::history::Get>(),
+            $function::<$crate::api::history::Reveal>(),
+            $function::<$crate::api::history::List>(),
             $function::<$crate::api::clusters::List>(),
             $function::<$crate::api::registered::Register>(),
             $function::<$crate::api::registered::Forget>(),
@@ -104,6 +113,7 @@ macro_rules! for_each_verb {
             $function::<$crate::api::rollouts::Pause>(),
             $function::<$crate::api::rollouts::Resume>(),
             $function::<$crate::api::rollouts::Retry>(),
+            $function::<$crate::api::rollouts::Now>(),
             $function::<$crate::api::rollouts::Maintain>(),
             $function::<$crate::api::rollouts::CancelMaintenance>(),
             $function::<$crate::api::rollouts::RotateKey>(),
@@ -154,10 +164,7 @@ pub fn verbs_of(role: UserRole) -> Vec<&'static str> {
 }
 
 pub fn abridge(text: String) -> String {
-    match text.len() > MAX_TEXT {
-        true => format!("{}…", &text[..text.floor_char_boundary(MAX_TEXT - '…'.len_utf8())]),
-        false => text,
-    }
+    shorten(&text, MAX_TEXT)
 }
 
 fn bad_request(message: impl Into<String>) -> Error {

@@ -37,6 +37,11 @@ pub struct Maintain {
     /// Reboot also a node that `doctor` finds fault with.
     #[serde(default)]
     pub unchecked: bool,
+    /// Reboot only the nodes that ask for it. With no command, the others are not drained either.
+    #[serde(default)]
+    pub if_required: bool,
+    /// Do it again so often, to the nodes that match then. It takes the place of an earlier schedule.
+    pub every: Option<Period>,
     #[serde(default)]
     pub dry_run: bool,
 }
@@ -45,6 +50,12 @@ pub struct Maintain {
 pub struct Maintaining {
     pub cluster: Name,
     pub pools: Vec<Batches>,
+    /// Set if the maintenance window is closed.
+    #[serde(default, rename = "windowOpens")]
+    pub window_opens: Option<jiff::Timestamp>,
+    /// The schedule that this one takes the place of, in words.
+    #[serde(default)]
+    pub replaces: Option<String>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -58,12 +69,14 @@ pub struct Batches {
 impl Verb for Maintain {
     const NAME: &str = "node-maintain";
     const ABOUT: &str = "Drain nodes in turn, run a script, reboot and uncordon: \
-                         {cluster?, nodes | selector | all, command?, timeout?, reboot?, dryRun?}";
+                         {cluster?, nodes | selector | all, command?, timeout?, reboot?, ifRequired?, every?, dryRun?}";
     const ROLE: UserRole = UserRole::Operator;
     type Reply = Maintaining;
 
     fn audit(&self) -> Option<String> {
-        (!self.dry_run).then(|| format!("maintain {}", runs::spell_targets(&self.nodes, &self.selector, self.all)))
+        let every = self.every.map(|every| format!(", every {every}")).unwrap_or_default();
+        (!self.dry_run)
+            .then(|| format!("maintain {}{every}", runs::spell_targets(&self.nodes, &self.selector, self.all)))
     }
 }
 
@@ -143,6 +156,7 @@ orders! {
     Pause, "rollout-pause", "Begin no more turns of the rollout, and let no node leave", ON_A_FULL_DISK;
     Resume, "rollout-resume", "Let a paused rollout go on";
     Retry, "rollout-retry", "Try again what has stopped";
-    CancelMaintenance, "node-maintain-cancel", "Maintain no more nodes";
+    Now, "rollout-now", "Let what waits for the maintenance window begin now";
+    CancelMaintenance, "node-maintain-cancel", "Maintain no more nodes, now or on a schedule";
     RotateKey, "rotate-encryption-key", "Bring the Secrets under a new key";
 }

@@ -40,6 +40,7 @@ const MINORS: [Minor; 7] = [
 
 impl Minor {
     pub const OLDEST: u16 = MINORS[0].number;
+    pub const NEWEST: u16 = *SUPPORTED.end();
 
     pub fn of(kubernetes: &Version) -> &'static Self {
         MINORS.iter().rfind(|minor| minor.number <= kubernetes.minor()).unwrap_or(&MINORS[0])

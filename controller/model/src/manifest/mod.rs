@@ -1,19 +1,25 @@
 //! The cluster manifest: YAML in, one checked model out.
 
+pub mod concealed;
+mod fields;
 mod kubeadm;
 mod machines;
 mod minors;
 mod ownership;
+mod printed;
 mod software;
 pub mod sources;
 mod spec;
 pub mod userdata;
 mod validate;
 mod values;
+mod window;
 
+pub use fields::{FieldChange, Fields};
 pub use kubeadm::{Arguments, ClusterConfiguration, HostPathMount, PatchTarget, PathType, Settings};
 pub use machines::{CANARY_LABEL, Canary, Machines, RETAIN_ANNOTATION, ZONE_LABEL, address_of};
 pub use minors::Minor;
+pub use printed::printed;
 pub use software::{Install, InstallFrom};
 pub use spec::{
     API_PORT, ApiVersion, CONTROL_PLANE, Effect, Endpoint, Manifest, Metadata, Network, Plugin, Pool, Requirement,
@@ -21,6 +27,7 @@ pub use spec::{
 };
 pub use validate::{Findings, validate, zone_faults};
 pub use values::{Cidr, Cidrs, ImageName, Key, LabelValue, Labels, matches, spell};
+pub use window::Window;
 
 /// In the draft that editors know.
 pub fn schema<T: schemars::JsonSchema>() -> schemars::Schema {

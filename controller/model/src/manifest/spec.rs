@@ -17,7 +17,7 @@ use slipway_messages::{
 };
 
 use super::{
-    Canary, Machines,
+    Canary, Machines, Window,
     kubeadm::{Arguments, Kubeadm, Patch, Settings},
     software::{Containerd, Install, Ntp, Proxy},
     values::{Cidr, Cidrs, Key, LabelValue, Labels, Owner, Share},
@@ -81,6 +81,8 @@ pub struct Spec {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub iscsi: bool,
     pub etcd_snapshots: Option<Schedule>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub maintenance_window: Option<Window>,
     pub infrastructure: Option<Infrastructure>,
     #[serde(default)]
     pub zones: Vec<Zone>,
@@ -109,7 +111,7 @@ impl Spec {
 
     /// What is left is what a member's own settings come from.
     pub fn without_sizes_and_addons(&self) -> Spec {
-        let mut spec = Spec { addons: Vec::new(), ..self.clone() };
+        let mut spec = Spec { addons: Vec::new(), maintenance_window: None, ..self.clone() };
         std::iter::once(&mut spec.control_plane).chain(&mut spec.pools).for_each(|pool| pool.replicas = None);
         spec
     }

@@ -3,10 +3,12 @@
 mod machines;
 mod text;
 mod volumes;
+mod workloads;
 mod zones;
 
 use std::net::IpAddr;
 
+use jiff::Timestamp;
 pub use machines::{MachineAction, MachineDisk, PlannedMachine};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -14,10 +16,18 @@ use slipway_messages::{
     command::Format,
     values::{MountPath, Name, NodeName, Version},
 };
+pub use text::window_note;
 pub use volumes::{MAX_VOLUMES, VolumeLoss, volume_refusal};
+pub use workloads::{Forecast, ForecastKind};
 pub use zones::{PlannedZone, ZoneAction, spell_stock};
 
-use crate::status::Condition;
+use crate::{
+    manifest::{Cidrs, FieldChange},
+    status::Condition,
+};
+
+/// How many changed fields a plan or a revision lists.
+pub const MAX_CHANGES: usize = 200;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -27,6 +37,23 @@ pub struct Plan {
     /// Whether applying would change nothing.
     pub empty: bool,
     pub changed_fields: Vec<String>,
+    /// The first 200, with their values.
+    #[serde(default)]
+    pub changes: Vec<FieldChange>,
+    #[serde(default)]
+    pub more_changes: usize,
+    /// The revisions of other users that it takes back, whole or in part. `apply` then needs the digest.
+    #[serde(default)]
+    pub undoes: Vec<Undone>,
+    /// Set for a new cluster.
+    #[serde(default)]
+    pub outline: Option<Outline>,
+    /// What its drains would do to the pods that run now. It is no part of the digest, and only `plan` gives it.
+    #[serde(default)]
+    pub workloads: Vec<Forecast>,
+    /// Set if some of it waits for the maintenance window.
+    #[serde(default)]
+    pub window_opens: Option<Timestamp>,
     /// The version that the cluster has, if the manifest's is another.
     pub upgrades_from: Option<Version>,
     /// Whether the cluster's own copy of the settings is brought up to date.
@@ -77,6 +104,28 @@ pub struct Plan {
     pub destroys: bool,
     /// Given back with `apply`, it makes sure that this very plan is carried out.
     pub digest: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Undone {
+    pub revision: u64,
+    pub author: Name,
+    pub at: Option<Timestamp>,
+    /// The first 200.
+    pub fields: Vec<String>,
+}
+
+/// What cannot be changed later, or only with care.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Outline {
+    pub kubernetes_version: Version,
+    /// Unset if it is the address of a machine that is yet to be made.
+    pub endpoint: Option<String>,
+    #[serde(rename = "podCIDR")]
+    pub pod_cidr: Cidrs,
+    #[serde(rename = "serviceCIDR")]
+    pub service_cidr: Cidrs,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -136,6 +185,8 @@ pub enum StepKind {
     GivesKeys,
     /// Other fields of the plan say what it does.
     Implied,
+    /// It writes a file, or makes a directory or a link.
+    File,
     Other,
 }
 
@@ -159,6 +210,21 @@ pub struct PassedOver {
 }
 
 impl Plan {
+    pub fn needs_consent(&self) -> bool {
+        self.destroys || !self.undoes.is_empty()
+    }
+
+    /// For a viewer. Which of its steps change would confirm a guess at one file of the user data.
+    pub fn hide_parts_of_user_data(&mut self) {
+        let is_user_data = |field: &String| [".ignition", ".cloudConfig"].iter().any(|part| field.contains(part));
+        if self.changed_fields.iter().any(is_user_data) {
+            for node in self.nodes.iter_mut().filter(|node| !node.new && !node.leaves) {
+                (node.steps, node.step_kinds) = (vec!["what the user data asks for".into()], vec![StepKind::Other]);
+                (node.restarts, node.released) = Default::default();
+            }
+        }
+    }
+
     pub fn nothing(cluster: &Name) -> Self {
         let (changed_fields, nodes, machines, zones, passed_over, addons, digest) = Default::default();
         Self {
@@ -166,6 +232,12 @@ impl Plan {
             creates: false,
             empty: true,
             changed_fields,
+            changes: Vec::new(),
+            more_changes: 0,
+            undoes: Vec::new(),
+            outline: None,
+            workloads: Vec::new(),
+            window_opens: None,
             upgrades_from: None,
             uploads: false,
             builtin_addons: Vec::new(),

@@ -7,12 +7,13 @@ use std::{
 
 use slipway_messages::values::{Name, Size};
 
-use super::{NodePlan, PassedOver, Plan, PolicyChange, StepKind};
-use crate::manifest::CONTROL_PLANE;
+use super::{NodePlan, Outline, PassedOver, Plan, PolicyChange, StepKind, Undone};
+use crate::manifest::{CONTROL_PLANE, Cidrs};
 
-/// How many nodes of a group are named.
+/// How many nodes of a group, or fields of a revision, are named.
 const MAX_NAMED: usize = 10;
 
+/// With `{:#}`, a new node's files are listed too.
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.conditions.iter().try_for_each(|condition| writeln!(f, "warning: {condition}\n"))?;
@@ -20,7 +21,14 @@ impl fmt::Display for Plan {
             return writeln!(f, "Cluster {}: nothing to change.", self.cluster);
         }
         writeln!(f, "{} cluster {}", if self.creates { "Create" } else { "Change" }, self.cluster)?;
-        self.changed_fields.iter().try_for_each(|field| writeln!(f, "  ~ {field}"))?;
+        self.outline.iter().try_for_each(|outline| write!(f, "{outline}"))?;
+        self.changes.iter().try_for_each(|change| writeln!(f, "  {change}"))?;
+        if self.more_changes > 0 {
+            writeln!(f, "  and {} more field(s)", self.more_changes)?;
+        } else if self.changes.is_empty() {
+            // Only the order of a list has changed.
+            self.changed_fields.iter().try_for_each(|field| writeln!(f, "  ~ {field}"))?;
+        }
         self.zones.iter().try_for_each(|zone| write!(f, "\n{zone}"))?;
         if !self.machines.is_empty() {
             writeln!(f, "\nMachines:")?;
@@ -46,6 +54,11 @@ impl fmt::Display for Plan {
             writeln!(f, "\nPersistentVolumes:")?;
         }
         self.volumes.iter().try_for_each(|loss| writeln!(f, "  {loss}"))?;
+        if !self.workloads.is_empty() {
+            writeln!(f, "\nWorkloads:")?;
+        }
+        self.workloads.iter().try_for_each(|forecast| writeln!(f, "  {forecast}"))?;
+        self.undoes.iter().try_for_each(|undone| write!(f, "\n{undone}"))?;
         let turns = self.nodes.iter().filter(|node| node.takes_turn).count();
         let notes = [
             self.upgrades_from.as_ref().map(|old| format!("To upgrade from {old}, programs and images are fetched first, and a snapshot of etcd is taken.")),
@@ -60,6 +73,7 @@ impl fmt::Display for Plan {
             self.resumes.then(|| "The rollout has stopped, and will go on.".into()),
             (!self.maintains.is_empty()).then(|| format!("So will the MAINTENANCE of {} node(s); `slipway node maintain --cancel` gives that up.", self.maintains.len())),
             self.shortens_retention.then(|| format!("Scheduled snapshots will be ERASED sooner, {} of them at once.", self.erases_snapshots)),
+            self.window_opens.map(window_note),
             self.paused.then(|| "The rollout is paused: no turn begins and no node leaves before `slipway rollout resume`.".into()),
         ];
         let notes: String = notes.into_iter().flatten().map(|note| format!("{note}\n")).collect();
@@ -69,6 +83,34 @@ impl fmt::Display for Plan {
             (0, false) => Ok(()),
             (_, true) => writeln!(f, "\nBlank disks will be formatted; see FORMAT above."),
             (count, false) => writeln!(f, "\n{count} blank disk(s) will be formatted; see FORMAT above."),
+        }
+    }
+}
+
+pub fn window_note(opens: jiff::Timestamp) -> String {
+    let opens = opens.strftime("%a %F at %H:%M UTC");
+    format!(
+        "Turns wait for the maintenance window, which opens on {opens}; `slipway rollout resume --now` begins them sooner."
+    )
+}
+
+impl fmt::Display for Outline {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let spell = |ranges: &Cidrs| Vec::from_iter(ranges.iter().map(|range| range.to_string())).join(", ");
+        writeln!(f, "  Kubernetes  {}", self.kubernetes_version)?;
+        writeln!(f, "  endpoint    {}", self.endpoint.as_deref().unwrap_or("the address of its control plane"))?;
+        writeln!(f, "  pods        {}\n  Services    {}", spell(&self.pod_cidr), spell(&self.service_cidr))
+    }
+}
+
+impl fmt::Display for Undone {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let when = self.at.map(|time| time.strftime(" on %F at %H:%M UTC").to_string()).unwrap_or_default();
+        writeln!(f, "This UNDOES what {} changed in revision {}{when}:", self.author, self.revision)?;
+        self.fields.iter().take(MAX_NAMED).try_for_each(|field| writeln!(f, "  {field}"))?;
+        match self.fields.len() > MAX_NAMED {
+            true => writeln!(f, "  and more; see `slipway history`"),
+            false => Ok(()),
         }
     }
 }
@@ -93,7 +135,7 @@ fn write_groups(f: &mut fmt::Formatter, nodes: &[NodePlan]) -> fmt::Result {
     let (mut groups, mut places) = (Vec::<(String, Vec<&NodePlan>)>::new(), HashMap::new());
     for node in nodes {
         let mut work = String::new();
-        node.write_work(&mut work)?;
+        node.write_work(&mut work, f.alternate() || !node.new)?;
         let place = *places.entry((node.sign(), &node.pool, node.offline, work.clone())).or_insert(groups.len());
         if place == groups.len() {
             groups.push((work, Vec::new()));
@@ -131,7 +173,7 @@ impl NodePlan {
         writeln!(f, "{} {}  {}  {}{offline}", self.sign(), self.name, self.pool, self.address)
     }
 
-    fn write_work(&self, f: &mut String) -> fmt::Result {
+    fn write_work(&self, f: &mut String, lists_files: bool) -> fmt::Result {
         if self.stays {
             writeln!(f, "    keep    it in the cluster, and cancel its removal")?;
         }
@@ -160,10 +202,15 @@ impl NodePlan {
         if self.step_kinds.contains(&StepKind::GivesKeys) {
             writeln!(f, "    give    the cluster's CA keys")?;
         }
+        let files = self.step_kinds.iter().filter(|kind| **kind == StepKind::File).count();
+        if files > 0 && !lists_files {
+            writeln!(f, "    write   {files} file(s), which --verbose lists")?;
+        }
         for (step, kind) in self.steps.iter().zip(&self.step_kinds) {
             match kind {
                 StepKind::Formats => writeln!(f, "    FORMAT  {step}, if it is blank")?,
-                StepKind::Other => writeln!(f, "    do      {step}")?,
+                StepKind::File if !lists_files => {}
+                StepKind::File | StepKind::Other => writeln!(f, "    do      {step}")?,
                 StepKind::GivesKeys | StepKind::Implied => {}
             }
         }

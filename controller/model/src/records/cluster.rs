@@ -228,6 +228,13 @@ impl Cluster {
         self.trust = Trust::FromBackup;
         // etcd is looked at again before that member is.
         self.defragmentation.iter_mut().for_each(|work| work.current = None);
+        self.rollout.recurrence.iter_mut().for_each(|recurrence| recurrence.next = None);
+        self.rollout.ignores_window = false;
+    }
+
+    /// When turns may begin again. None if they may now.
+    pub fn window_opens(&self, now: jiff::Timestamp) -> Option<jiff::Timestamp> {
+        if self.rollout.ignores_window { None } else { self.spec.maintenance_window.as_ref()?.opens_after(now) }
     }
 
     pub fn was_ready_with(&self, member: &Member) -> bool {

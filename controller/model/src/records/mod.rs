@@ -7,6 +7,7 @@ mod commands;
 mod offsite;
 mod operations;
 mod provisioned;
+mod revisions;
 mod snapshots;
 mod upkeep;
 
@@ -16,5 +17,6 @@ pub use commands::*;
 pub use offsite::*;
 pub use operations::*;
 pub use provisioned::*;
+pub use revisions::*;
 pub use snapshots::*;
 pub use upkeep::*;

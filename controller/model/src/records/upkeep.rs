@@ -7,13 +7,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slipway_messages::{
     command::Command,
+    facts::Facts,
     values::{Name, NodeName, Period, Secret, Sha256, Version, digest},
 };
 use uuid::Uuid;
 
 use super::{Author, Bundles};
 use crate::{
-    manifest::{ClusterConfiguration, Endpoint, PatchTarget, Settings, Spec},
+    manifest::{ClusterConfiguration, Endpoint, Labels, PatchTarget, Settings, Spec},
     pki::{Authorities, EncryptionKey},
 };
 
@@ -60,6 +61,11 @@ pub struct Rollout {
     /// Whether the cluster may hold other settings than [`Uploaded`] says.
     pub must_upload: bool,
     pub maintenance: Option<Maintenance>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recurrence: Option<Recurrence>,
+    /// Whether turns may begin outside the maintenance window. It ends with the work, and with the next order.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ignores_window: bool,
     /// The leavers that are drained, and take no volume with them but those given up. They can no longer be held.
     #[serde(default)]
     pub cleared: BTreeSet<NodeName>,
@@ -104,10 +110,48 @@ pub struct Maintenance {
     pub reboots: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unchecked: bool,
+    /// Whether only a node that asks for it is rebooted.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub if_required: bool,
     /// Those that have yet to have it.
     pub nodes: BTreeSet<NodeName>,
     /// It ends with this user.
     pub author: Option<Author>,
+}
+
+impl Maintenance {
+    /// A command may be what makes a node ask for a reboot.
+    pub fn concerns(&self, facts: &Facts) -> bool {
+        self.script.is_some() || !self.if_required || facts.reboot_required
+    }
+
+    /// Whether an agent of the first release would refuse its reboot.
+    pub fn is_new_to_agents(&self) -> bool {
+        self.unchecked || self.if_required
+    }
+}
+
+/// A maintenance that is ordered again and again.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Recurrence {
+    /// Its `nodes` are those that were named. With none, the selector chooses anew each time.
+    pub work: Maintenance,
+    pub selector: Labels,
+    pub every: Period,
+    /// Unset once it has come back with a backup, since it may have been cancelled after that.
+    pub next: Option<Timestamp>,
+}
+
+impl std::fmt::Display for Recurrence {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let Maintenance { nodes, script, reboots, if_required, author, .. } = &self.work;
+        let whom = crate::api::runs::spell_targets(nodes, &self.selector, nodes.is_empty() && self.selector.is_empty());
+        let reboot = reboots.then_some(if *if_required { "a reboot where one is required" } else { "a reboot" });
+        let what = Vec::from_iter(script.as_ref().map(|_| "a command").into_iter().chain(reboot)).join(" and ");
+        write!(f, "{what} on {whom}, every {}", self.every)?;
+        author.iter().try_for_each(|author| write!(f, ", ordered by {}", author.user))
+    }
 }
 
 /// Where a member stands with the changes that disrupt it.

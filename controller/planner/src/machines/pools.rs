@@ -69,7 +69,7 @@ fn is_held(cluster: &Cluster, pool: &Pool, observed: &Observed) -> bool {
     let rollout = &cluster.rollout;
     (rollout.paused || rollout.stopped.is_some() || !rollout.turns.is_empty())
         || (cluster.rotation.is_some() || cluster.ca_rotation.is_some())
-        || cluster.restore.is_some()
+        || (cluster.restore.is_some() || cluster.window_opens(observed.now).is_some())
         || !(cluster.live && cluster.is_uploaded() && observed.api(cluster).is_some())
         || (!pool.is_control_plane() && is_control_plane_busy())
 }

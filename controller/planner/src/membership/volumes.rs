@@ -67,17 +67,21 @@ impl KubeVolume {
         all.any(|rule| rule.operator == "In" && rule.values.iter().flatten().any(|value| value == node))
     }
 
-    /// As the scheduler has it: any term will do, if it has rules and all of them hold.
     fn fits(&self, node: Option<&str>, labels: &BTreeMap<String, String>) -> bool {
-        let is_met = |term: &NodeSelectorTerm| {
-            let of_labels = term.match_expressions.iter().flatten();
-            let of_labels = of_labels.map(|rule| holds(rule, labels.get(&rule.key).map(String::as_str)));
-            let verdicts: Vec<bool> =
-                of_labels.chain(term.match_fields.iter().flatten().map(|rule| holds(rule, node))).collect();
-            !verdicts.is_empty() && !verdicts.contains(&false)
-        };
-        self.terms.is_empty() || self.terms.iter().any(is_met)
+        meets_affinity(&self.terms, node, labels)
     }
+}
+
+/// As the scheduler has it: any term will do, if it has rules and all of them hold.
+pub fn meets_affinity(terms: &[NodeSelectorTerm], node: Option<&str>, labels: &BTreeMap<String, String>) -> bool {
+    let is_met = |term: &NodeSelectorTerm| {
+        let of_labels = term.match_expressions.iter().flatten();
+        let of_labels = of_labels.map(|rule| holds(rule, labels.get(&rule.key).map(String::as_str)));
+        let verdicts: Vec<bool> =
+            of_labels.chain(term.match_fields.iter().flatten().map(|rule| holds(rule, node))).collect();
+        !verdicts.is_empty() && !verdicts.contains(&false)
+    };
+    terms.is_empty() || terms.iter().any(is_met)
 }
 
 fn holds(rule: &NodeSelectorRequirement, found: Option<&str>) -> bool {

@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
+use slipway_messages::values::shorten;
 use slipway_messages::{
     Problem,
     values::{Name, NodeName, digest},
@@ -51,7 +52,7 @@ pub fn advance(
     let mut next =
         AgentRollout { batch: BTreeSet::new(), upgraded: old.upgraded + old.batch.len() - failed.len(), ..old.clone() };
     if !failed.is_empty() {
-        let reason = Some(format!("it did not succeed on {:.500}", failed.join(", ")));
+        let reason = Some(format!("it did not succeed on {}", shorten(&failed.join(", "), 500)));
         next.end = Some(End { at: now, outcome: OperationOutcome::Failed, reason });
     } else if old.cancelled.is_some() {
         next.end = Some(End { at: now, outcome: OperationOutcome::Cancelled, reason: old.cancelled.clone() });

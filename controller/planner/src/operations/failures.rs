@@ -22,7 +22,8 @@ pub fn failed_order(cluster: &Cluster, observed: &Observed) -> Option<Change> {
         .then(|| super::cancel(cluster, work, OperationOutcome::Failed, &cause(&status)))
 }
 
-/// An order that would go on by itself, and has no node in hand. One that is paused or stopped waits for an operator.
+/// An order that would go on by itself, and has no node in hand. One that is paused or stopped waits for an operator,
+/// and nothing that is stuck before its maintenance window opens is a failure of it.
 pub fn untouched(cluster: &Cluster, observed: &Observed) -> Option<Work> {
     let rollout = &cluster.rollout;
     if !Mode::of(cluster).is_ordinary() || rollout.paused {
@@ -30,6 +31,7 @@ pub fn untouched(cluster: &Cluster, observed: &Observed) -> Option<Work> {
     }
     if let Some(maintenance) = &rollout.maintenance
         && rollout.stopped.is_none()
+        && cluster.window_opens(observed.now).is_none()
         && rollout.turns.keys().all(|name| !maintenance.nodes.contains(name))
     {
         return Some(Work::Maintenance { id: maintenance.id });

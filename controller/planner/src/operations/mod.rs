@@ -7,6 +7,7 @@ pub mod ledger;
 
 use std::collections::BTreeSet;
 
+use slipway_messages::values::shorten;
 use slipway_messages::{Problem, values::NodeName};
 use slipway_model::{
     api::operations::{Kind, Phase},
@@ -247,7 +248,7 @@ pub(crate) fn cancel(cluster: &Cluster, work: Work, outcome: OperationOutcome, r
         Work::CaRotation => " before the new ones signed anything",
         Work::Removal { .. } | Work::Rotation | Work::Deletion | Work::Defragmentation | Work::Move => "",
     };
-    let (summary, reason) = (format!("the {kind} of {subject} was cancelled{when}"), format!("{reason:.MAX_REASON$}"));
+    let (summary, reason) = (format!("the {kind} of {subject} was cancelled{when}"), shorten(reason, MAX_REASON));
     Change::Cancel { work, outcome, summary, reason }
 }
 

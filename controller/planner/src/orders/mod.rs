@@ -20,7 +20,7 @@ use slipway_model::{
     manifest::Manifest,
     pki::Authorities,
     plan::{Plan, VolumeLoss},
-    records::{Cluster, Leaving, Maintenance, Operation, OperationOutcome, Rollout, Work},
+    records::{Cluster, Leaving, Maintenance, Operation, OperationOutcome, Recurrence, Rollout, Work},
 };
 use uuid::Uuid;
 
@@ -44,6 +44,9 @@ pub enum Order {
     /// Lets a rollout that has stopped go on, and has each step that halted tried again.
     Retry,
     Maintain(Maintenance),
+    Schedule(Recurrence),
+    /// Lets what has been ordered so far begin outside the maintenance window.
+    IgnoreWindow,
     RotateKey(Secret),
     /// With those that are to take their place.
     RotateCa(Box<Authorities>),
@@ -87,6 +90,7 @@ pub enum Order {
 /// How an operator names what is to be cancelled.
 pub enum Cancellation {
     Operation(Name),
+    /// With its schedule, if it has one.
     Maintenance,
     /// By its snapshot.
     Restore(Name),
@@ -146,7 +150,7 @@ pub fn decide(name: &Name, order: Order, author: Option<&Name>, observed: &Obser
     };
     let admitted = |intent| stored().and_then(|old| Ok(admit(old, intent, observed).map(|()| old)?));
     let store = |mut cluster: Cluster| {
-        cluster.rollout.cancelled = None;
+        (cluster.rollout.cancelled, cluster.rollout.ignores_window) = (None, false);
         Decision::from(vec![ordered(cluster, author, "another order took its place")])
     };
     Ok(match order {
@@ -165,6 +169,15 @@ pub fn decide(name: &Name, order: Order, author: Option<&Name>, observed: &Obser
         Order::Maintain(maintenance) => {
             store(rollout::maintain(admitted(Intent::Maintenance)?, maintenance, observed)?)
         }
+        Order::Schedule(recurrence) => store(rollout::schedule(admitted(Intent::SteerRollout)?, recurrence, observed)?),
+        Order::IgnoreWindow => match stored()? {
+            old if old.spec.maintenance_window.is_none() || !old.live => Decision::default(),
+            _ => {
+                let mut cluster = admitted(Intent::SteerRollout)?.clone();
+                cluster.rollout.ignores_window = true;
+                vec![ordered(cluster, author, "another order took its place")].into()
+            }
+        },
         Order::RotateKey(secret) => store(rotation::rotate(admitted(Intent::Rotation)?, secret)),
         Order::RotateCa(successors) => store(authorities::begin(admitted(Intent::CaRotation)?, *successors, observed)?),
         Order::Defragment => {
@@ -223,6 +236,7 @@ fn cancel(
     author: Option<&Name>,
     observed: &Observed,
 ) -> Result<Vec<Action>, Refused> {
+    let ends_schedule = matches!(what, Cancellation::Maintenance) && cluster.rollout.recurrence.is_some();
     let work = match what {
         Cancellation::Operation(id) => match cluster.operations.iter().find(|operation| operation.id == id) {
             None => return Err(Refused::Unknown(format!("there is no operation {id}").into())),
@@ -232,6 +246,7 @@ fn cancel(
         _ if cluster.deleting => return Err(Problem::new(format!("cluster {} is being deleted", cluster.name)).into()),
         Cancellation::Maintenance => match &cluster.rollout.maintenance {
             Some(maintenance) => Work::Maintenance { id: maintenance.id },
+            None if ends_schedule => return Ok(vec![Action::Record(Change::EndRecurrence)]),
             None => return Err(Problem::new("no node is to be maintained").into()),
         },
         Cancellation::Restore(snapshot) => match &cluster.restore {
@@ -248,6 +263,9 @@ fn cancel(
             let mut next = operations::cancelled(&work, cluster);
             let cancelled = Some(format!("the maintenance was cancelled\n{why}"));
             next.rollout = Rollout { cancelled, ..rollout::unstopped(&next.rollout) };
+            if ends_schedule {
+                next.rollout.recurrence = None;
+            }
             ordered(next, author, "an operator said so")
         }
         _ => Action::Record(operations::cancel(cluster, work, OperationOutcome::Cancelled, &why)),

@@ -1,7 +1,7 @@
 //! Orders that steer the rollout, or add to it.
 
 use slipway_messages::{Problem, values::NodeName};
-use slipway_model::records::{Cluster, Maintenance, Rollout};
+use slipway_model::records::{Cluster, Maintenance, Recurrence, Rollout};
 
 use crate::{
     Observed,
@@ -9,7 +9,7 @@ use crate::{
 };
 
 pub fn unstopped(old: &Rollout) -> Rollout {
-    let mut rollout = Rollout { stopped: None, cancelled: None, ..old.clone() };
+    let mut rollout = Rollout { stopped: None, cancelled: None, ignores_window: false, ..old.clone() };
     rollout.turns.values_mut().for_each(|turn| turn.has_failed = false);
     rollout
 }
@@ -49,4 +49,9 @@ pub fn maintain(old: &Cluster, maintenance: Maintenance, observed: &Observed) ->
     cluster.revise(|name, _| maintenance.nodes.contains(name));
     cluster.rollout.maintenance = Some(maintenance);
     Ok(cluster)
+}
+
+pub fn schedule(old: &Cluster, recurrence: Recurrence, observed: &Observed) -> Result<Cluster, Problem> {
+    maintain(old, recurrence.work.clone(), observed)?;
+    Ok(Cluster { rollout: Rollout { recurrence: Some(recurrence), ..old.rollout.clone() }, ..old.clone() })
 }

@@ -89,6 +89,13 @@ pub fn ensure_consent(plan: &Plan, digest: Option<&str>, role: UserRole) -> Resu
         None if plan.destroys => Err(Problem::new("this plan destroys something, so nothing was done")
             .help("read the answer to `plan`, and give its `digest` to `apply`")
             .into()),
+        None if let Some(undone) = plan.undoes.first() => {
+            let cause = format!(
+                "this plan undoes what {} changed in revision {}, so nothing was done",
+                undone.author, undone.revision
+            );
+            Err(Problem::new(cause).help("read the answer to `plan`, and give its `digest` to `apply`").into())
+        }
         Some(digest) if !plan.empty && digest != plan.digest => {
             Err(Problem::new("the nodes or the cluster changed after the plan was made, so nothing was done")
                 .help("plan again")

@@ -4,9 +4,11 @@ pub mod builtin_addons;
 pub mod choosing;
 pub mod consent;
 pub mod differences;
+pub mod history;
 pub mod network;
 pub mod node_plan;
 mod scaling;
+pub mod workloads;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,7 +20,7 @@ use slipway_messages::{
 use slipway_model::{
     manifest::{InstallFrom, Manifest, Plugin, Routing, Spec},
     pki::ClusterKeys,
-    plan::{PassedOver, Plan},
+    plan::{MachineAction, Outline, PassedOver, Plan},
     records::{Bundles, Cluster, Trust, Uploaded},
 };
 use uuid::Uuid;
@@ -220,8 +222,12 @@ fn propose_with(
         &origin.zones.removes,
     ));
     let resumes = old.is_some_and(|old| old.rollout.stopped.is_some()) || is_adopted;
+    let is_replaced = machines.iter().any(|machine| machine.action == MachineAction::Replace);
+    let takes_turns = nodes.iter().any(|node| node.takes_turn) || is_replaced || !cluster.is_uploaded();
     let plan = Plan {
         creates: old.is_none(),
+        outline: old.is_none().then(|| outline(&cluster)),
+        window_opens: if takes_turns { cluster.window_opens(observed.now) } else { None },
         empty: old.is_some()
             && nodes.is_empty()
             && changed_fields.is_empty()
@@ -251,6 +257,16 @@ fn propose_with(
         ..Plan::nothing(name)
     };
     Ok((cluster, plan))
+}
+
+fn outline(cluster: &Cluster) -> Outline {
+    let endpoint = cluster.endpoint();
+    Outline {
+        kubernetes_version: cluster.spec.kubernetes_version.clone(),
+        endpoint: (!endpoint.is_empty()).then(|| format!("https://{endpoint}")),
+        pod_cidr: cluster.spec.network.pod_cidr.clone(),
+        service_cidr: cluster.spec.network.service_cidr.clone(),
+    }
 }
 
 /// All that can change during a deletion, which could not end with credentials that no longer work.

@@ -241,6 +241,7 @@ fn step_kind(command: &Command, disks: &[PlannedDisk], stage: &Stage) -> StepKin
         }
         Command::File(file) if file.path.as_str() == paths::CA_CERTIFICATE => StepKind::Implied,
         Command::File(file) if file.path.as_path().starts_with(paths::PKI_DIR) => StepKind::GivesKeys,
+        Command::File(_) | Command::Directory(_) | Command::Link(_) => StepKind::File,
         _ => StepKind::Other,
     }
 }

@@ -68,7 +68,7 @@ impl Subject<'_> {
     /// The list for its turn in a rollout.
     pub fn render_turn(self) -> Rendered {
         let mut list = self.render();
-        if let Some(Maintenance { id, script, timeout, reboots, unchecked, .. }) =
+        if let Some(Maintenance { id, script, timeout, reboots, unchecked, if_required, .. }) =
             self.cluster.maintenance_of(self.name).cloned()
         {
             if let Some(script) = script {
@@ -77,7 +77,7 @@ impl Subject<'_> {
             }
             if reboots {
                 let id = self.mint(&mut list, "reboot", format!("reboot {id}"));
-                list.commands.push(Reboot { id, unchecked }.into());
+                list.commands.push(Reboot { id, unchecked, if_required }.into());
             }
         }
         list.commands.push(Health {}.into());

@@ -3,4 +3,5 @@
 pub mod disruption;
 pub mod fallback;
 pub mod member;
+pub mod recurrence;
 pub mod turns;

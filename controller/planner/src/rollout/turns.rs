@@ -17,6 +17,8 @@ use crate::{Observed, ObservedNode, Presence, membership::etcd};
 pub enum Hold {
     /// An operator must say so first.
     Halted,
+    /// The maintenance window is closed.
+    Window,
     Queued,
     Offline,
     Fetching,
@@ -44,6 +46,8 @@ pub struct Turns<'a> {
     is_claimed: bool,
     are_control_planes_idle: bool,
     is_uploaded: bool,
+    /// Set while the maintenance window is closed.
+    pub window_opens: Option<Timestamp>,
     /// When a control plane last got on with its list. Its API server may have come back only then.
     pub last_progress_at: Timestamp,
 }
@@ -60,6 +64,7 @@ impl<'a> Turns<'a> {
                 || etcd::next(cluster, observed).is_some(),
             are_control_planes_idle: cluster.control_planes().all(|(name, _)| is_idle(cluster, name, observed)),
             is_uploaded: cluster.is_uploaded(),
+            window_opens: cluster.window_opens(observed.now),
             last_progress_at: cluster
                 .control_planes()
                 .filter_map(|(name, _)| Some(observed.nodes.get(name)?.reported.as_ref()?.progressed_at))
@@ -136,12 +141,16 @@ impl<'a> Turns<'a> {
         let in_pool = |other: &&NodeName| *other != name && cluster.members[*other].pool == member.pool;
         let others: Vec<&NodeName> = holders.iter().copied().filter(in_pool).collect();
         let has_turn = cluster.rollout.turns.contains_key(name);
+        let is_half_changed =
+            node.assigned_in(cluster).is_some_and(|assigned| matches!(assigned.stage.roll, Roll::Changing { .. }));
         if cluster.rollout.paused || cluster.rollout.stopped.is_some() {
             Some(Hold::Halted)
+        } else if node.presence == Presence::Online && (wait.upgrades || wait.fetches) && !has_fetched(node) {
+            Some(Hold::Fetching)
+        } else if self.window_opens.is_some() && !has_turn && !is_half_changed {
+            Some(Hold::Window)
         } else if node.presence != Presence::Online {
             Some(Hold::Offline)
-        } else if (wait.upgrades || wait.fetches) && !has_fetched(node) {
-            Some(Hold::Fetching)
         } else if self.pools_with_leavers.contains(&member.pool.as_str()) {
             Some(Hold::Queued)
         } else if member.is_control_plane() {

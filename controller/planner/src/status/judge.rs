@@ -40,6 +40,8 @@ const MAX_NAMED: usize = 100;
 
 const REBOOT_PATIENCE: SignedDuration = SignedDuration::from_mins(15);
 
+pub const AWAITS_WINDOW: &str = "waiting for the maintenance window";
+
 pub struct Judge<'a> {
     pub cluster: &'a Cluster,
     pub name: &'a NodeName,
@@ -159,6 +161,7 @@ impl Judge<'_> {
         Some(match (Rolling { turns, name, member, node, assigned }).step() {
             Turn::Idle | Turn::Wait(Hold::Fetching) => return None,
             Turn::Wait(Hold::Halted) => (NodePhase::Waiting, "waiting for the rollout to go on".into()),
+            Turn::Wait(Hold::Window) => (NodePhase::Waiting, AWAITS_WINDOW.into()),
             Turn::Wait(Hold::Queued) => (NodePhase::Waiting, "waiting for its turn".into()),
             Turn::Wait(Hold::Offline | Hold::Looking)
             | Turn::Withdraw

@@ -104,6 +104,7 @@ pub(crate) fn as_it_stands(cluster: &Cluster, observed: &Observed) -> ClusterSta
             zone: observed.kube_node(cluster, name).and_then(|found| found.labels.get(ZONE_LABEL).cloned()),
             online: node.presence == Presence::Online,
             leaving: member.leaving.is_some(),
+            joined: node.has_joined(cluster),
             phase,
             message,
             conditions: conditions.lasting(Some(name)).to_vec(),
@@ -147,6 +148,8 @@ pub(crate) fn as_it_stands(cluster: &Cluster, observed: &Observed) -> ClusterSta
         || made.outdated > 0
         || ((cluster.endpoint_move.is_some() || cluster.ca_rotation.is_some()) && !cluster.deleting)
         || cluster.provisioned.zones.values().any(|zone| zone.is_changing());
+    let awaits_window = made.outdated > 0 || nodes.iter().any(|node| node.message.cause == judge::AWAITS_WINDOW);
+    let window_opens = if awaits_window { turns.window_opens } else { None };
     let stopped = match &cluster.rollout.stopped {
         Some(why) if Mode::of(cluster).is_ordinary() => Some(
             Problem::new(format!("the rollout has stopped at {why}"))
@@ -165,6 +168,10 @@ pub(crate) fn as_it_stands(cluster: &Cluster, observed: &Observed) -> ClusterSta
         None if (is_stuck || problem.is_some()) && !is_working => (ClusterPhase::Stuck, problem),
         None if cluster.deleting => (ClusterPhase::Deleting, None),
         None if is_waiting && !is_working && cluster.rollout.paused => (ClusterPhase::Paused, None),
+        // That may be for days, and must hide no fault meanwhile.
+        None if window_opens.is_some() && !is_working && conditions.awaited(None).is_none() => {
+            (if conditions.all().next().is_some() { ClusterPhase::Degraded } else { ClusterPhase::Paused }, None)
+        }
         None if is_working || is_waiting => (ClusterPhase::Working, problem),
         None if has_outage => (ClusterPhase::Degraded, None),
         None if conditions.awaited(None).is_some() || any(NodePhase::Waiting) => (ClusterPhase::Working, None),
@@ -201,6 +208,9 @@ pub(crate) fn as_it_stands(cluster: &Cluster, observed: &Observed) -> ClusterSta
         activity: activity(cluster, made.outdated).or(conditions.awaited(None).map(Into::into)),
         cancelled: cluster.rollout.cancelled.clone(),
         paused: cluster.rollout.paused,
+        window_opens,
+        recurring_maintenance: cluster.rollout.recurrence.as_ref().map(ToString::to_string),
+        next_maintenance: cluster.rollout.recurrence.as_ref().and_then(|recurrence| recurrence.next),
         ca_expires: cluster.control_planes().find_map(|(name, _)| expiry(observed.nodes.get(name)?, true)),
         last_snapshot: snapshots.last().map(|(_, snapshot)| snapshot.source.taken_at),
         last_proven_snapshot: snapshots

@@ -25,7 +25,7 @@ fn prints_the_disk_that_it_will_format_and_who_gets_the_keys() {
     assert!(plan.contains("+ cp1  control-plane  192.0.2.1\n    give    the cluster's CA keys\n"), "{plan}");
     assert!(
         plan.contains(
-            "+ w1  w  192.0.2.2\n    FORMAT  /dev/vdb (10Gi, serial s-vdb), blank, as xfs, at /data\n    do "
+            "+ w1  w  192.0.2.2\n    FORMAT  /dev/vdb (10Gi, serial s-vdb), blank, as xfs, at /data\n    write "
         ),
         "{plan}"
     );

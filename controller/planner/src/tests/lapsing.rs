@@ -55,6 +55,7 @@ fn order_maintenance(world: &mut World) {
     let script = Some(String::from("true").into());
     let order = Maintenance {
         unchecked: false,
+        if_required: false,
         id: Uuid::max(),
         script,
         timeout: Period::seconds(1),

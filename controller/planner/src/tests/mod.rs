@@ -4,6 +4,7 @@
 mod ailing;
 mod choosing;
 mod driven;
+mod forecasting;
 mod lapsing;
 mod losing;
 mod machines;
@@ -15,6 +16,7 @@ mod released;
 mod rolling;
 mod rotating;
 mod saving;
+mod scheduling;
 mod simulation;
 mod used_hosts;
 mod versions;

@@ -34,6 +34,7 @@ fn maintenance(author: Option<Author>) -> Order {
     let (id, nodes) = (Uuid::max(), [name("w1")].into());
     Order::Maintain(Maintenance {
         unchecked: false,
+        if_required: false,
         id,
         script: None,
         timeout: Period::seconds(1),

@@ -205,5 +205,5 @@ fn longhorn_has_the_nodes_readied_for_it() {
     world.reported("w1").agent.network = Some(String::new());
     let plan = propose(&manifest, &world.0, Origin::default()).unwrap().1;
     assert_eq!(plan.nodes[1].installs, ["open-iscsi"]);
-    assert!(plan.to_string().contains("/etc/multipath/conf.d/slipway-longhorn.conf"), "{plan}");
+    assert!(format!("{plan:#}").contains("/etc/multipath/conf.d/slipway-longhorn.conf"), "{plan:#}");
 }

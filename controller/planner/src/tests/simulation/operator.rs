@@ -129,6 +129,7 @@ pools: [{{name: w, replicas: {workers}, selector: {{role: w}}, maxUnavailable: {
             6 => Order::Defragment,
             _ => Order::Maintain(Maintenance {
                 unchecked: false,
+                if_required: false,
                 id,
                 script,
                 timeout: Period::seconds(1),
