@@ -296,6 +296,7 @@ async fn serve(
         clusters: clusters.clone(),
         audit,
         admission: Default::default(),
+        viewers_plan: Default::default(),
         disk: disk.clone(),
         blobs: directory.blobs(),
         metrics,

@@ -172,6 +172,18 @@ impl Maintain {
             let ordered = client.call(&rollouts::CancelMaintenance { cluster: self.cluster }).await?;
             return output.print(&ordered, || format!("No more nodes of {} are maintained.", ordered.cluster));
         }
+        // As a word of the command, it would be dropped unseen. Only after a script is `--now` surely no program's.
+        let follows_script = self.command.first().is_some_and(|first| first.contains(char::is_whitespace));
+        let is_own = |word: &&String| {
+            ["--every", "--if-required", "--no-reboot", "--plan"]
+                .iter()
+                .any(|flag| word.split('=').next() == Some(flag))
+                || (follows_script && word.starts_with("--"))
+        };
+        if let Some(flag) = self.command.iter().skip(1).find(is_own) {
+            let help = "put Slipway's flags before it; if this one is the command's, quote all of that as one word";
+            return Err(crate::bad_input(format!("{flag} comes after the command\nhelp: {help}")));
+        }
         let request = rollouts::Maintain {
             cluster: self.cluster,
             nodes: self.nodes.into_iter().collect(),
@@ -227,15 +239,18 @@ fn describe(plan: &Maintaining, request: &rollouts::Maintain) -> String {
         (Some(true), false) => "    REBOOT\n",
         _ => "",
     };
+    let whom = slipway_model::api::runs::spell_targets(&request.nodes, &request.selector, request.all);
+    let asking = if request.if_required && request.command.is_none() { " and ask for a reboot" } else { "" };
     let notes = [
         request.every.map(|every| {
-            format!("This begins now, and is done again every {every}, to the nodes that match and are online then.")
+            format!("The first round is due now, and another every {every}. Each takes those of {whom} that are online{asking}.")
         }),
         plan.replaces.as_ref().map(|old| format!("It REPLACES the schedule of {old}.")),
         plan.window_opens.map(window_note),
     ];
     let notes: String = notes.into_iter().flatten().map(|note| format!("\n\n{note}")).collect();
-    let (cluster, pools) = (&plan.cluster, pools.collect::<String>());
+    let pools = if plan.pools.is_empty() { "  none asks for a reboot now\n".into() } else { pools.collect::<String>() };
+    let cluster = &plan.cluster;
     format!(
         "Maintain nodes of {cluster}\n{pools}\nOn each:\n    DRAIN   its pods\n{run}{reboot}    uncordon it, once it is healthy{notes}"
     )

@@ -50,6 +50,8 @@ pub enum Change {
     /// The recurring maintenance was due. There is no round if no node needed it.
     Recur {
         round: Option<Maintenance>,
+        /// What is not done, and why.
+        left_out: Option<String>,
         next: Timestamp,
     },
     /// Its author has been revoked.
@@ -165,8 +167,11 @@ impl Change {
                     cluster.spare_maintenance(node);
                 }
             }
-            Self::Recur { round, next } => {
-                cluster.rollout.recurrence.iter_mut().for_each(|recurrence| recurrence.next = Some(*next));
+            Self::Recur { round, next, .. } => {
+                if let Some(recurrence) = &mut cluster.rollout.recurrence {
+                    cluster.rollout.ignores_window &= !recurrence.has_begun || round.is_none();
+                    (recurrence.next, recurrence.has_begun) = (Some(*next), true);
+                }
                 if let Some(round) = round {
                     cluster.revise(|name, _| round.nodes.contains(name));
                     (cluster.rollout.maintenance, cluster.rollout.cancelled) = (Some(round.clone()), None);

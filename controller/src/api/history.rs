@@ -3,7 +3,7 @@
 use slipway_installation::store::Store;
 use slipway_messages::{
     Problem,
-    values::{Name, Secret},
+    values::{Name, Secret, digest},
 };
 use slipway_model::{
     api::history::{self, Applied, Get, List, Reveal, Summary},
@@ -13,11 +13,17 @@ use slipway_model::{
 };
 use slipway_planner::History;
 use tokio::task::block_in_place;
+use uuid::Uuid;
 
 use super::{Api, Failure, Handle, clusters::find, not_found};
 
 pub fn of(store: &Store, cluster: &Cluster) -> History {
     History::of(cluster, store.revisions.matching(|_, revision| revision.cluster_uid == cluster.uid).into_values())
+}
+
+/// One for each cluster, so that references do not show which secrets two of them share.
+pub fn reference_key(store: &Store, uid: Uuid) -> Secret {
+    digest(&(&store.reference_key, uid)).into()
 }
 
 /// Under the cluster's lock, since an `apply` stores the record and then its revision.
@@ -28,27 +34,28 @@ async fn read(api: &Api, name: Option<Name>) -> Result<(Name, History), Failure>
     Ok((name, history))
 }
 
-async fn applied(api: &Api, name: Option<Name>, number: Option<u64>, key: Option<&Secret>) -> Result<Applied, Failure> {
+async fn applied(api: &Api, name: Option<Name>, number: Option<u64>, conceals: bool) -> Result<Applied, Failure> {
     let (cluster, history) = read(api, name).await?;
     let (oldest, newest) = (history.revisions[0].number, history.newest().number);
     let number = number.unwrap_or(newest);
     let revision = history.revisions.iter().find(|revision| revision.number == number).ok_or_else(|| {
-        let help = format!("it has {oldest} to {newest}; see `slipway history {cluster}`");
+        let help = format!("the oldest is {oldest}, and the newest {newest}; see `slipway history {cluster}`");
         not_found(Problem::new(format!("cluster {cluster} has no revision {number}")).help(help))
     })?;
-    let manifest = block_in_place(|| manifest::printed(&cluster, &revision.spec, key));
+    let key = conceals.then(|| reference_key(&api.store, revision.cluster_uid));
+    let manifest = block_in_place(|| manifest::printed(&cluster, &revision.spec, key.as_ref()));
     Ok(Applied { cluster, revision: number, manifest })
 }
 
 impl Handle for Get {
     async fn handle(self, api: &Api, _: &Name) -> Result<Applied, Failure> {
-        applied(api, self.cluster, self.revision, Some(&api.store.reference_key)).await
+        applied(api, self.cluster, self.revision, true).await
     }
 }
 
 impl Handle for Reveal {
     async fn handle(self, api: &Api, _: &Name) -> Result<Applied, Failure> {
-        applied(api, self.cluster, self.revision, None).await
+        applied(api, self.cluster, self.revision, false).await
     }
 }
 

@@ -83,12 +83,20 @@ fn read(store: &Store, manifest: &serde_json::Value, role: UserRole) -> Result<M
     if store.registered.get(name).is_some() {
         return Err(not_now(format!("a registered cluster has the name {name}")));
     }
-    if role == UserRole::Viewer && known.is_some() {
-        concealed::discard_credentials(&mut manifest.spec);
-    }
     let revisions = known.as_ref().map(|cluster| history::of(store, cluster).revisions).unwrap_or_default();
-    concealed::resolve(&mut manifest, &store.reference_key, revisions.iter().rev().map(|revision| &revision.spec))
-        .map_err(wrong_manifest)?;
+    let stored = || revisions.iter().rev().map(|revision| &revision.spec);
+    let guards_secrets = role == UserRole::Viewer && known.is_some();
+    if guards_secrets {
+        concealed::discard_credentials(&mut manifest.spec, stored());
+    }
+    let key = history::reference_key(store, known.as_ref().map_or(Uuid::nil(), |cluster| cluster.uid));
+    concealed::resolve(&mut manifest, &key, stored()).map_err(wrong_manifest)?;
+    // Its expressions are given the add-on's secrets, and can put them in a refusal.
+    let is_new =
+        |addon| stored().flat_map(|spec| &spec.addons).all(|earlier| earlier.definition.as_ref() != Some(addon));
+    if guards_secrets && manifest.spec.addons.iter().flat_map(|listed| &listed.definition).any(is_new) {
+        return Err(Error::new(403, "a viewer may plan an add-on of your own only as it has been applied").into());
+    }
     planner::fill_omitted(&mut manifest.spec, known.as_deref(), |node| store.reports.get(node));
     match slipway_addons::validate(&manifest).faults {
         faults if faults.is_empty() => Ok(manifest),
@@ -280,6 +288,7 @@ impl Handle for Propose {
             }
             return zones::of_ack(api, &self.manifest, self.remove_zone, &self.give_up_volumes, None).await;
         }
+        let _in_line = if role == UserRole::Viewer { Some(api.viewers_plan.lock().await) } else { None };
         let mut application =
             Application::gather(api, &self.manifest, self.remove_zone, self.give_up_volumes, role).await?;
         let lock = api.store.lock_cluster(&application.manifest.metadata.name).await?;

@@ -53,6 +53,8 @@ pub struct Api {
     pub clusters: Arc<Clusters>,
     pub audit: Audit,
     pub admission: Admission,
+    /// A plan holds its cluster's lock, so viewers make one at a time, and an order waits for no more than that.
+    pub viewers_plan: tokio::sync::Mutex<()>,
     pub disk: Disk,
     /// The files of bundles and add-ons.
     pub blobs: BlobStore,

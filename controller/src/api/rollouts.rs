@@ -86,7 +86,13 @@ impl Handle for Maintain {
         let order = match self.every {
             Some(every) => {
                 let work = Maintenance { nodes: self.nodes, ..work };
-                Order::Schedule(Recurrence { work, selector: self.selector, every, next: Some(Timestamp::now()) })
+                Order::Schedule(Recurrence {
+                    work,
+                    selector: self.selector,
+                    every,
+                    next: Some(Timestamp::now()),
+                    has_begun: false,
+                })
             }
             None if work.nodes.is_empty() => return Ok(answer),
             None => Order::Maintain(work),

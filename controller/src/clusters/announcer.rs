@@ -34,8 +34,9 @@ pub fn events_of(change: &Change) -> Vec<Event> {
         Change::Fail(name, _) => Event::new("stopped", "the rollout stops, and it is rolled back").node(name),
         Change::Uploaded(..) => Event::new("uploaded", "the cluster holds the manifest's settings"),
         Change::Maintained(name, _) => Event::new("maintained", "it has been maintained").node(name),
-        Change::Recur { round: Some(round), .. } => {
-            Event::new("maintenance", format!("{} node(s) are due for maintenance", round.nodes.len()))
+        Change::Recur { round, left_out, .. } => {
+            let due = round.iter().map(|round| format!("{} node(s) are due for maintenance", round.nodes.len()));
+            return due.chain(left_out.clone()).map(|text| Event::new("maintenance", text)).collect();
         }
         Change::EndRecurrence => Event::new("maintenance", "it recurs no more"),
         Change::Rotate(Some(phase)) => Event::new("rotation", format!("{phase:?}")),
@@ -62,7 +63,6 @@ pub fn events_of(change: &Change) -> Vec<Event> {
         | Change::Found(_)
         | Change::Dead(_)
         | Change::Ready(_)
-        | Change::Recur { round: None, .. }
         | Change::ObeyWindow
         | Change::ListOperations => return Vec::new(),
     }]

@@ -10,7 +10,13 @@ use super::{Entry, Fault, Node, Value};
 
 impl de::Error for Fault {
     fn custom<T: std::fmt::Display>(cause: T) -> Self {
-        Fault::new("", cause.to_string())
+        match cause.to_string().as_str() {
+            // The standard library says this, and so does ipnet of a range with no prefix length.
+            "invalid IP address syntax" => {
+                Fault::new("", "expected an IP address as in 192.0.2.1, or for a range as in 192.0.2.0/24")
+            }
+            cause => Fault::new("", cause),
+        }
     }
 
     fn invalid_type(found: Unexpected, expected: &dyn Expected) -> Self {
@@ -61,6 +67,16 @@ impl Node {
         match &self.value {
             Value::Scalar { text, .. } if !self.is_null() => Some(text),
             _ => None,
+        }
+    }
+
+    fn read_map<'de, V: Visitor<'de>>(&self, visitor: V, form: impl Fn() -> String) -> Result<V::Value, Fault> {
+        match &self.value {
+            _ if self.is_null() => visitor.visit_map(Entries { rest: [].iter(), current: None }),
+            Value::Map(_) => self.deserialize_any(visitor),
+            // Serde would fill a struct from a list, field by field.
+            Value::List(_) => Err(with_form(de::Error::invalid_type(Unexpected::Seq, &visitor), &form())),
+            _ => self.deserialize_any(visitor).map_err(|fault| with_form(fault, &form())),
         }
     }
 }
@@ -126,17 +142,11 @@ impl<'de> Deserializer<'de> for &Node {
     }
 
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        match &self.value {
-            _ if self.is_null() => visitor.visit_map(Entries { rest: [].iter(), current: None }),
-            // Serde would fill a struct from a list, field by field.
-            Value::List(_) => Err(de::Error::invalid_type(Unexpected::Seq, &visitor)),
-            _ => self.deserialize_any(visitor),
-        }
+        self.read_map(visitor, || "{KEY: VALUE}".into())
     }
 
     fn deserialize_struct<V: Visitor<'de>>(self, _: &str, fields: &[&str], visitor: V) -> Result<V::Value, Fault> {
-        let is_map = self.is_null() || matches!(self.value, Value::Map(_));
-        self.deserialize_map(visitor).map_err(|fault| if is_map { fault } else { with_form(fault, &form_of(fields)) })
+        self.read_map(visitor, || form_of(fields))
     }
 
     fn deserialize_enum<V: Visitor<'de>>(self, _: &str, variants: &[&str], visitor: V) -> Result<V::Value, Fault> {

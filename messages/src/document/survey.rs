@@ -58,11 +58,22 @@ impl Survey {
     pub fn confirm(&self, faults: Vec<Fault>) -> Vec<Fault> {
         let renumbered = faults.into_iter().map(|fault| Fault { field: self.rest.renumbered(&fault.field), ..fault });
         let is_near = |fault: &Fault, field: &String| is_within(field, &fault.field) || is_within(&fault.field, field);
+        // As in "a is not in spec.zones".
+        let names_a_shortened_list = |fault: &Fault| {
+            let mut lists = self.removed.iter().filter_map(|field| Some(field.strip_suffix(']')?.rsplit_once('[')?.0));
+            lists.any(|list| fault.cause.contains(list))
+        };
         let is_meant = |fault: &Fault| {
             let name = fault.field.rsplit('.').next().unwrap_or_default();
             self.faults.iter().any(|other| other.cause.ends_with(&format!("did you mean {name}?")))
         };
-        renumbered.filter(|fault| !self.removed.iter().any(|field| is_near(fault, field)) && !is_meant(fault)).collect()
+        renumbered
+            .filter(|fault| {
+                !self.removed.iter().any(|field| is_near(fault, field))
+                    && !is_meant(fault)
+                    && !names_a_shortened_list(fault)
+            })
+            .collect()
     }
 }
 

@@ -60,7 +60,10 @@ fn names_line_field_and_cause() {
 
 #[test]
 fn does_not_quote_a_misplaced_value() {
-    assert_eq!(read("labels: hunter2").unwrap_err(), "f:1:9: labels: expected a map, found text");
+    assert_eq!(
+        read("labels: hunter2").unwrap_err(),
+        "f:1:9: labels: expected a map, found text; write it as {KEY: VALUE}"
+    );
 }
 
 #[test]

@@ -8,7 +8,7 @@ use crate::{
     revocation::{back_up, lose_and_restore, slipway},
 };
 
-const SECRETS: [&str; 4] = ["file-secret", "script-secret", "registry-secret", "user-data-secret"];
+const SECRETS: [&str; 5] = ["file-secret", "script-secret", "registry-secret", "user-data-secret", "variable-secret"];
 
 fn manifest(site: &Site) -> Value {
     let pool = json!({
@@ -24,6 +24,7 @@ fn manifest(site: &Site) -> Value {
         "kubernetesVersion": "v1.34.3",
         "endpoint": {"host": "127.0.0.1", "port": site.port + 2},
         "network": {"policy": false},
+        "kubeadm": {"clusterConfiguration": {"scheduler": {"extraEnvs": [{"name": "A", "value": SECRETS[4]}]}}},
         "containerd": {"registries": [{"host": "r.example", "login": {"username": "u", "password": {"content": SECRETS[2]}}}]},
         "controlPlane": {"selector": {"role": "control-plane"}, "taints": []},
         "pools": [pool],
@@ -82,7 +83,7 @@ fn the_applied_manifest_comes_back_without_its_secrets_and_applies_as_it_is() {
 }
 
 #[test]
-fn a_reference_is_good_only_in_its_own_kind_of_field_and_cluster() {
+fn a_reference_is_good_only_whole_and_in_its_own_field_and_cluster() {
     let site = Site::start();
     let _nodes = running(&site);
     let printed = by(&site, "bob", "get -o json").json();
@@ -90,7 +91,15 @@ fn a_reference_is_good_only_in_its_own_kind_of_field_and_cluster() {
     moved["spec"]["pools"][0]["files"][0]["content"] =
         printed["spec"]["containerd"]["registries"][0]["login"]["password"]["content"].clone();
     with_file(&site, "bob", "plan", &moved)
-        .fails(2, "spec.pools[0].files[0].content: this reference is for another kind of field");
+        .fails(2, "spec.pools[0].files[0].content: this reference is for another field");
+    let reference = printed["spec"]["pools"][0]["files"][0]["content"].as_str().unwrap();
+    with_file(&site, "bob", "plan", &printed.to_string().replace("/etc/token", "/etc/motd")).fails(2, "another field");
+    for damaged in [&reference[..30], &format!("{reference}\\n"), &format!("{reference} && true")] {
+        with_file(&site, "bob", "validate", &printed.to_string().replace(reference, damaged))
+            .fails(2, "a damaged reference");
+    }
+    with_file(&site, "bob", "validate", &printed.to_string().replace("two\\nlines", reference))
+        .fails(2, "takes no reference");
     let mut renamed = printed;
     renamed["metadata"]["name"] = "other".into();
     with_file(&site, "bob", "plan", &renamed).fails(2, "history has no value for this reference");
@@ -108,6 +117,14 @@ fn a_viewers_plan_is_the_same_for_a_right_guess_and_a_wrong_one() {
     for secret in [SECRETS[0], SECRETS[2]] {
         assert_eq!(plan("vi", &right.replace(secret, "a-wrong-guess")), seen);
     }
+    let opened = right.replace("0600", "0644");
+    assert_eq!(plan("vi", &opened), plan("vi", &opened.replace(SECRETS[0], "a-wrong-guess")));
+    assert_eq!(plan("vi", &right.replace(SECRETS[4], "a-wrong-guess")), seen);
+    let mut prying = manifest(&site);
+    let recipe =
+        json!({"namespace": "a", "objects": [{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}}]});
+    prying["spec"]["addons"] = json!([{"definition": {"apiVersion": "slipway.dev/v1", "kind": "Addon", "metadata": {"name": "a"}, "spec": recipe}}]);
+    with_file(&site, "vi", "plan", &prying).fails(1, "only as it has been applied");
     let beside = |guess| plan("vi", &right.replace(SECRETS[3], &format!("{guess}}}, {{path: /etc/v")))["nodes"].clone();
     assert_eq!(beside(SECRETS[3]), beside("a-wrong-guess"));
 }
@@ -146,7 +163,7 @@ fn a_stale_copy_undoes_a_colleagues_change_only_with_consent() {
 
     assert!(by(&site, "vi", "rollback --plan").ok().contains("This UNDOES what alice changed in revision 3"));
     by(&site, "bob", "rollback --no-wait").fails(2, "pass --yes");
-    by(&site, "bob", "rollback --to 9").fails(1, "it has 1 to 3");
+    by(&site, "bob", "rollback --to 9").fails(1, "the oldest is 1, and the newest 3");
     by(&site, "bob", "rollback --no-wait --yes").ok();
     await_rest(&site);
     with_file(&site, "bob", "plan --check", &bobs).ok();
@@ -172,6 +189,8 @@ fn a_schedule_ends_with_its_author_and_does_not_go_on_from_a_backup() {
     let _nodes = running(&site);
     slipway(&site, "rollout pause").ok();
     by(&site, "bob", "node maintain --all --every 10s --yes").fails(2, "the least for every is 1m");
+    by(&site, "bob", "node maintain --all --yes apt-get upgrade --every 7d")
+        .fails(2, "--every comes after the command");
     by(&site, "bob", "node maintain -l role=worker --every 7d --yes").ok();
     assert!(
         slipway(&site, "status")

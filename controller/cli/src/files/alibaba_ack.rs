@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use slipway_messages::document::{self, Fault, Node};
+use slipway_messages::document::{self, Fault, Node, Survey};
 use slipway_model::{
     alibaba_ack::{KIND, Manifest},
     infrastructure::Provider,
@@ -23,12 +23,15 @@ impl AckFile {
         let Some(tree) = tree.filter(|tree| tree.get("kind").and_then(Node::text).is_some_and(is_meant)) else {
             return Ok(None);
         };
-        let mut manifest: Manifest = tree.read().map_err(|fault| vec![fault.in_file(path.display())])?;
+        let (manifest, survey) = Survey::of::<Manifest>(&tree, &[]);
+        let mut manifest = manifest.ok_or_else(|| super::lines(path, survey.faults.clone()))?;
         let mut faults = read_in(&mut manifest, path.parent().unwrap_or(Path::new("")));
         let is_told = |fault: &Fault| faults.iter().any(|unread| unread.field.starts_with(&fault.field));
         faults.extend(Vec::from_iter(manifest.faults().into_iter().filter(|fault| !is_told(fault))));
+        let located = survey.confirm(faults).into_iter().map(|fault| tree.locate(Fault { position: None, ..fault }));
+        let faults = Vec::from_iter(located.chain(survey.faults));
         let file = Self { manifest, path: path.into(), tree };
-        if faults.is_empty() { Ok(Some(file)) } else { Err(file.describe(faults)) }
+        if faults.is_empty() { Ok(Some(file)) } else { Err(super::lines(path, faults)) }
     }
 
     pub fn describe(&self, faults: Vec<Fault>) -> Vec<String> {

@@ -207,3 +207,15 @@ pools:
     let is_as_expected = found.iter().zip(expected).all(|(line, start)| line.starts_with(&format!("c.yaml:{start}")));
     assert!(is_as_expected && found.len() == 9 && found[7].contains("volumes[1]"), "{found:#?}");
 }
+
+#[test]
+fn a_difference_has_no_hash_of_a_secret() {
+    let with = |addons: &str| {
+        Node::parse(&text(&format!("controlPlane: {{}}\naddons: [{addons}]"))).unwrap().read::<Manifest>()
+    };
+    let after = with("{name: traefik, chartValues: {users: [{key: hunter2}], pairs: [[a, b]]}}").unwrap();
+    let changes = Fields::of(&with("").unwrap().spec).changes_to(&Fields::of(&after.spec));
+    let told = Vec::from_iter(changes.iter().map(ToString::to_string));
+    let fields = ["pairs[0][0]", "pairs[0][1]", "users[0].key"];
+    assert_eq!(told, fields.map(|field| format!("+ spec.addons[traefik].chartValues.{field}: (secret)")));
+}

@@ -42,9 +42,10 @@ impl Fields {
             Value::Object(entries) if !entries.is_empty() => {
                 entries.into_iter().for_each(|(key, entry)| self.add(format!("{field}.{key}"), entry));
             }
-            Value::Array(items) if items.iter().any(|item| item.is_object() || is_secret(item)) => {
+            Value::Array(items) if items.iter().any(|item| item.is_object() || item.is_array() || is_secret(item)) => {
                 let identity = IDENTITIES.into_iter().find(|key| {
-                    items.iter().filter_map(|item| item[key].as_str()).collect::<BTreeSet<_>>().len() == items.len()
+                    let names = items.iter().map(|item| &item[key]).filter(|name| !is_secret(name));
+                    names.filter_map(Value::as_str).collect::<BTreeSet<_>>().len() == items.len()
                 });
                 for (index, mut item) in items.into_iter().enumerate() {
                     match identity.and_then(|key| item.as_object_mut()?.remove(key)) {
@@ -77,12 +78,6 @@ fn is_secret(value: &Value) -> bool {
     value.as_str().is_some_and(|text| concealed::is_reference(text.as_bytes()))
 }
 
-impl FieldChange {
-    pub fn is_secret(&self) -> bool {
-        self.old.iter().chain(&self.new).any(|value| value == SECRET)
-    }
-}
-
 impl fmt::Display for FieldChange {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let spell = |value: &Value| match value {
@@ -90,7 +85,7 @@ impl fmt::Display for FieldChange {
             other => shorten(&other.to_string(), 200),
         };
         match (&self.old, &self.new) {
-            (Some(_), Some(_)) if self.is_secret() => write!(f, "~ {}: {SECRET}", self.field),
+            (Some(old), Some(new)) if old == SECRET && new == SECRET => write!(f, "~ {}: {SECRET}", self.field),
             (Some(old), Some(new)) => write!(f, "~ {}: {} -> {}", self.field, spell(old), spell(new)),
             (None, Some(new)) => write!(f, "+ {}: {}", self.field, spell(new)),
             (Some(old), None) => write!(f, "- {}: {}", self.field, spell(old)),

@@ -16,8 +16,7 @@ use slipway_messages::{checked_string, written_as_text};
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Window {
     /// Those on which it opens. By default, every day.
-    #[serde(default)]
-    pub days: BTreeSet<Day>,
+    pub days: Option<BTreeSet<Day>>,
     /// By default, the whole day.
     pub hours: Option<Hours>,
     /// By default UTC.
@@ -104,9 +103,8 @@ impl Window {
     pub fn opens_after(&self, now: Timestamp) -> Option<Timestamp> {
         let (zone, Hours { from, until }) = (self.zone(), self.hours.unwrap_or_default());
         let at = |date: Date, time| zone.to_timestamp(date.to_datetime(time)).ok();
-        let is_listed = |date: &Date| {
-            self.days.is_empty() || self.days.contains(&Day(date.weekday().to_monday_zero_offset() as usize))
-        };
+        let day_of = |date: &Date| Day(date.weekday().to_monday_zero_offset() as usize);
+        let is_listed = |date: &Date| self.days.as_ref().is_none_or(|days| days.contains(&day_of(date)));
         // Two weeks, since a change of the clocks may leave nothing of one day's hours.
         let dates = zone.to_datetime(now).date().yesterday().ok()?.series(1.day()).take(16);
         let mut openings = dates.filter(is_listed).filter_map(|date| {

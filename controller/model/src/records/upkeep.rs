@@ -141,6 +141,8 @@ pub struct Recurrence {
     pub every: Period,
     /// Unset once it has come back with a backup, since it may have been cancelled after that.
     pub next: Option<Timestamp>,
+    /// Whether its first round has been due.
+    pub has_begun: bool,
 }
 
 impl std::fmt::Display for Recurrence {

@@ -121,7 +121,7 @@ impl Drains {
             }
         }
 
-        let mut all = blocking_budgets(&evicted, &homeless, &workloads.budgets);
+        let mut all = blocking_budgets(&evicted, &homeless, &self.leavers, &workloads.budgets);
         all.extend(evicted.iter().filter(|pod| pod.controller.is_none()).map(|KubePod { name, node, .. }| Forecast {
             kind: ForecastKind::Lost,
             subject: name.clone(),
@@ -205,7 +205,12 @@ fn may_run(pod: &KubePod, name: &str, node: &Capacity) -> bool {
 
 /// A budget lets the next pod go once the last one runs again. So it holds a drain up if it allows none now, or if those
 /// that it allows do not come back.
-fn blocking_budgets(evicted: &[&KubePod], homeless: &[&KubePod], budgets: &[Budget]) -> Vec<Forecast> {
+fn blocking_budgets(
+    evicted: &[&KubePod],
+    homeless: &[&KubePod],
+    leavers: &[String],
+    budgets: &[Budget],
+) -> Vec<Forecast> {
     let homeless = BTreeSet::from_iter(homeless.iter().map(|pod| &pod.name));
     // By budget, how many have gone for good, or until their node is back.
     let (mut gone, mut waiting, mut found) = (vec![0; budgets.len()], HashMap::new(), BTreeMap::new());
@@ -222,8 +227,11 @@ fn blocking_budgets(evicted: &[&KubePod], homeless: &[&KubePod], budgets: &[Budg
         } else if gone[index] + *waiting >= allowed {
             format!("it allows {allowed} eviction(s), and those pods will not run again before {name} must go")
         } else {
-            gone[index] += i32::from(controller.is_none());
-            *waiting += i32::from(homeless.contains(name));
+            if controller.is_none() || (homeless.contains(name) && leavers.contains(node)) {
+                gone[index] += 1;
+            } else if homeless.contains(name) {
+                *waiting += 1;
+            }
             continue;
         };
         found.entry(index).or_insert_with(|| Forecast {

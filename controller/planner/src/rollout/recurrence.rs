@@ -16,7 +16,12 @@ pub fn next(turns: &Turns) -> Option<Change> {
     let (cluster, observed, rollout) = (turns.cluster, turns.observed, &turns.cluster.rollout);
     let recurrence = rollout.recurrence.as_ref()?;
     let due = recurrence.next.filter(|due| *due <= observed.now)?;
-    if rollout.maintenance.is_some() || rollout.paused || rollout.stopped.is_some() || turns.window_opens.is_some() {
+    // Leave to ignore the window was given for what had been ordered then, and no later round had.
+    let opens = match &cluster.spec.maintenance_window {
+        Some(window) if recurrence.has_begun => window.opens_after(observed.now),
+        _ => turns.window_opens,
+    };
+    if rollout.maintenance.is_some() || rollout.paused || rollout.stopped.is_some() || opens.is_some() {
         return None;
     }
     let staying = cluster.members.iter().filter(|(_, member)| member.leaving.is_none());
@@ -27,14 +32,23 @@ pub fn next(turns: &Turns) -> Option<Change> {
     if matching.iter().any(|(_, node)| node.presence == Presence::Unknown) {
         return None;
     }
-    let chosen = matching.iter().filter(|(_, node)| node.presence == Presence::Online && needs(&recurrence.work, node));
+    let concerned =
+        matching.into_iter().filter(|(_, node)| node.facts().is_some_and(|facts| recurrence.work.concerns(facts)));
+    let (able, unable): (Vec<_>, Vec<_>) = concerned.partition(|(_, node)| is_able(&recurrence.work, node));
     let round = Maintenance {
         id: Uuid::new_v5(&recurrence.work.id, due.to_string().as_bytes()),
-        nodes: chosen.map(|(name, _)| (*name).clone()).collect(),
+        nodes: able.iter().map(|(name, _)| (*name).clone()).collect(),
         ..recurrence.work.clone()
     };
-    let is_possible = !round.nodes.is_empty() && orders::rollout::maintain(cluster, round.clone(), observed).is_ok();
-    Some(Change::Recur { round: is_possible.then_some(round), next: following(recurrence, due, observed.now) })
+    let (round, left_out) = match orders::rollout::maintain(cluster, round.clone(), observed) {
+        Ok(_) => {
+            let names = Vec::from_iter(unable.iter().map(|(name, _)| name.as_str())).join(", ");
+            let why = format!("the agents of these are offline or need an upgrade, so they are left out: {names}");
+            ((!able.is_empty()).then_some(round), (!unable.is_empty()).then_some(why))
+        }
+        Err(why) => (None, Some(format!("this round is left out: {}", why.cause))),
+    };
+    Some(Change::Recur { round, left_out, next: following(recurrence, due, observed.now) })
 }
 
 fn matches(recurrence: &Recurrence, name: &NodeName, node: &ObservedNode) -> bool {
@@ -42,11 +56,9 @@ fn matches(recurrence: &Recurrence, name: &NodeName, node: &ObservedNode) -> boo
     (named.is_empty() || named.contains(name)) && manifest::matches(&recurrence.selector, &node.record.labels)
 }
 
-/// Whether there is anything to do on it, and its agent can do that.
-fn needs(work: &Maintenance, node: &ObservedNode) -> bool {
-    node.reported.as_ref().is_some_and(|reported| {
-        work.concerns(&reported.facts) && !(work.is_new_to_agents() && reported.agent.is_outdated())
-    })
+fn is_able(work: &Maintenance, node: &ObservedNode) -> bool {
+    let is_outdated = node.reported.as_ref().is_some_and(|reported| reported.agent.is_outdated());
+    node.presence == Presence::Online && !(work.is_new_to_agents() && is_outdated)
 }
 
 /// Counted from when it was due, so that waiting for the maintenance window does not shift it.

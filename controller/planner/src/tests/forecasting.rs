@@ -58,6 +58,9 @@ fn a_budget_blocks_if_it_allows_nothing_or_what_it_allows_does_not_come_back() {
     ));
     assert!(blocks(vec![KubePod { budgets: vec![0, 1], ..pod("a", "w3", 1) }], vec![budget(9, 1), budget(9, 1)]));
 
+    let apart = |edit| forecast(edit, pair("w2", 5), vec![budget(2, 1)])[0].0;
+    assert_eq!([apart("replicas: 1"), apart(ROLL)], [Blocks, NoRoom]);
+
     let unready = || vec![KubePod { is_ready: false, ..guarded(pod("a", "w3", 1)) }];
     assert!(blocks(unready(), vec![budget(0, 1)]) && !blocks(unready(), vec![budget(1, 1)]));
     assert!(!blocks(unready(), vec![Budget { lets_unhealthy_go: true, ..budget(0, 1) }]));

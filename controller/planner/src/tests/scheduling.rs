@@ -97,7 +97,13 @@ fn a_recurring_reboot_takes_the_nodes_that_ask_for_it_and_makes_up_for_one_round
     let mut world = ready("");
     NODES.iter().for_each(|node| world.reported(node).agent.network = Some(String::new()));
     let (work, began) = (Maintenance { if_required: true, ..reboot_of(&[]) }, world.0.now);
-    let recurrence = Recurrence { work, selector: Default::default(), every: Period::seconds(3600), next: Some(began) };
+    let recurrence = Recurrence {
+        work,
+        selector: Default::default(),
+        every: Period::seconds(3600),
+        next: Some(began),
+        has_begun: false,
+    };
     world.order(Order::Schedule(recurrence)).unwrap();
     world.settle();
     world.reported("w1").facts.reboot_required = true;
@@ -116,4 +122,21 @@ fn a_recurring_reboot_takes_the_nodes_that_ask_for_it_and_makes_up_for_one_round
     world.order(Order::Cancel(Cancellation::Maintenance)).unwrap();
     wait(&mut world, 1);
     assert!(world.cluster().rollout.recurrence.is_none() && world.cluster().rollout.maintenance.is_none());
+}
+
+#[test]
+fn leave_to_ignore_the_window_holds_for_the_first_round_of_a_schedule_alone() {
+    let mut world = ready(WINDOW);
+    let (work, every, next) = (reboot_of(&["w1"]), Period::seconds(60), Some(world.0.now));
+    world
+        .order(Order::Schedule(Recurrence { work, selector: Default::default(), every, next, has_begun: false }))
+        .unwrap();
+    world.order(Order::IgnoreWindow).unwrap();
+    world.settle();
+    assert_eq!(turns(&world), ["w1"]);
+    wait(&mut world, 1);
+    world.order(Order::Cancel(Cancellation::Operation(world.cluster().operations[0].id.clone()))).unwrap();
+    world.order(Order::IgnoreWindow).unwrap();
+    world.settle();
+    assert!(world.cluster().rollout.maintenance.is_none());
 }

@@ -47,6 +47,7 @@ pub fn validate(Manifest { spec, .. }: &Manifest) -> Findings {
         pool_names(spec, findings);
         kubeadm(spec, findings);
     });
+    findings.faults.extend(super::concealed::check(spec));
     machines::check(spec, &mut findings);
     zones::check(spec, &mut findings);
     for (field, one) in lowered.all_pools() {
@@ -61,6 +62,9 @@ fn pool_names(spec: &Spec, findings: &mut Findings) {
     }
     if spec.control_plane.max_unavailable != Default::default() {
         findings.fault("controlPlane.maxUnavailable", "control planes are changed one at a time");
+    }
+    if spec.maintenance_window.iter().flat_map(|window| &window.days).any(|days| days.is_empty()) {
+        findings.fault("maintenanceWindow.days", "it would never open; for every day, leave out `days`");
     }
     if spec.etcd_snapshots.iter().flat_map(|schedule| schedule.every).any(|every| every.duration().as_secs() < 60) {
         findings.fault("etcdSnapshots.every", "the least is 1m");
