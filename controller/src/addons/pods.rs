@@ -13,8 +13,7 @@ use kube::{
     core::Selector,
 };
 use serde_json::{Value, json};
-use slipway_messages::values::shorten;
-use slipway_messages::values::{Name, first_line, last_lines};
+use slipway_messages::values::{Name, first_line, last_lines, shorten};
 use slipway_model::addons::Trial;
 
 use super::objects::PAUSE;
@@ -33,6 +32,15 @@ fn is_fresh(container: &ContainerStatus) -> bool {
     started.is_some_and(|time| time.0 + proof > jiff::Timestamp::now())
 }
 
+/// A workload's own counts lag behind its pods, so it may still count one that has crashed since. One that was evicted,
+/// or is a Job's with the same labels, is not counted at all.
+fn is_unproven(pod: &Pod) -> bool {
+    let is_meant_to_last = pod.spec.as_ref().and_then(|spec| spec.restart_policy.as_deref()) == Some("Always");
+    let running = pod.status.iter().filter(|status| status.phase.as_deref() == Some("Running"));
+    let mut containers = running.flat_map(|status| status.container_statuses.iter().flatten());
+    containers.any(|container| is_fresh(container) || (is_meant_to_last && !container.ready))
+}
+
 /// Of the newest pod that is not ready; or, where enough are, of one that has yet to show that it stays up.
 pub async fn first_trouble(
     client: &Client,
@@ -44,7 +52,7 @@ pub async fn first_trouble(
     let pods: Api<Pod> = Api::namespaced(client.clone(), namespace.as_str());
     let all = soon(pods.list(&ListParams::default().labels_from(&selector).limit(MAX_PODS))).await?;
     let is_troubled = |pod: &Pod| match are_ready {
-        true => pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten()).any(is_fresh),
+        true => is_unproven(pod),
         false => !super::objects::has_condition(&json!(pod.status), "Ready"),
     };
     let troubled = all.into_iter().filter(|pod| is_troubled(pod) && pod.metadata.deletion_timestamp.is_none());
@@ -148,4 +156,17 @@ pub async fn try_out(client: &Client, namespace: &Name, Trial { image, command }
     let result = result.await;
     soon(pods.delete(&name, &Default::default())).await.ok();
     result
+}
+
+#[test]
+fn a_pod_that_has_crashed_is_no_proof_and_one_that_was_evicted_is_no_fault() {
+    let pod = |phase: &str| {
+        let state = json!({"terminated": {"exitCode": 3}});
+        let container =
+            json!({"name": "a", "image": "a", "imageID": "a", "ready": false, "restartCount": 0, "state": state});
+        let status = json!({"phase": phase, "containerStatuses": [container]});
+        serde_json::from_value(json!({"spec": {"containers": [], "restartPolicy": "Always"}, "status": status}))
+            .unwrap()
+    };
+    assert!(is_unproven(&pod("Running")) && !is_unproven(&pod("Failed")));
 }
