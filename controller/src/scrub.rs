@@ -5,8 +5,10 @@ use std::sync::LazyLock;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use regex_lite::Regex;
 use serde_json::{Value, json};
-use slipway_messages::values::shorten;
-use slipway_messages::{Problem, values::Secret};
+use slipway_messages::{
+    Problem,
+    values::{Secret, shorten},
+};
 use slipway_model::records::Cluster;
 
 const REMOVED: &str = "[removed]";

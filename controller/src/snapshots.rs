@@ -15,12 +15,11 @@ use slipway_installation::{
     blobs::BlobStore,
     snapshot_file::{self, Examined},
 };
-use slipway_messages::values::shorten;
 use slipway_messages::{
     Problem,
     etcd::{Proof, SNAPSHOT_PART, SnapshotReply, SnapshotRequest},
     link::verb,
-    values::{Name, NodeName, Sha256},
+    values::{Name, NodeName, Sha256, shorten},
 };
 use slipway_model::{
     events::Event,

@@ -4,12 +4,11 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use serde_json::Value;
-use slipway_messages::values::shorten;
 use slipway_messages::{
     assignment::{Assignment, Step, StepState},
     command::Command,
     link::{Outcome, backoff},
-    values::last_lines,
+    values::{last_lines, shorten},
 };
 use tokio::sync::watch;
 use tracing::{info, warn};

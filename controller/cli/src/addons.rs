@@ -9,10 +9,9 @@ use std::{
 use anyhow::{Result, bail};
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
-use slipway_messages::values::shorten;
 use slipway_messages::{
     document::{self, Node},
-    values::{Name, Period, Source},
+    values::{Name, Period, Source, shorten},
 };
 use slipway_model::{
     addons::Selection,
@@ -21,13 +20,12 @@ use slipway_model::{
     records::addons::State,
 };
 
-use crate::output::remark;
 use crate::{
     Session, bad_input,
     client::{Client, SHORT_PATIENCE},
     consent::confirm_by_name,
     files::{self, read_file},
-    output::{Output, gist, say, table},
+    output::{Output, gist, remark, say, table},
 };
 
 const INTERVAL: Duration = Duration::from_millis(300);

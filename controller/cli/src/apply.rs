@@ -20,13 +20,12 @@ use slipway_model::{
     plan::{Plan, ZoneAction, volume_refusal},
 };
 
-use crate::output::remark;
 use crate::{
     Session, bad_input,
     client::Client,
     consent::{Consent, GiveUp, Stakes},
     files::{self, AckFile, ManifestFile},
-    output::{Output, say},
+    output::{Output, remark, say},
     progress::{Follow, Ordered},
     rollouts::Now,
     zones,

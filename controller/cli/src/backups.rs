@@ -13,8 +13,7 @@ use slipway_messages::values::Secret;
 
 use slipway_model::records::Place;
 
-use crate::output::remark;
-use crate::{Session, bad_input, offsite::S3};
+use crate::{Session, bad_input, offsite::S3, output::remark};
 
 const VARIABLE: &str = "SLIPWAY_PASSPHRASE";
 const MIN_PASSPHRASE: usize = 12;

@@ -10,13 +10,12 @@ use slipway_model::{
     manifest::ImageName,
 };
 
-use crate::output::remark;
 use crate::{
     Session,
     apply::File,
     bad_input,
     bundle::{self, Recipe},
-    output::table,
+    output::{remark, table},
 };
 
 #[derive(Subcommand)]

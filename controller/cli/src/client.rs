@@ -22,8 +22,7 @@ use slipway_model::{
 };
 use tokio::sync::watch;
 
-use crate::output::remark;
-use crate::{Session, bad_input};
+use crate::{Session, bad_input, output::remark};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 /// For what is asked again and again, where a lost request should not cost a minute.

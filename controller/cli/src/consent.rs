@@ -11,10 +11,9 @@ use clap::Args;
 use serde::Serialize;
 use slipway_messages::values::printable;
 
-use crate::output::remark;
 use crate::{
     bad_input,
-    output::{Output, say},
+    output::{Output, remark, say},
 };
 
 #[derive(Args)]

@@ -2,12 +2,11 @@
 
 use anyhow::Result;
 
-use crate::output::remark;
 use crate::{
     Session,
     apply::File,
     bad_input,
-    output::{Output, write_out},
+    output::{Output, remark, write_out},
 };
 
 pub fn run(file: &File, session: &Session) -> Result<()> {

@@ -5,8 +5,7 @@ use std::io::Write;
 use anyhow::Result;
 use comfy_table::{Table, presets::NOTHING};
 use serde::Serialize;
-use slipway_messages::values::shorten;
-use slipway_messages::values::{first_line, printable};
+use slipway_messages::values::{first_line, printable, shorten};
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
 pub enum Output {

@@ -20,12 +20,11 @@ use slipway_model::{
     status::{ClusterPhase, ClusterStatus, NodePhase, NodeStatus},
 };
 
-use crate::output::remark;
 use crate::{
     addons,
     client::{Client, Detail, insist},
     operations,
-    output::{Output, gist, say},
+    output::{Output, gist, remark, say},
 };
 
 const INTERVAL: Duration = Duration::from_millis(200);

@@ -18,8 +18,7 @@ use slipway_messages::{
 use slipway_model::manifest::{Key, LabelValue, Labels};
 use tokio::time::{Instant, timeout_at};
 
-use crate::output::remark;
-use crate::{Session, bad_input, client::Client, label};
+use crate::{Session, bad_input, client::Client, label, output::remark};
 
 #[derive(Args)]
 pub struct Targets {

@@ -13,13 +13,12 @@ use slipway_model::{
     plan::window_note,
 };
 
-use crate::output::remark;
 use crate::{
     Session,
     client::Client,
     consent::{Consent, Stakes},
     label,
-    output::Output,
+    output::{Output, remark},
     progress::Follow,
     run::script,
 };

@@ -5,8 +5,10 @@ use clap::Subcommand;
 use slipway_messages::values::{Name, Period};
 use slipway_model::api::sessions::{self, Summary};
 
-use crate::output::remark;
-use crate::{Session, output::table};
+use crate::{
+    Session,
+    output::{remark, table},
+};
 
 #[derive(Subcommand)]
 pub enum ApiToken {

@@ -15,8 +15,10 @@ use slipway_model::{
     manifest::{self, Key, LabelValue},
 };
 
-use crate::output::remark;
-use crate::{Session, bad_input, label, output::table};
+use crate::{
+    Session, bad_input, label,
+    output::{remark, table},
+};
 
 #[derive(Args)]
 pub struct Init {

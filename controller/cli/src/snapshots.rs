@@ -11,14 +11,13 @@ use slipway_model::api::{
     snapshots::{self, Founding, Listed, Restoring, Summary},
 };
 
-use crate::output::remark;
 use crate::{
     Session,
     backups::Passphrase,
     client::Client,
     consent::{Consent, Stakes, confirm_by_name},
     operations,
-    output::{Output, say, table},
+    output::{Output, remark, say, table},
     progress::Follow,
     rollouts::Which,
     snapshot_files,

@@ -13,8 +13,10 @@ use slipway_model::{
     role::UserRole,
 };
 
-use crate::output::remark;
-use crate::{Session, bad_input, output::table};
+use crate::{
+    Session, bad_input,
+    output::{remark, table},
+};
 
 #[derive(Subcommand)]
 pub enum User {

@@ -20,10 +20,9 @@ use nix::{
 };
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use slipway_messages::values::shorten;
 use slipway_messages::{
     Problem,
-    values::{Period, Secret, last_lines},
+    values::{Period, Secret, last_lines, shorten},
 };
 use slipway_model::infrastructure::{
     Balancer, Found, Machine, Owner, Resource, Stock, Vpc, Zone, ZoneNetwork, exec::Exec,

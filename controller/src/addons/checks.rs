@@ -3,8 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use kube::Client;
 use serde_json::Value;
-use slipway_messages::values::Name;
-use slipway_messages::values::shorten;
+use slipway_messages::values::{Name, shorten};
 use slipway_model::addons::{Check, Get};
 
 use super::{objects::has_condition, pods, target::Connection};

@@ -6,8 +6,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use slipway_addons::sequence::{self, AddonStep};
 use slipway_installation::{blobs::BlobStore, store::Store};
-use slipway_messages::values::Name;
-use slipway_messages::values::shorten;
+use slipway_messages::values::{Name, shorten};
 use slipway_model::{
     addons::SecretOrigin,
     events::Event,

@@ -1,8 +1,7 @@
 //! The addresses at which nodes look for a broker.
 
 use slipway_installation::store::ANNOUNCED;
-use slipway_messages::values::Name;
-use slipway_messages::values::shorten;
+use slipway_messages::values::{Name, shorten};
 use slipway_model::api::brokers::{Announce, List, Listed, MAX_BROKERS, url};
 
 use super::{Api, Failure, Handle, bad_request};

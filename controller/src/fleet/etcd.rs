@@ -4,8 +4,11 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use jiff::Timestamp;
-use slipway_messages::values::shorten;
-use slipway_messages::{etcd, link::verb, values::NodeName};
+use slipway_messages::{
+    etcd,
+    link::verb,
+    values::{NodeName, shorten},
+};
 use slipway_model::records::Cluster;
 use slipway_planner::EtcdView;
 

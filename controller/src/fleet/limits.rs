@@ -2,13 +2,12 @@
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
-use slipway_messages::values::shorten;
 use slipway_messages::{
     assignment::{Report, StepState},
     facts::Facts,
     link::Outcome,
     query::Finding,
-    values::first_line,
+    values::{first_line, shorten},
 };
 
 const MAX_FACTS: usize = 256 << 10;

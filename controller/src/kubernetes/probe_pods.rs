@@ -9,8 +9,7 @@ use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::{Namespace, Pod, Service};
 use kube::{Api, Client, ResourceExt, api::ListParams};
 use serde_json::{Value, json};
-use slipway_messages::values::shorten;
-use slipway_messages::values::{HostName, NodeName};
+use slipway_messages::values::{HostName, NodeName, shorten};
 
 const LABEL: &str = "slipway.dev/verify";
 const PORT: u16 = 8080;

@@ -88,8 +88,8 @@ fn each_l4_and_l7_entry_has_two_addresses() {
 #[test]
 fn an_entry_whose_addresses_are_both_wrong_has_no_third_fault() {
     refuses_together(&[
-        ("172.20.0.6", "a", "L4Ips", "ips[0]: invalid IP"),
-        ("172.20.0.7", "b", "L4Ips", "ips[1]: invalid IP"),
+        ("172.20.0.6", "a", "L4Ips", "ips[0]: expected an IP address"),
+        ("172.20.0.7", "b", "L4Ips", "ips[1]: expected an IP address"),
     ]);
 }
 

@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use slipway_messages::values::shorten;
-use slipway_messages::values::{Name, NodeName};
+use slipway_messages::values::{Name, NodeName, shorten};
 
 use super::{Verb, nodes::Summary};
 use crate::role::UserRole;

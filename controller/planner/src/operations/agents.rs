@@ -6,10 +6,9 @@
 use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
-use slipway_messages::values::shorten;
 use slipway_messages::{
     Problem,
-    values::{Name, NodeName, digest},
+    values::{Name, NodeName, digest, shorten},
 };
 use slipway_model::{
     api::{

@@ -7,8 +7,10 @@ pub mod ledger;
 
 use std::collections::BTreeSet;
 
-use slipway_messages::values::shorten;
-use slipway_messages::{Problem, values::NodeName};
+use slipway_messages::{
+    Problem,
+    values::{NodeName, shorten},
+};
 use slipway_model::{
     api::operations::{Kind, Phase},
     records::{CaRotation, Cluster, Leaving, OperationOutcome, Restore, Rotation, Trust, Work},
