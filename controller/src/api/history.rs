@@ -8,7 +8,7 @@ use slipway_messages::{
 use slipway_model::{
     api::history::{self, Applied, Get, List, Reveal, Summary},
     manifest::{self, Fields},
-    plan::MAX_CHANGES,
+    plan::first_changes,
     records::Cluster,
 };
 use slipway_planner::History;
@@ -64,9 +64,8 @@ impl Handle for List {
         let ((cluster, history), mut before) = (read(api, self.cluster).await?, None::<Fields>);
         let summaries = history.revisions.iter().map(|revision| {
             let fields = Fields::of(&revision.spec);
-            let mut changes = before.as_ref().map(|before| before.changes_to(&fields)).unwrap_or_default();
-            let more_changes = changes.len().saturating_sub(MAX_CHANGES);
-            changes.truncate(MAX_CHANGES);
+            let all = before.as_ref().map(|before| before.changes_to(&fields)).unwrap_or_default();
+            let (changes, more_changes) = first_changes(all);
             before = Some(fields);
             Summary {
                 revision: revision.number,

@@ -29,6 +29,13 @@ use crate::{
 /// How many changed fields a plan or a revision lists.
 pub const MAX_CHANGES: usize = 200;
 
+/// Those that are listed, and how many more there are.
+pub fn first_changes(mut changes: Vec<FieldChange>) -> (Vec<FieldChange>, usize) {
+    let more = changes.len().saturating_sub(MAX_CHANGES);
+    changes.truncate(MAX_CHANGES);
+    (changes, more)
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Plan {

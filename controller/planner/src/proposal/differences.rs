@@ -2,7 +2,10 @@
 
 use ipnet::IpNet;
 use serde_json::{Value, json};
-use slipway_messages::{document::Fault, values::NodeName};
+use slipway_messages::{
+    document::{Fault, is_within},
+    values::NodeName,
+};
 use slipway_model::{
     manifest::{InstallFrom, Plugin, Spec},
     records::{Cluster, Member, settings_in},
@@ -46,9 +49,8 @@ pub fn refused_changes(old: &Cluster, new: &Spec, observed: &Observed) -> Vec<Fa
     };
     let (changed, mut faults) = (changed_fields(&old.spec, new), Vec::new());
     let mut fix = |prefix: &str, cause: &str| {
-        let within =
-            |field: &&String| field.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
-        faults.extend(changed.iter().filter(within).map(|field| Fault::new(field, cause)));
+        let within = changed.iter().filter(|field| is_within(field, prefix));
+        faults.extend(within.map(|field| Fault::new(field, cause)));
     };
 
     let for_good = "this is fixed when a cluster is created";

@@ -7,7 +7,7 @@ use slipway_messages::values::Name;
 use slipway_model::{
     addons::Selection,
     manifest::{FieldChange, Fields, Spec},
-    plan::{MAX_CHANGES, Plan, Undone},
+    plan::{MAX_CHANGES, Plan, Undone, first_changes},
     records::{Cluster, Revision, addons::Addons},
 };
 
@@ -51,11 +51,9 @@ impl History {
     /// Has a plan say which values change, and whose changes that takes back.
     pub fn compare(&self, spec: &Spec, user: &Name, plan: &mut Plan) {
         let wanted = Fields::of(spec);
-        let mut changes = Fields::of(&self.newest().spec).changes_to(&wanted);
+        let changes = Fields::of(&self.newest().spec).changes_to(&wanted);
         plan.undoes = self.undone(&changes, &wanted, user);
-        plan.more_changes = changes.len().saturating_sub(MAX_CHANGES);
-        changes.truncate(MAX_CHANGES);
-        plan.changes = changes;
+        (plan.changes, plan.more_changes) = first_changes(changes);
     }
 
     /// A manifest does not say which revision it began as. But a stale copy can be told by its values: a field goes back
