@@ -18,8 +18,8 @@ pub fn run(name: CheckName, context: &Context, commands: &[Command]) -> Check {
         CheckName::Preflight => {
             let skew = context.controller.as_ref().and_then(|controller| controller.clock_skew());
             let mut facts = facts::gather(&context.host);
-            if commands.iter().any(|command| matches!(command, Command::KubeletCertificate(_))) {
-                // It is a node because Slipway made it one.
+            if commands.iter().any(|command| matches!(command, Command::KubeletCertificate(_) | Command::Takeover(_))) {
+                // It is meant to be a node.
                 facts.kubernetes = Default::default();
             }
             let tools = vec!["ip".into(), "nft".into()];

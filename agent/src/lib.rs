@@ -6,6 +6,7 @@ mod commands;
 mod doctor;
 mod facts;
 mod host;
+mod inspection;
 mod journal;
 mod link;
 mod machine;

@@ -12,6 +12,7 @@ pub mod etcd;
 pub mod facts;
 pub mod first_boot;
 pub mod health;
+pub mod inspection;
 pub mod link;
 pub mod paths;
 pub mod preflight;

@@ -31,6 +31,8 @@ pub mod verb {
     pub const RECALL_REVOCATIONS: &str = "recall-revocations";
     pub const ETCD: &str = "etcd";
     pub const DEFRAGMENT: &str = "defragment";
+    /// Asks what kubeadm has set up on the node.
+    pub const INSPECT: &str = "inspect";
     /// Asks for the assignment that the node holds, which a store from a backup may not know.
     pub const RECALL: &str = "recall";
 

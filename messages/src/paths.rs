@@ -12,6 +12,9 @@ pub const CONTAINERD_DIR: &str = "/var/lib/containerd";
 
 pub const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
 
+pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
+pub const KUBELET_FLAGS: &str = "/var/lib/kubelet/kubeadm-flags.env";
+
 pub const MANIFEST_DIR: &str = "/etc/kubernetes/manifests";
 pub const PKI_DIR: &str = "/etc/kubernetes/pki";
 pub const CA_CERTIFICATE: &str = "/etc/kubernetes/pki/ca.crt";

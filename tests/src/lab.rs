@@ -136,6 +136,12 @@ impl Lab {
             .ok();
     }
 
+    /// Has plain kubeadm of this version build a cluster on n1 to n5.
+    #[track_caller]
+    pub fn build_by_hand(&self, version: &str) {
+        Ran::of(&mut script("../bench/by-hand", &[version]), "").ok();
+    }
+
     /// `up`, `stop`, `offline` and so on.
     #[track_caller]
     pub fn control(&self, arguments: &[&str]) {

@@ -27,7 +27,7 @@ pub struct Join {
     token: String,
     #[command(flatten)]
     dir: Dir,
-    /// The node's name [default: the host name]
+    /// The node's name [default: the host name; or its name in Kubernetes, if it has one]
     #[arg(long)]
     name: Option<NodeName>,
     /// Only enrol; start the agent yourself with `slipway-agent run`
@@ -50,6 +50,11 @@ impl Join {
         let enrolled_as = Identity::load(&journal)?.filter(|known| known.jwt.is_some()).map(|known| known.name);
         let name = match self.name.or(enrolled_as) {
             Some(name) => name,
+            None if facts::traces(&host).configured
+                && let Some(name) = host.kubelet_name().and_then(|name| name.parse().ok()) =>
+            {
+                name
+            }
             None => facts::hostname(&host)
                 .parse()
                 .map_err(|cause| BadInput(format!("the host name {cause}\nhelp: pass --name")))?,

@@ -96,6 +96,12 @@ pub fn place_staged(host: &Host, journal: &Journal, version: &Version) -> Result
     journal.remove(STAGED)
 }
 
+/// Undoes an upgrade of the kubelet, if its prefetch has kept the one of this version.
+pub fn go_back_to(host: &Host, journal: &Journal, version: &Version) -> Result<()> {
+    journal.remove(STAGED)?;
+    host.reader(kept(Component::Kubelet, version))?.map_or(Ok(()), |file| unpack(host, Component::Kubelet, file))
+}
+
 /// By name, since a cache is often a link to a larger disk.
 pub fn remove_downloads(host: &Host) -> Result<()> {
     let is_a_package = |name: &str| name.strip_suffix(".deb").is_some_and(|index| index.parse::<u32>().is_ok());

@@ -26,7 +26,7 @@ pub const DEADLINE: Duration = Duration::from_secs(30 * 60);
 const HOLDER: &str = "slipway-pod-cgroups.service";
 
 /// Says that kubeadm was started on a machine with no Kubernetes and no etcd data, so that all such things on it
-/// now are this cluster's. A reset is allowed by nothing else.
+/// now are this cluster's; or that it was taken over as a node of this cluster. A reset is allowed by nothing else.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct CleanStart {

@@ -25,6 +25,7 @@ mod settings;
 mod shell;
 pub mod snapshot;
 mod swap;
+mod takeover;
 mod trust;
 mod unit;
 mod upgrade;
@@ -41,7 +42,10 @@ use slipway_messages::{
 };
 
 pub use self::{
+    certificate::names as certificate_names,
     health::manifest_of,
+    reset::is_kubeadms,
+    settings::phase_of,
     upgrade::{hold_off_upgrades, pass_trial},
 };
 use crate::{
@@ -129,6 +133,7 @@ impl Context {
                 bail!("nothing is installed under --root")
             }
             Command::KubeadmSettings(_)
+            | Command::Takeover(_)
             | Command::KubeadmUpload(_)
             | Command::Prefetch(_)
             | Command::PullImages(_)
@@ -218,6 +223,7 @@ impl Pass<'_> {
             Command::Sysctl(sysctl) => kernel::sysctl(self, sysctl),
             Command::SwapOff(_) => swap::converge(self),
             Command::KubeletCertificate(certificate) => certificate::converge(self, certificate),
+            Command::Takeover(takeover) => takeover::converge(self, takeover),
             Command::KubeadmSettings(settings) => settings::converge(self, settings),
             Command::KubeadmUpload(upload) => settings::upload(self, upload),
             Command::Prefetch(prefetch) => install::prefetch(self, prefetch),

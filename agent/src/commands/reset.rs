@@ -8,6 +8,7 @@ use anyhow::{Result, bail, ensure};
 use slipway_messages::{command::KubeadmReset, paths};
 use tracing::warn;
 
+pub use self::remains::is_kubeadms;
 use super::{Context, files, kept_etcd, kubeadm::CleanStart};
 use crate::{
     facts,
@@ -57,6 +58,7 @@ pub fn execute(context: &Context, reset: &KubeadmReset) -> Result<()> {
     [super::renewal::UNREAD, super::endpoint::UNREAD, super::endpoint::FOLLOWED]
         .iter()
         .try_for_each(|key| journal.remove(key))?;
+    journal.remove(super::takeover::ORIGINALS)?;
     journal.remove(super::settings::STAMPS)?;
     journal.remove(super::install::STAGED)?;
     super::runtime::keep_as_they_are(host, journal)?;

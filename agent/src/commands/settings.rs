@@ -13,7 +13,8 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use slipway_messages::{
-    command::{KubePart, KubeadmSettings, KubeadmUpload, Stamps},
+    command::{KubePart, KubeadmSettings, KubeadmUpload, Stamps, Takeover},
+    inspection::RESTART_VARIABLE,
     paths,
     values::{Mode, Version},
 };
@@ -31,7 +32,6 @@ use crate::{
 /// The stamps of the parts that are in place. A part that is being changed has none.
 pub const STAMPS: &str = "stamps";
 const SCRATCH: &str = "/etc/slipway/kubeadm/rendered";
-const RESTART_VARIABLE: &str = "SLIPWAY_RESTART";
 
 pub fn converge(pass: &mut Pass, settings: &KubeadmSettings) -> Result<()> {
     let (host, journal) = (pass.host, pass.journal);
@@ -39,6 +39,9 @@ pub fn converge(pass: &mut Pass, settings: &KubeadmSettings) -> Result<()> {
         ensure!(!pass.applying, "the journal does not show that Slipway put Kubernetes on this machine");
         return Ok(());
     };
+    if settings.stamps.values().any(|stamp| stamp == Takeover::FOUND) {
+        return Ok(());
+    }
     if install::is_staged(journal, &settings.kubernetes_version)? {
         stamps.remove(&KubePart::Kubelet);
     }
@@ -88,6 +91,11 @@ fn kubeadm(words: &[&str]) -> Program {
 
 fn phase(words: &[&str]) -> Program {
     kubeadm(&[&["init", "phase"], words].concat())
+}
+
+/// The phase of `kubeadm init` that writes this static pod.
+pub fn phase_of(part: KubePart) -> [&'static str; 2] {
+    part.as_str().strip_prefix("kube-").map_or(["etcd", "local"], |short| ["control-plane", short])
 }
 
 /// The name and text of each file that the phase would write.
@@ -147,8 +155,8 @@ fn replace_pod(host: &Host, part: KubePart, puts_back: bool) -> Result<()> {
     let (name, value) = (part.as_str(), uuid::Uuid::new_v4().to_string());
     let patch = json!({"spec": {"containers": [{"name": name, "env": [{"name": RESTART_VARIABLE, "value": value}]}]}});
     kubeadm::write_patch(host, &format!("{name}z+strategic.json"), patch.to_string().as_bytes())?;
-    let words = name.strip_prefix("kube-").map_or(["etcd", "local"], |short| ["control-plane", short]);
-    let (_, manifest) = render(host, &words)?.pop().with_context(|| format!("kubeadm wrote nothing for {name}"))?;
+    let (_, manifest) =
+        render(host, &phase_of(part))?.pop().with_context(|| format!("kubeadm wrote nothing for {name}"))?;
 
     let image = StaticPod::parse(&manifest)?.image;
     if part == KubePart::Etcd

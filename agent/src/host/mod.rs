@@ -9,6 +9,7 @@ mod files;
 mod firewall;
 mod fstab;
 mod kubeconfigs;
+mod kubelet;
 mod luks;
 mod mounts;
 mod netlink;

@@ -52,6 +52,7 @@ fn remedy(kind: &str) -> &'static str {
         "stamps" => {
             r#"replace the file with {"format":1,"record":{}}; each part of this node's Kubernetes is then restarted once"#
         }
+        "as-found" => "move the file away; the conversion can then go on, but this node can no longer be put back",
         "restored" => "move the file away, and order the restore anew",
         "volumes" => "see that the volume's disk is attached, and move the file away; the volume is found on its disk",
         "filesystems" | "tables" | "blank-disks" => {

@@ -21,6 +21,7 @@ pub async fn answer(agent: Arc<Agent>, message: Message) {
         verb::NETWORK_TRIAL => {
             with(&agent, message, |context, trial| crate::probes::trial::run(&context.host, &trial)).await
         }
+        verb::INSPECT => with(&agent, message, crate::inspection::inspect).await,
         verb::SNAPSHOT => with(&agent, message, snapshot::part).await,
         verb::PROVE_SNAPSHOT => with(&agent, message, snapshot::prove).await,
         verb::RECALL_REVOCATIONS => with(&agent, message, |context, ()| Ok(revocations::kept(&context.journal))).await,

@@ -1,6 +1,7 @@
 //! `slipway convert`.
 
 use anyhow::Result;
+use clap::Args;
 
 use crate::{
     Session,
@@ -9,14 +10,22 @@ use crate::{
     output::{Output, remark, write_out},
 };
 
-pub fn run(file: &File, session: &Session) -> Result<()> {
-    let file = file.cluster()?;
-    let conversion = file.conversion().ok_or_else(|| bad_input("this is a native manifest already"))?;
-    for variable in conversion.variables() {
-        remark(&format!("note: not printed: set {} to {}", variable.name, variable.about));
-    }
-    match session.output {
-        Output::Json => session.output.print(&conversion.json(), String::new),
-        Output::Text => write_out(&conversion.yaml()),
+#[derive(Args)]
+pub struct Convert {
+    #[command(flatten)]
+    file: File,
+}
+
+impl Convert {
+    pub fn run(self, session: &Session) -> Result<()> {
+        let file = self.file.cluster()?;
+        let conversion = file.conversion().ok_or_else(|| bad_input("this is a native manifest already"))?;
+        for variable in conversion.variables() {
+            remark(&format!("note: not printed: set {} to {}", variable.name, variable.about));
+        }
+        match session.output {
+            Output::Json => session.output.print(&conversion.json(), String::new),
+            Output::Text => write_out(&conversion.yaml()),
+        }
     }
 }

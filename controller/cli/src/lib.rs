@@ -32,6 +32,7 @@ mod sessions;
 mod setup;
 mod snapshot_files;
 mod snapshots;
+mod takeover;
 mod users;
 mod zones;
 
@@ -90,8 +91,8 @@ enum Verb {
     Bundle(bundles::Bundle),
     /// Check a manifest, with no controller
     Validate(apply::File),
-    /// Print the native manifest that Cluster API objects stand for, with no controller
-    Convert(apply::File),
+    /// Print the native manifest that Cluster API objects or kubeadm's configuration stand for, with no controller
+    Convert(convert::Convert),
     /// Show what apply would do
     Plan(apply::Propose),
     /// Create or change a cluster, and follow it until it is Ready or stuck
@@ -108,6 +109,10 @@ enum Verb {
     Kubeconfig(clusters::Kubeconfig),
     /// Reset a cluster's nodes, keeping their volumes, delete the VMs made for it, and forget it
     Delete(clusters::Delete),
+    /// Print the manifest that describes a running kubeadm cluster, and change nothing
+    Import(takeover::Import),
+    /// Stop managing a cluster, and reset nothing
+    Release(takeover::Release),
     /// Storage, metrics, pod networks and the rest of a cluster's platform
     #[command(subcommand)]
     Addon(addons::Addon),
@@ -198,7 +203,7 @@ async fn dispatch(verb: Verb, session: &Session) -> Result<()> {
         Verb::Disk(disk) => disk.run(session).await,
         Verb::Bundle(bundle) => bundle.run(session).await,
         Verb::Validate(file) => file.validate(session),
-        Verb::Convert(file) => convert::run(&file, session),
+        Verb::Convert(convert) => convert.run(session),
         Verb::Plan(plan) => plan.run(session).await,
         Verb::Get(get) => get.run(session).await,
         Verb::History(which) => history::list(which.cluster, session).await,
@@ -207,6 +212,8 @@ async fn dispatch(verb: Verb, session: &Session) -> Result<()> {
         Verb::Status(status) => status.run(session).await,
         Verb::Kubeconfig(kubeconfig) => kubeconfig.run(session).await,
         Verb::Delete(delete) => delete.run(session).await,
+        Verb::Import(import) => import.run(session).await,
+        Verb::Release(release) => release.run(session).await,
         Verb::Addon(addon) => addon.run(session).await,
         Verb::Cluster(cluster) => cluster.run(session).await,
         Verb::Dashboard => sessions::dashboard(session).await,

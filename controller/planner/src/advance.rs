@@ -19,13 +19,14 @@ use crate::{
     },
     operations::{self, Mode, failures, ledger},
     recovery::{authorities, backup, defragmentation, restore, rotation, snapshots},
-    render::assignment::{mounted, release, reset},
+    render::assignment::{self, mounted, reset},
     rollout::{
         member::{self, Rolling},
         recurrence,
         turns::Turns,
     },
     status,
+    takeover::{self, release},
 };
 
 #[derive(Debug, PartialEq)]
@@ -188,6 +189,7 @@ pub(crate) fn next_steps<'a>(turns: &'a Turns<'a>) -> Vec<Next<'a>> {
         }
         _ if observed.is_frozen(cluster) => Vec::new(),
         Mode::Deleting => take_down(cluster, observed),
+        Mode::LettingGo => release::let_go(cluster, observed),
         Mode::Restoring(restore) => restore::advance(cluster, restore, observed),
         Mode::Ordinary => return reconcile(turns),
     };
@@ -215,7 +217,7 @@ fn take_down(cluster: &Cluster, observed: &Observed) -> Vec<Action> {
     }
     let actions = held.iter().filter(|(.., node)| !node.duplicated).filter_map(|&(name, member, node)| {
         let is_spared = member.leaving == Some(Leaving::Retained) || node.is_reset();
-        let next = if is_spared { Some(release(node)) } else { reset(cluster, name, member, node) };
+        let next = if is_spared { Some(assignment::release(node)) } else { reset(cluster, name, member, node) };
         Some(Action::Assign(name.clone(), next?))
     });
     actions.chain(of_machines).collect()
@@ -233,11 +235,14 @@ fn reconcile<'a>(turns: &'a Turns<'a>) -> Vec<Next<'a>> {
     let mut actions = Vec::new();
     if cluster.live && !steps.iter().any(|next| next.is_record() || moves_control_plane(next)) {
         actions.extend(match turns.next() {
-            begun if begun.is_empty() => member::choose_uploader(turns).or_else(|| rotation::next(turns)),
+            begun if begun.is_empty() => member::choose_uploader(turns)
+                .or_else(|| rotation::next(turns))
+                .or_else(|| takeover::next(turns))
+                .or_else(|| release::next(turns)),
             begun => Some(Action::Record(Change::BeginTurns(begun))),
         });
     }
-    if cluster.live {
+    if cluster.live && !takeover::awaits_snapshot(cluster, observed) {
         actions.extend(snapshots::scheduled(cluster, observed));
     }
     actions.extend(etcd::next(cluster, observed));
@@ -272,7 +277,11 @@ fn for_member<'a>(
         return for_leaver(cluster, name, member, how, node, observed).into_iter().map(Next::from).collect();
     }
     let Some(assigned) = node.assigned_in(cluster).filter(|assigned| assigned.stage.joined) else {
-        return Vec::from_iter(Joining { cluster, name, member, node, observed }.next());
+        return Vec::from_iter(match member.found_with {
+            None => Joining { cluster, name, member, node, observed }.next(),
+            Some(_) => (cluster.is_as_found() && !takeover::awaits_snapshot(cluster, observed))
+                .then(|| Next::render(name, move || takeover::first_assignment(cluster, name, member, node))),
+        });
     };
     let (mounted, rolling) =
         (mounted(cluster, name, member, node, assigned), Rolling { turns, name, member, node, assigned });
@@ -330,7 +339,7 @@ fn for_leaver(
             Vec::from_iter(reset(cluster, name, member, node).map(|next| Action::Assign(name.clone(), next)))
         }
         LeaveStep::DeleteNode => vec![Action::DeleteNode(name.clone())],
-        LeaveStep::Release => vec![Action::Assign(name.clone(), release(node))],
+        LeaveStep::Release => vec![Action::Assign(name.clone(), assignment::release(node))],
         // Revoked first: once it is dropped, nothing says that it was to be.
         LeaveStep::Drop if how == Leaving::Removed => vec![Action::Revoke(name.clone()), drop],
         LeaveStep::Drop => vec![drop],

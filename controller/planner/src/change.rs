@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use slipway_messages::values::{Name, NodeName};
 use slipway_model::records::{
-    CaRotation, Cluster, Defragmentation, LastReady, Leaving, Maintenance, OperationOutcome, Rotation, Trust, Turn,
-    Uploaded, VmPhase, Work,
+    CaRotation, Cluster, Defragmentation, LastReady, Leaving, Maintenance, OperationOutcome, Release, Rotation,
+    Takeover, Trust, Turn, Uploaded, VmPhase, Work,
 };
 use uuid::Uuid;
 
@@ -72,6 +72,12 @@ pub enum Change {
     /// Every node uses that, so the old one can go.
     Moved,
     Defragment(Option<Defragmentation>),
+    /// There is a snapshot of the imported cluster, and each of its nodes has an assignment.
+    TakenOver,
+    /// Every node has Slipway's files.
+    Converted,
+    /// The cluster is ready for plain kubeadm.
+    LetGo,
     /// The whole record, as an order has left it.
     Ordered {
         cluster: Box<Cluster>,
@@ -115,6 +121,9 @@ impl Change {
         let mut cluster = old.clone();
         let is_control_plane = |node: &NodeName| old.members.get(node).is_some_and(|member| member.is_control_plane());
         match self {
+            Self::TakenOver => cluster.takeover = Some(Takeover::AsFound),
+            Self::Converted => cluster = crate::takeover::end_conversion(old),
+            Self::LetGo => cluster.release = Some(Release::LettingGo),
             Self::Live => cluster.live = true,
             Self::Ready(at) => cluster.last_ready = Some(LastReady { revision: old.revision, at: *at }),
             Self::ClaimEtcd(node) => (cluster.etcd_claim, cluster.etcd_epoch) = (node.clone(), old.etcd_epoch + 1),

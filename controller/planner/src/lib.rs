@@ -16,6 +16,7 @@ mod recovery;
 mod render;
 mod rollout;
 mod status;
+mod takeover;
 mod words;
 mod zones;
 
@@ -46,6 +47,11 @@ pub use recovery::snapshots::etcdutl_config;
 pub use recovery::{authorities::activity as ca_activity, backup::has_lost_cas};
 pub use render::pod_network::{cluster_network, routes};
 pub use status::{status, status_with_steps};
+pub use takeover::{
+    describe::{Description, Found, FoundNode, describe},
+    proposal::needs_description,
+    release::duties,
+};
 pub use zones::{
     CANARY_PATIENCE, Edit as ZoneEdit, Request as ZoneRequest, Survey, canary_of, flavors, judge_node,
     life::{ZoneTask, zone_after},

@@ -23,6 +23,7 @@ impl fmt::Display for Order {
             Self::Remove { node, how, .. } => write!(f, "take out {node}, as {how:?}"),
             Self::DeleteMachine { machine, .. } => write!(f, "delete the machine {machine}"),
             Self::Delete { .. } => write!(f, "delete"),
+            Self::Release { .. } => write!(f, "release"),
             Self::Adopt(_) => write!(f, "adopt"),
             Self::Cancel(_) => write!(f, "cancel an operation"),
             Self::Grant { node, command, .. } => write!(f, "grant {command} to {node}"),
@@ -104,6 +105,9 @@ impl fmt::Display for Change {
             Self::Found(node) => write!(f, "that {node} founds the new etcd"),
             Self::SwitchEndpoint => write!(f, "that the new endpoint answers"),
             Self::Moved => write!(f, "that every node uses the new endpoint"),
+            Self::TakenOver => write!(f, "that the cluster is taken over"),
+            Self::Converted => write!(f, "that every node is converted"),
+            Self::LetGo => write!(f, "that the nodes are let go"),
             Self::Ordered { .. } => write!(f, "an order"),
             Self::Machines(_, notes) => write!(f, "{} change(s) to machines and zones", notes.len()),
         }

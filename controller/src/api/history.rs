@@ -13,7 +13,6 @@ use slipway_model::{
 };
 use slipway_planner::History;
 use tokio::task::block_in_place;
-use uuid::Uuid;
 
 use super::{Api, Failure, Handle, clusters::find, not_found};
 
@@ -22,8 +21,17 @@ pub fn of(store: &Store, cluster: &Cluster) -> History {
 }
 
 /// One for each cluster, so that references do not show which secrets two of them share.
-pub fn reference_key(store: &Store, uid: Uuid) -> Secret {
-    digest(&(&store.reference_key, uid)).into()
+pub fn reference_key(store: &Store, cluster: &Cluster) -> Secret {
+    if cluster.imported {
+        imported_key(store, &cluster.name)
+    } else {
+        digest(&(&store.reference_key, cluster.uid)).into()
+    }
+}
+
+/// By its name, since `import` gives out references before the cluster has a UID.
+pub fn imported_key(store: &Store, name: &Name) -> Secret {
+    digest(&(&store.reference_key, "imported", name)).into()
 }
 
 /// Under the cluster's lock, since an `apply` stores the record and then its revision.
@@ -42,7 +50,8 @@ async fn applied(api: &Api, name: Option<Name>, number: Option<u64>, conceals: b
         let help = format!("the oldest is {oldest}, and the newest {newest}; see `slipway history {cluster}`");
         not_found(Problem::new(format!("cluster {cluster} has no revision {number}")).help(help))
     })?;
-    let key = conceals.then(|| reference_key(&api.store, revision.cluster_uid));
+    let known = find(api, Some(&cluster))?;
+    let key = conceals.then(|| reference_key(&api.store, &known));
     let manifest = block_in_place(|| manifest::printed(&cluster, &revision.spec, key.as_ref()));
     Ok(Applied { cluster, revision: number, manifest })
 }

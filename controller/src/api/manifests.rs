@@ -12,7 +12,7 @@ use slipway_messages::{
     document::{Fault, Node},
     link::verb,
     query::Error,
-    values::{HostName, Name, digest, first_line},
+    values::{HostName, Name, NodeName, digest, first_line},
 };
 use slipway_model::{
     alibaba_ack,
@@ -24,11 +24,14 @@ use slipway_model::{
     records::{Cluster, Revision, addons::Addons},
     role::UserRole,
 };
-use slipway_planner::{self as planner, Action, Drains, Observed, Order, Origin, ZoneRequest};
+use slipway_planner::{self as planner, Action, Description, Drains, Observed, Order, Origin, Presence, ZoneRequest};
 use tokio::task::block_in_place;
 use uuid::Uuid;
 
-use super::{Api, Failure, Handle, addons, history, network_policy, not_now, orders::Volumes, wrong_manifest, zones};
+use super::{
+    Api, Failure, Handle, addons, history, network_policy, not_now, orders::Volumes, takeover::Reading, wrong_manifest,
+    zones,
+};
 use crate::{
     clusters::{self, Conflict, Scope},
     fleet::{self, Survey},
@@ -75,21 +78,57 @@ fn own_addresses() -> Vec<IpAddr> {
     all.filter_map(as_ip).collect()
 }
 
-/// By the same reader as a file, so that the same things are accepted and faults name their fields.
-fn read(store: &Store, manifest: &serde_json::Value, role: UserRole) -> Result<Manifest, Failure> {
-    let mut manifest: Manifest =
-        Node::parse(&manifest.to_string()).and_then(|tree| tree.read()).map_err(|fault| wrong_manifest(vec![fault]))?;
+/// With the description of the cluster as it runs, if the manifest is to be compared with that.
+async fn read(
+    api: &Api,
+    given: &serde_json::Value,
+    role: UserRole,
+) -> Result<(Manifest, Option<Description>), Failure> {
+    // By the same reader as a file, so that the same things are accepted and faults name their fields.
+    let given: Manifest = block_in_place(|| Node::parse(&given.to_string()).and_then(|tree| tree.read()))
+        .map_err(|fault| wrong_manifest(vec![fault]))?;
+    let (name, known) = (&given.metadata.name, api.store.clusters.get(&given.metadata.name));
+    let completed = block_in_place(|| complete(&api.store, given.clone(), None, role));
+    let is_as_found = known.as_ref().map_or(given.spec.as_found.is_some(), |known| known.is_as_found());
+    match completed {
+        Ok(manifest) if !planner::needs_description(known.as_deref(), &manifest.spec) => return Ok((manifest, None)),
+        Err(failure) if !is_as_found => return Err(failure),
+        // A reference that `import` has printed stands for what only the nodes have.
+        _ => {}
+    }
+    let is_online = |name: &&NodeName| api.fleet.roster.presence(name) != Presence::Offline;
+    let node = match &known {
+        Some(known) => known.control_planes().map(|(name, _)| name).find(is_online),
+        None if role == UserRole::Viewer => return Err(Error::new(403, "a viewer may not plan a takeover").into()),
+        None => given.spec.as_found.as_ref().map(|as_found| &as_found.node),
+    };
+    let reading = Reading {
+        cluster: name,
+        node: node.ok_or_else(|| not_now("the cluster must be read for this, and every control plane is offline"))?,
+        pod_cidr: Some(given.spec.network.pod_cidr.clone()),
+        pool_names: given.spec.pools.iter().filter_map(|pool| pool.name.clone()).collect(),
+    };
+    let description = reading.describe(api).await?;
+    description.ensure_no_obstacles().map_err(not_now)?;
+    Ok((block_in_place(|| complete(&api.store, given.clone(), description.spec.as_ref(), role))?, Some(description)))
+}
+
+/// Resolves its references, fills in what it leaves out, and checks it. `found` is what the cluster's nodes have.
+fn complete(store: &Store, mut manifest: Manifest, found: Option<&Spec>, role: UserRole) -> Result<Manifest, Failure> {
     let (name, known) = (&manifest.metadata.name, store.clusters.get(&manifest.metadata.name));
     if store.registered.get(name).is_some() {
         return Err(not_now(format!("a registered cluster has the name {name}")));
     }
     let revisions = known.as_ref().map(|cluster| history::of(store, cluster).revisions).unwrap_or_default();
-    let stored = || revisions.iter().rev().map(|revision| &revision.spec);
+    let stored = || revisions.iter().rev().map(|revision| &revision.spec).chain(found);
     let guards_secrets = role == UserRole::Viewer && known.is_some();
     if guards_secrets {
         concealed::discard_credentials(&mut manifest.spec, stored());
     }
-    let key = history::reference_key(store, known.as_ref().map_or(Uuid::nil(), |cluster| cluster.uid));
+    let key = match &known {
+        Some(known) => history::reference_key(store, known),
+        None => history::imported_key(store, &manifest.metadata.name),
+    };
     concealed::resolve(&mut manifest, &key, stored()).map_err(wrong_manifest)?;
     // Its expressions are given the add-on's secrets, and can put them in a refusal.
     let is_new =
@@ -165,9 +204,10 @@ impl Application {
         given_up: BTreeSet<String>,
         role: UserRole,
     ) -> Result<Self, Failure> {
-        let manifest = block_in_place(|| read(&api.store, manifest, role))?;
+        let (manifest, description) = read(api, manifest, role).await?;
         let survey = survey(api, &manifest).await;
-        let origin = Origin { zones: ask_driver(api, &manifest, removes, role).await?, ..Origin::default() };
+        let zones = ask_driver(api, &manifest, removes, role).await?;
+        let origin = Origin { zones, description: description.map(Arc::new), ..Origin::default() };
         let volumes = Volumes::of(api, &manifest.metadata.name).await;
         let policies = network_policy::policies(api, &manifest).await;
         Ok(Self { manifest, given_up, origin, survey, volumes, policies })

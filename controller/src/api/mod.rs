@@ -24,6 +24,7 @@ mod runs;
 mod service;
 pub mod sessions;
 mod snapshots;
+mod takeover;
 mod tokens;
 pub mod users;
 mod verbs;

@@ -46,6 +46,8 @@ pub fn events_of(change: &Change) -> Vec<Event> {
         Change::Restored => Event::new("restored", "the snapshot of etcd is restored"),
         Change::SwitchEndpoint => Event::new("moved", "the new endpoint answers, and the nodes change over"),
         Change::Moved => Event::new("moved", "every node uses the new endpoint"),
+        Change::TakenOver => Event::new("taken-over", "it is managed as it was found"),
+        Change::Converted => Event::new("converted", "every node has Slipway's settings"),
         Change::Cancel { summary, .. } => Event::new("called-off", summary),
         Change::Ordered { is_manifest: true, .. } => Event::new("applied", "it has a new manifest"),
         // The request itself is an event.
@@ -63,6 +65,7 @@ pub fn events_of(change: &Change) -> Vec<Event> {
         | Change::Found(_)
         | Change::Dead(_)
         | Change::Ready(_)
+        | Change::LetGo
         | Change::ObeyWindow
         | Change::ListOperations => return Vec::new(),
     }]

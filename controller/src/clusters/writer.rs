@@ -52,7 +52,8 @@ pub async fn store(clusters: &Clusters, lock: &ClusterLock, action: &Action, obs
             clusters.snapshots.forget(cluster.uid);
             store.addons.remove(&cluster.uid).await?;
             store.clusters.remove(&cluster.name).await?;
-            fleet.events.emit(Event::new("deleted", "deleted").cluster(&cluster.name));
+            let fate = if cluster.deleting { "deleted" } else { "released" };
+            fleet.events.emit(Event::new(fate, fate).cluster(&cluster.name));
             fleet.wakers.fleet.notify_one();
         }
         effect => bail!("only a worker can {effect}"),

@@ -2,6 +2,7 @@
 
 mod client;
 pub mod drain;
+pub mod kubeadm;
 pub mod nodes;
 mod pages;
 pub mod policies;
@@ -26,8 +27,12 @@ use kube::{
 pub use probe::{Probe, is_ready};
 pub use probe_pods::restricted;
 use serde_json::json;
-use slipway_messages::values::Secret;
-use slipway_model::{pki::Subject, records::Cluster, role::UserRole};
+use slipway_messages::values::{Name, Secret};
+use slipway_model::{
+    pki::{ClusterKeys, Subject},
+    records::Cluster,
+    role::UserRole,
+};
 pub use verify::verify;
 
 /// The group of a role, and the ClusterRole that Slipway must bind it to.
@@ -61,11 +66,24 @@ pub async fn bind_role(client: Option<Client>, role: UserRole) -> Result<()> {
 
 /// In YAML, with a new key.
 pub fn kubeconfig(cluster: &Cluster, user: &str, role: UserRole, life: Duration) -> Result<Secret> {
+    kubeconfig_for(&cluster.name, &cluster.endpoint(), &cluster.keys, user, role, life)
+}
+
+/// The same, for a cluster that may have no record. `endpoint` is `HOST:PORT`.
+pub fn kubeconfig_for(
+    name: &Name,
+    endpoint: &str,
+    keys: &ClusterKeys,
+    user: &str,
+    role: UserRole,
+    life: Duration,
+) -> Result<Secret> {
     let user = format!("slipway:{user}");
-    let credential = cluster.keys.authorities.ca.issue(Subject::Client { name: &user, group: rights(role).0 }, life)?;
+    let credential = keys.authorities.ca.issue(Subject::Client { name: &user, group: rights(role).0 }, life)?;
     let encode = |pem: &str| BASE64_STANDARD.encode(pem);
-    let (name, context) = (&cluster.name, format!("{user}@{}", cluster.name));
-    let server = json!({"server": format!("https://{}", cluster.endpoint()), "certificate-authority-data": encode(&cluster.keys.trusted().ca)});
+    let context = format!("{user}@{name}");
+    let server =
+        json!({"server": format!("https://{endpoint}"), "certificate-authority-data": encode(&keys.trusted().ca)});
     let identity = json!({"client-certificate-data": encode(&credential.certificate), "client-key-data": encode(credential.key.expose())});
     let config = json!({
         "apiVersion": "v1",

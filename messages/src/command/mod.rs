@@ -12,6 +12,7 @@ mod kubernetes;
 mod network;
 mod runtime;
 mod shell;
+mod takeover;
 mod unit;
 mod upkeep;
 mod volume;
@@ -27,6 +28,7 @@ pub use network::{Dns, Hostname, Interface, Network, NicName, StaticAddress};
 pub use runtime::{Containerd, Login, Mirror, Registry, RegistryHost, SandboxImage, TrustedCas};
 use serde::{Deserialize, Serialize};
 pub use shell::Shell;
+pub use takeover::{Takeover, TakeoverStage};
 pub use unit::{DropinName, Unit};
 pub use upkeep::{
     AgentUpgrade, EtcdErase, EtcdRestore, EtcdUnpack, Health, KubePart, KubeadmSettings, KubeadmUpload, Prefetch,
@@ -106,6 +108,7 @@ commands! {
     "swapOff" => SwapOff,
     "kubeletCertificate" => KubeletCertificate,
     "kubeadm" => Kubeadm,
+    "takeover" => Takeover,
     "kubeadmReset" => KubeadmReset,
     "kubeadmSettings" => KubeadmSettings,
     "kubeadmUpload" => KubeadmUpload,

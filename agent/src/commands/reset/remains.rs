@@ -62,13 +62,24 @@ pub fn remove_kubernetes(host: &Host) -> Result<()> {
     let keys = keys.filter(|name| name.starts_with("kubelet")).map(|name| format!("pki/{name}"));
     clear(host, paths::KUBELET_DIR, keys.chain(KUBELET_FILES.map(String::from)))?;
 
+    clear(host, paths::PKI_DIR, pki_files())?;
+    kubeconfigs().try_for_each(|path| host.remove_tree(path))
+}
+
+fn pki_files() -> impl Iterator<Item = String> {
     let pairs = CERTIFICATES.iter().flat_map(|name| [format!("{name}.crt"), format!("{name}.key")]);
-    clear(
-        host,
-        paths::PKI_DIR,
-        pairs.chain(["sa.key", "sa.pub", "signing-ca.crt", "cross-signed.crt"].map(String::from)),
-    )?;
-    KUBECONFIGS.iter().try_for_each(|name| host.remove_tree(format!("/etc/kubernetes/{name}.conf")))
+    pairs.chain(["sa.key", "sa.pub", "signing-ca.crt", "cross-signed.crt"].map(String::from))
+}
+
+fn kubeconfigs() -> impl Iterator<Item = String> {
+    KUBECONFIGS.iter().map(|name| format!("/etc/kubernetes/{name}.conf"))
+}
+
+/// Whether this is one of the certificates, keys and kubeconfigs that each node gets by itself.
+pub fn is_kubeadms(host: &Host, path: &str) -> bool {
+    let (mut known, path) =
+        (pki_files().map(|name| format!("{}/{name}", paths::PKI_DIR)).chain(kubeconfigs()), host.resolve(path));
+    known.any(|known| host.resolve(known) == path)
 }
 
 pub fn remove_kubeadm_input(host: &Host) -> Result<()> {

@@ -21,6 +21,7 @@ pub mod rollouts;
 pub mod runs;
 pub mod sessions;
 pub mod snapshots;
+pub mod takeover;
 pub mod tokens;
 pub mod users;
 pub mod zones;
@@ -108,6 +109,8 @@ macro_rules! for_each_verb {
             $function::<$crate::api::clusters::Status>(),
             $function::<$crate::api::clusters::Kubeconfig>(),
             $function::<$crate::api::clusters::Delete>(),
+            $function::<$crate::api::takeover::Import>(),
+            $function::<$crate::api::takeover::Release>(),
             $function::<$crate::api::leaving::Discard>(),
             $function::<$crate::api::zones::List>(),
             $function::<$crate::api::rollouts::Pause>(),

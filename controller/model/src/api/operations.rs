@@ -22,6 +22,9 @@ pub enum Kind {
     Deletion,
     Defragmentation,
     Move,
+    Takeover,
+    Conversion,
+    Release,
     AgentUpgrade,
 }
 
@@ -35,6 +38,9 @@ impl Kind {
             Work::Removal { .. } => Self::Removal,
             Work::Deletion => Self::Deletion,
             Work::Move => Self::Move,
+            Work::Takeover => Self::Takeover,
+            Work::Conversion => Self::Conversion,
+            Work::Release => Self::Release,
             Work::Defragmentation => Self::Defragmentation,
         }
     }
@@ -49,6 +55,9 @@ impl Kind {
             Self::Deletion => "deletion",
             Self::Defragmentation => "defragmentation",
             Self::Move => "move",
+            Self::Takeover => "takeover",
+            Self::Conversion => "conversion",
+            Self::Release => "release",
             Self::AgentUpgrade => "agent-upgrade",
         }
     }
@@ -61,10 +70,14 @@ impl Kind {
     /// Whoever may order one may cancel one.
     pub fn role(self) -> UserRole {
         match self {
-            Self::Rotation | Self::Maintenance | Self::Removal | Self::Defragmentation | Self::Move => {
-                UserRole::Operator
-            }
-            Self::Restore | Self::CaRotation | Self::Deletion | Self::AgentUpgrade => UserRole::Admin,
+            Self::Rotation
+            | Self::Maintenance
+            | Self::Removal
+            | Self::Defragmentation
+            | Self::Move
+            | Self::Takeover
+            | Self::Conversion => UserRole::Operator,
+            Self::Restore | Self::CaRotation | Self::Deletion | Self::Release | Self::AgentUpgrade => UserRole::Admin,
         }
     }
 }
@@ -133,6 +146,10 @@ pub enum Phase {
     Defragmenting,
     AddingEndpoint,
     SwitchingEndpoint,
+    TakingOver,
+    Converting,
+    Reverting,
+    LettingGo,
     Canary,
     Batches,
     Ended,

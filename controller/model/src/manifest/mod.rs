@@ -1,5 +1,6 @@
 //! The cluster manifest: YAML in, one checked model out.
 
+mod as_found;
 pub mod concealed;
 mod fields;
 mod kubeadm;
@@ -15,10 +16,12 @@ mod validate;
 mod values;
 mod window;
 
+pub use as_found::AsFound;
 pub use fields::{FieldChange, Fields};
 pub use kubeadm::{Arguments, ClusterConfiguration, HostPathMount, PatchTarget, PathType, Settings};
 pub use machines::{CANARY_LABEL, Canary, Machines, RETAIN_ANNOTATION, ZONE_LABEL, address_of};
 pub use minors::Minor;
+pub use ownership::is_always_owned;
 pub use printed::printed;
 pub use software::{Install, InstallFrom};
 pub use spec::{

@@ -49,15 +49,18 @@ const OWNED: &[(&str, &str)] = &[
     ("/var/lib/kubelet/instance-config.yaml", KUBEADM),
 ];
 
+fn covers(owned: &str, path: &Path) -> bool {
+    if owned.ends_with('/') { path.starts_with(owned) && path != Path::new(owned) } else { path == Path::new(owned) }
+}
+
+/// Whether no manifest may have a file at this path.
+pub fn is_always_owned(path: &Path) -> bool {
+    OWNED.iter().any(|(owned, _)| covers(owned, path))
+}
+
 /// Why the manifest's own files may not include this one, if they may not.
 pub fn owner_of(spec: &Spec, path: &Path) -> Option<&'static str> {
-    let covers = |owned: &str| {
-        if owned.ends_with('/') {
-            path.starts_with(owned) && path != Path::new(owned)
-        } else {
-            path == Path::new(owned)
-        }
-    };
+    let covers = |owned: &str| covers(owned, path);
     let sets_names = spec.network.set_hostnames || spec.nodes.iter().any(|node| node.hostname.is_some());
     let is_registrys = |host: &str| covers(&format!("/etc/containerd/certs.d/{host}/"));
     let has_registry = spec.containerd.registries.iter().any(|registry| is_registrys(registry.host.as_str()));

@@ -17,7 +17,7 @@ use slipway_messages::{
 };
 
 use super::{
-    Canary, Machines, Window,
+    AsFound, Canary, Machines, Window,
     kubeadm::{Arguments, Kubeadm, Patch, Settings},
     software::{Containerd, Install, Ntp, Proxy},
     values::{Cidr, Cidrs, Key, LabelValue, Labels, Owner, Share},
@@ -61,6 +61,9 @@ pub struct Metadata {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Spec {
+    /// For a cluster that Slipway did not build: its nodes keep their own files. Taking this out converts them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub as_found: Option<AsFound>,
     pub kubernetes_version: Version,
     /// Needed for more than one control plane. By default, the only one's own address.
     pub endpoint: Option<Endpoint>,
@@ -344,7 +347,7 @@ pub struct Pool {
     pub name: Option<Name>,
     /// If it is left out, the pool keeps the size that it has, and a new or empty one gets 1.
     #[serde(skip_serializing_if = "Option::is_none")]
-    replicas: Option<u16>,
+    pub(super) replicas: Option<u16>,
     /// The labels that an enrolled node must have. A node that was chosen stays, whatever becomes of its labels.
     #[serde(default)]
     pub selector: Labels,

@@ -5,11 +5,12 @@ use std::time::Duration;
 use anyhow::Result;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose, SerialNumber, SubjectPublicKeyInfo,
+    KeyUsagePurpose, PublicKeyData, SerialNumber, SubjectPublicKeyInfo,
 };
 use serde::{Deserialize, Serialize};
 use slipway_messages::values::Secret;
 use time::OffsetDateTime;
+use x509_parser::pem::parse_x509_pem;
 
 /// So that a machine whose clock is a little behind does not find a certificate "not valid yet".
 const BACKDATE: Duration = Duration::from_secs(5 * 60);
@@ -90,6 +91,16 @@ impl Authority {
         Ok((successor, [link].into_iter().chain(cross_signed.iter().cloned()).take(MAX_CROSS_SIGNED).collect()))
     }
 
+    /// Whether its key is that of its certificate, and of a kind that can be used.
+    pub fn can_sign(&self) -> bool {
+        let (Ok(key), Ok((_, pem))) =
+            (KeyPair::from_pem(self.key.expose()), parse_x509_pem(self.certificate.as_bytes()))
+        else {
+            return false;
+        };
+        self.issuer().is_ok() && pem.parse_x509().is_ok_and(|own| own.public_key().raw == key.subject_public_key_info())
+    }
+
     fn issuer(&self) -> Result<Issuer<'static, KeyPair>> {
         Ok(Issuer::from_ca_cert_pem(&self.certificate, KeyPair::from_pem(self.key.expose())?)?)
     }
@@ -124,8 +135,6 @@ impl Authority {
 
 #[cfg(test)]
 mod tests {
-    use x509_parser::pem::parse_x509_pem;
-
     use super::*;
 
     #[test]

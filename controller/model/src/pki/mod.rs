@@ -1,13 +1,16 @@
 //! Certificate authorities, and the keys that a cluster is made with.
 
 mod authority;
+mod encryption;
+
+use std::collections::BTreeMap;
 
 use anyhow::Result;
 pub use authority::{Authority, Credential, Subject};
 use base64::{Engine, prelude::BASE64_STANDARD};
+pub use encryption::{EncryptionKey, encryption_config, encryption_keys_in};
 use rcgen::KeyPair;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use slipway_messages::values::Secret;
 
 const CA_NAME: &str = "kubernetes";
@@ -52,14 +55,6 @@ pub struct Trusted {
     pub service_account: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct EncryptionKey {
-    /// Rises with each rotation.
-    pub number: u32,
-    /// 32 bytes, in base64.
-    pub secret: Secret,
-}
-
 impl Authorities {
     fn beside(ca: Authority, cross_signed: Vec<String>, name: fn(&str) -> String) -> Result<Self> {
         // RSA, because clouds that verify service-account tokens do not all take ECDSA.
@@ -71,6 +66,33 @@ impl Authorities {
             service_account_key: service_account.serialize_pem().into(),
             service_account_public_key: service_account.public_key_pem(),
             cross_signed,
+        })
+    }
+
+    /// Those that kubeadm has made, from its files. The error names the file at fault, and quotes none.
+    pub fn from_files(files: &BTreeMap<String, Secret>) -> Result<Self, String> {
+        let file = |name: &str| files.get(name).cloned().ok_or_else(|| format!("there is no {name}"));
+        let authority = |name: &str| {
+            let certificate = file(&format!("{name}.crt"))?.expose().to_owned();
+            let key = file(&format!("{name}.key")).map_err(|why| format!("{why}, so the CA is an external one"))?;
+            let authority = Authority { certificate, key };
+            match certificates_in(&authority.certificate).map_err(|why| format!("{name}.crt {why}"))?.len() {
+                1 if authority.can_sign() => Ok(authority),
+                1 => Err(format!("{name}.key cannot sign for {name}.crt")),
+                _ => Err(format!("{name}.crt holds several certificates, as during a rotation or under another CA")),
+            }
+        };
+        let service_account_public_key = file("sa.pub")?.expose().to_owned();
+        if service_account_public_key.matches("-----BEGIN").count() != 1 {
+            return Err("sa.pub does not hold exactly one key".into());
+        }
+        Ok(Self {
+            ca: authority("ca")?,
+            front_proxy_ca: authority("front-proxy-ca")?,
+            etcd_ca: authority("etcd/ca")?,
+            service_account_key: file("sa.key")?,
+            service_account_public_key,
+            cross_signed: Vec::new(),
         })
     }
 
@@ -119,15 +141,6 @@ impl ClusterKeys {
     pub fn bundle_authorization(&self) -> Secret {
         format!("Bearer {}", self.bundle_key.expose()).into()
     }
-}
-
-/// The EncryptionConfiguration with which an API server reads Secrets under any of these keys, and writes with the first.
-pub fn encryption_config(keys: &[EncryptionKey]) -> String {
-    let keys: Vec<_> =
-        keys.iter().map(|key| json!({"name": format!("key{}", key.number), "secret": key.secret})).collect();
-    let resources = json!([{"resources": ["secrets"], "providers": [{"secretbox": {"keys": keys}}]}]);
-    json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "EncryptionConfiguration", "resources": resources})
-        .to_string()
 }
 
 /// 32 random bytes, in base64.

@@ -41,6 +41,15 @@ pub fn first_changes(mut changes: Vec<FieldChange>) -> (Vec<FieldChange>, usize)
 pub struct Plan {
     pub cluster: Name,
     pub creates: bool,
+    /// Whether the cluster runs already, and Slipway begins to manage it. `creates` is then set too.
+    #[serde(default)]
+    pub takes_over: bool,
+    /// What a takeover, a conversion or its undoing means.
+    #[serde(default)]
+    pub takeover: Vec<String>,
+    /// What an imported cluster has and the manifest does not say, so that a conversion changes it.
+    #[serde(default)]
+    pub losses: Vec<String>,
     /// Whether applying would change nothing.
     pub empty: bool,
     pub changed_fields: Vec<String>,
@@ -237,6 +246,9 @@ impl Plan {
         Self {
             cluster: cluster.clone(),
             creates: false,
+            takes_over: false,
+            takeover: Vec::new(),
+            losses: Vec::new(),
             empty: true,
             changed_fields,
             changes: Vec::new(),

@@ -20,7 +20,12 @@ impl fmt::Display for Plan {
         if self.empty {
             return writeln!(f, "Cluster {}: nothing to change.", self.cluster);
         }
-        writeln!(f, "{} cluster {}", if self.creates { "Create" } else { "Change" }, self.cluster)?;
+        let verb = match (self.takes_over, self.creates) {
+            (true, _) => "Take over",
+            (false, true) => "Create",
+            (false, false) => "Change",
+        };
+        writeln!(f, "{verb} cluster {}", self.cluster)?;
         self.outline.iter().try_for_each(|outline| write!(f, "{outline}"))?;
         self.changes.iter().try_for_each(|change| writeln!(f, "  {change}"))?;
         if self.more_changes > 0 {
@@ -59,8 +64,13 @@ impl fmt::Display for Plan {
         }
         self.workloads.iter().try_for_each(|forecast| writeln!(f, "  {forecast}"))?;
         self.undoes.iter().try_for_each(|undone| write!(f, "\n{undone}"))?;
+        if !self.losses.is_empty() {
+            writeln!(f, "\nThe manifest does not say this, so it is NOT KEPT:")?;
+        }
+        self.losses.iter().try_for_each(|loss| writeln!(f, "  {loss}"))?;
         let turns = self.nodes.iter().filter(|node| node.takes_turn).count();
         let notes = [
+            (!self.takeover.is_empty()).then(|| self.takeover.join("\n")),
             self.upgrades_from.as_ref().map(|old| format!("To upgrade from {old}, programs and images are fetched first, and a snapshot of etcd is taken.")),
             (turns > 0).then(|| format!("{turns} node(s) will be changed in turn: one control plane at a time, and then each pool by its maxUnavailable.")),
             (!self.moves.is_empty()).then(|| self.moves.join("\n")),

@@ -16,8 +16,8 @@ use slipway_messages::{
 use uuid::Uuid;
 
 use super::{
-    CaRotation, Defragmentation, EndpointMove, Maintenance, Operation, Provisioned, Restore, Rollout, Rotation,
-    Uploaded,
+    CaRotation, Defragmentation, EndpointMove, Maintenance, Operation, Provisioned, Release, Restore, Rollout,
+    Rotation, Takeover, Uploaded,
 };
 use crate::{
     bundle::Bundle,
@@ -106,6 +106,13 @@ pub struct Cluster {
     /// Unset until it has been seen to work. What fails after that is no longer a step that is stuck.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_ready: Option<LastReady>,
+    /// Whether it ran before Slipway knew of it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub imported: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub takeover: Option<Takeover>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub release: Option<Release>,
 }
 
 /// When a cluster was first seen to work after its last change.
@@ -164,6 +171,9 @@ pub struct Member {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub former_addresses: Vec<IpAddr>,
     pub origin: Origin,
+    /// Set if it had joined before Slipway came: the version of Kubernetes that it was found with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub found_with: Option<Version>,
     /// The tombstone of this member. Only this, or the cluster's, makes a joined node reset.
     pub leaving: Option<Leaving>,
 }
@@ -288,9 +298,19 @@ impl Cluster {
         }
     }
 
-    /// Whether the cluster holds the manifest's settings.
+    /// Whether the cluster holds the manifest's settings. During a takeover it keeps its own, and no node joins.
     pub fn is_uploaded(&self) -> bool {
-        !self.rollout.must_upload && self.uploaded == Uploaded::of(&self.spec, self.uploaded.bundles.clone())
+        self.takeover.is_some()
+            || (!self.rollout.must_upload && self.uploaded == Uploaded::of(&self.spec, self.uploaded.bundles.clone()))
+    }
+
+    /// Whether its nodes are to have their own files, rather than Slipway's.
+    pub fn is_as_found(&self) -> bool {
+        matches!(self.takeover, Some(Takeover::Beginning | Takeover::AsFound))
+    }
+
+    pub fn is_being_converted(&self) -> bool {
+        matches!(self.takeover, Some(Takeover::Converting(_)))
     }
 
     /// With the settings that the cluster holds, in the place of the manifest's.

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use slipway_messages::{
     assignment::{AgentState, Assignment, Progress, RoutesState},
-    command::{Command, Component, KubeadmSettings, Volume},
+    command::{Command, Component, KubeadmSettings, TakeoverStage, Volume},
     facts::Facts,
     health::{ConditionKind, Health},
     link::Outcome,
@@ -157,6 +157,10 @@ impl Assigned {
 
 pub fn settings_in(commands: &[Command]) -> Option<&KubeadmSettings> {
     commands.iter().find_map(|command| if let Command::KubeadmSettings(found) = command { Some(found) } else { None })
+}
+
+pub fn takeover_in(commands: &[Command]) -> Option<TakeoverStage> {
+    commands.iter().find_map(|command| if let Command::Takeover(found) = command { Some(found.stage) } else { None })
 }
 
 impl Reported {

@@ -9,6 +9,7 @@ mod operations;
 mod provisioned;
 mod revisions;
 mod snapshots;
+mod takeover;
 mod upkeep;
 
 pub use access::*;
@@ -19,4 +20,5 @@ pub use operations::*;
 pub use provisioned::*;
 pub use revisions::*;
 pub use snapshots::*;
+pub use takeover::*;
 pub use upkeep::*;

@@ -46,6 +46,9 @@ pub enum Work {
     Deletion,
     Defragmentation,
     Move,
+    Takeover,
+    Conversion,
+    Release,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -56,4 +56,5 @@ pub enum Reason {
     Scheduled,
     Upgrade,
     Imported,
+    Takeover,
 }

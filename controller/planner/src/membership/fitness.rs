@@ -122,6 +122,7 @@ pub fn assess(
         other_addresses: Vec::new(),
         former_addresses: Vec::new(),
         origin: origin(cluster, pool, name, facts),
+        found_with: None,
         leaving: None,
     };
     member.runtime = runtime::upgrades(cluster, &member, facts);

@@ -129,8 +129,8 @@ fn is_supported_step(component: Component, from: &Version, to: &Version) -> bool
     }
 }
 
-fn some_of(names: &[&NodeName]) -> String {
-    let named: Vec<&str> = names.iter().take(MAX_NAMED).map(|name| name.as_str()).collect();
+pub fn some_of(names: &[impl ToString]) -> String {
+    let named: Vec<String> = names.iter().take(MAX_NAMED).map(ToString::to_string).collect();
     match names.len() - named.len() {
         0 => named.join(", "),
         rest => format!("{} and {rest} more", named.join(", ")),

@@ -117,7 +117,7 @@ pub(crate) fn subject(work: &Work, cluster: &Cluster) -> String {
         Work::Removal { nodes, .. } => spell(nodes),
         Work::Defragmentation => "etcd".into(),
         Work::Move => "the endpoint".into(),
-        Work::Deletion => cluster.name.to_string(),
+        Work::Deletion | Work::Takeover | Work::Conversion | Work::Release => cluster.name.to_string(),
     }
 }
 
@@ -129,10 +129,13 @@ fn spell(nodes: &BTreeSet<NodeName>) -> String {
     }
 }
 
-/// The operations of a cluster whose deletion has just ended.
+/// The operations of a cluster whose deletion or release has just ended.
 pub fn final_operations(cluster: &Cluster, now: Timestamp) -> Vec<PastOperation> {
     let past = cluster.operations.iter().cloned().map(|mut operation| {
-        operation.end.get_or_insert(End { at: now, outcome: OperationOutcome::Done, reason: None });
+        operation.end.get_or_insert(match operation.work {
+            Work::Deletion | Work::Release => End { at: now, outcome: OperationOutcome::Done, reason: None },
+            _ => End { at: now, outcome: OperationOutcome::Cancelled, reason: Some("the cluster was released".into()) },
+        });
         PastOperation { cluster: cluster.name.clone(), operation }
     });
     past.collect()

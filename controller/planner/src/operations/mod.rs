@@ -13,7 +13,7 @@ use slipway_messages::{
 };
 use slipway_model::{
     api::operations::{Kind, Phase},
-    records::{CaRotation, Cluster, Leaving, OperationOutcome, Restore, Rotation, Trust, Work},
+    records::{CaRotation, Cluster, Leaving, OperationOutcome, Release, Restore, Rotation, Takeover, Trust, Work},
 };
 
 use crate::{
@@ -42,6 +42,7 @@ pub enum Intent {
     /// To erase the data that a reset or a restore has moved aside.
     EraseEtcd,
     Defragmentation,
+    Release,
 }
 
 /// What has the cluster to itself.
@@ -50,12 +51,14 @@ pub enum Mode<'a> {
     Ordinary,
     Restoring(&'a Restore),
     Deleting,
+    LettingGo,
 }
 
 impl<'a> Mode<'a> {
     pub fn of(cluster: &'a Cluster) -> Self {
         match &cluster.restore {
             _ if cluster.deleting => Self::Deleting,
+            _ if cluster.release == Some(Release::LettingGo) => Self::LettingGo,
             Some(restore) => Self::Restoring(restore),
             None => Self::Ordinary,
         }
@@ -80,6 +83,9 @@ pub fn under_way(cluster: &Cluster) -> Vec<Work> {
         cluster.rollout.maintenance.as_ref().map(|maintenance| Work::Maintenance { id: maintenance.id }),
         cluster.defragmentation.is_some().then_some(Work::Defragmentation),
         cluster.endpoint_move.is_some().then_some(Work::Move),
+        (cluster.takeover == Some(Takeover::Beginning)).then_some(Work::Takeover),
+        cluster.is_being_converted().then_some(Work::Conversion),
+        cluster.release.is_some().then_some(Work::Release),
         (!nodes.is_empty()).then_some(Work::Removal { nodes, scales_down: false }),
     ];
     all.into_iter().flatten().collect()
@@ -88,6 +94,45 @@ pub fn under_way(cluster: &Cluster) -> Vec<Work> {
 fn excludes(work: &Work, intent: Intent) -> bool {
     use Intent::*;
     match (work, intent) {
+        // Only `--as-is` gets past the others, and it leaves each node with what it has. These two leave no cluster.
+        (Work::Restore { .. } | Work::Deletion, Release) => true,
+        (
+            Work::Rotation
+            | Work::CaRotation
+            | Work::Maintenance { .. }
+            | Work::Removal { .. }
+            | Work::Move
+            | Work::Defragmentation
+            | Work::Takeover
+            | Work::Conversion
+            | Work::Release,
+            Release,
+        ) => false,
+
+        // Until a node has its assignment, nothing that is asked of it would be done.
+        (
+            Work::Takeover,
+            Apply | Restore | Rotation | CaRotation | Maintenance | RemoveWorker | RemoveControlPlane | Deletion
+            | Defragmentation,
+        ) => true,
+        (Work::Takeover, SteerRollout | Snapshot | DeleteMachine | Addons | Kubeconfig | EraseEtcd) => false,
+
+        // The nodes that it has yet to reach would take no new key.
+        (Work::Conversion, Rotation | CaRotation) => true,
+        (
+            Work::Conversion,
+            Apply | SteerRollout | Snapshot | Restore | Maintenance | RemoveWorker | RemoveControlPlane | DeleteMachine
+            | Deletion | Addons | Kubeconfig | EraseEtcd | Defragmentation,
+        ) => false,
+
+        // The record may go at any moment, and would take what had begun with it.
+        (
+            Work::Release,
+            Apply | Restore | Rotation | CaRotation | Maintenance | RemoveWorker | RemoveControlPlane | DeleteMachine
+            | Deletion | Addons | Defragmentation,
+        ) => true,
+        (Work::Release, SteerRollout | Snapshot | Kubeconfig | EraseEtcd) => false,
+
         // It waits for turns and claims, and they for the member that it is at.
         (Work::Restore { .. } | Work::Deletion | Work::Defragmentation, Defragmentation) => true,
         (
@@ -148,7 +193,7 @@ pub fn admit(cluster: &Cluster, intent: Intent, observed: &Observed) -> Result<(
         // With its control planes gone, a record from a backup could never be confirmed. The restore sees to that.
         Restore => (cluster.trust != Trust::FromBackup, true),
         SteerRollout | Snapshot | Rotation | CaRotation | Maintenance | Addons | Defragmentation => (true, true),
-        RemoveWorker | RemoveControlPlane | DeleteMachine => (true, false),
+        RemoveWorker | RemoveControlPlane | DeleteMachine | Release => (true, false),
         // Applying is what thaws a cluster that has been adopted.
         Apply => (cluster.trust != Trust::Adopted || observed.first_ahead(name).is_some(), false),
         Kubeconfig => (false, true),
@@ -170,8 +215,15 @@ pub fn admit(cluster: &Cluster, intent: Intent, observed: &Observed) -> Result<(
             Work::Deletion => format!("cluster {name} is being deleted"),
             Work::Defragmentation => "etcd is being defragmented already".into(),
             Work::Move => "the endpoint is being changed".into(),
+            Work::Takeover => format!("cluster {name} is being taken over"),
+            Work::Conversion => format!("cluster {name} is being converted"),
+            Work::Release => format!("cluster {name} is being released"),
         };
         return Err(Problem::new(cause).help("see `slipway operation list`"));
+    }
+    if cluster.is_as_found() && matches!(intent, Rotation | CaRotation) {
+        let cause = format!("cluster {name} is managed as it was found, so its keys stay");
+        return Err(Problem::new(cause).help("apply its manifest without asFound first"));
     }
     if needs_control_plane && !cluster.live {
         return Err(Problem::new(format!("the control plane of {name} is not up")).help("see `slipway status`"));
@@ -211,6 +263,17 @@ pub fn cancellable(work: &Work, cluster: &Cluster, observed: &Observed) -> Resul
         }
         Work::Deletion => Err("a deletion cannot be cancelled, since it resets every node at once".into()),
         Work::Move => Err(Problem::new("the manifest has the new endpoint").help("apply the earlier one")),
+        Work::Takeover => Err(Problem::new("the cluster is Slipway's already").help("`slipway release` lets go of it")),
+        Work::Conversion => {
+            Err(Problem::new("the manifest asks for it").help("`slipway rollback` puts the nodes back"))
+        }
+        // The control planes get Slipway's settings again, as after any edit.
+        Work::Release if cluster.release == Some(Release::Reverting) => {
+            admit(cluster, Intent::SteerRollout, observed).map(|()| work.clone())
+        }
+        Work::Release => {
+            Err(Problem::new("the nodes are being let go").help("`slipway import` takes the cluster in again"))
+        }
         // A member that has begun finishes by itself, and counts as down until then.
         Work::Defragmentation => Ok(work.clone()),
     }
@@ -235,7 +298,8 @@ pub(crate) fn cancelled(work: &Work, old: &Cluster) -> Cluster {
         }
         Work::CaRotation => authorities::enter(&mut cluster, None),
         Work::Defragmentation => return Change::Defragment(None).apply(old),
-        Work::Rotation | Work::Deletion | Work::Move => {}
+        Work::Release => return crate::takeover::release::with_release(old, None),
+        Work::Rotation | Work::Deletion | Work::Move | Work::Takeover | Work::Conversion => {}
     }
     cluster
 }
@@ -248,7 +312,14 @@ pub(crate) fn cancel(cluster: &Cluster, work: Work, outcome: OperationOutcome, r
         Work::Restore { .. } => " before it touched etcd",
         Work::Maintenance { .. } => " before it began there",
         Work::CaRotation => " before the new ones signed anything",
-        Work::Removal { .. } | Work::Rotation | Work::Deletion | Work::Defragmentation | Work::Move => "",
+        Work::Removal { .. }
+        | Work::Rotation
+        | Work::Deletion
+        | Work::Defragmentation
+        | Work::Move
+        | Work::Takeover
+        | Work::Conversion
+        | Work::Release => "",
     };
     let (summary, reason) = (format!("the {kind} of {subject} was cancelled{when}"), shorten(reason, MAX_REASON));
     Change::Cancel { work, outcome, summary, reason }
@@ -268,7 +339,11 @@ pub(crate) fn after_backup(work: &Work, cluster: &Cluster) -> AfterBackup {
             "the CAs were to be replaced, and every kubeconfig ended".into()
         }
         // Had it got any further, a control plane would hold newer commands, and the cluster would stay frozen.
-        Work::Rotation | Work::CaRotation | Work::Move | Work::Defragmentation => return AfterBackup::GoesOn,
+        Work::Rotation | Work::CaRotation | Work::Move | Work::Defragmentation | Work::Takeover => {
+            return AfterBackup::GoesOn;
+        }
+        Work::Conversion => "the nodes were being converted, which may have been put back since".into(),
+        Work::Release => "the cluster was being released".into(),
         Work::Restore { .. } => "a snapshot of etcd was being restored".into(),
         Work::Maintenance { .. } => "nodes were to be maintained".into(),
         Work::Removal { .. } => {
@@ -308,6 +383,10 @@ fn phase(work: &Work, cluster: &Cluster, observed: &Observed) -> Phase {
             Phase::SwitchingEndpoint
         }
         Work::Move => Phase::AddingEndpoint,
+        Work::Takeover => Phase::TakingOver,
+        Work::Conversion => Phase::Converting,
+        Work::Release if cluster.release == Some(Release::Reverting) => Phase::Reverting,
+        Work::Release => Phase::LettingGo,
         Work::Defragmentation if cluster.is_defragmenting_a_member() => Phase::Defragmenting,
         Work::Maintenance { .. } | Work::Defragmentation => Phase::Waiting,
         Work::Removal { nodes, .. } => {

@@ -30,6 +30,7 @@ use crate::{
     proposal::{self, Origin, consent},
     recovery::{authorities, backup, defragmentation, founding, restore, rotation},
     rollout::turns,
+    takeover::release,
 };
 
 pub enum Order {
@@ -75,6 +76,9 @@ pub enum Order {
         /// Whether the operator says that the nodes which are offline are gone for good.
         dead: bool,
         given_up: BTreeSet<String>,
+    },
+    Release {
+        as_is: bool,
     },
     /// With the assignment of each node that is ahead of the store.
     Adopt(BTreeMap<NodeName, Assignment>),
@@ -218,6 +222,7 @@ pub fn decide(name: &Name, order: Order, author: Option<&Name>, observed: &Obser
         Order::Delete { deletes_disks, dead, given_up } => {
             leaving::delete(admitted(Intent::Deletion)?, deletes_disks, dead, &given_up, author, observed)?
         }
+        Order::Release { as_is } => store(release::begin(admitted(Intent::Release)?, as_is, observed)?),
         Order::Adopt(held) => {
             let backup::Adoption { cluster, assignments } = backup::adopt(stored()?, held, observed)?;
             // The record goes first, since it has the keys. Until a node's assignment is stored too, it keeps the cluster frozen.

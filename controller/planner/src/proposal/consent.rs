@@ -51,6 +51,7 @@ pub fn weigh(
         || plan.zones.iter().any(|zone| zone.action == ZoneAction::Remove)
         || plan.shortens_retention
         || plan.ends_pod_network
+        || !plan.losses.is_empty()
         || !(plan.maintains.is_empty() && plan.volumes.is_empty());
     Ok(())
 }

@@ -10,7 +10,10 @@ pub mod node_plan;
 mod scaling;
 pub mod workloads;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use slipway_messages::{
     Problem,
@@ -18,7 +21,7 @@ use slipway_messages::{
     values::{CommandId, NodeName, digest},
 };
 use slipway_model::{
-    manifest::{InstallFrom, Manifest, Plugin, Routing, Spec},
+    manifest::{InstallFrom, Manifest, Plugin, Pool, Routing, Spec},
     pki::ClusterKeys,
     plan::{MachineAction, Outline, PassedOver, Plan},
     records::{Bundles, Cluster, Trust, Uploaded},
@@ -26,13 +29,13 @@ use slipway_model::{
 use uuid::Uuid;
 
 use crate::{
-    Observed, Refused, machines,
+    Description, Observed, Refused, machines,
     membership::{addresses, endpoint, readdressing, runtime},
     operations::{self, Intent},
     orders,
     recovery::backup,
     status::conditions::Conditions,
-    zones,
+    takeover, zones,
 };
 
 const MAX_CONDITIONS: usize = 20;
@@ -45,6 +48,8 @@ pub struct Origin {
     pub keys: ClusterKeys,
     pub zones: zones::Request,
     pub trials: network::Trials,
+    /// Set if [`crate::needs_description`] says so.
+    pub description: Option<Arc<Description>>,
 }
 
 /// The record to store, and what that will do. If the plan is empty, the record is not to be stored.
@@ -111,7 +116,7 @@ fn propose_with(
             faults => return Err(Refused::Edit(faults)),
         },
         None => {
-            let (uid, keys, members, retry) = (origin.uid, origin.keys, BTreeMap::new(), BTreeSet::new());
+            let (uid, keys, members, retry) = (origin.uid, origin.keys.clone(), BTreeMap::new(), BTreeSet::new());
             Cluster {
                 name: name.clone(),
                 uid,
@@ -149,10 +154,14 @@ fn propose_with(
                 enforces_policy: false,
                 ended_pod_network: false,
                 last_ready: None,
+                imported: false,
+                takeover: None,
+                release: None,
             }
         }
     };
 
+    let takeover = takeover::proposal::follow(&mut cluster, old, &origin, observed)?;
     let ends_pod_network = old.is_some_and(|old| old.spec.network.plugin != cluster.spec.network.plugin);
     if ends_pod_network {
         network::end(&mut cluster, observed)?;
@@ -170,7 +179,9 @@ fn propose_with(
     let mut disks = choosing::repin_disks(&mut cluster, old, observed)?;
     let mut moves = Vec::from_iter(old.map(|old| endpoint::follow(&mut cluster, old, observed)).transpose()?.flatten());
     moves.extend(readdressing::follow(&mut cluster, observed)?);
-    let (passed_over, shortage) = choosing::fill_pools(&mut cluster, &kept, observed, &mut disks, |_| true);
+    // A node joins with the settings that the cluster holds, and until it is converted those are not Slipway's.
+    let is_filled: fn(&Pool) -> bool = if cluster.takeover.is_none() { |_| true } else { |_| false };
+    let (passed_over, shortage) = choosing::fill_pools(&mut cluster, &kept, observed, &mut disks, is_filled);
     shortage.map_or(Ok(()), Err)?;
     let kept_programs = runtime::follow(&mut cluster, old, observed)?;
     addresses::note_others(&mut cluster, observed);
@@ -220,12 +231,16 @@ fn propose_with(
         cluster.revision,
         &machines,
         &origin.zones.removes,
+        &takeover.losses,
     ));
     let resumes = old.is_some_and(|old| old.rollout.stopped.is_some()) || is_adopted;
     let is_replaced = machines.iter().any(|machine| machine.action == MachineAction::Replace);
     let takes_turns = nodes.iter().any(|node| node.takes_turn) || is_replaced || !cluster.is_uploaded();
     let plan = Plan {
         creates: old.is_none(),
+        takes_over: old.is_none() && cluster.imported,
+        takeover: takeover.notes,
+        losses: takeover.losses,
         outline: old.is_none().then(|| outline(&cluster)),
         window_opens: if takes_turns { cluster.window_opens(observed.now) } else { None },
         empty: old.is_some()

@@ -40,7 +40,7 @@ pub fn trials(cluster: &Cluster, observed: &Observed, token: Uuid) -> BTreeMap<N
         member.leaving.is_none() && nics.any(|nic| nic.up && nic.addresses.contains(&member.addresses[0]))
     };
     let is_tunnel_new = cluster.vxlan && old.is_some_and(|old| !old.vxlan);
-    let is_untried = |name: &NodeName| is_tunnel_new || is_new(name);
+    let is_untried = |name: &NodeName| is_tunnel_new || (is_new(name) && cluster.members[name].found_with.is_none());
     let workers = cluster.members.iter().filter(|(name, member)| is_untried(name) && !member.is_control_plane());
     let nodes: Vec<_> =
         cluster.control_planes().filter(is_there).chain(workers.filter(is_there).take(MAX_TRIED)).collect();

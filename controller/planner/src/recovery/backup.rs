@@ -107,6 +107,9 @@ pub fn adopt(old: &Cluster, held: BTreeMap<NodeName, Assignment>, observed: &Obs
             (AfterBackup::Dropped(_), Work::CaRotation) => {
                 (cluster.ca_rotation, cluster.keys.also_trusted) = (None, None)
             }
+            (AfterBackup::Dropped(_), Work::Release) => cluster.release = None,
+            // The nodes say how far it has come, and the next manifest whether it goes on.
+            (AfterBackup::Dropped(_), Work::Conversion) => {}
             // A dead node's key is revoked, and that stands.
             (AfterBackup::Dropped(_), Work::Removal { .. }) => {
                 for member in cluster.members.values_mut() {
@@ -116,7 +119,12 @@ pub fn adopt(old: &Cluster, held: BTreeMap<NodeName, Assignment>, observed: &Obs
             // These have gone with the old rollout, or above, or are never dropped.
             (
                 AfterBackup::Dropped(_),
-                Work::Maintenance { .. } | Work::Deletion | Work::Rotation | Work::Move | Work::Defragmentation,
+                Work::Maintenance { .. }
+                | Work::Deletion
+                | Work::Rotation
+                | Work::Move
+                | Work::Defragmentation
+                | Work::Takeover,
             ) => {}
         }
     }
@@ -154,6 +162,7 @@ pub fn adopt(old: &Cluster, held: BTreeMap<NodeName, Assignment>, observed: &Obs
         assignments.insert(name.clone(), Assigned { assignment, revision: member.revision, stage });
     }
     take_keys_and_version(&mut cluster, &assignments);
+    crate::takeover::follow_nodes(&mut cluster, &assignments);
 
     // One that was removed after the backup is no longer approved.
     let is_believed = |name: &NodeName| {

@@ -6,11 +6,11 @@ use jiff::SignedDuration;
 use slipway_messages::{
     Problem,
     assignment::StepState,
-    command::{Command, EtcdRestore, EtcdUnpack},
+    command::{Command, EtcdRestore, EtcdUnpack, TakeoverStage},
     values::{Name, NodeName},
 };
 use slipway_model::records::{
-    Assigned, Cluster, Leaving, OperationOutcome, Restore, Roll, Rotation, Snapshot, Stage, Undo, Work,
+    Assigned, Cluster, Leaving, OperationOutcome, Restore, Roll, Rotation, Snapshot, Stage, Undo, Work, takeover_in,
 };
 use uuid::Uuid;
 
@@ -73,11 +73,17 @@ pub fn restore(
     let dead = cluster.control_planes().filter(|(_, member)| member.leaving == Some(Leaving::Dead));
     let keys: Vec<_> = dead.filter_map(|(name, _)| Some(observed.nodes.get(name)?.record.public_key.clone())).collect();
     keys.iter().for_each(|key| cluster.note_lost(key));
-    // The key that writes stays first, so the new list of keys does no harm if the restore is cancelled.
-    let keys = &mut cluster.keys.encryption_keys;
-    keys.extend(snapshot.source.encryption_keys.iter().filter(|key| !old.keys.encryption_keys.contains(key)).cloned());
-    let is_newest_first = keys.iter().all(|key| key.number <= keys[0].number);
-    cluster.rotation = (keys.len() > 1).then_some(if is_newest_first { Rotation::Rewriting } else { Rotation::Adding });
+    // The key that writes stays first, so the new list of keys does no harm if the restore is cancelled. During a
+    // takeover, no Secret has yet been under any other than the cluster's own.
+    if old.takeover.is_none() {
+        let keys = &mut cluster.keys.encryption_keys;
+        keys.extend(
+            snapshot.source.encryption_keys.iter().filter(|key| !old.keys.encryption_keys.contains(key)).cloned(),
+        );
+        let is_newest_first = keys.iter().all(|key| key.number <= keys[0].number);
+        cluster.rotation =
+            (keys.len() > 1).then_some(if is_newest_first { Rotation::Rewriting } else { Rotation::Adding });
+    }
 
     // Each restore since the snapshot may have raised the revision by as much.
     cluster.restores = old.restores.max(snapshot.source.restores) + 1;
@@ -233,10 +239,12 @@ fn list(cluster: &Cluster, restore: &Restore, name: &NodeName, node: &ObservedNo
         list.retain(|command| !matches!(command, Command::File(file) if rotation::keys_in(file).is_some()));
     }
     // The snapshot holds the settings of its own day, and control planes are about to join.
-    if restore.members.first() == Some(name) {
+    if restore.members.first() == Some(name) && cluster.takeover.is_none() {
         proving.push(kubeadm::upload(Subject { cluster: &cluster.as_uploaded(), ..subject }).into());
     }
-    let restoring = vec![rotation::config_file(cluster).into(), EtcdRestore { id, token }.into()];
+    let has_own_keys = takeover_in(&old.proven()) == Some(TakeoverStage::AsFound);
+    let keys = (!has_own_keys).then(|| rotation::config_file(cluster).into());
+    let restoring = keys.into_iter().chain([EtcdRestore { id, token }.into()]).collect();
     let commands = [vec![unpack.into()], undoing, restoring, proving, rest].concat();
     Some(assign_list(subject, node, commands))
 }

@@ -23,18 +23,12 @@ pub fn keys_in(file: &File) -> Option<Vec<EncryptionKey>> {
     if file.path.as_str() != paths::ENCRYPTION_CONFIG {
         return None;
     }
-    let contents = file.contents.as_ref()?;
-    let config: serde_json::Value = serde_json::from_slice(contents.bytes()).ok()?;
-    let keys = config["resources"][0]["providers"][0]["secretbox"]["keys"].as_array()?.iter().map(|key| {
-        let number = key["name"].as_str()?.strip_prefix("key")?.parse().ok()?;
-        Some(EncryptionKey { number, secret: key["secret"].as_str()?.to_owned().into() })
-    });
-    keys.collect()
+    slipway_model::pki::encryption_keys_in(file.contents.as_ref()?.bytes())
 }
 
 pub fn rotate(old: &Cluster, secret: Secret) -> Cluster {
     let mut cluster = Cluster { rotation: Some(Rotation::Adding), ..old.clone() };
-    let number = old.keys.encryption_keys.iter().map(|key| key.number).max().unwrap_or(0) + 1;
+    let number = old.keys.encryption_keys.iter().map(EncryptionKey::next_number).max().unwrap_or(1);
     cluster.keys.encryption_keys.push(EncryptionKey { number, secret });
     cluster.revise(|_, member| member.is_control_plane() && member.leaving.is_none());
     cluster

@@ -17,7 +17,7 @@ use slipway_model::{
 };
 
 use super::{hardening, keys, kubeadm, pod_network, software, stamps::stamps, userdata, vip};
-use crate::recovery::restore;
+use crate::{recovery::restore, takeover};
 
 pub const KUBEADM_STEP: &str = "kubeadm";
 /// The name of the script of a maintenance.
@@ -91,6 +91,10 @@ impl Subject<'_> {
             self.reset(&mut list, "leave".into());
             return list;
         }
+        if let Some(commands) = takeover::list_as_found(self) {
+            return Rendered { commands, ..list };
+        }
+        list.commands.extend(takeover::command(self));
         if let Some(tries) = stage.tries.get(KUBEADM_STEP)
             && !stage.joined
         {

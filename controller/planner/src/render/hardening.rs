@@ -10,11 +10,11 @@ use slipway_model::{
     records::Cluster,
 };
 
-const POLICY_DIR: &str = "/etc/slipway/audit";
+pub const POLICY_DIR: &str = "/etc/slipway/audit";
 const LOG_DIR: &str = "/var/log/kubernetes-audit";
 
 /// With any flag of its own for that, a manifest has all of the auditing.
-fn audits(cluster: &Cluster) -> bool {
+pub fn audits(cluster: &Cluster) -> bool {
     let flags = &cluster.spec.kubeadm.cluster_configuration.api_server.extra_args.0;
     let is_own =
         |name: &str| ["audit-policy-file", "audit-log-path"].contains(&name) || name.starts_with("audit-webhook");

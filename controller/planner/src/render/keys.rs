@@ -19,9 +19,10 @@ fn in_pki(name: &str) -> String {
 }
 
 pub fn commands(Subject { cluster, name, member, .. }: Subject) -> Vec<Command> {
-    // Keys that something else left at these paths are not ours to destroy.
+    // Keys that something else left at these paths are not ours to destroy. A node that was found has shown the same ones.
+    let overwrite = member.found_with.is_some();
     let file = |path: &str, text: &str, mode| {
-        Command::from(File { overwrite: false, ..File::new(AbsolutePath::known(path), text, mode) })
+        Command::from(File { overwrite, ..File::new(AbsolutePath::known(path), text, mode) })
     };
     let (own, trusted) = (&cluster.keys.authorities, cluster.keys.trusted());
     let mut commands = vec![file(paths::CA_CERTIFICATE, &trusted.ca, Mode::PUBLIC)];
@@ -34,7 +35,7 @@ pub fn commands(Subject { cluster, name, member, .. }: Subject) -> Vec<Command> 
             file(&in_pki("etcd/ca.key"), own.etcd_ca.key.expose(), Mode::PRIVATE),
             file(&in_pki("sa.pub"), &trusted.service_account, Mode::PUBLIC),
             file(&in_pki("sa.key"), own.service_account_key.expose(), Mode::PRIVATE),
-            rotation::config_file(cluster).into(),
+            File { overwrite, ..rotation::config_file(cluster) }.into(),
         ]);
         if cluster.keys.also_trusted.is_some() {
             commands.push(file(paths::SIGNING_CA_CERTIFICATE, &own.ca.certificate, Mode::PUBLIC));

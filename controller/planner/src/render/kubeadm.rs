@@ -133,8 +133,11 @@ fn init_documents(subject: Subject) -> Vec<Value> {
     // kubeadm makes a token if it is given none. This one is dead at once, and the API server takes none anyway.
     own["bootstrapTokens"] = json!([{"ttl": "1s"}]);
     let mut kubelet = component(KUBELET_API_VERSION, "KubeletConfiguration", &settings.kubelet_configuration);
-    kubelet["tlsCertFile"] = paths::KUBELET_CERTIFICATE.into();
-    kubelet["tlsPrivateKeyFile"] = paths::KUBELET_KEY.into();
+    // A node that joins by plain kubeadm gets these settings too, and has no such files.
+    if subject.cluster.release.is_none() {
+        kubelet["tlsCertFile"] = paths::KUBELET_CERTIFICATE.into();
+        kubelet["tlsPrivateKeyFile"] = paths::KUBELET_KEY.into();
+    }
     let mut cluster = cluster_configuration(subject.cluster);
     if subject.member.is_control_plane() {
         let proxy =
@@ -202,12 +205,18 @@ fn cluster_configuration(cluster: &Cluster) -> Value {
     let (network, mut given) = (&cluster.spec.network, cluster.spec.kubeadm.cluster_configuration.clone());
     hardening::apply(cluster, &mut given);
     let api_server = &mut given.api_server;
-    api_server.extra_args = std::mem::take(&mut api_server.extra_args)
-        .or("encryption-provider-config", paths::ENCRYPTION_CONFIG)
-        .or("kubelet-certificate-authority", paths::CA_CERTIFICATE)
-        .or("enable-bootstrap-token-auth", false)
-        // Otherwise it waits for its watches until it is killed, half a minute into each restart.
-        .or("shutdown-send-retry-after", true);
+    let is_released = cluster.release.is_some();
+    let mut arguments =
+        std::mem::take(&mut api_server.extra_args).or("encryption-provider-config", paths::ENCRYPTION_CONFIG);
+    // Only while every kubelet has a certificate from the CA, or its logs and `exec` would fail.
+    if !is_released && cluster.takeover.is_none() {
+        arguments = arguments.or("kubelet-certificate-authority", paths::CA_CERTIFICATE);
+    }
+    if !is_released {
+        arguments = arguments.or("enable-bootstrap-token-auth", false);
+    }
+    // Otherwise it waits for its watches until it is killed, half a minute into each restart.
+    api_server.extra_args = arguments.or("shutdown-send-retry-after", true);
     let directory = AbsolutePath::known(paths::ENCRYPTION_DIR);
     let name = "slipway-encryption".parse().expect("a valid name");
     api_server.extra_volumes.push(HostPathMount {
@@ -226,7 +235,8 @@ fn cluster_configuration(cluster: &Cluster) -> Value {
             network.mask_for(pods),
         );
     }
-    given.controller_manager.extra_args = arguments.or("allocate-node-cidrs", network.plugin != Plugin::Bridge);
+    given.controller_manager.extra_args =
+        arguments.or("allocate-node-cidrs", network.plugin != Plugin::Bridge || is_released);
 
     let mut configuration = json!(given);
     configuration["apiVersion"] = API_VERSION.into();

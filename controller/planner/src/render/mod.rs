@@ -2,7 +2,7 @@
 
 pub mod assignment;
 pub mod commands;
-mod hardening;
+pub mod hardening;
 pub mod keys;
 pub mod kubeadm;
 pub mod pod_network;

@@ -5,7 +5,10 @@ use slipway_messages::{
     command::{Command, KubePart, Stamps},
     values::digest,
 };
-use slipway_model::{manifest::PatchTarget, records::Cluster};
+use slipway_model::{
+    manifest::{PatchTarget, Plugin},
+    records::Cluster,
+};
 
 use super::commands::Subject;
 use crate::recovery::authorities::binds_kubelets;
@@ -45,10 +48,17 @@ pub fn stamps(subject: Subject, own: &[Command]) -> Stamps {
         certificates.extend(given.certificate_validity_period.map(|life| json!(life)).into_iter().chain(newer));
         certificates.extend(of_control_plane);
         let certificates = Value::from(certificates);
-        let with_keys = json!([certificates, cluster.keys.encryption_keys]);
-        // Without Slipway's pod network, it gives out the pod ranges.
-        let with_ranges =
-            if cluster.ended_pod_network { json!([certificates, "ranges"]) } else { certificates.clone() };
+        let mut with_keys = json!([certificates, cluster.keys.encryption_keys]);
+        if cluster.release.is_some() || cluster.takeover.is_some() {
+            with_keys = json!([with_keys, if cluster.release.is_some() { "released" } else { "unverified" }]);
+        }
+        // Without Slipway's pod network, or without Slipway, it gives out the pod ranges.
+        let is_left_alone = cluster.release.is_some() && cluster.spec.network.plugin == Plugin::Bridge;
+        let with_ranges = if cluster.ended_pod_network || is_left_alone {
+            json!([certificates, "ranges"])
+        } else {
+            certificates.clone()
+        };
         stamps.extend([
             (KubePart::Certificates, digest(&certificates)[..16].to_owned()),
             (KubePart::Etcd, stamp(PatchTarget::Etcd, json!(given.etcd), certificates.clone())),

@@ -37,7 +37,8 @@ impl Disruption {
                             _ => found.restarts.push(part.as_str()),
                         }
                     }
-                    found.upgrades = new.kubernetes_version != old.kubernetes_version;
+                    // With the same stamps, it is only being noted that somebody has upgraded it by hand.
+                    found.upgrades = new.kubernetes_version != old.kubernetes_version && new.stamps != old.stamps;
                     found.drains |= found.upgrades;
                 }
                 (Command::Volume(volume), _) if is_in_use(volume) && !stage.mounted.contains(&volume.mount_path) => {

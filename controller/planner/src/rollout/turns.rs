@@ -184,9 +184,9 @@ impl<'a> Turns<'a> {
             return Some(Hold::Queued);
         }
         let unready = self.unready.get(CONTROL_PLANE).filter(|all| !all.contains(&name)).and_then(|all| all.first());
-        self.hold_for_etcd(name, member)
-            .or_else(|| unready.map(|other| self.held_by(other)))
-            .or_else(|| (wait.upgrades && !self.has_snapshot()).then_some(Hold::Snapshot))
+        self.hold_for_etcd(name, member).or_else(|| unready.map(|other| self.held_by(other))).or_else(|| {
+            ((wait.upgrades || self.cluster.is_being_converted()) && !self.has_snapshot()).then_some(Hold::Snapshot)
+        })
     }
 
     /// Why this control plane's etcd may not be stopped.

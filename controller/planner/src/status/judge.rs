@@ -70,9 +70,10 @@ impl Judge<'_> {
             _ => {}
         }
         let Some(assigned) = self.node.assigned_in(self.cluster) else {
-            return match self.cluster.deleting {
-                true => (NodePhase::Released, Problem::default()),
-                false => (NodePhase::Stuck, "the store has no assignment for it, and nothing is run on a guess".into()),
+            return match mode {
+                Mode::Deleting | Mode::LettingGo => (NodePhase::Released, Problem::default()),
+                _ if crate::takeover::awaits_snapshot(self.cluster, self.observed) => self.awaiting_snapshot(),
+                _ => (NodePhase::Stuck, "the store has no assignment for it, and nothing is run on a guess".into()),
             };
         };
         let Some(progress) = self.node.progress() else { return self.needs_agent("receiving its assignment") };
@@ -168,13 +169,7 @@ impl Judge<'_> {
             | Turn::Judge
             | Turn::AwaitTurn
             | Turn::Begin => self.needs_agent("preparing for its turn"),
-            Turn::Wait(Hold::Snapshot) => match self.observed.snapshot_errors.get(&self.cluster.uid) {
-                Some(error) => (
-                    NodePhase::Stuck,
-                    error.clone().about("no snapshot of etcd").or_help("it is tried again by itself"),
-                ),
-                None => working("taking a snapshot of etcd"),
-            },
+            Turn::Wait(Hold::Snapshot) => self.awaiting_snapshot(),
             Turn::Wait(Hold::Unhealthy { why, since }) => {
                 let help =
                     "it goes on by itself; fix that, or `slipway node remove --dead` a node that is gone for good";
@@ -205,6 +200,15 @@ impl Judge<'_> {
             Turn::Uncordon => self.without_api().unwrap_or_else(|| working("uncordoning")),
             Turn::Finish | Turn::GiveUp | Turn::EndTurn => working("ending its turn"),
         })
+    }
+
+    fn awaiting_snapshot(&self) -> (NodePhase, Problem) {
+        match self.observed.snapshot_errors.get(&self.cluster.uid) {
+            Some(error) => {
+                (NodePhase::Stuck, error.clone().about("no snapshot of etcd").or_help("it is tried again by itself"))
+            }
+            None => (NodePhase::Working, "taking a snapshot of etcd".into()),
+        }
     }
 
     fn awaiting_turn(&self) -> (NodePhase, Problem) {
@@ -253,7 +257,7 @@ impl Judge<'_> {
         let again = match mode {
             Mode::Deleting => "slipway delete",
             Mode::Restoring(_) => "slipway rollout retry",
-            Mode::Ordinary => "slipway apply",
+            Mode::Ordinary | Mode::LettingGo => "slipway apply",
         };
         step.problem().or_help(match (&step.id, step.state) {
             (Some(_), StepState::Interrupted) => format!("see what it left behind; `{again}` runs it again"),

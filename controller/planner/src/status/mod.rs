@@ -138,6 +138,7 @@ pub(crate) fn as_it_stands(cluster: &Cluster, observed: &Observed) -> ClusterSta
     let is_working = any(NodePhase::Working)
         || is_moving
         || made.is_working
+        || matches!(Mode::of(cluster), Mode::LettingGo)
         || (tries_endpoint && endpoint::trouble(&turns).is_none());
     let has_outage = conditions.all().any(|condition| condition.kind.is_outage());
     let is_stuck = any(NodePhase::Stuck)
@@ -176,7 +177,13 @@ pub(crate) fn as_it_stands(cluster: &Cluster, observed: &Observed) -> ClusterSta
         None if has_outage => (ClusterPhase::Degraded, None),
         None if conditions.awaited(None).is_some() || any(NodePhase::Waiting) => (ClusterPhase::Working, None),
         None if nodes.len() < wanted_nodes => {
-            (ClusterPhase::Stuck, Some(Problem::new("a node was removed").help("`slipway apply` chooses another")))
+            let help = match cluster.takeover {
+                Some(_) => {
+                    "apply the manifest without asFound; once the cluster is converted, `slipway apply` chooses another"
+                }
+                None => "`slipway apply` chooses another",
+            };
+            (ClusterPhase::Stuck, Some(Problem::new("a node was removed").help(help)))
         }
         None if conditions.all().next().is_some() => (ClusterPhase::Degraded, None),
         None => (ClusterPhase::Ready, None),
@@ -248,6 +255,8 @@ fn activity(cluster: &Cluster, outdated: usize) -> Option<String> {
             .endpoint_move
             .as_ref()
             .map(|moving| format!("moving from {} to {}", moving.from_address, cluster.wanted_endpoint())),
+        cluster.is_being_converted().then(|| "giving the nodes Slipway's settings".into()),
+        cluster.release.map(|_| "releasing the cluster".into()),
         rotation.map(Into::into),
         cluster.ca_rotation.as_ref().map(|phase| authorities::activity(phase).into()),
         cluster.has_outdated_trust.then(|| "replacing what the snapshot has from earlier CAs".into()),

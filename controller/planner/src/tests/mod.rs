@@ -3,6 +3,7 @@
 
 mod ailing;
 mod choosing;
+mod describing;
 mod driven;
 mod forecasting;
 mod lapsing;
@@ -18,6 +19,7 @@ mod rotating;
 mod saving;
 mod scheduling;
 mod simulation;
+mod taking_over;
 mod used_hosts;
 mod versions;
 
@@ -60,7 +62,7 @@ const SPEC: &str = "controlPlane: {selector: {role: cp}}\npools: [{name: w, sele
 
 const HOSTNAME: &str = "kubernetes.io/hostname";
 
-struct World(Observed);
+pub struct World(Observed);
 
 fn name(text: &str) -> NodeName {
     text.parse().unwrap()

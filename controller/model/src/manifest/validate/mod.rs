@@ -13,7 +13,9 @@ use slipway_messages::{
 };
 pub use zones::zone_faults;
 
-use super::{CONTROL_PLANE, Manifest, PatchTarget, Pool, Settings, Spec, kubeadm::Arguments, sources, userdata};
+use super::{
+    CONTROL_PLANE, Manifest, PatchTarget, Plugin, Pool, Settings, Spec, kubeadm::Arguments, sources, userdata,
+};
 
 #[derive(Default)]
 pub struct Findings {
@@ -48,6 +50,7 @@ pub fn validate(Manifest { spec, .. }: &Manifest) -> Findings {
         kubeadm(spec, findings);
     });
     findings.faults.extend(super::concealed::check(spec));
+    super::as_found::check(spec, &mut findings);
     machines::check(spec, &mut findings);
     zones::check(spec, &mut findings);
     for (field, one) in lowered.all_pools() {
@@ -114,7 +117,9 @@ fn kubeadm(spec: &Spec, findings: &mut Findings) {
             "node-cidr-mask-size-ipv6",
             "service-cluster-ip-range",
         ];
-        flags("controllerManager.extraArgs", &cluster.controller_manager.extra_args, &ranges, findings);
+        // Another pod network may give out its ranges by itself.
+        let ranges = if spec.network.plugin == Plugin::None { &ranges[1..] } else { &ranges };
+        flags("controllerManager.extraArgs", &cluster.controller_manager.extra_args, ranges, findings);
         flags("scheduler.extraArgs", &cluster.scheduler.extra_args, &[], findings);
         flags("etcd.local.extraArgs", &cluster.etcd.local.extra_args, &["data-dir"], findings);
     });

@@ -1,0 +1,167 @@
+//! An imported cluster through its takeover, its conversion and its release.
+
+use slipway_messages::command::TakeoverStage;
+use slipway_model::{
+    manifest::Spec,
+    records::{Reason, Takeover, settings_in, takeover_in},
+};
+
+use super::{describing::Running, simulation::snapshot_of, *};
+
+const NODES: [&str; 2] = ["cp1", "w1"];
+
+impl Running {
+    fn apply(&mut self, edit: impl FnOnce(&mut Spec)) -> Result<Plan, String> {
+        let (description, mut manifest) = (self.describe(), manifest(SPEC));
+        let known = self.world.0.clusters.values().next().map(|cluster| cluster.spec.clone());
+        manifest.spec = known.or(description.spec.clone()).unwrap();
+        edit(&mut manifest.spec);
+        let keys = ClusterKeys {
+            encryption_keys: vec![EncryptionKey { number: 1, secret: Default::default() }],
+            ..Default::default()
+        };
+        let origin = Origin { uid: Uuid::max(), keys, description: Some(description.into()), ..Origin::default() };
+        let order = Order::Apply { manifest: manifest.into(), origin: origin.into(), given_up: BTreeSet::new() };
+        let decision = self.world.decide(order)?;
+        decision.actions.into_iter().for_each(|action| self.world.carry_out(action));
+        self.world.settle();
+        Ok(decision.plan.unwrap())
+    }
+
+    fn snapshot(&mut self) {
+        let snapshot = snapshot_of(&self.world.cluster(), Reason::Takeover);
+        self.world.0.snapshots.insert("s".parse().unwrap(), snapshot.into());
+        self.world.settle();
+    }
+
+    fn taken_over() -> Self {
+        let mut running = Self::new(&NODES);
+        running.apply(|_| {}).unwrap();
+        running.world.api().nodes = NODES.map(|node| (node.into(), kube_node(node).into())).into();
+        running.snapshot();
+        NODES.iter().for_each(|node| running.world.finish(node));
+        running
+    }
+
+    /// The control plane has had its turn, and the worker is in its own.
+    fn half_converted() -> Self {
+        let mut running = Self::taken_over();
+        running.apply(|spec| spec.as_found = None).unwrap();
+        assert!(running.world.cluster().rollout.turns.is_empty(), "a turn begins before the snapshot");
+        running.snapshot();
+        running.world.finish("cp1");
+        running
+    }
+
+    fn stages(&self) -> [TakeoverStage; 2] {
+        NODES.map(|node| takeover_in(&self.world.commands(node)).unwrap())
+    }
+
+    fn key_numbers(&self) -> Vec<u32> {
+        self.world.cluster().keys.encryption_keys.iter().map(|key| key.number).collect()
+    }
+}
+
+fn has_setting(world: &World, text: &str) -> bool {
+    String::from_utf8_lossy(settings_in(&world.commands("cp1")).unwrap().input.config.bytes()).contains(text)
+}
+
+#[test]
+fn nothing_is_assigned_before_the_snapshot_and_then_nothing_that_writes() {
+    let mut running = Running::new(&NODES);
+    assert!(running.apply(|_| {}).unwrap().takes_over);
+    assert_eq!(advance(&running.world.cluster(), &running.world.0), [Action::Snapshot(Reason::Takeover)]);
+    running.snapshot();
+    assert_eq!(NODES.map(|node| running.world.steps(node)), [["takeover", "kubernetes settings"]; 2]);
+    NODES.iter().for_each(|node| running.world.finish(node));
+    assert!(running.world.cluster().takeover == Some(Takeover::AsFound) && running.apply(|_| {}).unwrap().empty);
+}
+
+#[test]
+fn a_manifest_that_says_something_else_than_is_there_is_refused() {
+    let pools = |text: &str| manifest(&format!("controlPlane: {{}}\npools: {text}")).spec.pools;
+    let refusal = |edit: &dyn Fn(&mut Spec)| Running::new(&["cp1", "w1", "w2"]).apply(edit).unwrap_err();
+    assert!(refusal(&|spec| spec.kubernetes_version = "v1.35.0".parse().unwrap()).contains("spec.kubernetesVersion"));
+    assert!(refusal(&|spec| spec.pools = pools("[{name: workers, replicas: 1}]")).contains("spec.pools[0].replicas"));
+    assert!(refusal(&|spec| spec.pools.clear()).contains("spec.pools"));
+    let grown = Running::taken_over().apply(|spec| spec.pools = pools("[{name: workers, replicas: 2}]"));
+    assert!(grown.unwrap_err().contains("spec.pools[0].replicas"));
+}
+
+#[test]
+fn kubelets_are_verified_and_secrets_encrypted_only_when_every_node_is_converted() {
+    let mut running = Running::half_converted();
+    assert_eq!((running.stages(), running.key_numbers()), ([TakeoverStage::Converting; 2], vec![0, 1]));
+    assert!(!has_setting(&running.world, "kubelet-certificate-authority"));
+    assert!(running.world.steps("cp1").iter().all(|step| step != "cluster settings and add-ons"));
+
+    running.world.finish("w1");
+    assert_eq!((running.stages(), running.key_numbers()), ([TakeoverStage::Converted; 2], vec![1, 0]));
+    assert!(has_setting(&running.world, "kubelet-certificate-authority"));
+    let as_found = running.describe().spec.unwrap().as_found;
+    assert!(running.apply(|spec| spec.as_found = as_found).unwrap_err().contains("has been converted"));
+}
+
+#[test]
+fn a_node_that_fails_is_as_found_again_and_the_earlier_manifest_puts_the_rest_back() {
+    let mut running = Running::half_converted();
+    running.world.work_until("w1", "kubernetes settings", StepState::Failed);
+    running.world.finish("w1");
+    assert_eq!(running.stages(), [TakeoverStage::Converting, TakeoverStage::AsFound]);
+
+    let as_found = running.describe().spec.unwrap().as_found;
+    running.apply(|spec| spec.as_found = as_found).unwrap();
+    assert!(running.apply(|spec| spec.as_found = None).unwrap_err().contains("put back or removed: cp1"));
+    running.world.finish("cp1");
+    assert_eq!((running.stages(), running.key_numbers()), ([TakeoverStage::AsFound; 2], vec![0]));
+}
+
+#[test]
+fn a_conversion_names_an_edit_by_hand_since_the_import_and_needs_consent() {
+    let mut running = Running::taken_over();
+    running.add_flag("cp1", "--event-ttl=2h");
+    let plan = running.apply(|spec| spec.as_found = None).unwrap();
+    assert!(plan.destroys && plan.losses[0].starts_with("spec.kubeadm.clusterConfiguration.apiServer.extraArgs"));
+}
+
+#[test]
+fn a_backup_from_before_the_conversion_cannot_put_a_converted_cluster_back() {
+    let (before, mut running) = (Running::taken_over().world, Running::half_converted());
+    running.world.finish("w1");
+    let held = NODES.map(|node| (name(node), running.world.node(node).assigned.as_ref().unwrap().assignment.clone()));
+    let mut old = (*before.cluster()).clone();
+    old.distrust();
+    let Adoption { cluster, .. } =
+        adopt(&old, held.into(), &Observed { clusters: [(old.name.clone(), old.clone().into())].into(), ..before.0 })
+            .unwrap();
+    assert!(cluster.takeover.is_none() && cluster.keys.encryption_keys[0].number == 1);
+}
+
+#[test]
+fn a_release_reverts_the_control_plane_and_then_lets_go_with_no_reset() {
+    let mut world = World::running(SPEC);
+    world.api().nodes = NODES.map(|node| (node.into(), kube_node(node).into())).into();
+    let worker = world.generation("w1");
+    world.order(Order::Release { as_is: false }).unwrap();
+    world.settle();
+    for setting in ["kubelet-certificate-authority", "enable-bootstrap-token-auth", "tlsCertFile"] {
+        assert!(!has_setting(&world, setting), "{setting}");
+    }
+    assert!(world.store_plan(SPEC).unwrap_err().contains("is being released"));
+    world.finish("cp1");
+    assert!(world.steps("cp1").contains(&"cluster settings and add-ons".into()) && world.generation("w1") == worker);
+    world.finish("cp1");
+    assert!(world.0.clusters.is_empty() && NODES.iter().all(|node| world.commands(node).is_empty()));
+}
+
+#[test]
+fn a_cancelled_release_gives_the_control_plane_its_settings_again() {
+    let mut world = World::running(SPEC);
+    world.api().nodes = NODES.map(|node| (node.into(), kube_node(node).into())).into();
+    world.order(Order::Release { as_is: false }).unwrap();
+    world.settle();
+    let id = world.cluster().operations.last().unwrap().id.clone();
+    world.order(Order::Cancel(Cancellation::Operation(id))).unwrap();
+    (0..3).for_each(|_| world.finish("cp1"));
+    assert!(has_setting(&world, "kubelet-certificate-authority") && world.cluster().is_uploaded());
+}
