@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::Path};
 use anyhow::{Result, ensure};
 use serde_json::Value;
 use slipway_messages::{
-    command::{Command, KubePart},
+    command::{Command, KubePart, TakeoverStage},
     facts::CertificateOwner,
     paths,
     query::{Check, CheckName, Finding},
@@ -39,6 +39,10 @@ pub fn examine(host: &Host, commands: &[Command]) -> Check {
         faults.extend(leftovers::disabled_modules(host).into_iter().map(|(_, fault)| fault));
         faults.extend(expired_certificates(host));
         warnings.extend(leases(host, &own.addresses));
+    } else if commands.iter().any(|command| matches!(command, Command::Takeover(_))) {
+        faults.extend(mounts(host));
+        faults.extend(stray_files(host));
+        faults.extend(expired_certificates(host));
     }
     Check { warnings, ..Check::new(CheckName::Reboot, faults) }
 }
@@ -141,6 +145,9 @@ fn units(host: &Host, commands: &[Command]) -> Vec<Finding> {
     for command in commands {
         match command {
             Command::Containerd(_) => needed.push("containerd.service"),
+            Command::Takeover(own) if own.stage == TakeoverStage::AsFound => {
+                needed.extend(["containerd.service", "kubelet.service"])
+            }
             Command::Unit(unit)
                 if ["kubelet.service", paths::POD_NETWORK_UNIT, paths::VIP_UNIT].contains(&unit.name.as_str()) =>
             {

@@ -133,10 +133,15 @@ impl Snapshots {
     /// Stores the file, and reads it back.
     async fn fetch(&self, cluster: &Cluster, node: &NodeName, reason: Reason) -> Result<Snapshot> {
         let (keys, taken_at, mut examined) = (&self.fleet.keys, Timestamp::now(), None);
+        // With no kubelet to ask, the record's is the best there is.
+        let found =
+            if cluster.is_as_found() { fleet::inspection::encryption_key(&self.fleet, node).await.ok() } else { None };
         let fill = async |file: &mut File| {
             let mut writer = snapshot_file::Writer::new(keys, file)?;
             receive(&self.fleet, node, writer.database()).await?;
-            writer.finish(&self.source(cluster, taken_at))?;
+            let source = self.source(cluster, taken_at);
+            let encryption_keys = found.clone().map_or(source.encryption_keys.clone(), |key| vec![key]);
+            writer.finish(&SnapshotSource { encryption_keys, ..source })?;
             file.rewind()?;
             examined =
                 Some(block_in_place(|| snapshot_file::examine(keys, file.try_clone()?)).context("the snapshot")?);

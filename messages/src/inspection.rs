@@ -36,6 +36,8 @@ pub struct Inspection {
     /// Those that the kubelet runs with.
     pub kubelet_flags: Flags,
     pub kubelet_configuration: Written,
+    /// The names of what its unit sets, and Slipway's unit would not.
+    pub kubelet_unit_settings: BTreeSet<String>,
     pub control_plane: Option<ControlPlane>,
     /// By their paths on the node: the static pods that are not kubeadm's, and the files that any static pod was given.
     pub files: BTreeMap<String, File>,

@@ -96,10 +96,13 @@ pub fn place_staged(host: &Host, journal: &Journal, version: &Version) -> Result
     journal.remove(STAGED)
 }
 
-/// Undoes an upgrade of the kubelet, if its prefetch has kept the one of this version.
+/// Undoes an upgrade, if its prefetch has kept the programs of this version.
 pub fn go_back_to(host: &Host, journal: &Journal, version: &Version) -> Result<()> {
     journal.remove(STAGED)?;
-    host.reader(kept(Component::Kubelet, version))?.map_or(Ok(()), |file| unpack(host, Component::Kubelet, file))
+    for component in [Component::Kubeadm, Component::Kubelet] {
+        host.reader(kept(component, version))?.map_or(Ok(()), |file| unpack(host, component, file))?;
+    }
+    Ok(())
 }
 
 /// By name, since a cache is often a link to a larger disk.

@@ -5,7 +5,7 @@
 use anyhow::Result;
 use jiff::Timestamp;
 use slipway_messages::{
-    command::{KubePart, KubeadmSettings},
+    command::{KubePart, KubeadmSettings, Takeover},
     facts::{Certificate, CertificateOwner},
     paths,
     values::Mode,
@@ -35,7 +35,11 @@ pub fn due(certificate: &Certificate) -> Timestamp {
 /// Whether there was anything to do.
 pub fn renew_control_plane(context: &Context, settings: &KubeadmSettings) -> Result<bool> {
     let (host, journal, _alone) = (&context.host, &context.journal, context.lock_changes()?);
-    let is_due = |found: &Certificate| found.owner == CertificateOwner::ControlPlane && due(found) <= Timestamp::now();
+    let is_as_found = settings.stamps.values().any(|stamp| stamp == Takeover::FOUND);
+    let is_due = |found: &Certificate| {
+        let due = if is_as_found { found.last_renewal() } else { due(found) };
+        found.owner == CertificateOwner::ControlPlane && due <= Timestamp::now()
+    };
     if !facts::certificates(host).iter().any(is_due) && journal.get::<bool>(UNREAD)?.is_none() {
         return Ok(false);
     }

@@ -120,6 +120,9 @@ fn read_originals(host: &Host) -> Result<Originals> {
         };
         files.insert(path, original);
     }
+    // Once Slipway has installed these, they would hide a package's.
+    let programs = ["kubeadm", "kubelet"].map(|name| format!("{}/{name}", paths::PROGRAM_DIR));
+    files.extend(programs.into_iter().filter(|path| !host.exists(path)).map(|path| (path, None)));
     let kubelet_flags = host.kubelet_flags()?;
     let config = flag(&kubelet_flags, "config").context("the kubelet runs without --config")?;
     let kubelet_configuration = host.read(config)?.with_context(|| format!("there is no {config}"))?.into();
@@ -161,8 +164,8 @@ fn without_flags(text: &str) -> String {
 /// node's own. `stamps` say which pods it has touched.
 fn put_back(host: &Host, journal: &Journal, takeover: &Takeover, originals: &Originals, stamps: &Stamps) -> Result<()> {
     host.systemctl("stop", "kubelet.service")?;
-    let written = write_originals(host, originals)
-        .and_then(|()| install::go_back_to(host, journal, &takeover.kubernetes_version))
+    let written = install::go_back_to(host, journal, &takeover.kubernetes_version)
+        .and_then(|()| write_originals(host, originals))
         .and_then(|()| host.reload_systemd());
     let is_touched = |part: &KubePart| stamps.get(part).is_none_or(|stamp| stamp != Takeover::FOUND);
     let touched: Vec<KubePart> =
@@ -178,6 +181,10 @@ fn put_back(host: &Host, journal: &Journal, takeover: &Takeover, originals: &Ori
 }
 
 fn write_originals(host: &Host, originals: &Originals) -> Result<()> {
+    let dropins = host.list(DROPINS)?.into_iter().map(|name| format!("{DROPINS}/{name}"));
+    dropins
+        .filter(|path| path.ends_with(".conf") && !originals.files.contains_key(path))
+        .try_for_each(|path| host.remove(path))?;
     originals.files.iter().try_for_each(|(path, original)| match original {
         Some(Original::File(file)) => host.write(path, file.contents.bytes(), file.mode),
         Some(Original::Link(target)) => host.symlink(path, target),

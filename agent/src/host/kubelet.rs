@@ -18,6 +18,14 @@ impl Host {
         Ok(flags(line.split('\0').filter(|word| !word.is_empty())))
     }
 
+    /// The text of the kubelet's unit, and of the drop-in that kubeadm's package gives it.
+    pub fn kubelet_unit(&self) -> Result<String> {
+        let asked = ["show", "--property=FragmentPath,DropInPaths", "--value", "kubelet.service"];
+        let listed = Program::new("systemctl", asked).run()?;
+        let is_replaced = |path: &&str| path.ends_with("/kubelet.service") || path.ends_with("/10-kubeadm.conf");
+        Ok(Vec::from_iter(listed.split_whitespace().filter(is_replaced).filter_map(|path| self.text(path))).join("\n"))
+    }
+
     /// The name under which the API server knows this kubelet.
     pub fn kubelet_name(&self) -> Option<String> {
         let pair = self.text(paths::KUBELET_CLIENT_CERTIFICATE)?;

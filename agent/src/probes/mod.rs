@@ -18,7 +18,7 @@ use slipway_messages::{
 
 use crate::{
     commands::Context,
-    host::{Host, PROBE_LINK, ProbePod},
+    host::{Host, Kubeconfig, PROBE_LINK, ProbePod},
 };
 
 /// Each node probes so many that follow it in the list of routes, and so is probed by as many.
@@ -54,7 +54,9 @@ impl Prober {
         is_at_rest: bool,
     ) -> Option<Health> {
         let host = &context.host;
-        let Some(network) = network.filter(|_| host.is_live() && host.exists(paths::KUBELET_CERTIFICATE)) else {
+        // One that is managed as it was found has no certificate of Slipway's.
+        let is_member = host.exists(paths::KUBELET_CERTIFICATE) || host.exists(Kubeconfig::KUBELET.path());
+        let Some(network) = network.filter(|_| host.is_live() && is_member) else {
             *self = Self::default();
             return None;
         };

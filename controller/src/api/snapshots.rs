@@ -152,6 +152,9 @@ impl Handle for Restore {
             .snapshots
             .verify(&snapshot)
             .map_err(|error| not_now(format!("cannot read {}: {error:#}", summary.file)))?;
+        if cluster.takeover.is_some() {
+            ensure_readable(api, &cluster, &snapshot).await?;
+        }
         // A controller that has just started takes half a minute to know who is offline.
         let is_unknown = |name: &NodeName| {
             cluster.members.contains_key(name) && api.fleet.roster.presence(name) == slipway_planner::Presence::Unknown
@@ -171,6 +174,22 @@ impl Handle for Restore {
         let founding = decision.plan.clone().map(|plan| founding(&cluster, record, plan));
         Ok(Restoring { snapshot: summary, nodes: members(record), founding })
     }
+}
+
+/// Until a cluster is converted, a restore leaves its own keys for Secrets as they are.
+async fn ensure_readable(api: &Api, cluster: &Cluster, snapshot: &Snapshot) -> Result<(), Failure> {
+    let needed = snapshot.source.encryption_keys.iter().find(|key| key.is_found());
+    let is_online = |name: &&NodeName| api.fleet.roster.presence(name) == slipway_planner::Presence::Online;
+    let held = match cluster.control_planes().map(|(name, _)| name).find(is_online) {
+        None => None,
+        Some(name) if cluster.is_as_found() => fleet::inspection::encryption_key(&api.fleet, name).await.ok(),
+        Some(_) => cluster.keys.encryption_keys.first().cloned(),
+    };
+    if needed.zip(held.as_ref()).is_some_and(|(needed, held)| needed != held) {
+        let help = "give the API servers the encryption.yaml of `slipway etcd export`; or convert the cluster first";
+        return Err(not_now(Problem::new("its Secrets are under other keys than the cluster has now").help(help)));
+    }
+    Ok(())
 }
 
 fn founding(old: &Cluster, new: &Cluster, plan: Plan) -> Founding {

@@ -7,8 +7,7 @@ use futures::{StreamExt, stream};
 use slipway_messages::{
     Problem,
     command::KubePart,
-    inspection::{self, Inspection, Pod, flag},
-    link::verb,
+    inspection::{self, Pod, flag},
     paths,
     values::{Name, NodeName},
 };
@@ -23,10 +22,11 @@ use slipway_planner::{self as planner, Description, Found, Order};
 use tokio::task::block_in_place;
 
 use super::{Api, Failure, Handle, clusters::find, history, not_found, not_now, orders::Ordering};
-use crate::{fleet, kubernetes};
+use crate::{
+    fleet::{self, inspection::inspect},
+    kubernetes,
+};
 
-/// For a node that runs kubeadm a few times.
-const PATIENCE: Duration = Duration::from_secs(90);
 const AT_ONCE: usize = 128;
 /// So that what is said of a large cluster can still be read.
 const MAX_REMARKS: usize = 200;
@@ -66,7 +66,7 @@ impl Reading<'_> {
         let enrolled: Vec<NodeName> = enrolled.filter(|name| api.store.nodes.get(name).is_some()).collect();
         let request = &inspection::Request { cluster_configuration: Some(found.cluster_configuration.clone()) };
         let asking = stream::iter(enrolled.clone()).map(|name| async move {
-            let answer = fleet::ask::<Inspection>(&api.fleet, &name, verb::INSPECT, request, PATIENCE).await;
+            let answer = inspect(&api.fleet, &name, request).await;
             (name, answer)
         });
         let (inspections, survey) =
@@ -109,8 +109,7 @@ impl Reading<'_> {
                 Problem::new(format!("{name}: its agent is too old for that")).help("run `slipway agent upgrade`"),
             ));
         }
-        let asked =
-            fleet::ask::<Inspection>(&api.fleet, name, verb::INSPECT, &inspection::Request::default(), PATIENCE).await;
+        let asked = inspect(&api.fleet, name, &inspection::Request::default()).await;
         let inspection = asked.map_err(|why| not_now(format!("{name}: {why}")))?;
         let own = inspection
             .control_plane
@@ -151,7 +150,7 @@ impl Handle for Import {
         if let Some((given, spec)) = self.pod_cidr.zip(spec.as_ref())
             && given != spec.network.pod_cidr
         {
-            remarks.notes.push(format!("--pod-cidr is passed over, since the cluster has {}", spec.network.pod_cidr));
+            remarks.notes.push(format!("--pod-cidr is ignored, since the cluster has {}", spec.network.pod_cidr));
         }
         let spec = spec.map(|spec| known.as_ref().map_or(spec.clone(), |known| known.spec.updated_with(&spec)));
         let manifest = spec.map(|spec| manifest::printed(name, &spec, Some(&history::imported_key(&api.store, name))));

@@ -4,6 +4,7 @@ pub mod credentials;
 mod delivery;
 pub mod duplicates;
 pub mod etcd;
+pub mod inspection;
 pub mod keepers;
 pub mod limits;
 mod observation;

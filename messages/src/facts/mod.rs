@@ -125,6 +125,12 @@ impl Certificate {
         let life = self.not_after.duration_since(self.not_before);
         self.not_after.checked_sub(life / 3).unwrap_or(self.not_after)
     }
+
+    /// When a twelfth is left. A node that is managed as it was found waits that long, so that a takeover renews few.
+    pub fn last_renewal(&self) -> Timestamp {
+        let life = self.not_after.duration_since(self.not_before);
+        self.not_after.checked_sub(life / 12).unwrap_or(self.not_after)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

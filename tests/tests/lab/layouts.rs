@@ -1,7 +1,7 @@
 //! Clusters as other tools leave them. Neither Kubespray nor pkgs.k8s.io can be reached from the lab, so real kubeadm sets
 //! up the nodes, in the layouts that those give them.
 
-use serde_json::json;
+use serde_json::{Value, json};
 use slipway_tests::{Lab, checks};
 
 use crate::{
@@ -134,6 +134,14 @@ fn own_files(lab: &Lab) -> [String; 2] {
     NODES.map(|node| lab.sh(node, &format!("(find {places} -type f 2>/dev/null || true) | sort | xargs sha256sum")))
 }
 
+fn wrong_flag() -> Value {
+    json!({"name": "no-such-flag", "value": "1"})
+}
+
+fn api_server_flags(spec: &mut Value) -> &mut Vec<Value> {
+    spec["kubeadm"]["clusterConfiguration"]["apiServer"]["extraArgs"].as_array_mut().unwrap()
+}
+
 #[test]
 #[ignore = "long"]
 fn a_cluster_in_the_layouts_of_kubespray_and_of_the_packages_is_converted_and_put_back() {
@@ -166,11 +174,8 @@ fn it_is_taken_over_under_its_own_keys_and_names(lab: &Lab) {
     let said = lab.sh("ctl", "slipway import old --node n1 2>&1 >/root/cluster.yaml");
     assert!(said.contains("edge: it has v1.34.0") && !said.contains("warning"), "{said}");
     let manifest = lab.sh("ctl", "cat /root/cluster.yaml");
-    eprintln!("{said}\n{manifest}");
     assert!(!manifest.contains("a-secret-token") && !manifest.contains("aescbc"), "{manifest}");
-    for wanted in
-        ["/etc/kubernetes/manifests/vip.yml", "/etc/vip/address", "audit-policy/policy.yaml", "host: 10.77.0.100"]
-    {
+    for wanted in ["/etc/kubernetes/manifests/vip.yml", "/etc/vip/address", "audit-policy/policy.yaml", "10.77.0.100"] {
         assert!(manifest.contains(wanted), "{wanted}: {manifest}");
     }
     lab.sh("ctl", APPLY);
@@ -189,7 +194,7 @@ fn a_snapshot_is_restored_as_found(lab: &Lab) {
 fn a_control_plane_that_fails_gets_its_own_files_back(lab: &Lab, found: &[String; 2]) {
     write_edited(lab, |spec| {
         without_as_found(spec);
-        spec["kubeadm"]["clusterConfiguration"]["apiServer"]["extraArgs"]["no-such-flag"] = "1".into();
+        api_server_flags(spec).push(wrong_flag());
     });
     let failed = lab.run("ctl", APPLY);
     assert!(failed.code == Some(1) && failed.stderr.contains("the rollout has stopped at n1"), "{failed:?}");
@@ -199,11 +204,8 @@ fn a_control_plane_that_fails_gets_its_own_files_back(lab: &Lab, found: &[String
 
 fn a_conversion_that_has_stopped_is_put_back(lab: &Lab, found: &[String; 2]) {
     write_edited(lab, |spec| {
-        spec["kubeadm"]["clusterConfiguration"]["apiServer"]["extraArgs"]
-            .as_object_mut()
-            .unwrap()
-            .remove("no-such-flag");
-        spec["pools"][0]["kubeletExtraArgs"]["no-such-flag"] = json!("1");
+        api_server_flags(spec).retain(|flag| *flag != wrong_flag());
+        spec["pools"][0]["kubeletExtraArgs"].as_array_mut().unwrap().push(wrong_flag());
     });
     let failed = lab.run("ctl", APPLY);
     assert!(failed.code == Some(1) && failed.stderr.contains("the rollout has stopped at edge"), "{failed:?}");

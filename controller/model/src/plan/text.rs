@@ -65,7 +65,7 @@ impl fmt::Display for Plan {
         self.workloads.iter().try_for_each(|forecast| writeln!(f, "  {forecast}"))?;
         self.undoes.iter().try_for_each(|undone| write!(f, "\n{undone}"))?;
         if !self.losses.is_empty() {
-            writeln!(f, "\nThe manifest does not say this, so it is NOT KEPT:")?;
+            writeln!(f, "\nThe manifest says otherwise, so this is NOT KEPT:")?;
         }
         self.losses.iter().try_for_each(|loss| writeln!(f, "  {loss}"))?;
         let turns = self.nodes.iter().filter(|node| node.takes_turn).count();

@@ -373,6 +373,11 @@ impl Cluster {
         self.restore.as_ref().is_some_and(|restore| restore.founds)
     }
 
+    /// Whether the manifest gives this member's own address as the endpoint, so that no node reaches the API without it.
+    pub fn is_at_endpoint(&self, member: &Member) -> bool {
+        self.spec.endpoint_name().and_then(|name| name.address()) == Some(member.address())
+    }
+
     /// `HOST:PORT` of the API server.
     pub fn endpoint(&self) -> String {
         match &self.endpoint_move {

@@ -264,9 +264,8 @@ pub fn cancellable(work: &Work, cluster: &Cluster, observed: &Observed) -> Resul
         Work::Deletion => Err("a deletion cannot be cancelled, since it resets every node at once".into()),
         Work::Move => Err(Problem::new("the manifest has the new endpoint").help("apply the earlier one")),
         Work::Takeover => Err(Problem::new("the cluster is Slipway's already").help("`slipway release` lets go of it")),
-        Work::Conversion => {
-            Err(Problem::new("the manifest asks for it").help("`slipway rollback` puts the nodes back"))
-        }
+        Work::Conversion => Err(Problem::new("the manifest asks for it")
+            .help("`slipway rollback` to the last manifest with asFound puts the nodes back")),
         // The control planes get Slipway's settings again, as after any edit.
         Work::Release if cluster.release == Some(Release::Reverting) => {
             admit(cluster, Intent::SteerRollout, observed).map(|()| work.clone())

@@ -152,6 +152,10 @@ pub(crate) fn may_leave(
     match how {
         _ if is_last => Err(Problem::new(format!("{name} is the only control plane of {0}", cluster.name))
             .help(format!("`slipway delete {0}` releases all its nodes", cluster.name))),
+        Leaving::Removed if cluster.is_at_endpoint(member) && has_joined(name) => {
+            Err(Problem::new(format!("the cluster's endpoint is the address of {name}"))
+                .help("first give it another, such as an endpoint.vip"))
+        }
         Leaving::Dead if is_online || is_ready => Err(Problem::new(format!(
             "{name} does not look dead: its {}",
             if is_online { "agent is not known to be offline" } else { "Node is Ready" }

@@ -177,7 +177,10 @@ fn propose_with(
     }
     scaling::scale_down(&mut cluster, old, observed);
     let mut disks = choosing::repin_disks(&mut cluster, old, observed)?;
-    let mut moves = Vec::from_iter(old.map(|old| endpoint::follow(&mut cluster, old, observed)).transpose()?.flatten());
+    // As found, the manifest only says where its owner has put the endpoint.
+    let moving = if cluster.is_as_found() { None } else { old };
+    let mut moves =
+        Vec::from_iter(moving.map(|old| endpoint::follow(&mut cluster, old, observed)).transpose()?.flatten());
     moves.extend(readdressing::follow(&mut cluster, observed)?);
     // A node joins with the settings that the cluster holds, and until it is converted those are not Slipway's.
     let is_filled: fn(&Pool) -> bool = if cluster.takeover.is_none() { |_| true } else { |_| false };

@@ -68,7 +68,8 @@ pub fn scale_down(cluster: &mut Cluster, old: Option<&Cluster>, observed: &Obser
         let mut members: Vec<_> = cluster.staying(pool.name()).collect();
         members.sort_by_key(|(name, member)| {
             let node = observed.nodes.get(*name);
-            let is_needed = member.origin == records::Origin::Founder && !cluster.live;
+            let is_needed =
+                (member.origin == records::Origin::Founder && !cluster.live) || cluster.is_at_endpoint(member);
             let is_sound = node.is_some_and(|node| node.has_joined(cluster) && node.presence != Presence::Offline);
             let is_ready = observed.kube_node(cluster, name).is_some_and(|found| found.ready);
             let is_outdated = machines::is_outdated(cluster, name) || is_unslotted(cluster, pool, name);

@@ -47,6 +47,16 @@ pub fn restore(
     if let Some(name) = dead.iter().find(|name| old.control_planes().all(|(other, _)| other != *name)) {
         return Err(format!("{name} is not a control plane of {}", old.name).into());
     }
+    let listed = observed.apis.get(&old.uid).into_iter().flat_map(|api| &api.nodes);
+    let mut control_planes =
+        listed.filter(|(_, found)| found.labels.contains_key("node-role.kubernetes.io/control-plane"));
+    if old.takeover.is_some()
+        && let Some((name, _)) =
+            control_planes.find(|(name, _)| old.members.keys().all(|member| member.as_str() != *name))
+    {
+        let cause = format!("{name} has been joined by hand, and its etcd would go on with the old data");
+        return Err(Problem::new(cause).help("enrol it, and apply what `slipway import` prints"));
+    }
     let (mut cluster, mut members) = (old.clone(), BTreeSet::new());
     for (name, _) in old.control_planes().filter(|(_, member)| member.leaving != Some(Leaving::Dead)) {
         let Some(node) = observed.nodes.get(name) else { continue };
@@ -83,6 +93,11 @@ pub fn restore(
         let is_newest_first = keys.iter().all(|key| key.number <= keys[0].number);
         cluster.rotation =
             (keys.len() > 1).then_some(if is_newest_first { Rotation::Rewriting } else { Rotation::Adding });
+    } else if members.is_empty()
+        && let Some(found) = snapshot.source.encryption_keys.iter().find(|key| key.is_found())
+    {
+        // Its owner may have changed that since it was imported.
+        cluster.keys.encryption_keys[0] = found.clone();
     }
 
     // Each restore since the snapshot may have raised the revision by as much.

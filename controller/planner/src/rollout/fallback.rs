@@ -1,10 +1,10 @@
 //! The list that takes a member back to what it had, after a change that failed or for a restore.
 
 use slipway_messages::{
-    command::{Command, File, Health, KubeadmSettings, Runtime, Unit},
+    command::{Command, File, Health, KubeadmSettings, Runtime, TakeoverStage, Unit},
     values::{Contents, Mode},
 };
-use slipway_model::records::{Assigned, Roll};
+use slipway_model::records::{Assigned, Roll, takeover_in};
 
 use super::disruption::restarted_by;
 use crate::{ObservedNode, render::stamps::KUBELET_DEFAULTS};
@@ -46,8 +46,12 @@ impl Fallback {
 
 /// Empties what the change brought in for the kubelet or containerd to read. Merely left out, it would stay.
 fn blank(command: &Command, proven: &[Command]) -> Option<Command> {
+    let is_kubelets = restarted_by(command) == Some("kubelet")
+        || matches!(command, Command::File(file) if file.path.as_str() == KUBELET_DEFAULTS);
     match command {
         _ if proven.iter().any(|known| known.has_same_target(command)) => None,
+        // Its takeover puts back all of the kubelet's files, and these would undo that whenever the list is run again.
+        _ if is_kubelets && takeover_in(proven) == Some(TakeoverStage::AsFound) => None,
         Command::Runtime(runtime) => {
             Some(Runtime { versions: Default::default(), artifacts: Default::default(), ..runtime.clone() }.into())
         }

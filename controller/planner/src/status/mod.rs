@@ -178,9 +178,7 @@ pub(crate) fn as_it_stands(cluster: &Cluster, observed: &Observed) -> ClusterSta
         None if conditions.awaited(None).is_some() || any(NodePhase::Waiting) => (ClusterPhase::Working, None),
         None if nodes.len() < wanted_nodes => {
             let help = match cluster.takeover {
-                Some(_) => {
-                    "apply the manifest without asFound; once the cluster is converted, `slipway apply` chooses another"
-                }
+                Some(_) => crate::takeover::proposal::TO_REPLACE,
                 None => "`slipway apply` chooses another",
             };
             (ClusterPhase::Stuck, Some(Problem::new("a node was removed").help(help)))

@@ -1,10 +1,17 @@
 //! What is said about an imported cluster, and how nodes that differ come to one pool's settings.
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
 
 use serde::Serialize;
 use serde_json::{Value, json};
-use slipway_messages::values::{NodeName, shorten};
+use slipway_messages::{
+    inspection::File,
+    paths,
+    values::{NodeName, shorten},
+};
 
 use crate::membership::runtime::some_of;
 
@@ -27,9 +34,9 @@ pub enum Weight {
 
 /// Remarks as they come up, with the nodes that each is true of.
 #[derive(Default)]
-pub struct Findings(BTreeMap<(Weight, String), Vec<String>>);
+pub struct RemarkList(BTreeMap<(Weight, String), Vec<String>>);
 
-impl Findings {
+impl RemarkList {
     pub fn add(&mut self, weight: Weight, text: impl Into<String>) {
         self.0.entry((weight, text.into())).or_default();
     }
@@ -72,7 +79,7 @@ pub struct Held<'a, V> {
 pub fn agree<V: Clone + PartialEq + Serialize>(
     all: &[Held<V>],
     spell: impl Fn(&str) -> String,
-    findings: &mut Findings,
+    remarks: &mut RemarkList,
 ) -> BTreeMap<String, V> {
     let mut by_name = BTreeMap::<&String, Vec<(&Held<V>, &V)>>::new();
     for held in all {
@@ -81,9 +88,12 @@ pub fn agree<V: Clone + PartialEq + Serialize>(
     let mut agreed = BTreeMap::new();
     for (name, holders) in by_name {
         let is_shared = holders.len() == all.len() && holders.iter().all(|(_, value)| *value == holders[0].1);
-        if !is_shared && holders.iter().any(|(held, value)| names(&json!(value), held.address)) {
+        // A lone node's address may also be the cluster's, as in the issuer of its tokens.
+        let is_own =
+            !is_shared || (all.len() == 1 && ["listen", "bind", "advertise"].iter().any(|word| name.contains(word)));
+        if is_own && holders.iter().any(|(held, value)| names(&json!(value), held.address)) {
             let text = format!("{} names the node's own address, and a pool has one value for all", spell(name));
-            holders.iter().for_each(|(held, _)| findings.on(held.node, Weight::Loss, &text));
+            holders.iter().for_each(|(held, _)| remarks.on(held.node, Weight::Loss, &text));
             continue;
         }
         let count = |value: &V| if is_shared { 0 } else { holders.iter().filter(|(_, other)| *other == value).count() };
@@ -92,16 +102,39 @@ pub fn agree<V: Clone + PartialEq + Serialize>(
             match held.settings.get(name) {
                 own if own == chosen => {}
                 Some(_) => {
-                    findings.on(held.node, Weight::Loss, format!("{} differs from that of its pool", spell(name)))
+                    remarks.on(held.node, Weight::Loss, format!("{} differs from that of its pool", spell(name)))
                 }
-                None => findings.on(
+                None => remarks.on(
                     held.node,
-                    Weight::Note,
-                    format!("{} is missing, and a conversion adds it", spell(name)),
+                    Weight::Loss,
+                    format!("{} is missing, unlike on others of its pool", spell(name)),
                 ),
             }
         }
         agreed.extend(chosen.map(|value| (name.clone(), value.clone())));
+    }
+    agreed
+}
+
+/// Those that every node of the pool could have. The rest stay where they are, and no node's is written over another's.
+pub fn agree_on_files(all: &[Held<File>], remarks: &mut RemarkList) -> BTreeMap<String, File> {
+    let mut agreed = BTreeMap::new();
+    for path in BTreeSet::from_iter(all.iter().flat_map(|held| held.settings.keys())) {
+        let holders: Vec<_> = all.iter().filter_map(|held| Some((held, held.settings.get(path)?))).collect();
+        let is_alike = holders.iter().all(|(_, file)| *file == holders[0].1);
+        let is_own = holders.iter().all(|(held, file)| {
+            let text = String::from_utf8_lossy(file.contents.bytes());
+            let mut words = text.split(|c: char| !c.is_alphanumeric() && !"-.".contains(c));
+            words.any(|word| word == held.node.as_str()) || names(&json!(text), held.address)
+        });
+        // Any other file does nothing until a flag names it.
+        let is_a_stray_pod = path.starts_with(paths::MANIFEST_DIR) && holders.len() < all.len();
+        if is_alike && !is_a_stray_pod && !(is_own && holders.len() == 1) {
+            agreed.insert(path.clone(), holders[0].1.clone());
+        } else {
+            let text = format!("{path} is this node's own, and is left as it is; a new node gets none");
+            holders.iter().for_each(|(held, _)| remarks.on(held.node, Weight::Note, &text));
+        }
     }
     agreed
 }

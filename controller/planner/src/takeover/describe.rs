@@ -21,7 +21,7 @@ use slipway_model::{
 
 pub use super::agreement::Remarks;
 use super::{
-    agreement::{Findings, Held, Weight, agree},
+    agreement::{Held, RemarkList, Weight, agree, agree_on_files},
     kubelets::{self, Kubelet},
     settings::{ControlPlanes, Files, Shared, arguments, files_of, take_common},
 };
@@ -127,39 +127,39 @@ pub fn describe(
     found: &Found,
     observed: &Observed,
 ) -> Description {
-    let (mut findings, known) = (Findings::default(), observed.clusters.get(name).map(|known| &**known));
+    let (mut remarks, known) = (RemarkList::default(), observed.clusters.get(name).map(|known| &**known));
     let nodes = found.nodes.iter().filter_map(|(kube_name, kube)| {
         let node = identify(name, kube_name, kube, found, observed);
-        node.map_err(|why| findings.on(kube_name, Weight::Obstacle, why)).ok()
+        node.map_err(|why| remarks.on(kube_name, Weight::Obstacle, why)).ok()
     });
     let nodes: Vec<Node> = nodes.collect();
     let control_planes: Vec<_> =
         nodes.iter().filter_map(|node| Some((node, node.inspection.control_plane.as_ref()?))).collect();
-    let encryption = check_control_planes(&control_planes, found, &mut findings);
+    let encryption = check_control_planes(&control_planes, found, &mut remarks);
     let mut description = Description { authorities: found.authorities.clone(), encryption, ..Description::default() };
-    let (Some(version), Some((_, first))) = (check_versions(&nodes, &mut findings), control_planes.first()) else {
-        findings.add(Weight::Obstacle, "no control plane could be read");
-        return Description { remarks: findings.into_remarks(), ..description };
+    let (Some(version), Some((_, first))) = (check_versions(&nodes, &mut remarks), control_planes.first()) else {
+        remarks.add(Weight::Obstacle, "no control plane could be read");
+        return Description { remarks: remarks.into_remarks(), ..description };
     };
-    nodes.iter().for_each(|node| remark_on(node, &mut findings));
+    nodes.iter().for_each(|node| remark_on(node, &mut remarks));
 
-    let shared = ControlPlanes { name, found, nodes: &control_planes }.shared(&version, &mut findings);
-    let pools = group(&nodes, &first.certificates_dir, pool_names, known, &mut findings);
-    let mut spec = with_pools(shared, &pools, &first.certificates_dir, known, &mut findings);
+    let shared = ControlPlanes { name, found, nodes: &control_planes }.shared(&version, &mut remarks);
+    let pools = group(&nodes, &first.certificates_dir, pool_names, known, &mut remarks);
+    let mut spec = with_pools(shared, &pools, &first.certificates_dir, known, &mut remarks);
     spec["asFound"] = json!({"node": through});
-    description.spec = checked(name, spec, &mut findings);
+    description.spec = checked(name, spec, &mut remarks);
     for (pool, (node, _)) in pools.iter().flat_map(|pool| pool.nodes.iter().map(move |node| (pool, node))) {
         let Some(spec) = &description.spec else { break };
         match member(node, &pool.name, spec) {
             Ok(member) => drop(description.members.insert(node.name.clone(), member)),
-            Err(why) => findings.on(node.name, Weight::Obstacle, why),
+            Err(why) => remarks.on(node.name, Weight::Obstacle, why),
         }
     }
-    if !findings.has_obstacles() {
+    if !remarks.has_obstacles() {
         let what = "its pod network's files and containerd's registries and proxy are not read";
-        findings.add(Weight::Note, format!("a new node gets only what the manifest says; {what}"));
+        remarks.add(Weight::Note, format!("a new node gets only what the manifest says; {what}"));
     }
-    Description { remarks: findings.into_remarks(), ..description }
+    Description { remarks: remarks.into_remarks(), ..description }
 }
 
 fn identify<'a>(
@@ -230,15 +230,15 @@ fn own_addresses(facts: &Facts, addresses: &[IpAddr]) -> Vec<IpNet> {
 fn check_control_planes(
     nodes: &[(&Node, &ControlPlane)],
     found: &Found,
-    findings: &mut Findings,
+    remarks: &mut RemarkList,
 ) -> Option<EncryptionKey> {
     let given = &found.cluster_configuration;
     if let Some(error) = &found.endpoint_error {
-        findings.add(Weight::Obstacle, format!("the controller must reach the cluster's endpoint: {error}"));
+        remarks.add(Weight::Obstacle, format!("the controller must reach the cluster's endpoint: {error}"));
     }
     let mut keys = Vec::new();
     for (node, own) in nodes {
-        let mut refuse = |text: String| findings.on(node.name, Weight::Obstacle, text);
+        let mut refuse = |text: String| remarks.on(node.name, Weight::Obstacle, text);
         let pod = |part| own.pods.get(&part).map(|written| Pod(&written.found));
         for part in KubePart::STATIC_PODS.into_iter().filter(|part| pod(*part).is_none()) {
             refuse(format!("{} is not a static pod of kubeadm's", part.as_str()));
@@ -257,26 +257,35 @@ fn check_control_planes(
         if data.is_some_and(|data| data.as_deref().map(|path| path.trim_end_matches('/')) != Some(paths::ETCD_DIR)) {
             refuse(format!("etcd keeps its data elsewhere than {}", paths::ETCD_DIR));
         }
+        if pod(KubePart::Etcd)
+            .is_some_and(|etcd| flag(&etcd.flags(), "force-new-cluster").is_some_and(|on| on != "false"))
+        {
+            refuse("etcd still has --force-new-cluster, and would drop the other members as it restarts".into());
+        }
         if flags.contains_key("etcd-servers-overrides") {
             refuse("its API server keeps some objects in another etcd, which no snapshot would hold".into());
         }
         keys.extend(EncryptionKey::found_in(&own.encryption_configuration).map_err(refuse));
+        if found.endpoint_host().is_some_and(|(host, _)| host.parse() == Ok(node.addresses[0].addr())) {
+            let text = "the endpoint is this node's own address; move to an endpoint.vip before you replace it";
+            remarks.on(node.name, Weight::Note, text);
+        }
     }
     if keys.iter().any(|key| *key != keys[0]) {
-        findings.add(Weight::Obstacle, "the API servers have different keys for Secrets; finish that rotation first");
+        remarks.add(Weight::Obstacle, "the API servers have different keys for Secrets; finish that rotation first");
     }
     keys.into_iter().next()
 }
 
 /// Gives the newest that runs anywhere, since nothing is ever downgraded.
-fn check_versions(nodes: &[Node], findings: &mut Findings) -> Option<Version> {
+fn check_versions(nodes: &[Node], remarks: &mut RemarkList) -> Option<Version> {
     let newest = nodes.iter().flat_map(|node| &node.versions).max_by_key(|version| version.numbers())?;
     for node in nodes {
         let is_control_plane = node.inspection.control_plane.is_some();
         let oldest = node.versions.iter().min_by_key(|version| version.numbers())?;
         let kubeadm = node.inspection.kubeadm_version.as_ref().map(Version::minor);
         if oldest.minor() + u16::from(!is_control_plane) < newest.minor() {
-            findings.on(
+            remarks.on(
                 node.name,
                 Weight::Obstacle,
                 format!("it has {oldest}, and others {newest}; finish that upgrade first"),
@@ -284,9 +293,9 @@ fn check_versions(nodes: &[Node], findings: &mut Findings) -> Option<Version> {
         } else if is_control_plane && kubeadm != Some(oldest.minor()) {
             let text =
                 "its kubeadm is of another minor version than its API server, so edits cannot be told from defaults";
-            findings.on(node.name, Weight::Obstacle, text);
+            remarks.on(node.name, Weight::Obstacle, text);
         } else if oldest != newest {
-            findings.on(
+            remarks.on(
                 node.name,
                 Weight::Note,
                 format!("it has {oldest}; a conversion drains it, and brings it to {newest}"),
@@ -296,8 +305,8 @@ fn check_versions(nodes: &[Node], findings: &mut Findings) -> Option<Version> {
     Some(newest.clone())
 }
 
-fn remark_on(node: &Node, findings: &mut Findings) {
-    let mut note = |text: String| findings.on(node.name, Weight::Note, text);
+fn remark_on(node: &Node, remarks: &mut RemarkList) {
+    let mut note = |text: String| remarks.on(node.name, Weight::Note, text);
     let directories = [paths::ETCD_DIR, paths::KUBELET_DIR, paths::CONTAINERD_DIR];
     for mount in node.facts.mounts.iter().filter(|mount| directories.contains(&mount.path.as_str())) {
         note(format!("the disk at {} stays mounted, and is no volume of the manifest's", mount.path));
@@ -308,12 +317,19 @@ fn remark_on(node: &Node, findings: &mut Findings) {
     if node.inspection.runs_keepalived {
         note("keepalived stays yours; set it up on each new control plane, or move to an endpoint.vip".into());
     }
+    for name in &node.inspection.kubelet_unit_settings {
+        remarks.on(
+            node.name,
+            Weight::Loss,
+            format!("the kubelet's unit has {name}=; move that into a drop-in of its own"),
+        );
+    }
     if node.facts.swap_bytes > 0 {
-        findings.on(node.name, Weight::Loss, "it has swap, which Slipway turns off");
+        remarks.on(node.name, Weight::Loss, "it has swap, which Slipway turns off");
     }
     if node.kube.addresses.first().is_some_and(|first| *first != node.addresses[0].addr()) {
         let text = "its Node has another address than its API server, and a conversion gives it that one";
-        findings.on(node.name, Weight::Loss, text);
+        remarks.on(node.name, Weight::Loss, text);
     }
 }
 
@@ -323,7 +339,7 @@ fn group<'a>(
     certificates_dir: &str,
     names: &[Name],
     known: Option<&Cluster>,
-    findings: &mut Findings,
+    remarks: &mut RemarkList,
 ) -> Vec<Pool<'a>> {
     let had = known.iter().flat_map(|known| &known.spec.pools).map(|pool| pool.name());
     let mut pools: Vec<Pool> =
@@ -334,7 +350,7 @@ fn group<'a>(
     };
     let (placed, new): (Vec<_>, Vec<_>) = nodes.iter().partition(|node| pool_of(node).is_some());
     for node in placed.into_iter().chain(new) {
-        let kubelet = kubelets::read(node, certificates_dir, findings);
+        let kubelet = kubelets::read(node, certificates_dir, remarks);
         let fits = |pool: &Pool| match (pool_of(node), pool.nodes.first()) {
             (Some(name), _) => pool.name == name,
             (None, Some((other, own))) => {
@@ -365,11 +381,11 @@ impl<'a> Pool<'a> {
         each.collect()
     }
 
-    fn kubelet(&self, findings: &mut Findings) -> Kubelet {
+    fn kubelet(&self, remarks: &mut RemarkList) -> Kubelet {
         let (flags, settings) = (self.held(|_, own| own.flags.clone()), self.held(|_, own| own.configuration.clone()));
         Kubelet {
-            flags: agree(&flags, |name| format!("the kubelet's --{name}"), findings),
-            configuration: agree(&settings, |name| format!("the kubelet's {name}"), findings),
+            flags: agree(&flags, |name| format!("the kubelet's --{name}"), remarks),
+            configuration: agree(&settings, |name| format!("the kubelet's {name}"), remarks),
         }
     }
 }
@@ -379,9 +395,9 @@ fn with_pools(
     pools: &[Pool],
     certificates_dir: &str,
     known: Option<&Cluster>,
-    findings: &mut Findings,
+    remarks: &mut RemarkList,
 ) -> Value {
-    let mut kubelets: Vec<Kubelet> = pools.iter().map(|pool| pool.kubelet(findings)).collect();
+    let mut kubelets: Vec<Kubelet> = pools.iter().map(|pool| pool.kubelet(remarks)).collect();
     spec["kubeadm"]["kubeletConfiguration"] = json!(take_common(&mut Vec::from_iter(&mut kubelets)));
     let listed = |files: &Files| {
         let all =
@@ -398,11 +414,7 @@ fn with_pools(
             "kubeletExtraArgs": arguments(&kubelet.flags),
         });
         if pool.name != CONTROL_PLANE {
-            let files = agree(
-                &pool.held(|node, _| files_of(node, certificates_dir)),
-                |path| format!("the file {path}"),
-                findings,
-            );
+            let files = agree_on_files(&pool.held(|node, _| files_of(node, certificates_dir)), remarks);
             (own["name"], own["files"]) = (json!(pool.name), listed(&files));
             workers.push(own);
             continue;
@@ -419,17 +431,16 @@ fn with_pools(
 }
 
 /// By the rules of any manifest.
-fn checked(name: &Name, spec: Value, findings: &mut Findings) -> Option<Spec> {
+fn checked(name: &Name, spec: Value, remarks: &mut RemarkList) -> Option<Spec> {
     let manifest = json!({"apiVersion": "slipway.dev/v1", "kind": "Cluster", "metadata": {"name": name}, "spec": spec});
     let (spec, faults) = match document::Node::parse(&manifest.to_string()).and_then(|tree| tree.read::<Manifest>()) {
         Ok(manifest) => (Some(manifest.spec.clone()), manifest::validate(&manifest).faults),
         Err(fault) => (None, vec![fault]),
     };
     // While nodes are missing, the pools are not what they will be.
-    let is_partial = findings.has_obstacles();
+    let is_partial = remarks.has_obstacles();
     for fault in faults.iter().filter(|fault| !(is_partial && fault.field.ends_with(".replicas"))) {
-        findings
-            .add(Weight::Obstacle, format!("a manifest cannot say what it has for {}: {}", fault.field, fault.cause));
+        remarks.add(Weight::Obstacle, format!("unsupported value for {}: {}", fault.field, fault.cause));
     }
     spec
 }

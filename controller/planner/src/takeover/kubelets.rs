@@ -9,7 +9,7 @@ use slipway_messages::{
 };
 
 use super::{
-    agreement::{Findings, Weight, difference},
+    agreement::{RemarkList, Weight, difference},
     describe::Node,
     settings::{in_pki_dir, pruned},
 };
@@ -39,10 +39,10 @@ pub struct Kubelet {
 }
 
 /// `certificates_dir` is where the control planes keep theirs.
-pub fn read(node: &Node, certificates_dir: &str, findings: &mut Findings) -> Kubelet {
+pub fn read(node: &Node, certificates_dir: &str, remarks: &mut RemarkList) -> Kubelet {
     let (mut flags, written) = (node.inspection.kubelet_flags.clone(), &node.inspection.kubelet_configuration);
     let found = &written.found;
-    let mut refuse = |text: String| findings.on(node.name, Weight::Obstacle, text);
+    let mut refuse = |text: String| remarks.on(node.name, Weight::Obstacle, text);
     if flag(&flags, "root-dir").is_some_and(|root| root.trim_end_matches('/') != paths::KUBELET_DIR) {
         refuse(format!("its kubelet keeps its files elsewhere than {}", paths::KUBELET_DIR));
     }
@@ -71,20 +71,16 @@ pub fn read(node: &Node, certificates_dir: &str, findings: &mut Findings) -> Kub
     let has_own_certificate = CERTIFICATE_FLAGS.iter().any(|name| flags.contains_key(*name))
         || CERTIFICATE_SETTINGS.iter().any(|name| configuration.contains_key(*name));
     if has_own_certificate {
-        findings.on(node.name, Weight::Note, "a conversion replaces the kubelet's certificate with one from Slipway");
+        remarks.on(node.name, Weight::Note, "a conversion replaces the kubelet's certificate with one from Slipway");
     }
     for name in REGISTRATION_FLAGS.iter().filter(|name| flags.contains_key(**name)) {
-        findings.on(
-            node.name,
-            Weight::Note,
-            format!("the kubelet's --{name} is left out; the Node keeps what it gave"),
-        );
+        remarks.on(node.name, Weight::Note, format!("the kubelet's --{name} is left out; the Node keeps what it gave"));
     }
     for name in ["address", "healthzBindAddress"] {
         let is_own = |value: &Value| node.addresses.iter().any(|own| *value == own.addr().to_string());
         if configuration.get(name).is_some_and(is_own) {
             configuration.remove(name);
-            findings.on(node.name, Weight::Loss, format!("the kubelet's {name} is the node's own address"));
+            remarks.on(node.name, Weight::Loss, format!("the kubelet's {name} is the node's own address"));
         }
     }
     let dropped_flags = [&OWN_FLAGS[..], &REGISTRATION_FLAGS, &CERTIFICATE_FLAGS].concat();

@@ -10,7 +10,7 @@ use slipway_messages::{
 };
 
 use super::{
-    agreement::{Findings, Held, Weight, agree, difference},
+    agreement::{Held, RemarkList, Weight, agree, difference},
     describe::Node,
     settings::{arguments, in_pki_dir},
 };
@@ -51,31 +51,31 @@ impl Settings {
 }
 
 /// `given` is this part's section of the ClusterConfiguration that the cluster holds.
-pub fn settings(part: KubePart, given: &Value, nodes: &[(&Node, &ControlPlane)], findings: &mut Findings) -> Settings {
+pub fn settings(part: KubePart, given: &Value, nodes: &[(&Node, &ControlPlane)], remarks: &mut RemarkList) -> Settings {
     let (mut flags, mut volumes, mut variables, mut patches) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for (node, own) in nodes {
         let Some(written) = own.pods.get(&part).filter(|written| !written.rendered.is_null()) else { continue };
-        let reading = Reading { part, given, node, own, found: Pod(&written.found), rendered: Pod(&written.rendered) };
-        let (mounts, envs) = (reading.mounts(), reading.variables());
-        let patch = reading.patch(&mounts, &envs);
+        let pod = NodePod { part, given, node, own, found: Pod(&written.found), rendered: Pod(&written.rendered) };
+        let (mounts, envs) = (pod.mounts(), pod.variables());
+        let patch = pod.patch(&mounts, &envs);
         let (node_name, address) = (node.name, node.addresses[0].addr());
         let held = |settings| Held { node: node_name, address, settings };
-        flags.push(Held { node: node_name, address, settings: reading.flags(findings) });
+        flags.push(Held { node: node_name, address, settings: pod.flags(remarks) });
         volumes.push(held(mounts.plain));
         variables.push(held(envs.plain));
         patches.push(held(patch.map(|patch| (String::new(), patch)).into_iter().collect()));
     }
     let name = part.as_str();
     Settings {
-        flags: agree(&flags, |flag| format!("{name}'s --{flag}"), findings),
-        volumes: agree(&volumes, |volume| format!("{name}'s volume {volume}"), findings).into_values().collect(),
-        variables: agree(&variables, |variable| format!("{name}'s {variable}"), findings).into_values().collect(),
-        patch: agree(&patches, |_| format!("an edit of {name}'s pod"), findings).into_values().next(),
+        flags: agree(&flags, |flag| format!("{name}'s --{flag}"), remarks),
+        volumes: agree(&volumes, |volume| format!("{name}'s volume {volume}"), remarks).into_values().collect(),
+        variables: agree(&variables, |variable| format!("{name}'s {variable}"), remarks).into_values().collect(),
+        patch: agree(&patches, |_| format!("an edit of {name}'s pod"), remarks).into_values().next(),
     }
 }
 
 /// One node's pod.
-struct Reading<'a> {
+struct NodePod<'a> {
     part: KubePart,
     given: &'a Value,
     node: &'a Node<'a>,
@@ -93,18 +93,18 @@ struct Extras<'a> {
     others: Vec<&'a Value>,
 }
 
-impl<'a> Reading<'a> {
+impl<'a> NodePod<'a> {
     fn given_names(&self, list: &str) -> BTreeSet<&str> {
         items(&self.given[list]).iter().filter_map(|item| item["name"].as_str()).collect()
     }
 
-    fn flags(&self, findings: &mut Findings) -> Flags {
+    fn flags(&self, remarks: &mut RemarkList) -> Flags {
         let (found, rendered, given) = (self.found.flags(), self.rendered.flags(), self.given_names("extraArgs"));
         let (part, mut flags) = (self.part.as_str(), Flags::new());
         for (name, values) in found.iter().filter(|(name, _)| !is_accounted_for(self.part, name)) {
             let is_edited = rendered.get(name) != Some(values);
             if is_edited {
-                findings.on(self.node.name, Weight::Note, format!("{part}'s --{name} was edited by hand"));
+                remarks.on(self.node.name, Weight::Note, format!("{part}'s --{name} was edited by hand"));
             }
             if is_edited || given.contains(name.as_str()) {
                 flags.insert(
@@ -118,7 +118,7 @@ impl<'a> Reading<'a> {
             let is_replaced = name == "authorization-mode" && found.contains_key("authorization-config");
             if !given.contains(name.as_str()) && !is_replaced {
                 let text = format!("{part}'s --{name} was taken out by hand, and kubeadm would write it again");
-                findings.on(self.node.name, Weight::Loss, text);
+                remarks.on(self.node.name, Weight::Loss, text);
             }
         }
         flags

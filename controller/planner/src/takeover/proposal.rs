@@ -6,16 +6,21 @@ use slipway_messages::{
     Problem,
     command::TakeoverStage,
     document::{Fault, is_within},
+    facts::CertificateOwner,
     values::NodeName,
 };
 use slipway_model::{
-    manifest::Spec,
+    manifest::{CONTROL_PLANE, Spec},
     pki::EncryptionKey,
     records::{Cluster, Member, Origin, Takeover, Uploaded, takeover_in},
 };
 
 use super::describe::{Description, FoundMember};
 use crate::{Observed, Refused, membership::runtime::some_of, proposal, proposal::differences::changed_fields};
+
+/// For a node that is lost before the cluster is converted.
+pub const TO_REPLACE: &str =
+    "join another with kubeadm, enrol it, and apply the manifest with asFound; or lower replicas";
 
 /// For the plan.
 #[derive(Default)]
@@ -28,9 +33,11 @@ pub struct Outcome {
 pub fn needs_description(old: Option<&Cluster>, spec: &Spec) -> bool {
     match old {
         None => spec.as_found.is_some(),
-        Some(old) if !old.is_as_found() || old.deleting => false,
+        Some(old) if !old.is_as_found() || old.deleting || old.is_being_founded_anew() => false,
         Some(old) => {
-            spec.as_found.is_none() || !untrue_fields(spec, &old.spec).is_empty() || !grown(old, spec).is_empty()
+            // Its owner may have joined a node in the place of one that was lost.
+            let is_short = spec.all_pools().any(|(_, pool)| old.staying(pool.name()).count() < pool.replicas().into());
+            spec.as_found.is_none() || is_short || !untrue_fields(spec, &old.spec).is_empty()
         }
     }
 }
@@ -72,14 +79,23 @@ pub fn follow(
         };
         return refuse(Vec::from_iter(is_as_found.then(|| "spec.asFound".into())), cause).map(|()| Outcome::default());
     };
-    // Each would have nodes rely on what not all of them have yet.
-    let fixed = changed_fields(&old.spec, &cluster.spec).into_iter().filter(|field| {
-        is_within(field, "spec.endpoint")
-            || (!is_as_found
-                && ["spec.kubernetesVersion", "spec.infrastructure"].iter().any(|fixed| is_within(field, fixed)))
-    });
-    let fixed = fixed.chain(if is_as_found { Vec::new() } else { grown(old, &cluster.spec) }).collect();
-    refuse(fixed, "this can change once the cluster is converted\nhelp: apply the manifest without asFound first")?;
+    // No cluster is left to read, and an edit may be the only way to get a new control plane up.
+    if old.is_being_founded_anew() {
+        return Ok(Outcome::default());
+    } else if !is_as_found {
+        // Each would have nodes rely on what not all of them have yet.
+        let is_fixed = |field: &String| {
+            ["spec.endpoint", "spec.kubernetesVersion", "spec.infrastructure"]
+                .iter()
+                .any(|fixed| is_within(field, fixed))
+        };
+        let fixed =
+            changed_fields(&old.spec, &cluster.spec).into_iter().filter(is_fixed).chain(grown(old, &cluster.spec));
+        refuse(
+            fixed.collect(),
+            "this can change once the cluster is converted\nhelp: first take only asFound out, and apply that",
+        )?;
+    }
     match takeover {
         Takeover::Converting(before) if is_as_found => put_back(cluster, old, before),
         Takeover::Converting(_) => {
@@ -134,7 +150,17 @@ fn take_over(cluster: &mut Cluster, found: &Description, observed: &Observed) ->
         "Slipway keeps a copy of the cluster's keys, and labels each Node with its pool.",
         "From then on, `slipway delete` and lower replicas RESET these nodes; `slipway release` lets go of them.",
     ];
-    Ok(Outcome { notes: notes.map(Into::into).into(), losses: Vec::new() })
+    let is_due = |name: &&NodeName| {
+        let mut all =
+            observed.nodes.get(*name).and_then(|node| node.facts()).into_iter().flat_map(|facts| &facts.certificates);
+        all.any(|found| found.owner == CertificateOwner::ControlPlane && found.last_renewal() <= observed.now)
+    };
+    let due: Vec<_> = cluster.members.keys().filter(is_due).collect();
+    let renewal = (!due.is_empty()).then(|| {
+        let effect = "are RENEWED at once, which restarts the controller manager and the scheduler there";
+        format!("But the certificates of {} are about to expire, and {effect}.", some_of(&due))
+    });
+    Ok(Outcome { notes: notes.map(Into::into).into_iter().chain(renewal).collect(), losses: Vec::new() })
 }
 
 /// Refuses a manifest that says anything else than what is there, since nothing would make it true.
@@ -221,6 +247,11 @@ fn convert(cluster: &mut Cluster, old: &Cluster, found: &Description) -> Result<
             .help("apply what `slipway import` prints now, and then take asFound out")
             .into());
     }
+    if old.staying(CONTROL_PLANE).count() == 2 && cluster.spec.control_plane.replicas() > 1 {
+        return Err(Problem::new("etcd has two members, and would lose its quorum as either restarts")
+            .help(TO_REPLACE)
+            .into());
+    }
     let edited = untrue_fields(&old.spec, spec);
     let overruled = untrue_fields(&cluster.spec, spec).into_iter().filter(|field| edited.contains(field));
     let overruled = overruled.map(|field| format!("{field}: it was changed by hand since; `slipway import` prints it"));
@@ -233,7 +264,8 @@ fn convert(cluster: &mut Cluster, old: &Cluster, found: &Description) -> Result<
     let notes = vec![
         "The cluster is CONVERTED, after a snapshot of etcd. Each kubelet gets Slipway's unit, and a certificate from the CA.".into(),
         "Unless the manifest sets those flags, the control planes get an audit log, and lose profiling and bootstrap tokens.".into(),
-        "A node that fails gets its own files back. Until the last has had its turn, `slipway rollback` puts all back.".into(),
+        "A node that fails gets its own files back.".into(),
+        "Until the last has had its turn, `slipway rollback` to the last manifest with asFound puts all back.".into(),
         format!("Then the API servers restart twice more: they verify kubelets, and the Secrets are {secrets}."),
     ];
     Ok(Outcome { notes, losses })

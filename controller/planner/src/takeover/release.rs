@@ -91,7 +91,7 @@ pub fn duties(cluster: &Cluster, is_reverted: bool, observed: &Observed) -> Vec<
             "Before a control plane joins, copy {}{audit} to it. The first holds the key to the Secrets: keep a copy.",
             paths::ENCRYPTION_DIR
         )),
-        Some("Nothing renews the kubelets' serving certificates, and a new node's is self-signed. See to whatever verifies them, such as metrics-server.".into()),
+        Some("Nothing renews the kubelets' serving certificates, and a new node's is self-signed. Reconfigure clients that verify them, such as metrics-server.".into()),
         (spec.network.plugin == Plugin::Bridge).then(|| {
             format!(
                 "The pod network goes on working between these nodes, and reaches no new one. Give that a file like {}, with \

@@ -13,7 +13,7 @@ use slipway_messages::{
 use slipway_model::manifest::{Cidrs, is_always_owned};
 
 use super::{
-    agreement::{Findings, Held, Weight, agree},
+    agreement::{Held, RemarkList, Weight, agree_on_files},
     describe::{Found, Node},
     kubelets::Kubelet,
     pods,
@@ -53,14 +53,14 @@ impl ControlPlanes<'_> {
         Pod(self.nodes[0].1.pods.get(&part).map_or(&Value::Null, |written| &written.found))
     }
 
-    pub fn shared(&self, version: &Version, findings: &mut Findings) -> Shared {
+    pub fn shared(&self, version: &Version, remarks: &mut RemarkList) -> Shared {
         let given = &self.found.cluster_configuration;
         let held = self.nodes.iter().map(|(node, own)| Held {
             node: node.name,
             address: node.addresses[0].addr(),
             settings: files_of(node, &own.certificates_dir),
         });
-        let mut files = agree(&Vec::from_iter(held), |path| format!("the file {path}"), findings);
+        let mut files = agree_on_files(&Vec::from_iter(held), remarks);
         let (mut configuration, mut patches) = (json!({}), Vec::new());
         let sections = [
             (KubePart::Etcd, "/etcd/local"),
@@ -70,12 +70,12 @@ impl ControlPlanes<'_> {
         ];
         let mut moved = Files::new();
         for (part, pointer) in sections {
-            let mut own = pods::settings(part, given.pointer(pointer).unwrap_or(&Value::Null), self.nodes, findings);
+            let mut own = pods::settings(part, given.pointer(pointer).unwrap_or(&Value::Null), self.nodes, remarks);
             if part == KubePart::KubeControllerManager {
                 self.keep_controller_managers_flags(&mut own.flags);
             }
             if part != KubePart::Etcd {
-                moved.extend(move_files(&mut own, &files, findings));
+                moved.extend(move_files(&mut own, &files, remarks));
             }
             pointer
                 .split('/')
@@ -87,13 +87,13 @@ impl ControlPlanes<'_> {
         }
         for (path, _) in files.extract_if(.., |path, _| is_always_owned(Path::new(path))) {
             if !moved.contains_key(&moved_path(&path)) {
-                findings.add(Weight::Note, format!("a manifest cannot hold {path}; copy it to each new control plane"));
+                remarks.add(Weight::Note, format!("a manifest cannot hold {path}; copy it to each new control plane"));
             }
         }
         files.extend(moved);
 
-        let network = self.network(findings);
-        self.images(&mut configuration, findings);
+        let network = self.network(remarks);
+        self.images(&mut configuration, remarks);
         configuration["apiServer"]["certSANs"] = json!(self.extra_names(&network));
         configuration["featureGates"] = given.get("featureGates").cloned().unwrap_or(json!({}));
         configuration["proxy"] = json!({"disabled": self.found.kube_proxy.is_none()});
@@ -103,7 +103,7 @@ impl ControlPlanes<'_> {
         let life = life.and_then(|life| life.parse::<jiff::SignedDuration>().ok());
         configuration["certificateValidityPeriod"] = json!(life.map(|life| format!("{}s", life.as_secs())));
         if ["serverCertSANs", "peerCertSANs"].iter().any(|list| !items(&given["etcd"]["local"][list]).is_empty()) {
-            findings.add(Weight::Note, "etcd's members keep their extra names, and a new one does not get them");
+            remarks.add(Weight::Note, "etcd's members keep their extra names, and a new one does not get them");
         }
         let proxy = self.found.kube_proxy.as_ref().map_or(json!({}), proxy_settings);
         let spec = json!({
@@ -128,7 +128,7 @@ impl ControlPlanes<'_> {
     }
 
     /// From the flags, since those are what counts if somebody has edited them.
-    fn network(&self, findings: &mut Findings) -> Value {
+    fn network(&self, remarks: &mut RemarkList) -> Value {
         let given = &self.found.cluster_configuration["networking"];
         let (api_server, manager) =
             (self.pod(KubePart::KubeApiserver).flags(), self.pod(KubePart::KubeControllerManager).flags());
@@ -141,7 +141,7 @@ impl ControlPlanes<'_> {
             "dnsDomain": given["dnsDomain"].as_str().unwrap_or("cluster.local"),
         });
         let Some(pods) = pods else {
-            findings
+            remarks
                 .add(Weight::Obstacle, "kubeadm was given no podSubnet; say with --pod-cidr which range the pods have");
             return network;
         };
@@ -174,7 +174,7 @@ impl ControlPlanes<'_> {
         names
     }
 
-    fn images(&self, configuration: &mut Value, findings: &mut Findings) {
+    fn images(&self, configuration: &mut Value, remarks: &mut RemarkList) {
         let given = &self.found.cluster_configuration;
         configuration["imageRepository"] = json!(given.get("imageRepository").filter(|own| *own != "registry.k8s.io"));
         for field in ["imageRepository", "imageTag"] {
@@ -187,7 +187,7 @@ impl ControlPlanes<'_> {
                 let (found, rendered) = (Pod(&written.found).image(), Pod(&written.rendered).image());
                 if found.0 != rendered.0 {
                     let text = format!("{}'s image is not the one that imageRepository gives", part.as_str());
-                    findings.on(node.name, Weight::Loss, text);
+                    remarks.on(node.name, Weight::Loss, text);
                 }
                 // kubeadm's own may be older, and would not start on its data.
                 if *part == KubePart::Etcd && found.1 != rendered.1 && !found.1.is_empty() {
@@ -196,7 +196,7 @@ impl ControlPlanes<'_> {
             }
         }
         if !configuration["etcd"]["local"]["imageTag"].is_null() {
-            findings.add(Weight::Note, "etcd's imageTag is pinned, so an upgrade of Kubernetes leaves etcd as it is");
+            remarks.add(Weight::Note, "etcd's imageTag is pinned, so an upgrade of Kubernetes leaves etcd as it is");
         }
     }
 }
@@ -210,11 +210,11 @@ fn moved_path(path: &str) -> String {
 }
 
 /// Has each flag that names a file in a directory of Slipway's name a copy instead, and gives the copies.
-fn move_files(own: &mut pods::Settings, files: &Files, findings: &mut Findings) -> Files {
+fn move_files(own: &mut pods::Settings, files: &Files, remarks: &mut RemarkList) -> Files {
     let mut moved = Files::new();
     for value in own.flags.values_mut().flatten().filter(|value| is_always_owned(Path::new(value))) {
         let Some(file) = files.get(value) else { continue };
-        findings.add(Weight::Note, format!("a conversion puts a copy of {value} under {MOVED_FILES}, and uses that"));
+        remarks.add(Weight::Note, format!("a conversion puts a copy of {value} under {MOVED_FILES}, and uses that"));
         *value = moved_path(value);
         moved.insert(value.clone(), file.clone());
     }

@@ -81,7 +81,9 @@ impl Running {
             found.nodes.insert(node.to_string(), kube);
             found.inspections.insert(name(node), Ok(inspection));
         }
-        Self { world: World::new(nodes), found }
+        let mut world = World::new(nodes);
+        nodes.iter().for_each(|node| world.reported(node).agent.network = Some(String::new()));
+        Self { world, found }
     }
 
     pub fn inspection(&mut self, node: &str) -> &mut Inspection {
@@ -125,6 +127,7 @@ fn a_flag_that_any_control_plane_has_becomes_a_setting_and_each_that_cannot_is_n
     assert_eq!(*flags, json!([{"name": "event-ttl", "value": "2h"}, {"name": "v", "value": "2"}]));
     let losses = [
         "cp1, cp2, cp3: kube-apiserver's --bind-address names the node's own address, and a pool has one value for all",
+        "cp1, cp3: kube-apiserver's --event-ttl is missing, unlike on others of its pool",
         "cp1: kube-apiserver's --v differs from that of its pool",
         "cp3: kube-scheduler's --leader-elect was taken out by hand, and kubeadm would write it again",
     ];
@@ -192,7 +195,14 @@ fn workers_share_a_pool_only_if_their_kubelets_are_alike() {
 #[test]
 fn each_thing_that_slipway_could_not_manage_safely_is_an_obstacle() {
     type Edit = fn(&mut Running);
-    let cases: [(Edit, &str); 10] = [
+    let cases: [(Edit, &str); 11] = [
+        (
+            |own| {
+                let etcd = &mut own.control_plane("cp1").pods.get_mut(&KubePart::Etcd).unwrap().found;
+                etcd["spec"]["containers"][0]["args"] = json!(["--force-new-cluster"]);
+            },
+            "--force-new-cluster",
+        ),
         (|own| drop(own.world.0.nodes.remove(&name("w1"))), "w1: no agent is enrolled"),
         (|own| own.found.nodes.get_mut("w1").unwrap().runtime = "cri-o://1.34".into(), "w1: its runtime is cri-o"),
         (|own| own.inspection("w1").ca = "another".into(), "trusts other CAs"),
@@ -222,4 +232,25 @@ fn each_thing_that_slipway_could_not_manage_safely_is_an_obstacle() {
         let obstacles = running.describe().remarks.obstacles;
         assert!(matches!(&obstacles[..], [only] if only.contains(expected)), "{expected}: {obstacles:?}");
     }
+}
+
+#[test]
+fn no_node_is_given_a_file_or_an_address_of_anothers() {
+    let (mut three, mut one) = (Running::new(&["cp1", "cp2", "cp3"]), Running::new(&["cp1"]));
+    let give = |running: &mut Running, node: &str, name: &str, text: &str| {
+        let file = File { contents: text.into(), mode: Mode::PUBLIC };
+        running.inspection(node).files.insert(format!("/etc/kubernetes/manifests/{name}"), file);
+    };
+    ["cp1", "cp2", "cp3"].iter().for_each(|node| give(&mut three, node, "vip.yml", &format!("vip_nodename: {node}")));
+    give(&mut three, "cp2", "debug.yml", "a pod");
+    give(&mut one, "cp1", "vip.yml", "vip_nodename: cp1");
+    assert_eq!(
+        [&three, &one].map(|running| running.spec()["controlPlane"]["files"].take()),
+        [Value::Null, Value::Null]
+    );
+
+    one.add_flag("cp1", "--bind-address=192.0.2.1");
+    one.add_flag("cp1", "--service-account-issuer=https://192.0.2.1:6443");
+    let flags = one.spec()["kubeadm"]["clusterConfiguration"]["apiServer"]["extraArgs"].take();
+    assert_eq!(flags, json!([{"name": "service-account-issuer", "value": "https://192.0.2.1:6443"}]));
 }

@@ -3,7 +3,7 @@
 use slipway_messages::command::TakeoverStage;
 use slipway_model::{
     manifest::Spec,
-    records::{Reason, Takeover, settings_in, takeover_in},
+    records::{Leaving, Reason, Takeover, settings_in, takeover_in},
 };
 
 use super::{describing::Running, simulation::snapshot_of, *};
@@ -108,6 +108,7 @@ fn a_node_that_fails_is_as_found_again_and_the_earlier_manifest_puts_the_rest_ba
     running.world.work_until("w1", "kubernetes settings", StepState::Failed);
     running.world.finish("w1");
     assert_eq!(running.stages(), [TakeoverStage::Converting, TakeoverStage::AsFound]);
+    assert_eq!(running.world.steps("w1"), ["takeover", "kubernetes settings", "health check"]);
 
     let as_found = running.describe().spec.unwrap().as_found;
     running.apply(|spec| spec.as_found = as_found).unwrap();
@@ -164,4 +165,30 @@ fn a_cancelled_release_gives_the_control_plane_its_settings_again() {
     world.order(Order::Cancel(Cancellation::Operation(id))).unwrap();
     (0..3).for_each(|_| world.finish("cp1"));
     assert!(has_setting(&world, "kubelet-certificate-authority") && world.cluster().is_uploaded());
+}
+
+#[test]
+fn a_restore_is_refused_beside_a_control_plane_that_was_joined_by_hand() {
+    let mut world = Running::taken_over().world;
+    let stranger = KubeNode {
+        labels: [("node-role.kubernetes.io/control-plane".into(), String::new())].into(),
+        ..kube_node("cp2")
+    };
+    world.api().nodes.insert("cp2".into(), stranger.into());
+    let order = Order::Restore { id: "s".parse().unwrap(), dead: BTreeSet::new(), onto: None, token: Uuid::max() };
+    assert!(world.order(order).unwrap_err().contains("cp2 has been joined by hand"));
+}
+
+#[test]
+fn an_endpoint_that_was_moved_by_hand_is_followed_and_its_control_plane_is_not_removed() {
+    let mut running = Running::new(&["cp1", "cp2", "cp3"]);
+    running.apply(|_| {}).unwrap();
+    running.snapshot();
+    running.found.cluster_configuration["controlPlaneEndpoint"] = "192.0.2.3".into();
+    let endpoint = running.describe().spec.unwrap().endpoint;
+    running.apply(|spec| spec.endpoint = endpoint).unwrap();
+    let cluster = running.world.cluster();
+    assert!(cluster.endpoint() == "192.0.2.3:6443" && cluster.endpoint_move.is_none());
+    let refusal = may_leave(&cluster, &name("cp3"), Leaving::Removed, &running.world.0, &EtcdView::default());
+    assert!(refusal.unwrap_err().cause.contains("endpoint is the address of cp3"));
 }
