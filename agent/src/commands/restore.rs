@@ -31,7 +31,8 @@ pub fn scratch(journal: &Journal) -> Result<String> {
 }
 
 fn manifest(host: &Host) -> Result<String> {
-    host.text(manifest_of(KubePart::Etcd)).or(host.text(WITHHELD)).context("this machine has no manifest for etcd")
+    let text = host.text(manifest_of(KubePart::Etcd)).or(host.text(WITHHELD));
+    Ok(text.context("this machine has no manifest for etcd")? + "\n")
 }
 
 /// All that can be wrong with the snapshot shows here, before any etcd is stopped.

@@ -32,6 +32,8 @@ use crate::{
 /// The stamps of the parts that are in place. A part that is being changed has none.
 pub const STAMPS: &str = "stamps";
 const SCRATCH: &str = "/etc/slipway/kubeadm/rendered";
+/// A kubelet passes over the removal of a pod until it has heard from the API server, and then never starts its successor.
+const KUBELET_START: Duration = Duration::from_secs(10);
 
 pub fn converge(pass: &mut Pass, settings: &KubeadmSettings) -> Result<()> {
     let (host, journal) = (pass.host, pass.journal);
@@ -166,6 +168,7 @@ fn replace_pod(host: &Host, part: KubePart, puts_back: bool) -> Result<()> {
         ensure!(puts_back, "etcd is at {agreed}, and {image} would not start on its data\nhelp: {help}");
         return Ok(());
     }
+    std::thread::sleep(KUBELET_START.saturating_sub(host.age_of("kubelet.service").unwrap_or(KUBELET_START)));
     let successor =
         Successor { variable: format!("{RESTART_VARIABLE}={value}"), earlier_logs: host.log_directories(name) };
     let server = host.kubeconfig_value(Kubeconfig::KUBELET, "server");

@@ -73,6 +73,15 @@ impl Host {
         Ok(matches!(state.trim(), "active" | "activating" | "reloading"))
     }
 
+    /// How long ago it was last started.
+    pub fn age_of(&self, unit: &str) -> Option<Duration> {
+        let asked = ["show", "--property=ActiveEnterTimestampMonotonic", "--value", "--", unit];
+        let started = Duration::from_micros(Program::new("systemctl", asked).run().ok()?.trim().parse().ok()?);
+        Duration::try_from_secs_f64(self.text("/proc/uptime")?.split(' ').next()?.parse().ok()?)
+            .ok()?
+            .checked_sub(started)
+    }
+
     pub fn unit_log(&self, unit: &str, lines: u16) -> Result<String> {
         let (unit, lines) = (format!("--unit={unit}"), format!("--lines={lines}"));
         Program::new("journalctl", ["--quiet", "--no-pager", "--output=short-iso", &unit, &lines])
