@@ -46,7 +46,8 @@ fn the_release_resets_nothing_and_says_what_to_do(lab: &Lab) {
 }
 
 fn kubeadm_upgrades_it(lab: &Lab) {
-    let flags = "--patches /etc/slipway/kubeadm/patches --ignore-preflight-errors SystemVerification";
+    // The job of CreateJob runs `pause -v`, which the lab's stand-in for that image does not know.
+    let flags = "--patches /etc/slipway/kubeadm/patches --ignore-preflight-errors SystemVerification,CreateJob";
     for (node, verb) in [("n1", "apply v1.34.3 --yes"), ("n2", "node")] {
         let replace = |program: &str| format!("install /opt/kubernetes/1.34.3/{program} /usr/local/bin");
         let (kubeadm, kubelet) = (replace("kubeadm"), replace("kubelet"));
