@@ -9,12 +9,13 @@ mod zones;
 
 use slipway_messages::{
     document::{self, Fault, Node},
+    paths,
     userdata::HostVariables,
 };
 pub use zones::zone_faults;
 
 use super::{
-    CONTROL_PLANE, Manifest, PatchTarget, Plugin, Pool, Settings, Spec, kubeadm::Arguments, sources, userdata,
+    API_PORT, CONTROL_PLANE, Manifest, PatchTarget, Plugin, Pool, Settings, Spec, kubeadm::Arguments, sources, userdata,
 };
 
 #[derive(Default)]
@@ -105,34 +106,49 @@ fn pool_names(spec: &Spec, findings: &mut Findings) {
 }
 
 fn kubeadm(spec: &Spec, findings: &mut Findings) {
-    let cluster = &spec.kubeadm.cluster_configuration;
+    let (cluster, network) = (&spec.kubeadm.cluster_configuration, &spec.network);
+    let (port, pods, services) = (API_PORT.to_string(), network.pod_cidr.to_string(), network.service_cidr.to_string());
+    let [mask_ipv4, mask_ipv6] = [true, false].map(|is_ipv4| {
+        let range = network.pod_cidr.iter().find(|range| range.0.addr().is_ipv4() == is_ipv4);
+        range.map(|range| network.mask_for(range).to_string())
+    });
     findings.under("kubeadm.clusterConfiguration", |findings| {
-        let api_server = ["encryption-provider-config", "advertise-address", "secure-port", "service-cluster-ip-range"];
+        let api_server = [
+            ("encryption-provider-config", Some(paths::ENCRYPTION_CONFIG)),
+            ("advertise-address", None),
+            ("secure-port", Some(port.as_str())),
+            ("service-cluster-ip-range", Some(services.as_str())),
+        ];
         flags("apiServer.extraArgs", &cluster.api_server.extra_args, &api_server, findings);
         let ranges = [
-            "allocate-node-cidrs",
-            "cluster-cidr",
-            "node-cidr-mask-size",
-            "node-cidr-mask-size-ipv4",
-            "node-cidr-mask-size-ipv6",
-            "service-cluster-ip-range",
+            // It changes when a cluster is released.
+            ("allocate-node-cidrs", None),
+            ("cluster-cidr", Some(pods.as_str())),
+            // The controller manager refuses it beside the next two.
+            ("node-cidr-mask-size", None),
+            ("node-cidr-mask-size-ipv4", mask_ipv4.as_deref()),
+            ("node-cidr-mask-size-ipv6", mask_ipv6.as_deref()),
+            ("service-cluster-ip-range", Some(services.as_str())),
         ];
         // Another pod network may give out its ranges by itself.
         let ranges = if spec.network.plugin == Plugin::None { &ranges[1..] } else { &ranges };
         flags("controllerManager.extraArgs", &cluster.controller_manager.extra_args, ranges, findings);
         flags("scheduler.extraArgs", &cluster.scheduler.extra_args, &[], findings);
-        flags("etcd.local.extraArgs", &cluster.etcd.local.extra_args, &["data-dir"], findings);
+        flags("etcd.local.extraArgs", &cluster.etcd.local.extra_args, &[("data-dir", Some(paths::ETCD_DIR))], findings);
     });
     kubelet_settings("kubeadm.kubeletConfiguration", &spec.kubeadm.kubelet_configuration, findings);
 }
 
-fn flags(field: &str, arguments: &Arguments, reserved: &[&str], findings: &mut Findings) {
+/// A `reserved` flag may be given only with the value that Slipway gives it, where that is always the same.
+fn flags(field: &str, arguments: &Arguments, reserved: &[(&str, Option<&str>)], findings: &mut Findings) {
     for argument in &arguments.0 {
         let field = format!("{field}.{}", argument.name);
-        if reserved.contains(&argument.name.as_str()) {
-            findings.fault(field, "Slipway sets this flag");
-        } else if argument.value.contains(char::is_control) {
-            findings.fault(field, "a flag's value is one line");
+        match reserved.iter().find(|(name, _)| *name == argument.name.as_str()) {
+            Some((_, Some(own))) if *own == argument.value => {}
+            Some((_, Some(own))) => findings.fault(field, format!("Slipway sets this flag, to {own}")),
+            Some((_, None)) => findings.fault(field, "Slipway sets this flag"),
+            None if argument.value.contains(char::is_control) => findings.fault(field, "a flag's value is one line"),
+            None => {}
         }
     }
 }
@@ -161,7 +177,12 @@ fn pool(spec: &Spec, pool: &Pool, findings: &mut Findings) {
     flags(
         "kubeletExtraArgs",
         &pool.kubelet_extra_args,
-        &["node-ip", "hostname-override", "root-dir", "config"],
+        &[
+            ("node-ip", None),
+            ("hostname-override", None),
+            ("root-dir", Some(paths::KUBELET_DIR)),
+            ("config", Some(paths::KUBELET_CONFIG)),
+        ],
         findings,
     );
     // kubeadm puts these, unquoted, in a variable that systemd splits into words.
