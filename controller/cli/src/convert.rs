@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use clap::Args;
+use slipway_cluster_api::Address;
 
 use crate::{
     Session,
@@ -14,11 +15,14 @@ use crate::{
 pub struct Convert {
     #[command(flatten)]
     file: File,
+    /// A load balancer or DNS name of yours that leads to the control planes, for a file that names none
+    #[arg(long, value_name = "HOST[:PORT]")]
+    endpoint: Option<Address>,
 }
 
 impl Convert {
     pub fn run(self, session: &Session) -> Result<()> {
-        let file = self.file.cluster()?;
+        let file = self.file.cluster_behind(self.endpoint.as_ref())?;
         let conversion = file.conversion().ok_or_else(|| bad_input("this is a native manifest already"))?;
         for variable in conversion.variables() {
             remark(&format!("note: not printed: set {} to {}", variable.name, variable.about));

@@ -5,7 +5,7 @@ use std::{fs, io::Write, path::PathBuf};
 use crate::{digest, slipway};
 
 /// The variables that the Kubernetes half depends on. Each other one that has no default is given a word.
-const SETTINGS: [(&str, &str); 14] = [
+const SETTINGS: [(&str, &str); 20] = [
     ("CLUSTER_NAME", "trial"),
     ("NAMESPACE", "default"),
     ("KUBERNETES_VERSION", "v1.34.3"),
@@ -13,6 +13,12 @@ const SETTINGS: [(&str, &str); 14] = [
     ("WORKER_MACHINE_COUNT", "2"),
     ("CONTROL_PLANE_ENDPOINT_IP", "10.0.0.5"),
     ("CONTROL_PLANE_VIP", "10.0.0.5"),
+    ("CONTROL_PLANE_ENDPOINT_HOST", "10.0.0.5"),
+    ("CONTROLPLANE_HOST", "10.0.0.5"),
+    ("CLUSTER_ENDPOINT_IP", "10.0.0.5"),
+    ("CLUSTER_ENDPOINT_PORT", "6443"),
+    ("CRI_PATH", "/run/containerd/containerd.sock"),
+    ("VM_SSH_KEYS", "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5 trial"),
     ("CLUSTER_APIENDPOINT_HOST", "10.0.0.5"),
     ("CLUSTER_APIENDPOINT_PORT", "6443"),
     ("CTLPLANE_KUBEADM_EXTRA_CONFIG", ""),
@@ -36,6 +42,44 @@ fn corpus(part: &str) -> Option<PathBuf> {
     corpus
 }
 
+fn variables(template: &str) -> Vec<(String, &'static str)> {
+    let bare = slipway(&["validate"], template, &SETTINGS);
+    let missing = bare.stderr.lines().filter_map(|line| line.split_once(": ${")?.1.split_once("}: this variable"));
+    missing.map(|(name, _)| (name, "word")).chain(SETTINGS).map(|(name, value)| (name.into(), value)).collect()
+}
+
+/// Each line of `EXPECTED.tsv` has a file, its `--endpoint` if it needs one, and a part of each of its errors.
+fn converts_as_expected(part: &str) {
+    let Some(directory) = corpus(part) else { return };
+    let expected = fs::read_to_string(directory.join("EXPECTED.tsv")).unwrap();
+    assert!(expected.lines().count() > 1);
+    for row in expected.lines().skip(1).map(|line| line.split('\t').collect::<Vec<_>>()) {
+        let [name, endpoint, reasons @ ..] = &row[..] else { panic!("{row:?}") };
+        let text = fs::read_to_string(directory.join(name)).unwrap();
+        let variables = variables(&text);
+        let variables: Vec<_> = variables.iter().map(|(name, value)| (name.as_str(), *value)).collect();
+        let flag = if *endpoint == "-" { vec![] } else { vec!["--endpoint", endpoint] };
+        let ran = slipway(&[&["convert"], &flag[..]].concat(), &text, &variables);
+        if reasons.is_empty() {
+            assert_eq!(ran.code, Some(0), "{name}: {}", ran.stderr);
+            slipway(&["validate"], ran.stdout, &[]).ok();
+        } else {
+            assert_eq!(ran.errors().len(), reasons.len(), "{name}: {}", ran.stderr);
+            assert!(ran.errors().iter().zip(reasons).all(|(error, reason)| error.contains(reason)), "{}", ran.stderr);
+        }
+    }
+}
+
+#[test]
+fn more_providers_templates_convert_as_expected() {
+    converts_as_expected("capi-providers");
+}
+
+#[test]
+fn kubeadm_configurations_convert_as_expected() {
+    converts_as_expected("kubeadm");
+}
+
 #[test]
 fn the_manifests_of_the_hcs_manual_validate_as_they_are() {
     let Some(directory) = corpus("hcs") else { return };
@@ -56,9 +100,8 @@ fn every_template_converts_or_is_refused_for_its_known_reason() {
     assert!(!names.is_empty());
     for name in names {
         let text = fs::read_to_string(directory.join(&name)).unwrap();
-        let bare = slipway(&["validate"], &text, &SETTINGS);
-        let missing = bare.stderr.lines().filter_map(|line| line.split_once(": ${")?.1.split_once("}: this variable"));
-        let variables: Vec<_> = missing.map(|(name, _)| (name, "word")).chain(SETTINGS).collect();
+        let variables = variables(&text);
+        let variables: Vec<_> = variables.iter().map(|(name, value)| (name.as_str(), *value)).collect();
         let converts = |text: &str| {
             let ran = slipway(&["convert"], text, &variables);
             assert_eq!(ran.code, Some(0), "{name:?}: {}", ran.stderr);

@@ -214,3 +214,14 @@ fn gives_all_faults_at_once() {
         ("replicas: 2", "replicas: 3", "configs:\n    - {hostname: web-1", "need 4"),
     ]);
 }
+
+#[test]
+fn a_misspelt_field_is_reported_once() {
+    refuses_each(&[
+        ("imageName:", "imageNmae:", "imageNmae", "did you mean imageName?"),
+        ("{hostname: cp-1", "{hostnam: cp-1", "hostnam:", "did you mean hostname?"),
+        (" ipAddress:", " ipAdress:", "ipAdress", "did you mean ipAddress?"),
+        ("vipAddress:", "vipAdress:", "vipAdress", "did you mean vipAddress?"),
+        ("identityRef:", "identityref:", "identityref", "did you mean identityRef?"),
+    ]);
+}

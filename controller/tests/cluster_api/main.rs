@@ -1,7 +1,8 @@
-//! Cluster API manifests, through the built `slipway` command.
+//! Cluster API manifests and kubeadm's configuration, through the built `slipway` command.
 
 mod corpus;
 mod faults;
+mod kubeadm;
 mod reading;
 mod templates;
 

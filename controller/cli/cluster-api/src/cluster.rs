@@ -2,7 +2,7 @@
 
 use crate::{
     bootstrap::Bootstrap,
-    endpoint,
+    endpoint::{self, Address},
     field::Field,
     kubeadm,
     native::{Native, map},
@@ -17,7 +17,7 @@ use crate::{
 const KEY_SECRETS: [&str; 4] = ["-ca", "-etcd", "-proxy", "-sa"];
 
 /// None, with a fault, if the file has no cluster that could be read.
-pub fn manifest(objects: &Objects) -> Option<Native> {
+pub fn manifest(objects: &Objects, endpoint: Option<&Address>) -> Option<Native> {
     let cluster = the_cluster(objects)?;
     let spec = cluster.spec();
     if spec.key("topology").is_given() {
@@ -48,8 +48,8 @@ pub fn manifest(objects: &Objects) -> Option<Native> {
 
     let settings = pools[0].config.key("clusterConfiguration");
     let bootstraps: Vec<Bootstrap> = pools.iter().map(|pool| Bootstrap::read(objects, pool, &infrastructure)).collect();
-    let endpoint = endpoint::read(cluster, &pools[0], &infrastructure, bootstraps[0].kube_vip.as_ref());
-    let skipped = registration::skipped_addons(&pools[0].config);
+    let endpoint = endpoint::read(cluster, &pools[0], &infrastructure, bootstraps[0].kube_vip.as_ref(), endpoint);
+    let skipped = registration::skipped_addons(&pools[0].config.key("initConfiguration"));
     let Network { network, addons } = network::read(objects, cluster, &pools, &infrastructure, &skipped);
     let configuration = kubeadm::read(&settings, &bootstraps[0].encryption, infrastructure.names(), &skipped);
     for (field, same) in
@@ -57,7 +57,8 @@ pub fn manifest(objects: &Objects) -> Option<Native> {
     {
         settings.key(field).only(same, "the rest of the file says so");
     }
-    let kubeadm = map! {"clusterConfiguration": configuration}.and(registration::shared(&pools));
+    let stages: Vec<Field> = pools.iter().flat_map(Pool::stages).collect();
+    let kubeadm = map! {"clusterConfiguration": configuration}.and(registration::shared(&stages));
 
     let mut pools = pools.iter().zip(bootstraps).map(|(pool, own)| pool.native(objects, &infrastructure, own.native));
     let spec = spec.gives(map! {
@@ -94,7 +95,7 @@ pub fn refuse_pause(spec: &Field) {
     }
 }
 
-fn version(field: &Field, workers: &[Pool]) -> Native {
+pub fn version(field: &Field, workers: &[Pool]) -> Native {
     let bare = |text: &str| text.trim_start_matches('v').to_owned();
     for own in workers.iter().map(|pool| pool.machine.key("version")) {
         if own.text().zip(field.text()).is_some_and(|(own, common)| bare(own) != bare(common)) {

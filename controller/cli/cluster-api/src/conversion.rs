@@ -18,7 +18,7 @@ const MOST_DROPPED: usize = 500;
 pub struct Conversion {
     /// While there are any, the manifest has gaps and stand-ins, and is good only for finding more faults.
     pub faults: Vec<Fault>,
-    /// What has no effect, or another than it has in Cluster API.
+    /// What has no effect, or another than it has in Cluster API or kubeadm.
     pub notes: Vec<Fault>,
     manifest: Native,
     faulty: BTreeSet<Origin>,

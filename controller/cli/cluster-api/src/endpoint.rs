@@ -1,6 +1,8 @@
-//! Where the API server is reached, which a file may say in four places.
+//! Where the API server is reached, which a file may say in four places, and `--endpoint` in a fifth.
 
-use std::net::IpAddr;
+use std::{net::IpAddr, str::FromStr};
+
+use slipway_messages::values::HostName;
 
 use crate::{
     bootstrap::KubeVip,
@@ -12,6 +14,35 @@ use crate::{
 };
 
 pub const API_PORT: u32 = 6443;
+
+const FLAG: &str = "--endpoint";
+const ONLY_NODE: &str = "none is given, so it is the only control plane's own address; \
+                         for a load balancer, give `slipway convert --endpoint`";
+
+/// `HOST` or `HOST:PORT`, from the command line.
+#[derive(Clone)]
+pub struct Address {
+    host: HostName,
+    port: u32,
+}
+
+impl FromStr for Address {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match split(text) {
+            (host, port @ 1..=65535) => host.parse().ok().map(|host| Self { host, port }),
+            _ => None,
+        }
+        .ok_or("expected HOST or HOST:PORT, such as api.example.org, 192.0.2.1:443 or [2001:db8::1]:6443".into())
+    }
+}
+
+fn split(text: &str) -> (&str, u32) {
+    let parts = text.rsplit_once(':').and_then(|(host, port)| Some((host, port.parse().ok()?)));
+    let (host, port) = parts.filter(|_| text.parse::<IpAddr>().is_err()).unwrap_or((text, API_PORT));
+    (host.trim_matches(['[', ']']), port)
+}
 
 #[derive(Clone)]
 pub struct Endpoint<'a> {
@@ -41,15 +72,50 @@ impl<'a> Endpoint<'a> {
 
     /// kubeadm's `HOST:PORT`.
     fn joined(field: &Field<'a>) -> Option<Self> {
-        let text = field.text()?;
-        let split = text.rsplit_once(':').and_then(|(host, port)| Some((host, port.parse().ok()?)));
-        let (host, port) = match split {
-            Some(split) if text.parse::<IpAddr>().is_err() => split,
-            _ => (text, API_PORT),
-        };
-        let host = host.trim_matches(['[', ']']).into();
-        Some(Self { host, port, host_field: field.clone(), port_field: field.clone(), vip: None })
+        let (host, port) = split(field.text()?);
+        Some(Self { host: host.into(), port, host_field: field.clone(), port_field: field.clone(), vip: None })
     }
+
+    fn flagged(address: &Address, near: &Field<'a>) -> Self {
+        let (host, field) = (address.host.to_string(), near.option(FLAG));
+        Self { host, port: address.port, host_field: field.clone(), port_field: field, vip: None }
+    }
+
+    /// The first, with which the others must agree. `alias` is another name for its host.
+    fn agreed(mut all: impl Iterator<Item = Self>, alias: Option<&Field>) -> Option<Self> {
+        let first = all.next()?;
+        for other in all.filter(|other| !other.host.is_empty() && !first.host.is_empty()) {
+            let is_alias = alias.is_some_and(|alias| alias.peek() == other.host);
+            if (!other.host.eq_ignore_ascii_case(&first.host) && !is_alias) || other.port != first.port {
+                let field = if other.port == first.port { other.host_field } else { other.port_field };
+                field.fault(format!(
+                    "{} gives another endpoint, {}:{}",
+                    first.host_field.origin.field, first.host, first.port
+                ));
+            }
+        }
+        Some(first)
+    }
+
+    fn native(self) -> Native {
+        let host = self.host_field.gives(Some(self.host).filter(|host| !host.is_empty()));
+        let port = map! {"port": self.port_field.gives(self.port).unless(API_PORT)};
+        self.host_field.gives(match self.vip {
+            Some(rest) => map! {"vip": host}.and(port).and(rest),
+            None => map! {"host": host}.and(port),
+        })
+    }
+}
+
+/// Of a ClusterConfiguration that stands alone.
+pub fn of_kubeadm(settings: &Field, flag: Option<&Address>) -> Native {
+    let own = settings.key("controlPlaneEndpoint");
+    let all = Endpoint::joined(&own).into_iter().chain(flag.map(|address| Endpoint::flagged(address, &own)));
+    let endpoint = Endpoint::agreed(all, None);
+    if endpoint.is_none() {
+        own.note(ONLY_NODE);
+    }
+    endpoint.map(Endpoint::native).unwrap_or_default()
 }
 
 pub fn read<'a>(
@@ -57,44 +123,33 @@ pub fn read<'a>(
     control_plane: &Pool<'a, '_>,
     infrastructure: &Infrastructure<'a>,
     kube_vip: Option<&KubeVip>,
+    flag: Option<&Address>,
 ) -> Native {
     let own = cluster.spec().key("controlPlaneEndpoint");
     let others = [
         Endpoint::given(&own),
         Endpoint::joined(&control_plane.config.get("clusterConfiguration.controlPlaneEndpoint")),
+        flag.map(|address| Endpoint::flagged(address, &own)),
     ];
-    let mut all = infrastructure.endpoints.iter().cloned().chain(others.into_iter().flatten());
-    let Some(mut first) = all.next() else {
-        let help = "give host and port here: a load balancer or DNS name that leads to port 6443 of each";
+    let all = infrastructure.endpoints.iter().cloned().chain(others.into_iter().flatten());
+    let Some(mut first) = Endpoint::agreed(all, infrastructure.alias.as_ref()) else {
+        let help = "make a load balancer or DNS name that leads to port 6443 of each, and give it to \
+                    `slipway convert --endpoint HOST[:PORT]`, or as host and port here";
         if infrastructure.is_missing {
             own.fault_in_silence();
         } else if control_plane.replicas.is_some_and(|count| count > 1) || kube_vip.is_some() {
-            own.fault(format!("the control planes need an address, and no provider makes one\nhelp: {help}"));
+            let cause = "the control planes need an address, and Slipway does not run the provider that would make one";
+            own.fault(format!("{cause}\nhelp: {help}"));
         } else {
-            own.note("none is given, so it is the only control plane's own address, for good");
+            own.note(ONLY_NODE);
         }
         return own.gives(Native::default());
     };
-    for other in all.filter(|other| !other.host.is_empty() && !first.host.is_empty()) {
-        let is_alias = infrastructure.alias.as_ref().is_some_and(|alias| alias.peek() == other.host);
-        if (other.host != first.host && !is_alias) || other.port != first.port {
-            let field = if other.port == first.port { other.host_field } else { other.port_field };
-            field.fault(format!(
-                "{} gives another endpoint, {}:{}",
-                first.host_field.origin.field, first.host, first.port
-            ));
-        }
-    }
     if let Some(kube_vip) = kube_vip {
         if first.host.parse::<IpAddr>().is_err() {
             first.host_field.fault("Slipway's own vip takes the place of kube-vip, and needs the address here");
         }
         first.vip.get_or_insert(map! {"interface": kube_vip.interface.clone()});
     }
-    let host = first.host_field.gives(Some(first.host).filter(|host| !host.is_empty()));
-    let port = map! {"port": first.port_field.gives(first.port).unless(API_PORT)};
-    first.host_field.gives(match first.vip {
-        Some(rest) => map! {"vip": host}.and(port).and(rest),
-        None => map! {"host": host}.and(port),
-    })
+    first.native()
 }

@@ -1,9 +1,10 @@
 //! A place in the input, given or not. Reading it, noting it or refusing it is recorded in the ledger.
 
-use slipway_messages::document::{Node, Position};
+use serde_json::Value;
+use slipway_messages::document::{Node, Position, is_within};
 
 use crate::{
-    ledger::{Ledger, Origin, Visit},
+    ledger::{Ledger, Origin, Visit, did_you_mean},
     native::Native,
 };
 
@@ -73,8 +74,24 @@ impl<'a> Field<'a> {
         self.visit(|visit| visit.asked.extend([key.into()]));
         let found = self.node.and_then(|node| node.placed_entries()?.find(|(name, ..)| *name == key));
         let child = self.child(&format!("{}{key}", self.joint), found.map(|(_, at, node)| (at, node)));
+        let child = if found.is_some() { child } else { self.misspelt(key).unwrap_or(child) };
         child.visit(|_| ());
         child
+    }
+
+    /// The entry that an earlier reading has found to be meant for this key.
+    fn misspelt(&self, key: &str) -> Option<Self> {
+        let slips = self.ledger.slips.borrow();
+        if !slips.values().any(|meant| meant == key) {
+            return None;
+        }
+        let mut children = self.children().into_iter().map(|(_, child)| child);
+        children.find(|child| slips.get(&child.origin).is_some_and(|meant| meant == key))
+    }
+
+    /// Stands for a flag of the command, whose faults are to point at this place.
+    pub fn option(&self, name: &str) -> Self {
+        Self { node: None, origin: Origin { field: name.into(), ..self.origin }, is_muted: false, ..*self }
     }
 
     /// Stands for what a faulty reference would have led to.
@@ -124,6 +141,10 @@ impl<'a> Field<'a> {
 
     pub fn is_settled(&self) -> bool {
         self.ledger.visits.borrow().get(&self.origin).is_some_and(|visit| visit.is_settled)
+    }
+
+    pub fn is_left(&self) -> bool {
+        self.ledger.visits.borrow().get(&self.origin).is_some_and(|visit| visit.is_left)
     }
 
     pub fn is_faulty(&self) -> bool {
@@ -193,6 +214,12 @@ impl<'a> Field<'a> {
         self.gives(self.text().unwrap_or_default())
     }
 
+    /// As `copy`, with all that is in it, and with numbers and booleans as such.
+    pub fn copy_whole(&self) -> Native {
+        self.settle();
+        self.gives(self.node.and_then(|node| node.read::<Value>().map_err(|fault| self.fault(fault.cause)).ok()))
+    }
+
     pub fn each(&self, convert: impl FnMut(&Self) -> Native) -> Native {
         self.gives(self.items().iter().map(convert).collect::<Vec<_>>())
     }
@@ -226,7 +253,7 @@ impl<'a> Field<'a> {
     /// If it is given, it is listed as having no effect.
     pub fn leave(&self, why: impl Into<String>) {
         if self.is_given() {
-            self.settle();
+            self.visit(|visit| (visit.is_settled, visit.is_left) = (true, true));
             self.note(why);
         }
     }
@@ -251,12 +278,40 @@ impl<'a> Field<'a> {
                 child.sweep();
                 continue;
             }
-            let distance = |name: &&String| strsim::osa_distance(&name.to_lowercase(), &key.to_lowercase());
-            let near = visit.iter().flat_map(|visit| &visit.asked).min_by_key(distance);
-            child.fault(match near.filter(|name| distance(name) <= name.len() / 4) {
-                Some(name) => format!("unknown field; did you mean {name}?"),
-                None => "this field is unknown, or is not supported".into(),
-            });
+            let meant = self.meant_by(key);
+            child.fault(meant.as_deref().map_or("this field is unknown, or is not supported".into(), did_you_mean));
+            meant.into_iter().for_each(|meant| self.record_slip(&child, meant));
+        }
+    }
+
+    /// Finds the misspelt keys that `sweep` does not reach, since reading stopped for want of them.
+    pub fn find_slips(&self) {
+        let is_missed = |name: &String| {
+            let absent = self.child(&format!("{}{name}", self.joint), None).origin;
+            let faults = self.ledger.faults.borrow();
+            let mut here = faults.range(&absent..).take_while(|(origin, _)| origin.position == absent.position);
+            here.any(|(origin, cause)| cause.is_some() && is_within(&origin.field, &absent.field))
+        };
+        for (key, child) in self.children() {
+            if self.ledger.visits.borrow().contains_key(&child.origin) {
+                child.find_slips();
+            } else if let Some(meant) = self.meant_by(key).filter(is_missed) {
+                self.record_slip(&child, meant);
+            }
+        }
+    }
+
+    /// The nearest of the keys that were looked for in it, if any is near.
+    fn meant_by(&self, key: &str) -> Option<String> {
+        let distance = |name: &&String| strsim::osa_distance(&name.to_lowercase(), &key.to_lowercase());
+        let visits = self.ledger.visits.borrow();
+        let near = visits.get(&self.origin)?.asked.iter().min_by_key(distance);
+        near.filter(|name| distance(name) <= name.len() / 4).cloned()
+    }
+
+    fn record_slip(&self, child: &Self, meant: String) {
+        if self.node.is_some_and(|node| node.get(&meant).is_none()) {
+            self.ledger.slips.borrow_mut().insert(child.origin.clone(), meant);
         }
     }
 }

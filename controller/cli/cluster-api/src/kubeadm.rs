@@ -10,7 +10,8 @@ use crate::{
     registration::Skipped,
 };
 
-const OWN_CERTIFICATES: &str = "has no effect: Slipway issues and renews the certificates in its own way";
+pub const OWN_ADDRESS: &str = "left out: each API server advertises its node's address";
+pub const OWN_CERTIFICATES: &str = "has no effect: Slipway issues and renews the certificates in its own way";
 
 /// `names` are more for the API server's certificate.
 pub fn read(given: &Field, encryption: &Encryption, names: Vec<Native>, skipped: &Skipped) -> Native {
@@ -21,10 +22,20 @@ pub fn read(given: &Field, encryption: &Encryption, names: Vec<Native>, skipped:
     for key in ["certificateValidityPeriodDays", "caCertificateValidityPeriodDays"] {
         given.key(key).leave(OWN_CERTIFICATES);
     }
-    given.key("encryptionAlgorithm").only("ECDSA-P256", "Slipway makes the keys");
+    let algorithm = given.key("encryptionAlgorithm");
+    match algorithm.peek() {
+        // kubeadm's default, which it writes out though nobody has asked for it.
+        "RSA-2048" => algorithm.leave("has no effect: Slipway makes the keys, with ECDSA-P256"),
+        _ => algorithm.only("ECDSA-P256", "Slipway makes the keys"),
+    }
 
     let (api_server, etcd, dns) = (given.key("apiServer"), given.get("etcd.local"), given.key("dns"));
     api_server.key("timeoutForControlPlane").leave("has no effect: kubeadm's own timeouts apply");
+    for flag in flags::read(&api_server.key("extraArgs")) {
+        if flag.name == "advertise-address" && flags::is_templated(flag.value.peek()) {
+            flag.value.leave(OWN_ADDRESS);
+        }
+    }
     given.get("etcd.external").refuse("an external etcd is not supported: Slipway runs it on the control planes");
     etcd.key("dataDir").only(paths::ETCD_DIR, "mount etcd's disk there");
     for key in ["serverCertSANs", "peerCertSANs"] {
@@ -54,8 +65,10 @@ fn image(given: &Field) -> Native {
 
 fn process(given: &Field, is_read_elsewhere: impl Fn(&str) -> bool) -> Native {
     let arguments = given.key("extraArgs");
-    let flags: Vec<Flag> =
-        flags::read(&arguments).into_iter().filter(|flag| !is_read_elsewhere(flag.name) && flag.passes()).collect();
+    let flags: Vec<Flag> = flags::read(&arguments)
+        .into_iter()
+        .filter(|flag| !is_read_elsewhere(flag.name) && !flag.value.is_left() && flag.passes())
+        .collect();
     let variables = given.key("extraEnvs").each(|variable| {
         variable.key("valueFrom").refuse("this is not supported; give a value");
         variable.gives(

@@ -36,20 +36,23 @@ pub fn read(pool: &Pool, registration: &Registration, retains: Native, takes_all
     annotations.entry(RETAIN.into()).or_insert(retains);
     leave_marks(&pool.metadata);
 
-    let own = pool.machine.key("taints");
-    let (startup, lasting): (Vec<_>, Vec<_>) =
-        registration.taints.items().into_iter().chain(own.items()).partition(is_for_startup);
-    let keeps_default = pool.is_control_plane && !registration.taints.is_present();
+    let (taints, startup) = taints(&registration.taints, pool.machine.key("taints").items(), pool.is_control_plane);
+    (map! {"labels": Native::map(labels), "annotations": Native::map(annotations), "taints": taints}, startup)
+}
+
+/// From those that a kubelet registers with, and any others. Also those for a node's start, as in `read`.
+pub fn taints<'a>(registered: &Field<'a>, others: Vec<Field<'a>>, is_control_plane: bool) -> (Native, Option<Native>) {
+    let (startup, lasting): (Vec<_>, Vec<_>) = registered.items().into_iter().chain(others).partition(is_for_startup);
+    let keeps_default = is_control_plane && !registered.is_present();
     let default = map! {"key": "node-role.kubernetes.io/control-plane", "effect": "NoSchedule"};
     let taints = match lasting.is_empty() {
-        true => (pool.is_control_plane && !keeps_default).then(|| json!([])).into(),
+        true => (is_control_plane && !keeps_default).then(|| json!([])).into(),
         false => Native::from(
             keeps_default.then_some(default).into_iter().chain(lasting.iter().map(taint)).collect::<Vec<_>>(),
         ),
     };
     let spelled: Vec<String> = startup.iter().map(spell).collect();
-    let marks = map! {"labels": Native::map(labels), "annotations": Native::map(annotations), "taints": taints};
-    (marks, startup.first().map(|first| first.gives(spelled.join(","))))
+    (taints, startup.first().map(|first| first.gives(spelled.join(","))))
 }
 
 /// A pool's taints are kept on its Nodes, and these are for a program to take off, as Cilium does with its own.

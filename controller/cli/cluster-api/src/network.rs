@@ -13,6 +13,7 @@ use crate::{
 
 const OTHER_NETWORKS: [&str; 7] =
     ["calico", "cilium", "flannel", "antrea", "kube-ovn", "kube-router", "/etc/cni/net.d"];
+pub const DEFAULT_PODS: &str = "10.244.0.0/16";
 const TYPE_ANNOTATION: &str = "slipway.dev/network-type";
 
 pub struct Network {
@@ -28,6 +29,23 @@ pub fn read<'a>(
     skipped: &Skipped,
 ) -> Network {
     let (given, settings) = (cluster.spec().key("clusterNetwork"), pools[0].config.key("clusterConfiguration"));
+    let annotation = cluster.annotation(TYPE_ANNOTATION);
+    let choice = match infrastructure.network_type.clone() {
+        Some(own) => {
+            annotation.refuse("the provider's networkType says this");
+            own
+        }
+        None => annotation,
+    };
+    let plugin =
+        choice.one_of(&["kube-ovn", "bridge", "none"]).unwrap_or_else(|| infer(objects, pools, &given, skipped));
+    let plugin_field = map! {"plugin": choice.gives((plugin != "bridge").then_some("none"))};
+    let network = given.gives(ranges(&given, &settings).and(plugin_field));
+    Network { network, addons: Vec::from_iter((plugin == "kube-ovn").then(|| choice.gives(kube_ovn(cluster)))).into() }
+}
+
+/// From a Cluster's `clusterNetwork`, or else from kubeadm's settings.
+pub fn ranges<'a>(given: &Field<'a>, settings: &Field<'a>) -> Native {
     given.key("apiServerPort").only(&API_PORT.to_string(), "the API server listens there");
     let setting = |field: Field<'a>, values: Vec<&str>, kubeadms: &str| {
         let (value, kubeadms) = (values.join(","), settings.key("networking").key(kubeadms));
@@ -45,11 +63,12 @@ pub fn read<'a>(
     let domain = given.key("serviceDomain");
     let (_, domain) = setting(domain.clone(), domain.text().into_iter().collect(), "dnsDomain");
 
+    let pod_text = if pod_text.is_empty() { DEFAULT_PODS } else { pod_text.as_str() };
     let (mut mask, mut mask_ipv6) = (None, None);
     for flag in flags::read(&settings.get("controllerManager.extraArgs")) {
         let size = || Some(flag.value.gives(flag.value.number()));
         match flag.name {
-            "cluster-cidr" => flag.value.only(&pod_text, "it must be the Cluster's range for pods"),
+            "cluster-cidr" => flag.value.only(pod_text, "it must be the cluster's range for pods"),
             "allocate-node-cidrs" => flag.value.leave("left out: Slipway sees that each node has a range for pods"),
             "node-cidr-mask-size" if pod_text.contains(':') && !pod_text.contains(',') => mask_ipv6 = size(),
             "node-cidr-mask-size" | "node-cidr-mask-size-ipv4" => mask = size(),
@@ -58,25 +77,13 @@ pub fn read<'a>(
         }
     }
 
-    let annotation = cluster.annotation(TYPE_ANNOTATION);
-    let choice = match infrastructure.network_type.clone() {
-        Some(own) => {
-            annotation.refuse("the provider's networkType says this");
-            own
-        }
-        None => annotation,
-    };
-    let plugin =
-        choice.one_of(&["kube-ovn", "bridge", "none"]).unwrap_or_else(|| infer(objects, pools, &given, skipped));
-    let network = given.gives(map! {
-        "podCIDR": pods.unless("10.244.0.0/16"),
+    map! {
+        "podCIDR": pods.unless(DEFAULT_PODS),
         "serviceCIDR": services.unless("10.96.0.0/12"),
         "nodeMaskSize": mask.map(|mask| mask.unless(24)),
         "nodeMaskSizeIPv6": mask_ipv6.map(|mask| mask.unless(64)),
         "dnsDomain": domain.unless("cluster.local"),
-        "plugin": choice.gives((plugin != "bridge").then_some("none")),
-    });
-    Network { network, addons: Vec::from_iter((plugin == "kube-ovn").then(|| choice.gives(kube_ovn(cluster)))).into() }
+    }
 }
 
 fn kube_ovn(cluster: &Object) -> Native {

@@ -40,9 +40,11 @@ impl<'a> Object<'a> {
             |path: &[&str]| path.iter().try_fold(node, |node, key| node.get(key)).and_then(Node::text).unwrap_or("");
         let (kind, name) = (text(&["kind"]), text(&["metadata", "name"]));
         let root = Field::root(ledger, node, if kind.is_empty() { "object".into() } else { format!("{kind}/{name}") });
-        let group = text(&["apiVersion"]).rsplit_once('/').map_or("", |(group, _)| group);
-        let object =
-            Self { root, kind, name, group, namespace: text(&["metadata", "namespace"]), is_used: false.into() };
+        // Unlike the node, the root sees through a misspelt key.
+        let [version, kind, name, namespace] =
+            ["apiVersion", "kind", "metadata.name", "metadata.namespace"].map(|path| root.get(path).peek());
+        let group = version.rsplit_once('/').map_or("", |(group, _)| group);
+        let object = Self { root, kind, name, group, namespace, is_used: false.into() };
         if object.is_cluster_api() || kind == "Secret" {
             placeholders::check(&object.root, if kind == "Secret" { Text::Secret } else { Text::Setting });
         }
@@ -199,7 +201,12 @@ impl<'a> Objects<'a> {
 
     pub fn finish(&self) {
         for object in &self.0 {
-            if object.is_used.get() { object.finish_used() } else { object.finish_unused() }
+            if object.is_used.get() {
+                object.finish_used()
+            } else {
+                object.finish_unused()
+            }
+            object.root.find_slips();
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Finds a `<placeholder>` that was copied from a manual and never replaced.
 
-use crate::field::Field;
+use crate::{field::Field, flags::is_templated};
 
 /// In these, angle brackets are also redirections and markup.
 const FREE_TEXT: [&str; 6] =
@@ -22,6 +22,18 @@ pub fn check(field: &Field, kind: Text) {
     for (key, child) in field.children() {
         check(&child, if kind == Text::Setting && FREE_TEXT.contains(&key) { Text::Free } else { kind });
     }
+}
+
+/// For kubeadm's configuration, once it is read. kubeadm fills nothing in, and what is left out needs no value.
+pub fn check_used(field: &Field) {
+    if field.is_left() {
+        return;
+    } else if is_templated(field.peek()) {
+        field.fault("this is a template, and kubeadm's configuration has no variables; fill it in first");
+    } else if find(field.peek(), Text::Setting).is_some() {
+        check(field, Text::Setting);
+    }
+    field.children().iter().for_each(|(_, child)| check_used(child));
 }
 
 fn find(text: &str, kind: Text) -> Option<&str> {

@@ -74,7 +74,7 @@ impl<'a, 'o> Pool<'a, 'o> {
         let (root, machines) = (&self.object.root, infrastructure.machines(objects, self));
         let stand_in = format!("stand-in-{}", root.origin.position.line);
         let name = (!self.is_control_plane).then(|| root.get("metadata.name").copy().or_stand_in(stand_in));
-        let registration = registration::read(self);
+        let registration = registration::read(&self.stages());
         let (marks, startup_taints) = marks::read(self, &registration, machines.retains, infrastructure.is_huawei());
         let rollout = rollout::read(self, machines.native.is_some());
         let pool = map! {

@@ -1,6 +1,6 @@
 //! `initConfiguration` and `joinConfiguration`. A pool has one set of settings, so the control plane gets both.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, net::IpAddr};
 
 use slipway_messages::paths;
 
@@ -9,11 +9,11 @@ use crate::{
     field::Field,
     flags::{self, Flag, is_templated},
     native::{Native, map},
-    pool::Pool,
 };
 
 const DIFFERS: &str = "this differs from initConfiguration, and all control planes are set up alike";
 const FOR_ALL: &str = "given for only one of init and join, and applied to every control plane";
+pub const OWN_PROVIDER_ID: &str = "left out: a node has a providerID if one of Slipway's drivers made its machine";
 
 #[derive(Default)]
 pub struct Skipped {
@@ -28,8 +28,8 @@ pub struct Registration<'a> {
     pub taints: Field<'a>,
 }
 
-pub fn read<'a>(pool: &Pool<'a, '_>) -> Registration<'a> {
-    let stages = pool.stages();
+/// `stages` are a pool's configuration for init, for join, or for both in that order.
+pub fn read<'a>(stages: &[Field<'a>]) -> Registration<'a> {
     stages.iter().for_each(fixed);
     let each = stages.iter().map(|stage| {
         let all = flags::read(&stage.get("nodeRegistration.kubeletExtraArgs"));
@@ -48,12 +48,12 @@ pub fn read<'a>(pool: &Pool<'a, '_>) -> Registration<'a> {
             |taint: &Field| ["key", "value", "effect"].map(|key| taint.key(key).text().unwrap_or_default()).join(" ");
         taints.items().iter().map(one).collect::<BTreeSet<_>>()
     };
-    Registration { flags, labels, taints: agreed(pool, "nodeRegistration.taints", spell) }
+    Registration { flags, labels, taints: agreed(stages, "nodeRegistration.taints", spell) }
 }
 
 /// A setting that may be given for init, for join, or alike for both.
-pub fn agreed<'a, T: PartialEq>(pool: &Pool<'a, '_>, path: &str, value: impl Fn(&Field<'a>) -> T) -> Field<'a> {
-    match &pool.stages().iter().map(|stage| stage.get(path)).collect::<Vec<_>>()[..] {
+pub fn agreed<'a, T: PartialEq>(stages: &[Field<'a>], path: &str, value: impl Fn(&Field<'a>) -> T) -> Field<'a> {
+    match &stages.iter().map(|stage| stage.get(path)).collect::<Vec<_>>()[..] {
         [init, join] if init.is_present() && join.is_present() => {
             if value(init) != value(join) {
                 join.fault(DIFFERS);
@@ -111,14 +111,27 @@ fn labels_of<'a>(field: &Field<'a>) -> Vec<(&'a str, &'a str, Field<'a>)> {
 }
 
 fn reaches_kubelet(flag: &Flag) -> bool {
-    let is_per_node = is_templated(flag.value.peek()) || flag.value.peek() == "NODE_IP";
+    let value = flag.value.peek();
+    // What is no address, or no host name, is a word that a script was to replace on each node.
+    let is_per_node = match flag.name {
+        "node-ip" => !value.is_empty() && value.split(',').any(|address| address.trim().parse::<IpAddr>().is_err()),
+        "hostname-override" => is_templated(value) || value.contains(|c: char| c.is_ascii_uppercase() || c == '$'),
+        name => name == "provider-id",
+    };
+    if is_per_node {
+        leave_for_one_node(flag);
+    }
+    !is_per_node && !flag.value.is_left() && flag.passes()
+}
+
+/// If it is a flag of the kubelet that says which node this is.
+pub fn leave_for_one_node(flag: &Flag) {
     flag.value.leave(match flag.name {
-        "provider-id" => "left out: a node has a providerID if one of Slipway's drivers made its machine",
-        "node-ip" if is_per_node => "left out: Slipway gives each kubelet its node's address",
-        "hostname-override" if is_per_node => "left out: a node keeps the name that it enrolled with",
-        _ => return flag.passes(),
+        "provider-id" => OWN_PROVIDER_ID,
+        "node-ip" => "left out: Slipway gives each kubelet its node's address",
+        "hostname-override" => "left out: a node keeps the name that it enrolled with",
+        _ => return,
     });
-    false
 }
 
 /// What Slipway decides for itself.
@@ -129,16 +142,16 @@ fn fixed(stage: &Field) {
     let node = stage.key("nodeRegistration");
     node.key("name").leave("has no effect: a node keeps the name that it enrolled with");
     node.key("imagePullSerial").leave("has no effect: images are pulled side by side");
-    if node.key("criSocket").text().is_some_and(|socket| !socket.ends_with("/run/containerd/containerd.sock")) {
-        node.key("criSocket").fault("only containerd is supported, at /run/containerd/containerd.sock");
-    }
+    check_runtime(&node.key("criSocket"));
     for key in ["bootstrapTokens", "discovery"] {
         stage.key(key).leave("has no effect: nodes join with certificates from Slipway, and with no token");
     }
     stage.key("timeouts").leave("has no effect: kubeadm's own timeouts apply");
     stage.key("caCertPath").only(paths::CA_CERTIFICATE, "Slipway puts the CA there");
     let local = stage.either("localAPIEndpoint", "controlPlane.localAPIEndpoint");
-    local.key("advertiseAddress").leave("has no effect: each API server advertises its node's address");
+    local
+        .key("advertiseAddress")
+        .leave("has no effect: each API server advertises its node's address, which network.nodeCIDRs can pick");
     if local.key("bindPort").number().is_some_and(|port| ![0, API_PORT].contains(&port)) {
         local.key("bindPort").fault("only 6443 is supported: the API server listens there");
     }
@@ -147,15 +160,21 @@ fn fixed(stage: &Field) {
     }
 }
 
-pub fn skipped_addons(config: &Field) -> Skipped {
-    let phases = config.get("initConfiguration.skipPhases").items();
+pub fn check_runtime(socket: &Field) {
+    if socket.text().is_some_and(|socket| !socket.ends_with("/run/containerd/containerd.sock")) {
+        socket.fault("only containerd is supported, at /run/containerd/containerd.sock");
+    }
+}
+
+pub fn skipped_addons(init: &Field) -> Skipped {
+    let phases = init.key("skipPhases").items();
     let has = |name: &str| phases.iter().any(|phase| [name, "addon"].contains(&phase.peek()));
     Skipped { coredns: has("addon/coredns"), kube_proxy: has("addon/kube-proxy") }
 }
 
 /// The settings that are a pool's in Cluster API, and the cluster's in Slipway.
-pub fn shared(pools: &[Pool]) -> Native {
-    let nodes: Vec<Field> = pools.iter().flat_map(Pool::stages).map(|stage| stage.key("nodeRegistration")).collect();
+pub fn shared(stages: &[Field]) -> Native {
+    let nodes: Vec<Field> = stages.iter().map(|stage| stage.key("nodeRegistration")).collect();
     let lists: Vec<Field> = nodes.iter().map(|node| node.key("ignorePreflightErrors")).collect();
     let names = |list: &Field| list.items().iter().filter_map(Field::text).map(String::from).collect::<BTreeSet<_>>();
     let ignored: BTreeSet<String> = lists.iter().flat_map(names).collect();

@@ -12,7 +12,7 @@ const OPERATORS: [&str; 18] =
     [":=", ":-", ":?", ":+", "=", ":", "##", "#", "%%", "%", "^^", "^", ",,", ",", "//", "/#", "/%", "/"];
 
 /// For each line of the filled text, the line of the file that it came from.
-pub struct Lines(Vec<usize>);
+pub struct Lines(pub Vec<usize>);
 
 /// A text with its variables filled.
 pub struct Filled {

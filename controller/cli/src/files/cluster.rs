@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use slipway_cluster_api::Conversion;
+use slipway_cluster_api::{Address, Conversion};
 use slipway_messages::document::{self, Fault};
 use slipway_model::manifest::Manifest;
 
@@ -12,7 +12,7 @@ use super::{input::Input, lines, sources};
 pub struct ManifestFile {
     pub manifest: Manifest,
     pub warnings: Vec<String>,
-    /// The fields of Cluster API objects that have no effect, or another than they have there.
+    /// The fields of a converted file that have no effect, or another than they have in Cluster API or kubeadm.
     pub notes: Vec<String>,
     pub path: PathBuf,
     input: Input,
@@ -20,9 +20,9 @@ pub struct ManifestFile {
 
 impl ManifestFile {
     /// The error holds one line for each fault.
-    pub fn parse(path: &Path, bytes: &[u8]) -> Result<Self, Vec<String>> {
+    pub fn parse(path: &Path, bytes: &[u8], endpoint: Option<&Address>) -> Result<Self, Vec<String>> {
         let text = document::decode(bytes).map_err(|fault| lines(path, vec![fault]))?;
-        let (manifest, input) = Input::read(&text).map_err(|faults| lines(path, faults))?;
+        let (manifest, input) = Input::read(&text, endpoint).map_err(|faults| lines(path, faults))?;
         let mut file = Self { manifest, warnings: Vec::new(), notes: Vec::new(), path: path.into(), input };
 
         let directory = path.parent().unwrap_or(Path::new(""));
@@ -58,7 +58,7 @@ impl ManifestFile {
     pub fn conversion(&self) -> Option<&Conversion> {
         match &self.input {
             Input::Native(..) => None,
-            Input::ClusterApi(conversion) => Some(conversion),
+            Input::Converted(conversion) => Some(conversion),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use slipway_messages::{document::Node, paths};
 
 use super::files::File;
-use crate::{flags, pool::Pool};
+use crate::{field::Field, flags, pool::Pool};
 
 /// Where the HCS and DCS providers write theirs, over whatever the manifest has there.
 const PLACEHOLDER: &str = "/etc/kubernetes/encryption-provider.conf";
@@ -33,12 +33,29 @@ impl Encryption {
                 file.field.leave("not written: Slipway encrypts Secrets with a key of its own");
             }
         }
+        Self::without(named, &files.iter().map(|file| file.path).collect::<Vec<_>>())
+    }
+
+    /// For a ClusterConfiguration that stands alone, whose files are on its nodes.
+    pub fn unseen(settings: &Field) -> Self {
+        let flags = flags::read(&settings.get("apiServer.extraArgs"));
+        let (own, others): (Vec<_>, Vec<_>) = flags.iter().partition(|flag| flag.name == Self::FLAG);
+        for flag in &own {
+            flag.value.leave(
+                "left out: Slipway encrypts Secrets with a key of its own, and uses no KMS or key that this file names",
+            );
+        }
+        let in_use: Vec<&str> = others.iter().map(|flag| flag.value.peek()).collect();
+        Self::without(own.first().map(|flag| flag.value.peek()), &in_use)
+    }
+
+    /// The file's directory stays mounted if one of the paths `in_use` lies in it.
+    fn without(file: Option<&str>, in_use: &[&str]) -> Self {
         let is_left_empty = |directory: &&Path| {
-            !Path::new(paths::PKI_DIR).starts_with(directory)
-                && files.iter().all(|file| !Path::new(file.path).starts_with(directory))
+            in_use.iter().chain(&[paths::PKI_DIR]).all(|path| !Path::new(path).starts_with(directory))
         };
-        let directory = named.and_then(|path| Path::new(path).parent().filter(is_left_empty)?.to_str());
-        Self { mounts: named.into_iter().chain(directory).map(String::from).collect() }
+        let directory = file.and_then(|path| Path::new(path).parent().filter(is_left_empty)?.to_str());
+        Self { mounts: file.into_iter().chain(directory).map(String::from).collect() }
     }
 
     pub fn needs_no_mount_of(&self, path: &str) -> bool {

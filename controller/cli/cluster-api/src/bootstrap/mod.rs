@@ -1,5 +1,6 @@
 //! The files, scripts, users and disks of a KubeadmConfigSpec.
 
+mod adapters;
 mod cloud_config;
 mod encryption;
 mod files;
@@ -7,6 +8,7 @@ mod ignition;
 mod kube_vip;
 mod patches;
 mod scripts;
+mod shell;
 
 pub use encryption::Encryption;
 pub use kube_vip::KubeVip;
@@ -40,7 +42,7 @@ impl Bootstrap {
         let patches = patches::take(pool, &mut files);
         let (plain, mut others) = files::sort(files);
 
-        let mut script = |key| scripts::read(&config.key(key), key, is_ignition, kube_vip.is_some(), &mut others);
+        let mut script = |key| scripts::read(config, key, is_ignition, kube_vip.is_some(), &mut others);
         let (before, after) = (script("preKubeadmCommands"), script("postKubeadmCommands"));
         let native = map! {
             "files": plain,

@@ -17,7 +17,7 @@ const TARGETS: [&str; 6] =
     ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", KUBELET, "corednsdeployment"];
 
 pub fn take<'a>(pool: &Pool<'a, '_>, files: &mut Vec<File>) -> Native {
-    let field = agreed(pool, "patches.directory", |field| field.text().map(Path::new));
+    let field = agreed(&pool.stages(), "patches.directory", |field| field.text().map(Path::new));
     let Some(directory) = field.text() else { return Native::default() };
     let commands = pool.config.key("preKubeadmCommands").items();
     if commands.iter().map(Field::peek).any(|line| line.contains(directory.trim_end_matches('/')) && line.contains('>'))

@@ -1,6 +1,7 @@
 //! `preKubeadmCommands` and `postKubeadmCommands`. Each list is one script, so a `cd` or a variable lasts to its end.
 
 use super::{
+    adapters::{self, Purpose, THEIR_CONFIGS},
     cloud_config::{Written, is_template},
     kube_vip,
 };
@@ -9,9 +10,6 @@ use crate::{
     native::{Native, map},
 };
 
-/// Where Cluster API writes kubeadm's configuration.
-const THEIR_CONFIGS: [&str; 3] =
-    ["/etc/kubeadm.yml", "/run/kubeadm/kubeadm.yaml", "/run/kubeadm/kubeadm-join-config.yaml"];
 /// Flatcar's templates have these, to fill the node's name and ID into that configuration.
 const FILLING_IN: [&str; 4] = [
     "envsubst < /etc/kubeadm.yml",
@@ -19,12 +17,19 @@ const FILLING_IN: [&str; 4] = [
     "export COREOS_",
     "cp /etc/kubeadm.yml ",
 ];
+const FILLED_IN: &str = "left out: Slipway writes kubeadm's configuration, with the node's name and address in it";
 
 /// A template is filled in for each node, so it is added to `written` as a file, and run from there.
-pub fn read(list: &Field, key: &str, is_ignition: bool, has_kube_vip: bool, written: &mut Vec<Written>) -> Native {
-    let commands = list.items().into_iter().filter(|command| is_kept(command, has_kube_vip));
-    let script: String =
-        commands.filter_map(|command| Some(format!("{}\n", command.text()?.trim_end_matches('\n')))).collect();
+pub fn read(config: &Field, key: &str, is_ignition: bool, has_kube_vip: bool, written: &mut Vec<Written>) -> Native {
+    let (list, mut script) = (config.key(key), String::new());
+    // From the end, since whether a command can go depends on those that follow it.
+    for command in list.items().iter().rev() {
+        if is_kept(command, config, has_kube_vip, &script)
+            && let Some(text) = command.text()
+        {
+            script.insert_str(0, &format!("{}\n", text.trim_end_matches('\n')));
+        }
+    }
     let script = if script.is_empty() {
         return Native::default();
     } else if is_ignition {
@@ -32,7 +37,7 @@ pub fn read(list: &Field, key: &str, is_ignition: bool, has_kube_vip: bool, writ
     } else if is_template(&script) {
         let path = format!("/etc/cluster-api/{key}.sh");
         let file = list.gives(map! {"path": path.as_str(), "permissions": "0700", "content": script.as_str()});
-        written.push(Written::new(file, list, Some(&script)));
+        written.push(Written::new(file, &list, Some(&script)));
         format!("sh {path}\n")
     } else {
         script
@@ -40,20 +45,30 @@ pub fn read(list: &Field, key: &str, is_ignition: bool, has_kube_vip: bool, writ
     list.gives(vec![script.into()])
 }
 
-fn is_kept(command: &Field, has_kube_vip: bool) -> bool {
+fn is_kept(command: &Field, config: &Field, has_kube_vip: bool, following: &str) -> bool {
     if command.is_map() {
         command.refuse("YAML reads this command as a map, because of a ': ' in it\nhelp: put it in quotes");
     }
     let text = command.text().unwrap_or_default().trim();
     let is_one_line = !text.contains('\n');
-    if has_kube_vip && text.contains("kube-vip") {
+    let is_flatcars = is_one_line && FILLING_IN.iter().any(|start| text.starts_with(start));
+    if let Some(purpose) = adapters::purpose(text, config, has_kube_vip, following) {
+        command.note(match purpose {
+            Purpose::KubeVip => kube_vip::LEFT_OUT,
+            Purpose::FillingIn => FILLED_IN,
+            Purpose::CloudProvider => "left out: it only adds cloud-provider: external, which Slipway leaves out",
+        });
+    } else if has_kube_vip && text.contains("kube-vip") {
         match is_one_line {
             _ if text.contains("--bgp") => command.fault(kube_vip::NO_BGP),
             true => command.note(kube_vip::LEFT_OUT),
-            false => command.fault("Slipway's own vip takes the place of kube-vip; take kube-vip out of this script"),
+            false => command.fault(
+                "Slipway's own vip takes the place of kube-vip, and this script may do more than adapt it\n\
+                 help: take kube-vip out of this script",
+            ),
         }
-    } else if is_one_line && FILLING_IN.iter().any(|start| text.starts_with(start)) {
-        command.note("left out: Slipway writes kubeadm's configuration, with the node's name and address in it");
+    } else if is_flatcars && (!text.starts_with("envsubst") || adapters::is_only_for_identity(config, "$")) {
+        command.note(FILLED_IN);
     } else if let Some(path) = THEIR_CONFIGS.iter().find(|path| text.contains(**path)) {
         command
             .fault(format!("there is no {path}: Slipway writes kubeadm's configuration, and a script cannot edit it"));

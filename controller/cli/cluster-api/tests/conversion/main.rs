@@ -1,16 +1,20 @@
-//! What each part of a Cluster API manifest becomes. The controller's tests have the rules of validation.
+//! What each part of a Cluster API manifest, or of kubeadm's configuration, becomes.
+//! The controller's tests have the rules of validation.
+
+mod kubeadm;
+mod scripts;
 
 use serde_json::{Value, json};
-use slipway_cluster_api::{Conversion, convert, is_cluster_api};
+use slipway_cluster_api::{Address, Conversion, convert, is_cluster_api};
 use slipway_messages::document::{Fault, Node};
 
-const HCS: &str = include_str!("../../../../examples/cluster-api.yaml");
-const V1BETA1: &str = include_str!("manifests/v1beta1.yaml");
-const V1BETA2: &str = include_str!("manifests/v1beta2.yaml");
-const DCS: &str = include_str!("manifests/dcs.yaml");
+const HCS: &str = include_str!("../../../../../examples/cluster-api.yaml");
+const V1BETA1: &str = include_str!("../manifests/v1beta1.yaml");
+const V1BETA2: &str = include_str!("../manifests/v1beta2.yaml");
+const DCS: &str = include_str!("../manifests/dcs.yaml");
 
 fn conversion(text: &str) -> Conversion {
-    convert(text, &|name| name.starts_with("HCS_").then(|| "key".into())).unwrap()
+    convert(text, &|name| name.starts_with("HCS_").then(|| "key".into()), None).unwrap()
 }
 
 #[track_caller]
@@ -181,4 +185,67 @@ fn the_yaml_reads_back_as_it_was_meant() {
 fn a_slip_in_a_pools_kind_does_not_drop_the_pool() {
     let slipped = V1BETA1.replace("kind: MachineDeployment", "kind: MachineDeploymnet");
     assert_has(&conversion(&slipped).faults, "did you mean MachineDeployment?");
+}
+
+#[test]
+fn the_flag_gives_the_endpoint_that_a_provider_would_make() {
+    let without = V1BETA1.replace(", controlPlaneEndpoint: {host: api.example.org, port: 443}", "");
+    assert_has(&conversion(&without).faults, "`slipway convert --endpoint HOST[:PORT]`");
+    let with = |text: &str, address: &str| convert(text, &|_| None, Some(&address.parse().unwrap())).unwrap();
+    for (address, expected) in [
+        ("lb.example.org", json!({"host": "lb.example.org"})),
+        ("192.0.2.1:443", json!({"host": "192.0.2.1", "port": 443})),
+        ("2001:db8::1", json!({"host": "2001:db8::1"})),
+        ("[2001:db8::1]:443", json!({"host": "2001:db8::1", "port": 443})),
+    ] {
+        let conversion = with(&without, address);
+        assert_eq!(conversion.faults, []);
+        assert_eq!(conversion.json()["spec"]["endpoint"], expected);
+    }
+    assert_eq!(with(V1BETA1, "api.example.org:443").faults, []);
+    assert_has(&with(V1BETA1, "lb.example.org").faults, "gives another endpoint, api.example.org:443");
+    for wrong in ["", "https://lb.example.org", "lb:0", "lb:65536", "lb:", "10.0.0.256"] {
+        assert!(wrong.parse::<Address>().is_err(), "{wrong}");
+    }
+}
+
+#[test]
+fn a_misspelt_field_is_one_fault() {
+    for (right, wrong) in [
+        ("version", "verison"),
+        ("replicas", "replcas"),
+        ("controlPlaneRef", "controlPlanRef"),
+        ("infrastructureRef", "infrastructurRef"),
+        ("machineTemplate", "machineTemplat"),
+        ("configRef", "confgRef"),
+        ("clusterName", "clustername"),
+        ("host", "hots"),
+        ("port", "prot"),
+        ("spec", "sepc"),
+        ("metadata", "metdata"),
+        ("name", "nmae"),
+    ] {
+        for (at, _) in V1BETA1.match_indices(&format!("{right}:")) {
+            let (before, after) = (&V1BETA1[..at], &V1BETA1[at + right.len()..]);
+            if before.ends_with("spec: {template: {") || before.ends_with("OtherMachineTemplate\nmetadata: {name: a}\n")
+            {
+                // The provider's own fields are not read.
+                continue;
+            }
+            let faults = conversion(&format!("{before}{wrong}{after}")).faults;
+            let [fault] = &faults[..] else { panic!("{wrong} at {at}: {faults:#?}") };
+            assert!(fault.to_string().ends_with(&format!("{wrong}: unknown field; did you mean {right}?")), "{fault}");
+            assert_eq!(fault.position.unwrap().line, before.matches('\n').count() + 1);
+        }
+    }
+}
+
+#[test]
+fn faults_under_a_misspelt_field_are_found_too() {
+    let text = V1BETA1.replace("machineTemplate:", "machineTemplat:").replace("nodeDrainTimeout", "nodeDrainTimout");
+    let causes: Vec<String> = conversion(&text).faults.into_iter().map(|fault| fault.cause).collect();
+    assert_eq!(
+        causes,
+        ["machineTemplate", "nodeDrainTimeout"].map(|name| format!("unknown field; did you mean {name}?"))
+    );
 }
