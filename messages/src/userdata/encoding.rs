@@ -2,6 +2,7 @@
 
 use std::io::Read;
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use data_url::DataUrl;
 use flate2::read::MultiGzDecoder;
 
@@ -62,4 +63,25 @@ pub fn require_http(url: &str) -> Result<(), String> {
         Some((_, rest)) if rest.len() > 2 && rest.starts_with("//") && !rest.contains(char::is_control) => Ok(()),
         _ => Err("not a URL".into()),
     }
+}
+
+/// The bytes of each block of PEM, or of OpenPGP's armour. None unless there are blocks, all whole and with this label.
+pub fn unarmor(text: &str, label: &str) -> Option<Vec<Vec<u8>>> {
+    let (begin, end) = (format!("-----BEGIN {label}-----"), format!("-----END {label}-----"));
+    let (mut blocks, mut open) = (Vec::new(), None::<String>);
+    for line in text.lines().map(str::trim) {
+        match &mut open {
+            None if line == begin => open = Some(String::new()),
+            None if line.starts_with("-----") => return None,
+            None => {}
+            Some(body) if line == end => {
+                blocks.push(BASE64_STANDARD.decode(body.as_bytes()).ok().filter(|bytes| !bytes.is_empty())?);
+                open = None;
+            }
+            // OpenPGP's headers, and its checksum.
+            Some(_) if line.contains(':') || (line.starts_with('=') && line.len() == 5) => {}
+            Some(body) => body.push_str(line),
+        }
+    }
+    (open.is_none() && !blocks.is_empty()).then_some(blocks)
 }

@@ -1,12 +1,15 @@
 //! Gathers the commands and faults of one file, whatever its format, and puts the commands in order.
 
-use std::{collections::HashSet, str::FromStr};
+use std::{
+    collections::{BTreeSet, HashSet},
+    str::FromStr,
+};
 
 use super::{Lowered, ScriptStage, encoding::Budget};
 use crate::{
-    command::{Command, Part},
+    command::{Command, File, Part},
     document::{Fault, Node},
-    values::MountPath,
+    values::{AbsolutePath, MountPath},
 };
 
 /// Of faults, and of warnings. Nobody reads more, and finding a line takes time.
@@ -112,6 +115,19 @@ impl Lowering {
         Ok(())
     }
 
+    /// The command that an earlier entry has given for this file.
+    pub fn file_mut(&mut self, path: &str) -> Option<&mut File> {
+        self.commands.iter_mut().find_map(|command| match command {
+            Command::File(file) if file.path.as_str() == path => Some(file),
+            _ => None,
+        })
+    }
+
+    /// Moves these files behind all that has been taken so far.
+    pub fn put_last(&mut self, paths: &BTreeSet<AbsolutePath>) {
+        self.commands.sort_by_key(|command| matches!(command, Command::File(file) if paths.contains(&file.path)));
+    }
+
     /// Fields are looked up in `root`.
     pub fn finish(mut self, root: &Node) -> Result<Lowered, Vec<Fault>> {
         // Even an addition is made to what the file held at first, which would drop the line of a later mount.
@@ -124,7 +140,7 @@ impl Lowering {
             return Err(located(root, self.faults));
         }
         self.commands.sort_by_key(rank);
-        Ok(Lowered { commands: self.commands, warnings: located(root, self.warnings) })
+        Ok(Lowered { commands: self.commands, warnings: located(root, self.warnings), ..Lowered::default() })
     }
 }
 
@@ -142,7 +158,7 @@ fn rank(command: &Command) -> (u8, usize) {
         Command::User(user) if !user.should_exist => (5, 0),
         Command::User(user) => (5, 1 + usize::from(user.uid.is_none())),
         Command::Group(_) => (6, 0),
-        Command::Shell(_) => (8, 0),
+        Command::Shell(shell) if ScriptStage::of(shell) == Some(ScriptStage::Late) => (8, 0),
         _ => (7, 0),
     }
 }

@@ -7,7 +7,7 @@ mod list;
 mod lowering;
 mod ntp;
 
-pub use cloud_config::{HostVariables, ScriptStage, lower_cloud_config};
+pub use cloud_config::{HostVariables, ScriptStage, Treatment, lower_cloud_config, quote};
 pub use ignition::{flatten_ignition, lower_ignition};
 pub use ntp::{NtpServer, ntp_commands};
 
@@ -22,6 +22,8 @@ pub struct Lowered {
     pub commands: Vec<Command>,
     /// What was read and has no effect, or not the effect that its author may expect.
     pub warnings: Vec<Fault>,
+    /// What one machine may do, and the nodes of a cluster may not.
+    pub faults_in_a_cluster: Vec<Fault>,
 }
 
 /// Gets a remote config or CA as its server sends it, neither uncompressed nor verified. An error holds no secret.

@@ -96,14 +96,11 @@ fn lowers_disks_filesystems_and_mounts() {
 
 #[test]
 fn names_what_it_does_not_do() {
-    assert_refused(config("packages: [vim]"), "f:3:1: packages: this module is not supported");
-    assert_refused(
-        config("users: [{name: a, plain_text_passwd: hunter2}]"),
-        "users[0].plain_text_passwd: not supported",
-    );
+    assert_refused(config("puppet: {install: true}"), "f:3:1: puppet: not supported");
+    assert_refused(config("fs_setup: [{cmd: mkfs}]"), "fs_setup[0].cmd: not supported");
     let found = warnings(config("users:\n- default\n- name: a\n  inactive: true"));
     assert!(
-        found[0].starts_with("f:4:3: users[0]: ") && found[1].starts_with("f:6:3: users[1].inactive: "),
+        found[1].starts_with("f:4:3: users[0]: ") && found[0].starts_with("f:6:3: users[1].inactive: "),
         "{found:?}"
     );
     assert_refused("runcmd: [date]", "begins with #cloud-config");

@@ -1,9 +1,13 @@
 //! Ignition and cloud-config, lowered through the crate's public functions.
 
+mod accounts;
+mod apt;
 mod cloud_config;
 mod ignition;
 mod includes;
 mod properties;
+mod schema;
+mod system;
 
 use std::io::Write;
 
@@ -69,4 +73,23 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     encoder.write_all(bytes).unwrap();
     encoder.finish().unwrap()
+}
+
+fn cloud_config(body: &str) -> String {
+    format!("#cloud-config\n{body}\n")
+}
+
+/// The command that plans call by this name.
+#[track_caller]
+fn command(file: &str, name: &str) -> Value {
+    let commands = lower(file).unwrap().commands;
+    json!(commands.iter().find(|command| command.to_string() == name).expect(name))
+}
+
+/// The text of a script, which the shell has read and not run.
+#[track_caller]
+fn script(file: &str, name: &str) -> String {
+    let text = command(file, name)["script"].as_str().unwrap().to_owned();
+    assert!(std::process::Command::new("/bin/sh").args(["-n", "-c", &text]).status().unwrap().success(), "{text}");
+    text
 }

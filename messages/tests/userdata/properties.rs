@@ -87,8 +87,8 @@ proptest! {
 
     #[test]
     fn any_cloud_config_is_lowered_or_refused_with_a_line(
-        module in "write_files|users|fs_setup|mounts|runcmd|ntp",
-        list in shapeless("path|name|content|encoding|permissions|owner|groups|sudo|device|filesystem|partition"),
+        module in "write_files|users|fs_setup|mounts|runcmd|ntp|packages|groups|apt_sources|user|ssh_authorized_keys",
+        list in shapeless("path|name|content|encoding|permissions|owner|groups|sudo|device|filesystem|partition|source|key|filename|apt"),
         text in r"(\{\{|\}\}|\{%|%\}|if|for|set|end|in|v1|a|é|[ .=~|'(\[\]),1]){0,12}",
     ) {
         let config = format!("#cloud-config\n{module}: {list}");

@@ -29,12 +29,11 @@ fn device(field: &str, text: &str) -> Result<Device, Fault> {
 
 pub fn disk_setup(disks: &Node, lowering: &mut Lowering) -> Result<Vec<Command>, Fault> {
     for (name, disk) in disks.entries().ok_or_else(|| disks.fault("expected a map of devices"))? {
-        lowering.entry(name, |lowering| {
-            let mut fields = Fields::of(disk)?;
+        lowering.entry(name, |_| {
+            let fields = Fields::of(disk)?;
             let (table, wipe) = (fields.take("table_type")?.unwrap_or(Table::Mbr), fields.flag("overwrite")?);
             let partitions = fields.node("layout").map_or(Ok(Vec::new()), |node| layout(node, table));
             let partitions = partitions.map_err(|fault| fault.under("layout"))?;
-            fields.warn_of_the_rest(lowering);
             let disk = Partitions { device: device("", name)?, table, partitions, wipe, planned: None };
             Ok(if disk.partitions.is_empty() { Vec::new() } else { vec![disk.into()] })
         });
@@ -70,12 +69,8 @@ fn layout(node: &Node, table: Table) -> Result<Vec<Partition>, Fault> {
 }
 
 pub fn fs_setup(list: &Node, lowering: &mut Lowering) -> Result<Vec<Command>, Fault> {
-    each(list, lowering, |item, lowering| {
-        let mut fields = Fields::of(item)?;
-        fields.refuse("cmd", "give mkfs its arguments in extra_opts")?;
-        if fields.node("replace_fs").is_some() {
-            lowering.warn("replace_fs", "has no effect: a filesystem is never formatted over");
-        }
+    each(list, lowering, |item, _| {
+        let fields = Fields::of(item)?;
         let partition = match fields.take::<String>("partition")?.map(|text| text.to_lowercase()).as_deref() {
             None | Some("auto" | "any") => Some(WhichPartition::Auto),
             Some("none") => None,
@@ -93,7 +88,6 @@ pub fn fs_setup(list: &Node, lowering: &mut Lowering) -> Result<Vec<Command>, Fa
             options: fields.texts("extra_opts")?,
             wipe: fields.flag("overwrite")?,
         };
-        fields.warn_of_the_rest(lowering);
         Ok(vec![filesystem.into()])
     })
 }

@@ -8,7 +8,53 @@ use crate::{
     userdata::lowering::Lowering,
 };
 
-/// The keys of a map that have not been taken yet.
+/// The top of a file. A fault in one key is kept, and does not hide those in the others.
+pub struct Modules<'a> {
+    root: &'a Node,
+    pub lowering: Lowering,
+}
+
+impl<'a> Modules<'a> {
+    pub fn new(root: &'a Node) -> Self {
+        Self { root, lowering: Lowering::new() }
+    }
+
+    pub fn node(&self, key: &str) -> Option<&'a Node> {
+        self.root.get(key).filter(|node| !node.is_null())
+    }
+
+    /// None if the key is absent or at fault.
+    pub fn read<T>(&mut self, key: &str, read: impl FnOnce(&'a Node, &mut Lowering) -> Result<T, Fault>) -> Option<T> {
+        let (node, mut value) = (self.node(key)?, None);
+        self.lowering.entry(key, |lowering| {
+            value = Some(read(node, lowering)?);
+            Ok(Vec::new())
+        });
+        value
+    }
+
+    pub fn get<T: DeserializeOwned>(&mut self, key: &str) -> Option<T> {
+        self.read(key, |node, _| node.read())
+    }
+
+    pub fn flag(&mut self, key: &str) -> bool {
+        self.get(key).unwrap_or(false)
+    }
+
+    pub fn lower(&mut self, key: &str, lower: impl FnOnce(&Node, &mut Lowering) -> Result<Vec<Command>, Fault>) {
+        if let Some(node) = self.node(key) {
+            self.lowering.entry(key, |lowering| lower(node, lowering));
+        }
+    }
+
+    /// `field` is blamed if one of them clashes with an earlier command.
+    pub fn add(&mut self, field: &str, commands: impl IntoIterator<Item = Command>) {
+        self.lowering.entry(field, |_| Ok(commands.into_iter().collect()));
+    }
+}
+
+/// The keys of a map. Those that nothing asks for are the business of [`super::keys`].
+#[derive(Default)]
 pub struct Fields<'a>(Vec<(&'a str, &'a Node)>);
 
 impl<'a> Fields<'a> {
@@ -16,43 +62,64 @@ impl<'a> Fields<'a> {
         Ok(Self(node.entries().ok_or_else(|| node.fault("expected a map"))?.collect()))
     }
 
-    pub fn none() -> Self {
-        Self(Vec::new())
-    }
-
     /// cloud-init has taken `-` for `_` in a key.
-    pub fn node(&mut self, key: &str) -> Option<&'a Node> {
+    fn find(&self, key: &str) -> Option<&'a Node> {
         let is_key = |given: &str| given.bytes().map(|b| if b == b'-' { b'_' } else { b }).eq(key.bytes());
-        let place = self.0.iter().position(|(given, _)| is_key(given))?;
-        Some(self.0.remove(place).1).filter(|node| !node.is_null())
+        self.0.iter().find(|(given, _)| is_key(given)).map(|(_, node)| *node)
     }
 
-    pub fn take<T: DeserializeOwned>(&mut self, key: &str) -> Result<Option<T>, Fault> {
-        self.node(key).map(Node::read).transpose().map_err(|fault| fault.under(key))
+    /// Even with nothing as its value.
+    pub fn has(&self, key: &str) -> bool {
+        self.find(key).is_some()
     }
 
-    pub fn require<T: DeserializeOwned>(&mut self, key: &str) -> Result<T, Fault> {
+    pub fn node(&self, key: &str) -> Option<&'a Node> {
+        self.find(key).filter(|node| !node.is_null())
+    }
+
+    pub fn read<T>(&self, key: &str, read: impl FnOnce(&'a Node) -> Result<T, Fault>) -> Result<Option<T>, Fault> {
+        self.node(key).map(read).transpose().map_err(|fault| fault.under(key))
+    }
+
+    pub fn take<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, Fault> {
+        self.read(key, Node::read)
+    }
+
+    pub fn require<T: DeserializeOwned>(&self, key: &str) -> Result<T, Fault> {
         self.take(key)?.ok_or_else(|| Fault::new(key, "is missing"))
     }
 
-    pub fn flag(&mut self, key: &str) -> Result<bool, Fault> {
+    pub fn flag(&self, key: &str) -> Result<bool, Fault> {
         Ok(self.take(key)?.unwrap_or(false))
     }
 
-    /// A list of texts, or one alone.
-    pub fn texts(&mut self, key: &str) -> Result<Vec<String>, Fault> {
-        let read = |node: &Node| if node.items().is_some() { node.read() } else { node.read().map(|text| vec![text]) };
-        self.node(key).map_or(Ok(Vec::new()), read).map_err(|fault| fault.under(key))
+    pub fn texts(&self, key: &str) -> Result<Vec<String>, Fault> {
+        Ok(self.read(key, |node| one_or_many(node, Node::read))?.unwrap_or_default())
     }
+}
 
-    /// For a key without which the entry would do something else.
-    pub fn refuse(&mut self, key: &str, help: &str) -> Result<(), Fault> {
-        self.node(key).map_or(Ok(()), |_| Err(Fault::new(key, format!("not supported\nhelp: {help}"))))
-    }
+/// Reads the items of a list, or one alone.
+pub fn one_or_many<'a, T>(node: &'a Node, mut read: impl FnMut(&'a Node) -> Result<T, Fault>) -> Result<Vec<T>, Fault> {
+    let Some(items) = node.items() else { return Ok(vec![read(node)?]) };
+    let items = items.iter().enumerate();
+    items.map(|(index, item)| read(item).map_err(|fault| fault.under(&format!("[{index}]")))).collect()
+}
 
-    pub fn warn_of_the_rest(self, lowering: &mut Lowering) {
-        self.0.into_iter().for_each(|(key, _)| lowering.warn(key, "unknown or unsupported key, which has no effect"));
-    }
+/// Names in a list, with commas between them, or both.
+pub fn names<T: std::str::FromStr<Err = String>>(node: &Node) -> Result<Vec<T>, Fault> {
+    let lists = one_or_many(node, |item| {
+        let text: String = item.read()?;
+        let names = text.split(',').map(str::trim).filter(|name| !name.is_empty());
+        names.map(|name| name.parse().map_err(|cause: String| item.fault(cause))).collect::<Result<Vec<T>, _>>()
+    })?;
+    Ok(lists.into_iter().flatten().collect())
+}
+
+/// Whether `text` is of letters, digits and `others`, and cannot be taken for an option.
+pub fn is_word(text: &str, others: &str) -> bool {
+    text.len() <= 255
+        && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || others.contains(c))
 }
 
 /// Lowers each item of a list by itself, so that a fault in one does not hide those in the others.

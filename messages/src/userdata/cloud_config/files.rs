@@ -1,10 +1,10 @@
 //! `write_files`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
 
-use super::fields::{Fields, each};
+use super::fields::{Fields, Modules, each};
 use crate::{
     command::{Access, Account, Command, File, Part, Remote},
     document::{Fault, Node},
@@ -15,12 +15,16 @@ use crate::{
     values::{AbsolutePath, Contents, Mode, Secret},
 };
 
-pub fn write_files(list: &Node, lowering: &mut Lowering) -> Result<Vec<Command>, Fault> {
+/// Returns the paths that are to wait for the packages.
+pub fn write_files(modules: &mut Modules) -> BTreeSet<AbsolutePath> {
     let mut entries = Vec::new();
-    each(list, lowering, |item, lowering| {
-        entries.push(entry(item, lowering)?);
-        Ok(Vec::new())
-    })?;
+    modules.lower("write_files", |list, lowering| {
+        each(list, lowering, |item, lowering| {
+            entries.push(entry(item, lowering)?);
+            Ok(Vec::new())
+        })
+    });
+    let deferred = entries.iter().filter(|(_, deferred)| *deferred).map(|(file, _)| file.path.clone()).collect();
     // cloud-init writes one after another, so a later entry appends to an earlier one, or takes its place.
     entries.sort_by_key(|(_, deferred)| *deferred);
     let mut files = BTreeMap::<AbsolutePath, File>::new();
@@ -35,12 +39,13 @@ pub fn write_files(list: &Node, lowering: &mut Lowering) -> Result<Vec<Command>,
             _ => drop(files.insert(file.path.clone(), file)),
         }
     }
-    Ok(files.into_values().map(Command::File).collect())
+    modules.add("write_files", files.into_values().map(Command::File));
+    deferred
 }
 
 /// The file, and whether it is deferred.
 fn entry(item: &Node, lowering: &mut Lowering) -> Result<(File, bool), Fault> {
-    let mut fields = Fields::of(item)?;
+    let fields = Fields::of(item)?;
     let mut file = File::untouched(fields.require("path")?);
     (file.user, file.group) = owner(&fields.take::<String>("owner")?.unwrap_or_default())?;
     file.mode = fields.node("permissions").map(permissions).transpose().map_err(|fault| fault.under("permissions"))?;
@@ -63,7 +68,6 @@ fn entry(item: &Node, lowering: &mut Lowering) -> Result<(File, bool), Fault> {
         file.mode.get_or_insert(Mode::PUBLIC);
     }
     let deferred = fields.flag("defer")?;
-    fields.warn_of_the_rest(lowering);
     Ok((file, deferred))
 }
 

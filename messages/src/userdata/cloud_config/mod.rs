@@ -1,34 +1,28 @@
-//! Lowers the cloud-config that Cluster API's kubeadm provider writes. Any other module is refused by name.
+//! Lowers cloud-config. [`keys`] says what becomes of each key.
 
+mod accounts;
+mod apt;
+mod ca_certs;
 mod disks;
 mod fields;
 mod files;
+mod hostname;
+mod keys;
+mod regional;
 mod scripts;
+mod sshd;
 mod template;
-mod users;
 
-pub use scripts::ScriptStage;
+pub use keys::Treatment;
+pub use scripts::{ScriptStage, quote};
 pub use template::HostVariables;
 
-use self::fields::Fields;
+use self::fields::{Fields, Modules};
 use super::{Lowered, NtpServer, lowering::Lowering, ntp_commands};
 use crate::{
     command::Command,
     document::{Fault, Node},
 };
-
-type Module = fn(&Node, &mut Lowering) -> Result<Vec<Command>, Fault>;
-
-const MODULES: [(&str, Module); 8] = [
-    ("bootcmd", scripts::bootcmd),
-    ("disk_setup", disks::disk_setup),
-    ("fs_setup", disks::fs_setup),
-    ("mounts", disks::mounts),
-    ("users", users::users),
-    ("write_files", files::write_files),
-    ("ntp", ntp),
-    ("runcmd", scripts::runcmd),
-];
 
 fn lines(text: &str) -> impl Iterator<Item = &str> {
     text.split(['\n', '\r'])
@@ -53,27 +47,51 @@ pub fn lower_cloud_config(text: &str, host: &HostVariables) -> Result<Lowered, V
         return Ok(Lowered::default());
     }
     let root = Node::parse(text).map_err(|fault| vec![fault])?;
-    let given = root.entries().ok_or_else(|| vec![root.fault("expected a map of modules")])?;
+    if root.entries().is_none() {
+        return Err(vec![root.fault("expected a map of modules")]);
+    }
+    lower_modules(&root, host)
+}
 
-    let mut lowering = Lowering::new();
-    let supported = MODULES.map(|(name, _)| name);
-    for (name, _) in given.filter(|(name, _)| !supported.contains(name)) {
-        lowering.refuse(name, format!("this module is not supported\nhelp: the modules are {}", supported.join(", ")));
+/// In cloud-init's order, but that files come after the users who own them and the disks that hold them.
+fn lower_modules(root: &Node, host: &HostVariables) -> Result<Lowered, Vec<Fault>> {
+    let mut modules = Modules::new(root);
+    keys::review(root, &mut modules.lowering);
+    let packages = apt::Packages::read(&mut modules);
+
+    modules.lower("bootcmd", scripts::bootcmd);
+    modules.lower("disk_setup", disks::disk_setup);
+    modules.lower("fs_setup", disks::fs_setup);
+    modules.lower("mounts", disks::mounts);
+    accounts::lower(&mut modules);
+    let mut deferred = files::write_files(&mut modules);
+    // The command for the host name relies on it.
+    deferred.retain(|path| path.as_str() != hostname::HOSTS);
+    hostname::lower(&mut modules, host);
+    modules.lower(if modules.node("ca_certs").is_some() { "ca_certs" } else { "ca-certs" }, ca_certs::ca_certs);
+    sshd::lower(&mut modules);
+    modules.lower("keyboard", regional::keyboard);
+    modules.lower("timezone", regional::timezone);
+    apt::lower(&mut modules);
+    // After apt, since it may have to install the package `locales`.
+    regional::locale(&mut modules);
+    modules.add("packages", packages.commands());
+    if packages.changes_any() {
+        modules.lowering.put_last(&deferred);
     }
-    for (name, lower) in MODULES {
-        if let Some(node) = root.get(name).filter(|node| !node.is_null()) {
-            lowering.entry(name, |lowering| lower(node, lowering));
-        }
-    }
-    lowering.finish(&root)
+    // After the packages, of which chrony may be one.
+    modules.lower("ntp", ntp);
+    modules.lower("runcmd", scripts::runcmd);
+
+    let lowered = modules.lowering.finish(root)?;
+    Ok(Lowered { faults_in_a_cluster: packages.clashes_with_a_cluster(), ..lowered })
 }
 
 fn ntp(node: &Node, lowering: &mut Lowering) -> Result<Vec<Command>, Fault> {
-    let mut fields = Fields::of(node)?;
+    let fields = Fields::of(node)?;
     let enabled = fields.take("enabled")?.unwrap_or(true);
     let mut servers: Vec<NtpServer> = fields.take("servers")?.unwrap_or_default();
     servers.extend(fields.take::<Vec<_>>("pools")?.unwrap_or_default());
-    fields.warn_of_the_rest(lowering);
     if enabled && servers.is_empty() {
         lowering.warn("", "with no servers this has no effect: no time daemon is installed or started");
     }
