@@ -39,7 +39,8 @@ fn a_named_default_user_has_sudo_unless_that_is_taken_away() {
 #[test]
 fn a_hash_that_lasts_is_part_of_its_user_and_any_other_password_is_set_once() {
     let config = cloud_config(
-        "users: [a, b]\nchpasswd:\n  expire: false\n  users: [{name: a, password: $6$s$h}]\n  list: \"b:it's:x\\nc:$y$j$s$h\"",
+        "users: [a, b]\nchpasswd:\n  expire: false\n  users: [{name: a, password: $6$s$h}]\n  \
+         list: \"b:it's:x\\nc:$y$j$s$h\"",
     );
     let of = |config: &str, user| json!([command(config, user)["passwordHash"], command(config, user)["lockPassword"]]);
     assert_eq!([of(&config, "user a"), of(&config, "user b")], [json!(["$6$s$h", false]), json!([null, false])]);

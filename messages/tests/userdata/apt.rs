@@ -27,7 +27,8 @@ fn packages_come_after_their_sources_and_before_deferred_files() {
 #[test]
 fn upgrades_an_installed_package_only_to_a_version_that_is_asked_for() {
     let config = cloud_config("packages: [g++, [a, 1.10], {apt: [b/sid, 'c=1:2*']}, d]");
-    let expected = "update\napt_get install -- 'a=1.10' 'b/sid' 'c=1:2*'\napt_get install --no-upgrade -- 'g++' 'd'\n";
+    let expected = "update\napt_get install --allow-downgrades -- 'a=1.10' 'b/sid' 'c=1:2*'\n\
+                    apt_get install --no-upgrade -- 'g++' 'd'\n";
     assert!(script(&config, "packages").ends_with(expected));
     assert!(script(&cloud_config("apt_update: true"), "packages").ends_with("}\nupdate\n"));
     assert!(names(cloud_config("packages: []\npackage_upgrade: false")).is_empty());

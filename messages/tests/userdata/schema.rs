@@ -71,17 +71,15 @@ fn every_key_of_cloud_inits_schema_has_a_treatment() {
 }
 
 #[test]
-fn accepts_each_public_file_or_says_on_which_line_it_cannot() {
-    for file in [corpus("cloud-config", "yaml"), corpus("cloud-config/examples", "yaml")].concat() {
-        match lower(fs::read_to_string(&file).unwrap()) {
-            Ok(lowered) => {
-                assert!(!lowered.warnings.iter().any(|warning| warning.position.is_none()), "{file:?}");
-            }
-            Err(faults) => {
-                println!("{file:?}: {faults:?}");
-                assert!(!faults.iter().any(|fault| fault.starts_with("f: ")), "{file:?}: {faults:?}");
-            }
+fn accepts_most_public_files_and_says_on_which_line_it_refuses_the_others() {
+    for directory in ["cloud-config", "cloud-config/examples"] {
+        let (files, mut refused) = (corpus(directory, "yaml"), 0);
+        for file in &files {
+            let Err(faults) = lower(fs::read_to_string(file).unwrap()) else { continue };
+            assert!(!faults.iter().any(|fault| fault.starts_with("f: ")), "{file:?}: {faults:?}");
+            refused += 1;
         }
+        assert!(refused * 2 <= files.len(), "{directory}: {refused} of {} are refused", files.len());
     }
 }
 

@@ -15,9 +15,9 @@ use crate::{
 /// What is at the top of /usr/share/zoneinfo. Cities are added too often to be listed.
 const AREAS: &str = "Africa America Antarctica Arctic Asia Atlantic Australia Brazil Canada Chile Etc Europe Indian \
                      Mexico Pacific US";
-const ZONES: &str = "CET CST6CDT Cuba EET EST EST5EDT Egypt Eire GB GB-Eire GMT GMT+0 GMT-0 GMT0 Greenwich HST Hongkong \
-                     Iceland Iran Israel Jamaica Japan Kwajalein Libya MET MST MST7MDT NZ NZ-CHAT Navajo PRC PST8PDT \
-                     Poland Portugal ROC ROK Singapore Turkey UCT UTC Universal W-SU WET Zulu";
+const ZONES: &str = "CET CST6CDT Cuba EET EST EST5EDT Egypt Eire GB GB-Eire GMT GMT+0 GMT-0 GMT0 Greenwich HST \
+                     Hongkong Iceland Iran Israel Jamaica Japan Kwajalein Libya MET MST MST7MDT NZ NZ-CHAT Navajo PRC \
+                     PST8PDT Poland Portugal ROC ROK Singapore Turkey UCT UTC Universal W-SU WET Zulu";
 
 pub fn timezone(node: &Node, _: &mut Lowering) -> Result<Vec<Command>, Fault> {
     let zone: String = node.read()?;

@@ -47,8 +47,8 @@ impl Packages {
     pub fn commands(&self) -> Vec<Command> {
         let (chosen, any): (Vec<_>, Vec<_>) = self.wanted.iter().partition(|package| !package.choice.is_empty());
         let mut lines = String::new();
-        // A package that is there already is upgraded only to a version that is asked for.
-        for (verb, packages) in [("install", chosen), ("install --no-upgrade", any)] {
+        // A package that is there already changes only to a version that is asked for.
+        for (verb, packages) in [("install --allow-downgrades", chosen), ("install --no-upgrade", any)] {
             let words = Vec::from_iter(packages.iter().map(|one| quote(&format!("{}{}", one.name, one.choice))));
             if !words.is_empty() {
                 lines += &format!("apt_get {verb} -- {}\n", words.join(" "));
