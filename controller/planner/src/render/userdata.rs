@@ -6,10 +6,13 @@ use slipway_messages::{
     command::{self, Command, Part, Proxy},
     document::Fault,
     facts::Facts,
-    userdata::HostVariables,
+    userdata::{HostVariables, ScriptStage, quote},
     values::NodeName,
 };
-use slipway_model::manifest::{Pool, Spec, userdata};
+use slipway_model::{
+    manifest::{Pool, Spec, userdata},
+    records::Stage,
+};
 
 use super::{commands::Subject, software};
 
@@ -23,6 +26,7 @@ pub fn lower(subject: Subject) -> (Vec<Command>, Vec<Fault>) {
     let spec = &subject.cluster.spec;
     let (mut commands, findings) =
         userdata::lower(spec, &subject.pool(), &variables(spec, subject.name, subject.member.address()));
+    commands.retain(|command| is_safe_at(subject.stage, command));
     if let Some(proxy) = software::proxy(subject.cluster, subject.member) {
         commands.iter_mut().for_each(|command| send_through(&proxy, command));
     }
@@ -36,8 +40,23 @@ pub fn lower(subject: Subject) -> (Vec<Command>, Vec<Fault>) {
     (commands, findings.faults)
 }
 
-/// A config's own proxy comes before the cluster's.
+/// A pool's user data reaches all its nodes at once, and an upgrade of their packages may restart anything.
+fn is_safe_at(stage: &Stage, command: &Command) -> bool {
+    !stage.joined || stage_of(command) != Some(ScriptStage::Upgrade)
+}
+
+fn stage_of(command: &Command) -> Option<ScriptStage> {
+    if let Command::Shell(shell) = command { ScriptStage::of(shell) } else { None }
+}
+
+/// A config's own proxy comes before the cluster's, as apt's settings come before its environment.
 fn send_through(proxy: &Proxy, command: &mut Command) {
+    if let Some(ScriptStage::Packages | ScriptStage::Upgrade) = stage_of(command)
+        && let Command::Shell(shell) = command
+    {
+        let exports = proxy.variables().into_iter().map(|(name, value)| format!("export {name}={}\n", quote(&value)));
+        shell.script = (String::from_iter(exports) + shell.script.expose()).into();
+    }
     let Command::File(file) = command else { return };
     let appended = file
         .append_parts
@@ -69,4 +88,37 @@ pub fn named_disks(
         Some((device.to_string(), facts.disks.iter().find(|disk| disk.is_called(device.as_str()))?))
     });
     disks.map(|(device, disk)| (device, command::DiskIdentity::of(disk, &facts.disks, &facts.boot_id))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use slipway_messages::userdata::lower_cloud_config;
+
+    use super::*;
+
+    fn scripts() -> Vec<Command> {
+        let config = "package_upgrade: true\npackages: [jq]\nruncmd: [date]";
+        lower_cloud_config(config, &HostVariables::default()).unwrap().commands
+    }
+
+    #[test]
+    fn only_a_node_that_has_yet_to_join_upgrades_its_packages() {
+        let names = |joined| {
+            let stage = Stage { joined, ..Stage::default() };
+            Vec::from_iter(scripts().iter().filter(|command| is_safe_at(&stage, command)).map(Command::to_string))
+        };
+        assert_eq!(names(false), ["package_upgrade", "packages", "runcmd"]);
+        assert_eq!(names(true), ["packages", "runcmd"]);
+    }
+
+    #[test]
+    fn apt_goes_through_the_proxy_and_the_users_own_script_is_left_alone() {
+        let proxy = Proxy { http: Some(String::from("http://it's:3128").into()), https: None, no_proxy: Vec::new() };
+        let is_sent = |mut command: Command| {
+            send_through(&proxy, &mut command);
+            let export = r"export http_proxy='http://it'\''s:3128'";
+            matches!(command, Command::Shell(shell) if shell.script.expose().starts_with(export))
+        };
+        assert_eq!(Vec::from_iter(scripts().into_iter().map(is_sent)), [true, true, false]);
+    }
 }
