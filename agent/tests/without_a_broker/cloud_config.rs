@@ -74,3 +74,47 @@ fn under_a_root_disks_can_be_planned_and_not_set_up() {
     root.apply(config, &[]).fails(1, "nothing is formatted or mounted under --root");
     assert!(root.is_untouched());
 }
+
+const ORDINARY: &str = "#cloud-config
+hostname: web
+fqdn: web.example.org
+manage_etc_hosts: true
+timezone: Europe/Berlin
+groups: [{ops: [deploy]}]
+user: deploy
+ssh_authorized_keys: [ssh-ed25519 AAAA one, ssh-ed25519 BBBB two]
+ssh_pwauth: false
+chpasswd: {expire: false, users: [{name: deploy, password: $6$salt$hash}]}
+apt: {sources: {own: {source: deb http://apt.example.org/ stable main}}}
+packages: [jq]
+";
+
+#[test]
+fn applies_the_ordinary_modules_and_takes_away_a_key_that_has_left() {
+    if !is_root() {
+        return;
+    }
+    let root = Root::new();
+    root.write("etc/localtime", "TZif");
+    root.converge(ORDINARY);
+
+    assert_eq!(root.read("etc/hostname"), "web\n");
+    assert!(root.read("etc/hosts").starts_with("127.0.1.1 web.example.org web\n"));
+    let zone = std::fs::read_link(root.path("etc/localtime")).unwrap();
+    assert_eq!(zone.to_str(), Some("/usr/share/zoneinfo/Europe/Berlin"));
+    assert!(root.read("etc/group").lines().any(|line| line.starts_with("ops:") && line.ends_with(":deploy")));
+    assert!(root.read("etc/shadow").contains("deploy:$6$salt$hash:"));
+    assert_eq!(root.read("etc/ssh/sshd_config.d/40-slipway.conf"), "PasswordAuthentication no\n");
+    assert_eq!(root.read("etc/apt/sources.list.d/own.list"), "deb http://apt.example.org/ stable main\n");
+    assert!(root.apply(ORDINARY, &[]).stdout.contains("\npackages: skipped, since"));
+
+    root.converge(ORDINARY.replace(", ssh-ed25519 BBBB two", ""));
+    assert_eq!(root.read("home/deploy/.ssh/authorized_keys"), "ssh-ed25519 AAAA one\n");
+}
+
+#[test]
+fn a_host_name_and_a_hosts_file_do_not_undo_each_other() {
+    let root = Root::new();
+    root.converge("#cloud-config\nhostname: web\nwrite_files: [{path: /etc/hosts, content: 192.0.2.1 db}]");
+    assert_eq!(root.read("etc/hosts"), "192.0.2.1 db\n127.0.1.1 web\n");
+}
