@@ -168,6 +168,9 @@ impl Error {
 pub fn read_request<T: serde::de::DeserializeOwned>(body: &[u8]) -> Result<T, Error> {
     let body = if body.trim_ascii().is_empty() { b"{}" } else { body };
     let bad = |why: String| Error::new(400, format!("bad request: {why}"));
+    if !body.trim_ascii().starts_with(b"{") {
+        return Err(bad("expected a JSON object".into()));
+    }
     let mut reader = serde_json::Deserializer::from_slice(body);
     let request = serde_path_to_error::deserialize(&mut reader).map_err(|error| bad(error.to_string()))?;
     reader.end().map_err(|error| bad(error.to_string()))?;

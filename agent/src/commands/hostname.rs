@@ -1,7 +1,11 @@
 //! The machine's name, now and at each boot.
 
 use anyhow::{Context, Result};
-use slipway_messages::{command::Hostname, values::Mode};
+use slipway_messages::{
+    command::Hostname,
+    paths,
+    values::{Mode, NodeName},
+};
 
 use super::{Pass, files};
 
@@ -9,6 +13,7 @@ const HOSTS: &str = "/etc/hosts";
 
 pub fn converge(pass: &mut Pass, Hostname { name }: &Hostname) -> Result<()> {
     let host = pass.host;
+    keep_kubelets_name(pass, name)?;
     files::own_file(pass, "/etc/hostname", format!("{name}\n"))?;
     if host.exists("/etc/cloud/cloud.cfg.d") {
         files::own_file(pass, "/etc/cloud/cloud.cfg.d/99-slipway-hostname.cfg", "preserve_hostname: true\n")?;
@@ -28,4 +33,20 @@ pub fn converge(pass: &mut Pass, Hostname { name }: &Hostname) -> Result<()> {
         })?;
     }
     Ok(())
+}
+
+/// kubeadm gives a kubelet its name only if that differed from the host's as it joined. Without, it would take the new one
+/// at its next start, and lose its Node.
+fn keep_kubelets_name(pass: &mut Pass, new: &NodeName) -> Result<()> {
+    const START: &str = "KUBELET_KUBEADM_ARGS=\"";
+    let host = pass.host;
+    let own = host.kubelet_name().and_then(|name| name.parse::<NodeName>().ok());
+    let Some((own, flags)) = own.zip(host.text(paths::KUBELET_FLAGS)) else { return Ok(()) };
+    if own == *new || flags.contains("--hostname-override") || !flags.contains(START) {
+        return Ok(());
+    }
+    let flags = flags.replacen(START, &format!("{START}--hostname-override={own} "), 1) + "\n";
+    pass.fix(format!("keep the kubelet's name {own}"), || {
+        host.write(paths::KUBELET_FLAGS, flags.as_bytes(), Mode::PUBLIC)
+    })
 }

@@ -77,3 +77,11 @@ fn refuses_a_password_without_quoting_it() {
         assert_refused(cloud_config(body), saying);
     }
 }
+
+#[test]
+fn refuses_a_setting_that_another_would_silently_override() {
+    let default_user = "#cloud-config\nuser: ops\nsystem_info: {default_user: {name: a, sudo: false}}";
+    crate::assert_refused(default_user, "keep one of them");
+    let own_config = "#cloud-config\nssh_pwauth: false\nwrite_files: [{path: /etc/ssh/sshd_config, content: Port 22}]";
+    crate::assert_refused(own_config, "would not read this");
+}

@@ -165,6 +165,7 @@ fn a_cluster_in_the_layouts_of_kubespray_and_of_the_packages_is_converted_and_pu
         a_conversion_that_has_stopped_is_put_back(&lab, &found),
         an_edit_since_the_import_needs_consent_or_another_import(&lab),
         the_conversion_keeps_each_setting(&lab),
+        a_cloud_config_renames_a_host_and_its_kubelet_keeps_its_node(&lab),
     );
 }
 
@@ -239,4 +240,19 @@ fn the_conversion_keeps_each_setting(lab: &Lab) {
     lab.sh("n1", "openssl x509 -noout -text -in /etc/kubernetes/pki/apiserver.crt | grep lb-apiserver");
     assert_eq!(lab.sh("n2", "apt-mark showhold; dpkg --verify kubelet"), "kubelet");
     assert!(lab.sh("ctl", PLAN).contains("nothing to change"));
+}
+
+fn a_cloud_config_renames_a_host_and_its_kubelet_keeps_its_node(lab: &Lab) {
+    lab.sh("n1", "echo 'deb [trusted=yes] http://ctl:8080 ./' >/etc/apt/sources.list; rm -f /etc/apt/sources.list.d/*");
+    let config = |packages: &str| json!({"content": format!("#cloud-config\nhostname: renamed\ngroups: [ops]\npackages: [{packages}]")});
+    write_edited(lab, |spec| spec["controlPlane"]["cloudConfig"] = config("xfsprogs"));
+    lab.sh("ctl", APPLY);
+    lab.sh("n1", "getent group ops; test $(hostname) = renamed; systemctl restart kubelet; sleep 5");
+    lab.sh("n1", "pgrep -af 'kubelet .*--hostname-override=n1 '");
+    await_all_well(lab);
+
+    write_edited(lab, |spec| spec["controlPlane"]["cloudConfig"] = config("nftables-"));
+    let refused = lab.run("ctl", APPLY);
+    assert!(refused.stderr.contains("apt would remove nftables"), "{refused:?}");
+    lab.sh("n1", "command -v nft");
 }

@@ -81,6 +81,9 @@ pub struct Stage {
     pub has_network_settings: bool,
     /// By step, how many tries have come before the current one.
     pub tries: BTreeMap<String, u32>,
+    /// By name, the scripts that stand for a setting of cloud-config: the digest of the last, and how often it has changed.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub editions: BTreeMap<String, (String, u32)>,
     pub roll: Roll,
     /// The last turn that it has released. A turn ends only once this says so, so a controller that is behind cannot
     /// begin a change under it.

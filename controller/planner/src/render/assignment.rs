@@ -70,11 +70,9 @@ pub fn assign_list(subject: Subject, node: &ObservedNode, commands: Vec<Command>
     let assignment = Assignment::new(next_generation(node), Some(subject.cluster.reference()), commands);
     let has_network_settings = subject.stage.has_network_settings
         || assignment.commands.iter().any(|command| matches!(command, Command::Network(_)));
-    Assigned {
-        assignment,
-        revision: subject.member.revision,
-        stage: Stage { has_network_settings, ..subject.stage.clone() },
-    }
+    let mut stage = Stage { has_network_settings, ..subject.stage.clone() };
+    super::userdata::note_editions(&mut stage, &assignment.commands);
+    Assigned { assignment, revision: subject.member.revision, stage }
 }
 
 pub fn next_generation(node: &ObservedNode) -> u64 {

@@ -130,7 +130,12 @@ impl Subject<'_> {
         ];
         for mut command in rest.into_iter().flatten() {
             if let Command::Shell(shell) = &mut command {
-                shell.id = self.mint(&mut list, "shell", format!("{} {}", shell.name, &digest(&shell.script)[..16]));
+                let step = format!("{} {}", shell.name, &digest(&shell.script)[..16]);
+                let step = match userdata::edition(stage, shell) {
+                    0 => step,
+                    edition => format!("{step} {edition}"),
+                };
+                shell.id = self.mint(&mut list, "shell", step);
             }
             list.commands.push(command);
         }

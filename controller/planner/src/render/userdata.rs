@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use slipway_messages::{
-    command::{self, Command, Part, Proxy},
+    command::{self, Command, Part, Proxy, Shell},
     document::Fault,
     facts::Facts,
     userdata::{HostVariables, ScriptStage, quote},
-    values::NodeName,
+    values::{NodeName, digest},
 };
 use slipway_model::{
     manifest::{Pool, Spec, userdata},
@@ -43,6 +43,21 @@ pub fn lower(subject: Subject) -> (Vec<Command>, Vec<Fault>) {
 /// A pool's user data reaches all its nodes at once, and an upgrade of their packages may restart anything.
 fn is_safe_at(stage: &Stage, command: &Command) -> bool {
     !stage.joined || stage_of(command) != Some(ScriptStage::Upgrade)
+}
+
+/// A script runs once for each text. One that stands for a setting must run again if that goes back to an earlier value.
+pub fn edition(stage: &Stage, shell: &Shell) -> u32 {
+    stage.editions.get(&shell.name).map_or(0, |(last, count)| count + u32::from(*last != digest(&shell.script)))
+}
+
+pub fn note_editions(stage: &mut Stage, commands: &[Command]) {
+    for command in commands {
+        if let Some(ScriptStage::Settings | ScriptStage::Packages) = stage_of(command)
+            && let Command::Shell(shell) = command
+        {
+            stage.editions.insert(shell.name.clone(), (digest(&shell.script), edition(stage, shell)));
+        }
+    }
 }
 
 fn stage_of(command: &Command) -> Option<ScriptStage> {

@@ -167,3 +167,18 @@ fn time_servers_are_set_before_preflight_so_a_wrong_clock_does_not_keep_a_node_o
     world.apply("ntp: {servers: [192.0.2.123]}\ncontrolPlane: {selector: {role: cp}}").unwrap();
     assert!(world.steps("cp1")[0].contains("timesyncd") && world.steps("cp1").contains(&"preflight".into()));
 }
+
+#[test]
+fn a_setting_of_cloud_config_that_goes_back_to_an_earlier_value_is_made_again() {
+    let spec = |version| {
+        SPEC.replace("{role: w}", &format!("{{role: w}}, cloudConfig: {{content: 'packages: [jq={version}]'}}"))
+    };
+    let mut world = World::running(&spec(1));
+    let ids = [1, 2, 1].map(|version| {
+        world.apply(&spec(version)).unwrap();
+        world.finish("w1");
+        assert!(world.store_plan(&spec(version)).unwrap().empty);
+        world.commands("w1").iter().find(|command| command.to_string() == "packages").unwrap().id().cloned()
+    });
+    assert_eq!(BTreeSet::from(ids).len(), 3);
+}

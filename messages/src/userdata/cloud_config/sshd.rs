@@ -35,6 +35,12 @@ pub fn lower(modules: &mut Modules) {
     } else if files.is_empty() {
         return;
     }
+    let own = modules.lowering.file_mut("/etc/ssh/sshd_config").and_then(|file| file.contents.clone());
+    if !settings.is_empty() && own.is_some_and(|own| !String::from_utf8_lossy(own.bytes()).contains("sshd_config.d")) {
+        let help = "begin that file with `Include /etc/ssh/sshd_config.d/*.conf`, or put the setting in it";
+        let cause = format!("the sshd_config in write_files would not read this\nhelp: {help}");
+        return modules.lowering.entry(field, |_| Err(Fault::new("", cause)));
+    }
     files.push(File::new(AbsolutePath::known(SETTINGS), settings, Mode::PUBLIC));
 
     let note = format!("# Changes with the files in /etc/ssh, so that Slipway restarts this unit: {}\n", stamp(&files));

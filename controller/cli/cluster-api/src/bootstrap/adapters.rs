@@ -93,7 +93,8 @@ fn edit(words: &[&str], command: &Command, config: &Field) -> Option<Purpose> {
             let (pattern, replacement) = substitution(expression)?;
             let is_placeholder = pattern.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_');
             if KUBE_VIP_PODS.contains(&path) {
-                Some(Purpose::KubeVip)
+                // The vip's interface is read from that pod, so it must be final there.
+                (!is_placeholder && !pattern.contains("interface")).then_some(Purpose::KubeVip)
             } else if !is_theirs(path) {
                 None
             } else if pattern == "extraArgs:" && ADDING_CLOUD_PROVIDER.contains(&replacement.replace(' ', "").as_str())
@@ -152,7 +153,7 @@ fn is_in_a_setting(field: &Field, own_key: &str, mark: &str) -> bool {
     // In a list of flags, the name is a field beside the value.
     let flag = children.iter().find(|(key, _)| *key == "name").map_or("", |(_, name)| name.peek());
     let mut pieces = field.peek().split(',').filter(|piece| !piece.starts_with("metal3.io/uuid="));
-    pieces.any(|piece| piece.contains(mark))
+    pieces.any(|piece| has_mark(piece, mark))
         || children.iter().any(|(key, child)| {
             let is_identity = match *key {
                 "name" => own_key == "nodeRegistration",
@@ -160,6 +161,12 @@ fn is_in_a_setting(field: &Field, own_key: &str, mark: &str) -> bool {
                 "advertiseAddress" => true,
                 other => IDENTITY_FLAGS.contains(&other),
             };
-            key.contains(mark) || (!is_identity && is_in_a_setting(child, key, mark))
+            has_mark(key, mark) || (!is_identity && is_in_a_setting(child, key, mark))
         })
+}
+
+/// For envsubst the mark is `$`, which begins a variable only before a name.
+fn has_mark(text: &str, mark: &str) -> bool {
+    let begins_a_name = |rest: &str| rest.starts_with(|c: char| c.is_ascii_alphabetic() || "_{".contains(c));
+    text.split(mark).skip(1).any(|rest| mark != "$" || begins_a_name(rest))
 }

@@ -23,11 +23,14 @@ const FILLED_IN: &str = "left out: Slipway writes kubeadm's configuration, with 
 pub fn read(config: &Field, key: &str, is_ignition: bool, has_kube_vip: bool, written: &mut Vec<Written>) -> Native {
     let (list, mut script) = (config.key(key), String::new());
     // From the end, since whether a command can go depends on those that follow it.
-    for command in list.items().iter().rev() {
+    let items = list.items();
+    for (index, command) in items.iter().enumerate().rev() {
         if is_kept(command, config, has_kube_vip, &script)
             && let Some(text) = command.text()
         {
             script.insert_str(0, &format!("{}\n", text.trim_end_matches('\n')));
+        } else if items[..index].last().is_some_and(|before| needs_a_command(before.peek())) {
+            script.insert_str(0, ":\n");
         }
     }
     let script = if script.is_empty() {
@@ -43,6 +46,11 @@ pub fn read(config: &Field, key: &str, is_ignition: bool, has_kube_vip: bool, wr
         script
     };
     list.gives(vec![script.into()])
+}
+
+fn needs_a_command(before: &str) -> bool {
+    let last = before.split([' ', '\n', ';']).rfind(|word| !word.is_empty()).unwrap_or_default();
+    ["then", "else", "do", "{", "("].contains(&last) || last.ends_with('|') || last.ends_with("&&")
 }
 
 fn is_kept(command: &Field, config: &Field, has_kube_vip: bool, following: &str) -> bool {

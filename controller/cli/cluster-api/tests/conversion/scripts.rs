@@ -72,6 +72,7 @@ fn a_script_that_may_do_more_is_refused() {
         "sed -i s/a/b/ /etc/hosts",
         "sed -i 's/a/b/w /etc/a' /etc/kubernetes/manifests/kube-vip.yaml",
         "sed -i s/vip_arp/bgp_enable/ /etc/kubernetes/manifests/kube-vip.yaml",
+        "sed -i s/IFACE/eth1/ /etc/kubernetes/manifests/kube-vip.yaml",
         "sed -i s/ipvs/nftables/ /run/kubeadm/kubeadm.yaml",
         "sed -i s/ABSENT/a/ /run/kubeadm/kubeadm.yaml",
         r"sed -i 's/OWN_IP/a\n  b: c/' /run/kubeadm/kubeadm.yaml",
@@ -99,4 +100,11 @@ fn a_script_that_fills_in_a_setting_is_refused() {
     for script in [ENVSUBST, "envsubst < /etc/kubeadm.yml > /etc/kubeadm.yml.tmp"] {
         assert_refused(&[script], "{name: address, value: $ADDRESS}");
     }
+}
+
+#[test]
+fn a_command_that_is_left_out_breaks_no_other() {
+    let conversion = with(&["if [ -f /a ]; then", "sed -i s/OWN_IP/a/ /run/kubeadm/kubeadm.yaml", "fi"], NODE_IP);
+    assert_eq!(conversion.json()["spec"]["controlPlane"]["preKubeadmCommands"], json!(["if [ -f /a ]; then\n:\nfi\n"]));
+    assert_eq!(with(&[ENVSUBST], "{name: pattern, value: '^a$'}").faults, []);
 }

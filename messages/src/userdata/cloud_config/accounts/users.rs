@@ -23,6 +23,10 @@ pub(super) fn read(modules: &mut Modules, accounts: &mut Accounts) {
         None => Vec::new(),
     };
     let of_system = modules.read("system_info", |info, _| Ok(Fields::of(info)?.node("default_user"))).flatten();
+    if let Some((user, _)) = modules.node("user").zip(of_system) {
+        let cause = "system_info.default_user describes the default user too; keep one of them";
+        modules.lowering.entry("user", |_| Err(user.fault(cause)));
+    }
     let named_default =
         (modules.node("user").map(|node| ("user", node))).or(of_system.map(|node| ("system_info.default_user", node)));
 
