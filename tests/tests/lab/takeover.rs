@@ -168,7 +168,7 @@ fn give_pod_network(lab: &Lab, node: &str) {
 }
 
 fn it_grows_and_has_a_control_plane_replaced(lab: &Lab) {
-    lab.sh("ctl", "slipway node remove n3 --yes --timeout 10m");
+    lab.sh("ctl", "slipway node remove n3 --yes");
     lab.control(&["stop", "n3"]);
     lab.control(&["up", "n6", "n7"]);
     for (node, role) in [("n6", "role=worker"), ("n7", "role=control-plane")] {
