@@ -54,7 +54,8 @@ fn kubeadm_upgrades_it(lab: &Lab) {
         lab.sh(node, &format!("{kubeadm}; kubeadm upgrade {verb} {flags}; {kubelet}; systemctl restart kubelet"));
     }
     await_success(lab, "ctl", "test $(kubectl get nodes | grep -c ' Ready .*v1.34.3') = 2");
-    lab.sh("ctl", "kubectl get --raw /version | grep v1.34.3");
+    // A new kubelet may start the control plane's containers anew.
+    await_success(lab, "ctl", "sleep 20; kubectl get --raw /readyz; kubectl get --raw /version | grep v1.34.3");
     assert_keeps_the_secret(lab);
 }
 
