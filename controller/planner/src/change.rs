@@ -129,7 +129,11 @@ impl Change {
             Self::ClaimEtcd(node) => (cluster.etcd_claim, cluster.etcd_epoch) = (node.clone(), old.etcd_epoch + 1),
             Self::Drop(node) => {
                 cluster = Self::EndTurn(node.clone()).apply(old);
-                let how = cluster.members.remove(node).and_then(|member| member.leaving);
+                let member = cluster.members.remove(node);
+                if member.as_ref().is_some_and(|member| member.found_with.is_some()) {
+                    cluster.departed.insert(node.to_string());
+                }
+                let how = member.and_then(|member| member.leaving);
                 note_departure(&mut cluster, node, how);
                 cluster.spare_maintenance(node);
                 cluster.rollout.cleared.remove(node);

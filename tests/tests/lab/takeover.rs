@@ -190,5 +190,6 @@ fn the_snapshot_from_before_the_takeover_is_restored(lab: &Lab) {
     await_all_well(lab);
     assert_keeps_the_secret(lab);
     assert_eq!(stored_secret(lab), "k8s:enc:secretbox:v1:key1");
+    lab.sh("ctl", "kubectl get node n7 | grep control-plane");
     assert_eq!(lab.sh("ctl", "kubectl get nodes -o 'jsonpath={.items[*].metadata.name}'"), "n1 n2 n4 n5 n6 n7");
 }

@@ -109,6 +109,9 @@ pub struct Cluster {
     /// Whether it ran before Slipway knew of it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub imported: bool,
+    /// The nodes that it was found with, and that have left. An early snapshot has their Nodes, with no label of Slipway's.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub departed: BTreeSet<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub takeover: Option<Takeover>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -10,6 +10,9 @@ use slipway_model::records::{Cluster, Member};
 use crate::KubeNode;
 
 pub const POOL_LABEL: &str = "slipway.dev/pool";
+pub const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";
+/// What kubeadm gives a control plane.
+const KUBEADMS_LABELS: [&str; 2] = [CONTROL_PLANE_LABEL, "node.kubernetes.io/exclude-from-external-load-balancers"];
 const MANAGED_ANNOTATION: &str = "slipway.dev/managed";
 
 /// What to change. A key with no value is removed.
@@ -59,6 +62,11 @@ pub fn reconcile(cluster: &Cluster, node: &NodeName, member: &Member, found: &Ku
         .collect();
     taints.extend(wanted.iter().filter(|new| !found.taints.iter().any(|old| is_same(old, new))).cloned());
 
+    // After a restore of a snapshot from before it joined, its kubelet has registered it anew, without kubeadm.
+    let is_bare =
+        !found.annotations.contains_key(MANAGED_ANNOTATION) && !found.labels.contains_key(CONTROL_PLANE_LABEL);
+    let kubeadms = if is_bare && member.is_control_plane() { &KUBEADMS_LABELS[..] } else { &[] };
+    let labels = kubeadms.iter().map(|key| (key.to_string(), String::new())).chain(labels).collect();
     let marks = Marks {
         labels: changes(&found.labels, labels, &before.labels),
         annotations: changes(&found.annotations, annotations, &before.annotations),
@@ -91,8 +99,7 @@ pub fn replacement(cluster: &Cluster, name: &NodeName, member: &Member, last: Op
         // The kubelet sets those of its system and architecture again by itself.
         labels.push(("kubernetes.io/hostname", name.as_str()));
         if member.is_control_plane() {
-            labels.push(("node-role.kubernetes.io/control-plane", ""));
-            labels.push(("node.kubernetes.io/exclude-from-external-load-balancers", ""));
+            labels.extend(KUBEADMS_LABELS.map(|key| (key, "")));
         }
         node.labels = labels.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
         node.annotations.insert("volumes.kubernetes.io/controller-managed-attach-detach".into(), "true".into());

@@ -155,6 +155,7 @@ fn propose_with(
                 ended_pod_network: false,
                 last_ready: None,
                 imported: false,
+                departed: BTreeSet::new(),
                 takeover: None,
                 release: None,
             }

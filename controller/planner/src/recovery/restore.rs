@@ -17,7 +17,7 @@ use uuid::Uuid;
 use super::{founding, rotation};
 use crate::{
     Action, Change, KubeNode, Observed, ObservedNode, Presence,
-    membership::marks::POOL_LABEL,
+    membership::marks::{CONTROL_PLANE_LABEL, POOL_LABEL},
     operations,
     render::{
         assignment::{AUTOMATIC_RETRIES, assign_list},
@@ -48,8 +48,7 @@ pub fn restore(
         return Err(format!("{name} is not a control plane of {}", old.name).into());
     }
     let listed = observed.apis.get(&old.uid).into_iter().flat_map(|api| &api.nodes);
-    let mut control_planes =
-        listed.filter(|(_, found)| found.labels.contains_key("node-role.kubernetes.io/control-plane"));
+    let mut control_planes = listed.filter(|(_, found)| found.labels.contains_key(CONTROL_PLANE_LABEL));
     if old.takeover.is_some()
         && let Some((name, _)) =
             control_planes.find(|(name, _)| old.members.keys().all(|member| member.as_str() != *name))
@@ -199,7 +198,10 @@ pub(super) fn finish(cluster: &Cluster, observed: &Observed) -> Vec<Action> {
         !node.has_begun(cluster)
             || (cluster.founded_by(name).is_some() && founding::is_predecessors(cluster, name, member, found))
     };
-    let ours = api.nodes.iter().filter(|(_, found)| found.labels.contains_key(POOL_LABEL));
+    let ours = api
+        .nodes
+        .iter()
+        .filter(|(name, found)| found.labels.contains_key(POOL_LABEL) || cluster.departed.contains(*name));
     let gone = ours.filter_map(|(name, found)| name.parse().ok().filter(|name| is_gone(name, found)));
     Some(gone.map(Action::DeleteNode).collect::<Vec<_>>())
         .filter(|actions| !actions.is_empty())

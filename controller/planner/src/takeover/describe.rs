@@ -25,9 +25,7 @@ use super::{
     kubelets::{self, Kubelet},
     settings::{ControlPlanes, Files, Shared, arguments, files_of, take_common},
 };
-use crate::Observed;
-
-const CONTROL_PLANE_ROLE: &str = "node-role.kubernetes.io/control-plane";
+use crate::{Observed, membership::marks::CONTROL_PLANE_LABEL};
 
 /// What the API server and the agents have said.
 #[derive(Default)]
@@ -208,7 +206,7 @@ fn identify<'a>(
             addresses.insert(0, advertised.ok_or("its API server advertises no address")?);
             versions.push(version(pod.image().1)?);
         }
-        None if kube.labels.iter().any(|label| label == CONTROL_PLANE_ROLE) => {
+        None if kube.labels.iter().any(|label| label == CONTROL_PLANE_LABEL) => {
             return Err(format!("it is labelled as a control plane, and has no API server in {}", paths::MANIFEST_DIR));
         }
         None => {}
@@ -421,7 +419,7 @@ fn with_pools(
         }
         (own["patches"], own["files"]) = (json!(patches), listed(&files));
         // Otherwise Slipway would add the taint.
-        if !pool.nodes.iter().all(|(node, _)| node.kube.taints.contains(&format!("{CONTROL_PLANE_ROLE}:NoSchedule"))) {
+        if !pool.nodes.iter().all(|(node, _)| node.kube.taints.contains(&format!("{CONTROL_PLANE_LABEL}:NoSchedule"))) {
             own["taints"] = json!([]);
         }
         spec["controlPlane"] = own;

@@ -192,3 +192,18 @@ fn an_endpoint_that_was_moved_by_hand_is_followed_and_its_control_plane_is_not_r
     let refusal = may_leave(&cluster, &name("cp3"), Leaving::Removed, &running.world.0, &EtcdView::default());
     assert!(refusal.unwrap_err().cause.contains("endpoint is the address of cp3"));
 }
+
+#[test]
+fn a_restore_deletes_the_node_of_one_that_has_left_and_gives_a_new_control_plane_its_role() {
+    let mut world = Running::taken_over().world;
+    world.record(Change::Drop(name("w1")));
+    let order = Order::Restore { id: "s".parse().unwrap(), dead: BTreeSet::new(), onto: None, token: Uuid::max() };
+    world.order(order).unwrap();
+    world.settle();
+    world.begin_restore();
+    world.finish("cp1");
+    let cluster = world.cluster();
+    assert_eq!(advance(&cluster, &world.0), [Action::DeleteNode(name("w1"))]);
+    let marks = marks::reconcile(&cluster, &name("cp1"), &cluster.members[&name("cp1")], &kube_node("cp1")).unwrap();
+    assert!(marks.labels.contains_key(marks::CONTROL_PLANE_LABEL));
+}
