@@ -98,7 +98,8 @@ fn import_names_the_node_with_no_agent_and_the_edits(lab: &Lab) {
 }
 
 fn the_takeover_restarts_nothing_whenever_the_controller_is_killed(lab: &Lab) {
-    let files = "find /etc/kubernetes /var/lib/kubelet/*.* -type f | sort | xargs sha256sum; pgrep -x kubelet";
+    let files = "find /etc/kubernetes /var/lib/kubelet/*.* -type f | sort | xargs sha256sum
+        systemctl show --property MainPID kubelet";
     let state = || (containers(lab, &NODES), NODES.map(|node| lab.sh(node, files)));
     let before = state();
     let writer = lab.spawn(
