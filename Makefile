@@ -27,7 +27,7 @@ test:
 test-long: test-long-system test-long-planner
 
 test-long-system:
-	scripts/install-tools vm promtool browser clouds s3
+	scripts/install-tools vm promtool cloud-init browser clouds s3
 	scripts/released
 	@scripts/test --ignored --skip simulation::
 

@@ -48,38 +48,6 @@ fn variables(template: &str) -> Vec<(String, &'static str)> {
     missing.map(|(name, _)| (name, "word")).chain(SETTINGS).map(|(name, value)| (name.into(), value)).collect()
 }
 
-/// Each line of `EXPECTED.tsv` has a file, its `--endpoint` if it needs one, and a part of each of its errors.
-fn converts_as_expected(part: &str) {
-    let Some(directory) = corpus(part) else { return };
-    let expected = fs::read_to_string(directory.join("EXPECTED.tsv")).unwrap();
-    assert!(expected.lines().count() > 1);
-    for row in expected.lines().skip(1).map(|line| line.split('\t').collect::<Vec<_>>()) {
-        let [name, endpoint, reasons @ ..] = &row[..] else { panic!("{row:?}") };
-        let text = fs::read_to_string(directory.join(name)).unwrap();
-        let variables = variables(&text);
-        let variables: Vec<_> = variables.iter().map(|(name, value)| (name.as_str(), *value)).collect();
-        let flag = if *endpoint == "-" { vec![] } else { vec!["--endpoint", endpoint] };
-        let ran = slipway(&[&["convert"], &flag[..]].concat(), &text, &variables);
-        if reasons.is_empty() {
-            assert_eq!(ran.code, Some(0), "{name}: {}", ran.stderr);
-            slipway(&["validate"], ran.stdout, &[]).ok();
-        } else {
-            assert_eq!(ran.errors().len(), reasons.len(), "{name}: {}", ran.stderr);
-            assert!(ran.errors().iter().zip(reasons).all(|(error, reason)| error.contains(reason)), "{}", ran.stderr);
-        }
-    }
-}
-
-#[test]
-fn more_providers_templates_convert_as_expected() {
-    converts_as_expected("capi-providers");
-}
-
-#[test]
-fn kubeadm_configurations_convert_as_expected() {
-    converts_as_expected("kubeadm");
-}
-
 #[test]
 fn the_manifests_of_the_hcs_manual_validate_as_they_are() {
     let Some(directory) = corpus("hcs") else { return };

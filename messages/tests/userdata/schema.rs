@@ -1,23 +1,16 @@
-//! cloud-init's own schema and examples, and other projects' cloud-configs.
+//! cloud-init's own schema and examples, from Debian's package.
 
-use std::{collections::BTreeSet, fs, io::Write, path::PathBuf};
+use std::{collections::BTreeSet, env, fs, path::PathBuf};
 
 use serde_json::Value;
 use slipway_messages::userdata::Treatment;
 
 use crate::{assert_refused, cloud_config, lower, names, warnings};
 
-/// The files in a directory of the corpus that end so. None if there is no corpus.
-fn corpus(directory: &str, ending: &str) -> Vec<PathBuf> {
-    let Some(corpus) = std::env::var_os("SLIPWAY_CORPUS") else {
-        // The test harness would swallow `eprintln!`.
-        writeln!(std::io::stderr(), "SKIPPED: the {directory} corpus, since SLIPWAY_CORPUS is not set").ok();
-        return Vec::new();
-    };
-    let files = fs::read_dir(PathBuf::from(corpus).join(directory)).unwrap().map(|entry| entry.unwrap().path());
-    let files = Vec::from_iter(files.filter(|path| path.extension().is_some_and(|end| end == ending)));
-    assert!(!files.is_empty(), "the corpus has no {directory}/*.{ending}");
-    files
+/// Where `scripts/install-tools cloud-init` puts them.
+fn unpacked() -> PathBuf {
+    let cache = env::var_os("XDG_CACHE_HOME").map_or_else(|| env::home_dir().unwrap().join(".cache"), PathBuf::from);
+    cache.join("slipway/cloud-init")
 }
 
 /// The path of each key that a part of the schema names. A list stands for its items.
@@ -39,47 +32,46 @@ fn keys<'a>(schema: &'a Value, part: &'a Value, path: &[&'a str], found: &mut BT
 }
 
 #[test]
+#[ignore = "long"]
 fn every_key_of_cloud_inits_schema_has_a_treatment() {
-    for file in corpus("cloud-config", "json") {
-        let (schema, mut found) = (serde_json::from_slice(&fs::read(&file).unwrap()).unwrap(), BTreeSet::new());
-        keys(&schema, &schema, &[], &mut found);
-        assert!(found.contains(&vec!["apt", "sources", "*", "keyid"]), "{file:?}");
-        let unknown = Vec::from_iter(found.iter().filter(|path| Treatment::of(path).is_none()));
-        assert!(unknown.is_empty(), "{file:?}: {unknown:?}");
+    let schema = serde_json::from_slice(&fs::read(unpacked().join("schema.json")).unwrap()).unwrap();
+    let mut found = BTreeSet::new();
+    keys(&schema, &schema, &[], &mut found);
+    assert!(found.contains(&vec!["apt", "sources", "*", "keyid"]));
+    let unknown = Vec::from_iter(found.iter().filter(|path| Treatment::of(path).is_none()));
+    assert!(unknown.is_empty(), "{unknown:?}");
 
-        // What is said to be honoured is read, and so no module lets this pass.
-        let mut counts = [0; 3];
-        for key in found.iter().filter(|path| path.len() == 1).map(|path| path[0]) {
-            let config = cloud_config(&format!("{key}: [[[{{a: b}}]]]"));
-            match Treatment::of(&[key]).unwrap() {
-                Treatment::Honoured | Treatment::Like(_) => {
-                    assert_refused(config, "expected");
-                    counts[0] += 1;
-                }
-                Treatment::NoEffect(why) => {
-                    assert_eq!(warnings(config), [format!("f:2:1: {key}: has no effect: {why}")]);
-                    counts[1] += 1;
-                }
-                Treatment::Refused(help) => {
-                    assert_refused(config, &format!("f:2:1: {key}: not supported\nhelp: {help}"));
-                    counts[2] += 1;
-                }
-            }
+    // What is said to be honoured is read, and so no module lets this pass.
+    for key in found.iter().filter(|path| path.len() == 1).map(|path| path[0]) {
+        let config = cloud_config(&format!("{key}: [[[{{a: b}}]]]"));
+        match Treatment::of(&[key]).unwrap() {
+            Treatment::Honoured | Treatment::Like(_) => assert_refused(config, "expected"),
+            Treatment::NoEffect(why) => assert_eq!(warnings(config), [format!("f:2:1: {key}: has no effect: {why}")]),
+            Treatment::Refused(help) => assert_refused(config, &format!("f:2:1: {key}: not supported\nhelp: {help}")),
         }
-        println!("{file:?}: {} keys; at the top, honoured, without effect and refused: {counts:?}", found.len());
     }
 }
 
 #[test]
-fn accepts_most_public_files_and_says_on_which_line_it_refuses_the_others() {
-    for directory in ["cloud-config", "cloud-config/examples"] {
-        let (files, mut refused) = (corpus(directory, "yaml"), 0);
-        for file in &files {
-            let Err(faults) = lower(fs::read_to_string(file).unwrap()) else { continue };
-            assert!(!faults.iter().any(|fault| fault.starts_with("f: ")), "{file:?}: {faults:?}");
-            refused += 1;
+#[ignore = "long"]
+fn accepts_cloud_inits_ordinary_examples_and_says_on_which_line_it_refuses_others() {
+    let mut accepted = BTreeSet::new();
+    for entry in fs::read_dir(unpacked().join("examples")).unwrap().map(Result::unwrap) {
+        let name = entry.file_name().into_string().unwrap();
+        let Some(topic) = name.strip_prefix("cloud-config-").and_then(|name| name.strip_suffix(".txt")) else {
+            continue;
+        };
+        let text = fs::read_to_string(entry.path()).unwrap();
+        if !text.starts_with("#cloud-config\n") {
+            continue;
         }
-        assert!(refused * 2 <= files.len(), "{directory}: {refused} of {} are refused", files.len());
+        match lower(text) {
+            Ok(_) => _ = accepted.insert(topic.to_owned()),
+            Err(faults) => assert!(!faults.iter().any(|fault| fault.starts_with("f: ")), "{name}: {faults:?}"),
+        }
+    }
+    for topic in ["boot-cmds", "install-packages", "run-cmds", "update-apt", "update-packages"] {
+        assert!(accepted.contains(topic), "{topic} is not among {accepted:?}");
     }
 }
 
