@@ -21,6 +21,7 @@ use super::{
 use crate::{
     facts,
     host::{Host, Kind},
+    inspection::unit::without_flags,
     journal::Journal,
 };
 
@@ -155,11 +156,6 @@ fn hand_over(host: &Host, journal: &Journal, originals: Originals) -> Result<()>
     journal.put(ORIGINALS, &Originals { is_handed_over: true, ..originals })
 }
 
-fn without_flags(text: &str) -> String {
-    let gives_flags = |line: &&str| line.trim_start().starts_with("ExecStart=") || line.contains("KUBELET_");
-    text.replace("\\\n", " ").lines().filter(|line| !gives_flags(line)).map(|line| format!("{line}\n")).collect()
-}
-
 /// The kubelet is stopped meanwhile, so that no pod of Slipway's is left to answer the health check in the place of the
 /// node's own. `stamps` say which pods it has touched.
 fn put_back(host: &Host, journal: &Journal, takeover: &Takeover, originals: &Originals, stamps: &Stamps) -> Result<()> {
@@ -190,15 +186,4 @@ fn write_originals(host: &Host, originals: &Originals) -> Result<()> {
         Some(Original::Link(target)) => host.symlink(path, target),
         None => host.remove(path),
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_drop_in_keeps_all_but_the_kubelets_flags() {
-        let given = "[Service]\nExecStart=\nExecStart=/bin/kubelet \\\n  --v=2\nEnvironment=KUBELET_EXTRA_ARGS=-v3\nCPUAccounting=true";
-        assert_eq!(without_flags(given), "[Service]\nCPUAccounting=true\n");
-    }
 }

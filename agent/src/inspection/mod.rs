@@ -2,8 +2,7 @@
 
 mod files;
 mod rendered;
-
-use std::collections::BTreeSet;
+pub mod unit;
 
 use anyhow::{Context as _, Result, anyhow, ensure};
 use serde_json::Value;
@@ -32,7 +31,7 @@ pub fn inspect(context: &Context, request: Request) -> Result<Inspection> {
         ca: host.text(paths::CA_CERTIFICATE).with_context(|| format!("there is no {}", paths::CA_CERTIFICATE))?,
         kubeadm_version: facts::software(host).kubeadm.as_deref().and_then(Version::of_program),
         kubelet_flags,
-        kubelet_unit_settings: unusual_settings(&host.kubelet_unit()?),
+        kubelet_unit_settings: unit::unusual_settings(&host.kubelet_unit()?, |path| host.text(path)),
         kubelet_configuration: Written { found, rendered: Value::Null },
         control_plane: host.exists(manifest_of(KubePart::KubeApiserver)).then(|| control_plane(host)).transpose()?,
         runs_keepalived: host.is_running("keepalived.service")? || host.is_running(paths::VIP_UNIT)?,
@@ -43,34 +42,6 @@ pub fn inspect(context: &Context, request: Request) -> Result<Inspection> {
         rendered::add(context, configuration, &mut inspection)?;
     }
     Ok(inspection)
-}
-
-/// The names of those that do more than start the kubelet with its flags.
-fn unusual_settings(unit: &str) -> BTreeSet<String> {
-    const USUAL: [&str; 12] = [
-        "Description",
-        "Documentation",
-        "Wants",
-        "After",
-        "WantedBy",
-        "ConditionPathExists",
-        "ExecStart",
-        "EnvironmentFile",
-        "Restart",
-        "RestartSec",
-        "StartLimitInterval",
-        "StartLimitIntervalSec",
-    ];
-    let joined = unit.replace("\\\n", " ");
-    let settings = joined
-        .lines()
-        .map(str::trim)
-        .filter(|line| !line.starts_with(['#', ';']))
-        .filter_map(|line| line.split_once('='));
-    let gives_flags =
-        |name: &str, value: &str| name == "Environment" && (value.contains("=-") || value.contains("KUBELET_"));
-    let unusual = settings.filter(|(name, value)| !USUAL.contains(&name.trim()) && !gives_flags(name, value));
-    unusual.map(|(name, _)| name.trim().into()).collect()
 }
 
 /// A fault's cause is left out, since it may quote a key.
@@ -100,11 +71,4 @@ fn control_plane(host: &Host) -> Result<ControlPlane> {
         found.encryption_configuration = parse(host, &path)?;
     }
     Ok(found)
-}
-
-#[test]
-fn only_what_slipways_unit_lacks_is_unusual() {
-    let own = "[Service]\n# a=b\nEnvironment=ARGS=--v=2\nEnvironment=HTTP_PROXY=a\nExecStart=kubelet \\\n --a=b\nIPAddressDeny=any";
-    assert_eq!(Vec::from_iter(unusual_settings(own)), ["Environment", "IPAddressDeny"]);
-    assert!(unusual_settings(include_str!("../../../systemd/kubelet.service")).is_empty());
 }

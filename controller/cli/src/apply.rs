@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Result, bail, ensure};
 use clap::{Args, ValueEnum};
 use serde_json::{Value, json};
-use slipway_cluster_api::Address;
+use slipway_cluster_api::Options;
 use slipway_messages::{
     query::Error,
     values::{HostName, digest},
@@ -164,21 +164,21 @@ impl File {
         let bytes = self.bytes()?;
         Ok(match AckFile::parse(&self.file, &bytes).map_err(wrong)? {
             Some(file) => Subject::AckZones(file.into()),
-            None => Subject::Cluster(self.parse(&bytes, None)?.into()),
+            None => Subject::Cluster(self.parse(&bytes, &Options::default())?.into()),
         })
     }
 
     pub fn cluster(&self) -> Result<ManifestFile> {
-        self.cluster_behind(None)
+        self.cluster_with(&Options::default())
     }
 
-    /// `endpoint` is for a file that is converted, and names none itself.
-    pub fn cluster_behind(&self, endpoint: Option<&Address>) -> Result<ManifestFile> {
-        self.parse(&self.bytes()?, endpoint)
+    /// `options` are for a file that is converted.
+    pub fn cluster_with(&self, options: &Options) -> Result<ManifestFile> {
+        self.parse(&self.bytes()?, options)
     }
 
-    fn parse(&self, bytes: &[u8], endpoint: Option<&Address>) -> Result<ManifestFile> {
-        let file = ManifestFile::parse(&self.file, bytes, endpoint).map_err(wrong)?;
+    fn parse(&self, bytes: &[u8], options: &Options) -> Result<ManifestFile> {
+        let file = ManifestFile::parse(&self.file, bytes, options).map_err(wrong)?;
         file.notes.iter().for_each(|note| remark(&format!("note: {note}")));
         file.warnings.iter().for_each(|warning| remark(&format!("warning: {warning}")));
         Ok(file)
@@ -189,7 +189,7 @@ impl File {
         let bytes = self.bytes()?;
         match AckFile::parse(&self.file, &bytes).map_err(wrong)? {
             None => {
-                let file = self.parse(&bytes, None)?;
+                let file = self.parse(&bytes, &Options::default())?;
                 let (name, spec, digest) = (&file.manifest.metadata.name, &file.manifest.spec, digest(&file.manifest));
                 let nodes: u32 = spec.all_pools().map(|(_, pool)| u32::from(pool.replicas())).sum();
                 session.output.print(

@@ -216,7 +216,7 @@ fn take_down(cluster: &Cluster, observed: &Observed) -> Vec<Action> {
         return removed.map(|(name, _)| Action::Revoke(name.clone())).chain([Action::Forget]).collect();
     }
     let actions = held.iter().filter(|(.., node)| !node.duplicated).filter_map(|&(name, member, node)| {
-        let is_spared = member.leaving == Some(Leaving::Retained) || node.is_reset();
+        let is_spared = member.leaving == Some(Leaving::Retained) || node.is_reset() || node.was_let_go();
         let next = if is_spared { Some(assignment::release(node)) } else { reset(cluster, name, member, node) };
         Some(Action::Assign(name.clone(), next?))
     });

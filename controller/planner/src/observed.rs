@@ -292,6 +292,11 @@ impl ObservedNode {
     pub fn is_ahead(&self) -> bool {
         self.reported.as_ref().is_some_and(|reported| reported.is_ahead_of(self.assigned.as_deref()))
     }
+
+    /// Whether it has been released since the store's backup was taken, and is its owner's again.
+    pub fn was_let_go(&self) -> bool {
+        self.is_ahead() && self.reported.as_ref().is_some_and(|reported| reported.progress.cluster.is_none())
+    }
 }
 
 impl Observed {
@@ -365,6 +370,13 @@ impl Observed {
                 let help = if known.live && known.control_planes().all(|(name, _)| is_silent(name)) {
                     let restore = crate::status::remedies::restore(known);
                     format!("start its control planes; if they are gone for good, {restore}")
+                } else if known
+                    .control_planes()
+                    .any(|(name, _)| self.nodes.get(name).is_some_and(|node| node.was_let_go()))
+                {
+                    format!(
+                        "if it has been released since, `slipway release {cluster} --as-is`; or restore a newer backup; or {adopt}"
+                    )
                 } else if known.members.keys().any(is_silent) {
                     format!("start the members that are offline; or restore a newer backup; or {adopt}")
                 } else {

@@ -1,10 +1,21 @@
-//! Orders and actions as the debug log has them: names alone, never a script, a file or a key.
+//! Lists of names, and orders and actions as the debug log has them: never with a script, a file or a key.
 
 use std::fmt;
 
 use slipway_model::records::Assigned;
 
 use crate::{Action, Change, Order, recovery::authorities};
+
+/// The first few, and how many more there are.
+pub fn some_of(names: impl IntoIterator<Item = impl ToString>) -> String {
+    const MAX_NAMED: usize = 10;
+    let mut names = names.into_iter();
+    let named = Vec::from_iter(names.by_ref().take(MAX_NAMED).map(|name| name.to_string())).join(", ");
+    match names.count() {
+        0 => named,
+        rest => format!("{named} and {rest} more"),
+    }
+}
 
 impl fmt::Display for Order {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {

@@ -14,7 +14,7 @@ use slipway_messages::{
 use slipway_model::{
     api::takeover::{Import, Imported, Release, Releasing},
     manifest::{self, API_PORT, Cidrs},
-    pki::{Authorities, ClusterKeys},
+    pki::{Authorities, Authority, ClusterKeys},
     records,
     role::UserRole,
 };
@@ -58,9 +58,6 @@ impl Reading<'_> {
         };
         let read = async { kubernetes::kubeadm::read(&connect(&address.to_string()).await?).await };
         let found = read.await.map_err(|error| not_now(format!("cannot read the cluster at {address}: {error:#}")))?;
-        if !found.cluster_configuration["etcd"]["external"].is_null() {
-            return Err(external_etcd(self.node));
-        }
 
         let enrolled = found.nodes.keys().filter_map(|name| name.parse().ok());
         let enrolled: Vec<NodeName> = enrolled.filter(|name| api.store.nodes.get(name).is_some()).collect();
@@ -114,24 +111,17 @@ impl Reading<'_> {
         let own = inspection
             .control_plane
             .ok_or_else(|| not_now(Problem::new(format!("{name} is a worker")).help("name a control plane")))?;
-        if !own.pods.contains_key(&KubePart::Etcd) {
-            return Err(external_etcd(name));
-        }
-        let authorities = Authorities::from_files(&own.keys).map_err(|why| {
+        // Nothing of the cluster can be read without this one. Whatever else is missing is listed with its obstacles.
+        let ca = Authority::from_files(&own.keys, "ca").map_err(|why| {
             not_now(format!("{name}: Slipway cannot sign for this cluster: in {}, {why}", paths::PKI_DIR))
         })?;
+        let authorities = Authorities::from_files(&own.keys).unwrap_or(Authorities { ca, ..Authorities::default() });
         let flags = own.pods.get(&KubePart::KubeApiserver).map(|pod| Pod(&pod.found).flags()).unwrap_or_default();
         let address = flag(&flags, "advertise-address").and_then(|address| address.parse().ok());
         let port = flag(&flags, "secure-port").and_then(|port| port.parse().ok()).unwrap_or(API_PORT);
         let address = address.ok_or_else(|| not_now(format!("{name}: its API server advertises no address")))?;
         Ok((authorities, SocketAddr::new(address, port)))
     }
-}
-
-fn external_etcd(node: &NodeName) -> Failure {
-    not_now(format!(
-        "{node}: the cluster's etcd is external, and Slipway manages only one that kubeadm runs on the control planes"
-    ))
 }
 
 impl Handle for Import {

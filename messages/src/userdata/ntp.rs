@@ -19,14 +19,15 @@ checked_string!(
 );
 
 /// Configures both daemons, and restarts the one that runs. Neither is installed or started.
-pub fn ntp_commands(servers: &[NtpServer]) -> Vec<Command> {
-    if servers.is_empty() {
+pub fn ntp_commands(servers: &[NtpServer], pools: &[NtpServer]) -> Vec<Command> {
+    if servers.is_empty() && pools.is_empty() {
         return Vec::new();
     }
-    let names: Vec<&str> = servers.iter().map(NtpServer::as_str).collect();
+    let names: Vec<&str> = servers.iter().chain(pools).map(NtpServer::as_str).collect();
     let timesyncd = format!("[Time]\nNTP=\nNTP={}\n", names.join(" "));
     // The distribution's own sources stay in chrony.conf, so these are preferred to them.
-    let chrony = names.iter().map(|name| format!("server {name} iburst prefer\n")).collect();
+    let sources = servers.iter().map(|name| ("server", name)).chain(pools.iter().map(|name| ("pool", name)));
+    let chrony = sources.map(|(kind, name)| format!("{kind} {name} iburst prefer\n")).collect();
     let daemons = [
         ("systemd-timesyncd.service", "/etc/systemd/timesyncd.conf.d/slipway.conf", timesyncd),
         ("chrony.service", "/etc/chrony/sources.d/slipway.sources", chrony),

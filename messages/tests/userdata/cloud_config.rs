@@ -157,3 +157,20 @@ fn refuses_a_template_that_would_run_or_grow_without_end() {
         assert_refused(template(&text), saying);
     }
 }
+
+#[test]
+fn a_pool_of_time_servers_is_one_for_chrony_too() {
+    let all = json!(commands(config("ntp: {servers: [a], pools: [b]}"))).to_string();
+    assert!(all.contains(r"server a iburst prefer\npool b iburst prefer\n"), "{all}");
+}
+
+#[test]
+fn refuses_a_source_that_would_stop_apt() {
+    let source = |line: &str| config(&format!("apt: {{sources: {{a: {{source: '{line}'}}}}}}"));
+    for line in ["deb http://a stable", "deb [arch=amd64 trusted=yes] http://a stable", "deb http://a / main"] {
+        assert_refused(source(line), "expected `deb URL SUITE COMPONENT`");
+    }
+    assert!(
+        ["deb [arch=amd64] http://a /", "deb http://a stable main # b"].iter().all(|line| lower(source(line)).is_ok())
+    );
+}

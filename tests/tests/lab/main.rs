@@ -30,6 +30,7 @@ mod recovery;
 mod releasing;
 mod rolling;
 mod runtime;
+mod schedules;
 mod service;
 mod takeover;
 mod tunnel;

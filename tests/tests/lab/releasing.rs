@@ -18,7 +18,8 @@ fn plain_kubeadm_upgrades_and_grows_a_released_cluster() {
     await_agents(&lab, 2);
     serve_upstream(&lab);
     let install = "  install: {mirrors: {kubernetes: 'http://ctl:8080'}}\n  network:";
-    write_manifest(&lab, &[("v1.34.3", "v1.33.4"), ("  network:", install), ("replicas: 2", "replicas: 1")]);
+    let marks = "replicas: 1\n      taints: [{key: team, effect: PreferNoSchedule}]";
+    write_manifest(&lab, &[("v1.34.3", "v1.33.4"), ("  network:", install), ("replicas: 2", marks)]);
     lab.sh("ctl", APPLY);
     use_own_kubeconfig(&lab);
     lab.sh("ctl", "kubectl create secret generic kept --from-literal k=v");
@@ -78,6 +79,10 @@ fn it_can_be_imported_again(lab: &Lab) {
     await_agents(lab, 3);
     lab.sh("ctl", &format!("slipway import again --node n1 >/root/cluster.yaml; {APPLY}"));
     assert!(lab.sh("ctl", PLAN).contains("nothing to change"));
+    assert!(
+        lab.sh("ctl", "kubectl get nodes -l node-role.kubernetes.io/worker -o 'jsonpath={..taints}'")
+            .contains("PreferNoSchedule")
+    );
     let before = containers(lab, &["n1"]);
     assert!(lab.sh("ctl", "slipway release again --yes").contains("Released cluster again"));
     assert_eq!(containers(lab, &["n1"]), before);

@@ -1,7 +1,7 @@
 //! A three-way merge of Kubernetes objects: the changes from `old` to `new`, made to `live`.
 
 use serde_json::{Map, Value};
-use slipway_messages::document::Node;
+use slipway_messages::{document::Node, inspection::items};
 
 /// Who has a field that both have changed.
 #[derive(Clone, Copy, PartialEq)]
@@ -41,10 +41,6 @@ fn maps(old: &Value, new: &Value, live: &Value, winner: Winner) -> Value {
         };
     }
     if merged.is_empty() && new.is_null() { Value::Null } else { merged.into() }
-}
-
-fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
 }
 
 /// An item with no name is known only by all that it is.

@@ -30,7 +30,11 @@ impl FromStr for Address {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
+        let is_local = |address: IpAddr| address.is_unspecified() || address.is_loopback();
         match split(text) {
+            (host, _) if host.parse().is_ok_and(is_local) || host == "localhost" => {
+                return Err("expected an address that the controller and every node can reach".into());
+            }
             (host, port @ 1..=65535) => host.parse().ok().map(|host| Self { host, port }),
             _ => None,
         }

@@ -215,9 +215,9 @@ impl<'a> Field<'a> {
     }
 
     /// As `copy`, with all that is in it, and with numbers and booleans as such.
-    pub fn copy_whole(&self) -> Native {
+    pub fn copy_with(&self, change: fn(Value) -> Value) -> Native {
         self.settle();
-        self.gives(self.node.and_then(|node| node.read::<Value>().map_err(|fault| self.fault(fault.cause)).ok()))
+        self.gives(self.node.and_then(|node| node.read().map_err(|fault| self.fault(fault.cause)).ok()).map(change))
     }
 
     pub fn each(&self, convert: impl FnMut(&Self) -> Native) -> Native {

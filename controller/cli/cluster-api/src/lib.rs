@@ -27,7 +27,7 @@ mod variables;
 
 pub use conversion::Conversion;
 pub use endpoint::Address;
-pub use kubeadm_file::{convert_kubeadm, is_kubeadm};
+pub use kubeadm_file::{Options, convert_kubeadm, is_kubeadm};
 pub use native::{Variable, yaml};
 use slipway_messages::document::{Fault, Node};
 

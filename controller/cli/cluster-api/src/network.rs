@@ -68,7 +68,9 @@ pub fn ranges<'a>(given: &Field<'a>, settings: &Field<'a>) -> Native {
     for flag in flags::read(&settings.get("controllerManager.extraArgs")) {
         let size = || Some(flag.value.gives(flag.value.number()));
         match flag.name {
-            "cluster-cidr" => flag.value.only(pod_text, "it must be the cluster's range for pods"),
+            "cluster-cidr" => {
+                flag.value.only(pod_text, "it must be the range for pods, which networking.podSubnet gives")
+            }
             "allocate-node-cidrs" => flag.value.leave("left out: Slipway sees that each node has a range for pods"),
             "node-cidr-mask-size" if pod_text.contains(':') && !pod_text.contains(',') => mask_ipv6 = size(),
             "node-cidr-mask-size" | "node-cidr-mask-size-ipv4" => mask = size(),
@@ -103,8 +105,7 @@ fn infer(objects: &Objects, pools: &[Pool], at: &Field, skipped: &Skipped) -> &'
         None if skipped.kube_proxy => "the file does without kube-proxy".into(),
         None => {
             at.note(format!(
-                "the file names no pod network, so it gets Slipway's bridge, for which the nodes must share a subnet \
-                 that does not filter addresses; to bring your own, annotate the Cluster with {TYPE_ANNOTATION}: none"
+                "the file names no pod network, so it gets Slipway's; to bring your own, annotate the Cluster with {TYPE_ANNOTATION}: none"
             ));
             return "bridge";
         }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use slipway_cluster_api::{Address, Conversion};
+use slipway_cluster_api::{Conversion, Options};
 use slipway_messages::document::{self, Fault};
 use slipway_model::manifest::Manifest;
 
@@ -20,9 +20,9 @@ pub struct ManifestFile {
 
 impl ManifestFile {
     /// The error holds one line for each fault.
-    pub fn parse(path: &Path, bytes: &[u8], endpoint: Option<&Address>) -> Result<Self, Vec<String>> {
+    pub fn parse(path: &Path, bytes: &[u8], options: &Options) -> Result<Self, Vec<String>> {
         let text = document::decode(bytes).map_err(|fault| lines(path, vec![fault]))?;
-        let (manifest, input) = Input::read(&text, endpoint).map_err(|faults| lines(path, faults))?;
+        let (manifest, input) = Input::read(&text, options).map_err(|faults| lines(path, faults))?;
         let mut file = Self { manifest, warnings: Vec::new(), notes: Vec::new(), path: path.into(), input };
 
         let directory = path.parent().unwrap_or(Path::new(""));

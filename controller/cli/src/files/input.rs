@@ -1,6 +1,6 @@
 //! The forms that a manifest's text may have, and the way from a field of the model back to a line of any.
 
-use slipway_cluster_api::{Address, Conversion, convert, convert_kubeadm, is_cluster_api, is_kubeadm};
+use slipway_cluster_api::{Conversion, Options, convert, convert_kubeadm, is_cluster_api, is_kubeadm};
 use slipway_messages::document::{Fault, Node, Survey};
 use slipway_model::manifest::{Manifest, Minor};
 
@@ -11,11 +11,17 @@ pub enum Input {
 
 impl Input {
     /// A text may have faults and still give a manifest, in which the rest of them can then be found.
-    pub fn read(text: &str, endpoint: Option<&Address>) -> Result<(Manifest, Self), Vec<Fault>> {
+    pub fn read(text: &str, options: &Options) -> Result<(Manifest, Self), Vec<Fault>> {
         let mut conversion = if is_cluster_api(text) {
-            convert(text, &|name| std::env::var(name).ok(), endpoint)?
+            if options.kubernetes_version.is_some() {
+                return Err(vec![Fault::new(
+                    "--kubernetes-version",
+                    "this is for kubeadm's configuration; edit the objects' version",
+                )]);
+            }
+            convert(text, &|name| std::env::var(name).ok(), options.endpoint.as_ref())?
         } else if is_kubeadm(text) {
-            convert_kubeadm(text, endpoint)?
+            convert_kubeadm(text, options)?
         } else {
             return Self::read_native(text);
         };

@@ -14,7 +14,7 @@ fn text(spec: &str) -> String {
 }
 
 fn parse(spec: &str) -> Result<ManifestFile, Vec<String>> {
-    ManifestFile::parse(Path::new("c.yaml"), text(spec).as_bytes(), None)
+    ManifestFile::parse(Path::new("c.yaml"), text(spec).as_bytes(), &Default::default())
 }
 
 pub fn manifest(spec: &str) -> Manifest {
@@ -29,7 +29,7 @@ fn faults(spec: &str) -> Vec<String> {
 fn every_example_is_valid_and_survives_the_trip_to_the_controller() {
     for name in ["minimal", "lab", "full", "machines", "zones"] {
         let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../../examples/{name}.yaml"));
-        let file = ManifestFile::parse(&path, &read_file(&path).unwrap(), None).unwrap();
+        let file = ManifestFile::parse(&path, &read_file(&path).unwrap(), &Default::default()).unwrap();
         let json = serde_json::to_string(&file.manifest).unwrap();
         assert_eq!(Node::parse(&json).unwrap().read::<Manifest>().unwrap(), file.manifest, "{name}");
         assert_eq!(serde_json::from_str::<Manifest>(&json).unwrap(), file.manifest, "{name}");
@@ -146,9 +146,9 @@ fn a_printed_manifest_holds_no_content_but_cas_and_means_the_same() {
     let key = String::from("key").into();
     for name in ["minimal", "lab", "full", "machines", "zones"] {
         let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../../examples/{name}.yaml"));
-        let applied = ManifestFile::parse(&path, &read_file(&path).unwrap(), None).unwrap().manifest;
+        let applied = ManifestFile::parse(&path, &read_file(&path).unwrap(), &Default::default()).unwrap().manifest;
         let text = slipway_cluster_api::yaml(&printed(&applied.metadata.name, &applied.spec, Some(&key)));
-        let mut read = ManifestFile::parse(Path::new("c.yaml"), text.as_bytes(), None).unwrap().manifest;
+        let mut read = ManifestFile::parse(Path::new("c.yaml"), text.as_bytes(), &Default::default()).unwrap().manifest;
         for place in sources::places(&mut read.spec) {
             let is_ca = place.field.ends_with(".ca") || place.field.starts_with("spec.trustedCAs");
             assert_eq!(concealed::is_reference(place.content.as_ref().unwrap().bytes()), !is_ca, "{}", place.field);
@@ -192,7 +192,7 @@ pools:
       - {mountPath: /b, format: xfs, disk: {size: 100Mi}}
       - {mountPath: /c, disk: {size: 1Gi}}";
     let text = text(spec).replace("v1.34.3", "1.34");
-    let found = ManifestFile::parse(Path::new("c.yaml"), text.as_bytes(), None).err().unwrap();
+    let found = ManifestFile::parse(Path::new("c.yaml"), text.as_bytes(), &Default::default()).err().unwrap();
     let expected = [
         "5:22: spec.kubernetesVersion: ",
         "6:22: spec.network.podCIDR: ",

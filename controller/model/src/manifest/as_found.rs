@@ -38,7 +38,8 @@ impl Spec {
         let mut spec = self.describing(found);
         spec.pools.extend(found.pools.iter().filter(|pool| self.pool(pool.name()).is_none()).cloned());
         for pool in std::iter::once(&mut spec.control_plane).chain(&mut spec.pools) {
-            pool.replicas = Some(found.pool(pool.name()).map_or(0, Pool::replicas));
+            // One whose nodes could not be read keeps its size, since a lower one would reset them.
+            pool.replicas = found.pool(pool.name()).map(Pool::replicas).or(pool.replicas);
         }
         spec
     }

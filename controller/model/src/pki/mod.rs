@@ -45,6 +45,25 @@ pub struct Authorities {
     pub cross_signed: Vec<String>,
 }
 
+fn key_file(files: &BTreeMap<String, Secret>, name: &str) -> Result<Secret, String> {
+    files.get(name).cloned().ok_or_else(|| format!("there is no {name}"))
+}
+
+impl Authority {
+    /// From kubeadm's NAME.crt and NAME.key.
+    pub fn from_files(files: &BTreeMap<String, Secret>, name: &str) -> Result<Self, String> {
+        let certificate = key_file(files, &format!("{name}.crt"))?.expose().to_owned();
+        let key =
+            key_file(files, &format!("{name}.key")).map_err(|why| format!("{why}, so the CA is an external one"))?;
+        let authority = Self { certificate, key };
+        match certificates_in(&authority.certificate).map_err(|why| format!("{name}.crt {why}"))?.len() {
+            1 if authority.can_sign() => Ok(authority),
+            1 => Err(format!("{name}.key cannot sign for {name}.crt")),
+            _ => Err(format!("{name}.crt holds several certificates, as during a rotation or under another CA")),
+        }
+    }
+}
+
 /// Their public halves, in PEM.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -71,17 +90,7 @@ impl Authorities {
 
     /// Those that kubeadm has made, from its files. The error names the file at fault, and quotes none.
     pub fn from_files(files: &BTreeMap<String, Secret>) -> Result<Self, String> {
-        let file = |name: &str| files.get(name).cloned().ok_or_else(|| format!("there is no {name}"));
-        let authority = |name: &str| {
-            let certificate = file(&format!("{name}.crt"))?.expose().to_owned();
-            let key = file(&format!("{name}.key")).map_err(|why| format!("{why}, so the CA is an external one"))?;
-            let authority = Authority { certificate, key };
-            match certificates_in(&authority.certificate).map_err(|why| format!("{name}.crt {why}"))?.len() {
-                1 if authority.can_sign() => Ok(authority),
-                1 => Err(format!("{name}.key cannot sign for {name}.crt")),
-                _ => Err(format!("{name}.crt holds several certificates, as during a rotation or under another CA")),
-            }
-        };
+        let (file, authority) = (|name| key_file(files, name), |name| Authority::from_files(files, name));
         let service_account_public_key = file("sa.pub")?.expose().to_owned();
         if service_account_public_key.matches("-----BEGIN").count() != 1 {
             return Err("sa.pub does not hold exactly one key".into());

@@ -6,6 +6,7 @@ use k8s_openapi::api::core::v1::Taint;
 use serde::{Deserialize, Serialize};
 use slipway_messages::values::NodeName;
 use slipway_model::records::{Cluster, Member};
+use uuid::Uuid;
 
 use crate::KubeNode;
 
@@ -29,6 +30,9 @@ pub struct Marks {
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Managed {
+    /// Of an imported cluster, whose Nodes may still have the note of one that was released.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cluster: Option<Uuid>,
     labels: Vec<String>,
     annotations: Vec<String>,
     taints: Vec<String>,
@@ -44,13 +48,14 @@ pub fn reconcile(cluster: &Cluster, node: &NodeName, member: &Member, found: &Ku
 
     let name = |taint: &Taint| format!("{}:{}", taint.key, taint.effect);
     let managed = Managed {
+        cluster: cluster.imported.then_some(cluster.uid),
         labels: labels.keys().cloned().collect(),
         annotations: annotations.keys().cloned().collect(),
         taints: wanted.iter().map(name).collect(),
     };
     annotations.insert(MANAGED_ANNOTATION.into(), serde_json::to_string(&managed).expect("lists of text"));
-    let before: Managed =
-        found.annotations.get(MANAGED_ANNOTATION).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+    let before = found.annotations.get(MANAGED_ANNOTATION).and_then(|text| serde_json::from_str::<Managed>(text).ok());
+    let before = before.filter(|before| before.cluster == managed.cluster).unwrap_or_default();
 
     let is_same = |a: &Taint, b: &Taint| name(a) == name(b) && a.value == b.value;
     let is_ours = |taint: &Taint| before.taints.contains(&name(taint)) || managed.taints.contains(&name(taint));

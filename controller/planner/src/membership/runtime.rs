@@ -15,7 +15,7 @@ use slipway_model::{
     records::{Cluster, Member, Reported, runtime_in},
 };
 
-use crate::{Observed, ObservedNode, Refused};
+use crate::{Observed, ObservedNode, Refused, words::some_of};
 
 type Versions = BTreeMap<Component, Version>;
 
@@ -126,14 +126,6 @@ fn is_supported_step(component: Component, from: &Version, to: &Version) -> bool
         _ if component != Component::Containerd => true,
         ((1, 6 | 7), (2, 0)) | ((1, 7) | (2, 0), (2, 3)) => true,
         ((major, minor), next) => next <= (major, minor + 1),
-    }
-}
-
-pub fn some_of(names: &[impl ToString]) -> String {
-    let named: Vec<String> = names.iter().take(MAX_NAMED).map(ToString::to_string).collect();
-    match names.len() - named.len() {
-        0 => named.join(", "),
-        rest => format!("{} and {rest} more", named.join(", ")),
     }
 }
 

@@ -11,12 +11,10 @@ use slipway_model::{
 };
 
 use super::{cancellable, phase, under_way};
-use crate::Observed;
+use crate::{Observed, words::some_of};
 
 /// How many that have ended a record keeps.
 const MAX_ENDED: usize = 50;
-/// How many nodes an entry names.
-const MAX_NAMED: usize = 10;
 
 /// What the entries that one write opens and closes are to say.
 pub(crate) struct Entries<'a> {
@@ -54,18 +52,20 @@ pub(crate) fn update(cluster: &mut Cluster, entries: Entries) {
                 let over: BTreeSet<_> = nodes.extract_if(.., |name| cluster.deleting || !is_leaving(name)).collect();
                 // Those that stay get an entry of their own, or the outcome of the rest would be theirs too.
                 if !nodes.is_empty() && over.iter().any(|name| cluster.members.contains_key(name)) {
-                    operation.subject = spell(nodes);
+                    operation.subject = some_of(&*nodes);
                     kept_apart.push(Operation {
                         id: new_id(Kind::Removal, &(&operation.id, &over, entries.now)),
-                        subject: spell(&over),
+                        subject: some_of(&over),
                         work: Work::Removal { nodes: BTreeSet::new(), scales_down: *scales_down },
                         author: operation.author.clone(),
                         began: operation.began,
                         end: Some(end.clone()),
                     });
-                } else if nodes.is_empty() && end.outcome != OperationOutcome::Done && operation.subject != spell(&over)
+                } else if nodes.is_empty()
+                    && end.outcome != OperationOutcome::Done
+                    && operation.subject != some_of(&over)
                 {
-                    operation.subject = spell(&over);
+                    operation.subject = some_of(&over);
                     end.reason.iter_mut().for_each(|reason| *reason += "; its other nodes had left");
                 }
                 !nodes.is_empty()
@@ -112,20 +112,12 @@ pub(crate) fn subject(work: &Work, cluster: &Cluster) -> String {
         Work::Rotation => "the encryption key".into(),
         Work::CaRotation => "the CAs".into(),
         Work::Maintenance { .. } => {
-            cluster.rollout.maintenance.iter().map(|maintenance| spell(&maintenance.nodes)).collect()
+            cluster.rollout.maintenance.iter().map(|maintenance| some_of(&maintenance.nodes)).collect()
         }
-        Work::Removal { nodes, .. } => spell(nodes),
+        Work::Removal { nodes, .. } => some_of(nodes),
         Work::Defragmentation => "etcd".into(),
         Work::Move => "the endpoint".into(),
         Work::Deletion | Work::Takeover | Work::Conversion | Work::Release => cluster.name.to_string(),
-    }
-}
-
-fn spell(nodes: &BTreeSet<NodeName>) -> String {
-    let named = Vec::from_iter(nodes.iter().take(MAX_NAMED).map(NodeName::as_str)).join(", ");
-    match nodes.len().saturating_sub(MAX_NAMED) {
-        0 => named,
-        more => format!("{named} and {more} more"),
     }
 }
 

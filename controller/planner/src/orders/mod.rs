@@ -222,6 +222,11 @@ pub fn decide(name: &Name, order: Order, author: Option<&Name>, observed: &Obser
         Order::Delete { deletes_disks, dead, given_up } => {
             leaving::delete(admitted(Intent::Deletion)?, deletes_disks, dead, &given_up, author, observed)?
         }
+        Order::Release { as_is: true } if observed.is_frozen(stored()?) => {
+            let cluster = release::begin(stored()?, true, observed)?;
+            let rest = release::let_go_of_frozen(&cluster, observed);
+            Vec::from_iter([ordered(cluster, author, "the cluster was released")].into_iter().chain(rest)).into()
+        }
         Order::Release { as_is } => store(release::begin(admitted(Intent::Release)?, as_is, observed)?),
         Order::Adopt(held) => {
             let backup::Adoption { cluster, assignments } = backup::adopt(stored()?, held, observed)?;

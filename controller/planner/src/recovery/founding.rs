@@ -32,6 +32,7 @@ pub fn begin(
         crate::membership::endpoint::retire(&mut cluster, &lost);
     }
     let dead = cluster.control_planes().filter(|(_, member)| member.leaving == Some(Leaving::Dead));
+    let was_at_endpoint = cluster.control_planes().any(|(_, member)| cluster.is_at_endpoint(member));
     for name in dead.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
         cluster = Change::Drop(name).apply(&cluster);
     }
@@ -63,16 +64,24 @@ pub fn begin(
         let help = "enrol a machine that the manifest selects as a control plane, and restore again";
         return Err(Problem::new(format!("no control plane is left, and {why}")).help(help).into());
     }
+    if was_at_endpoint && founder.as_ref().is_some_and(|name| !cluster.is_at_endpoint(&cluster.members[name])) {
+        let cause = format!(
+            "the endpoint {} was the address of a lost control plane, and no node would reach the new one",
+            cluster.endpoint()
+        );
+        return Err(Problem::new(cause).help("enrol a machine that has that address, and restore --onto it").into());
+    }
     cluster.restore.iter_mut().for_each(|restore| restore.members.extend(founder.clone()));
     Ok((cluster, plan))
 }
 
 fn choose<'a>(cluster: &'a Cluster, observed: &Observed) -> Option<&'a NodeName> {
-    cluster.staying(CONTROL_PLANE).map(|(name, _)| name).find(|name| {
+    let able = cluster.staying(CONTROL_PLANE).filter(|(name, _)| {
         observed.nodes.get(*name).is_some_and(|node| {
             node.presence == Presence::Online && !node.has_outdated_agent() && node.blocked_reason(name).is_none()
         })
-    })
+    });
+    able.min_by_key(|(_, member)| !cluster.is_at_endpoint(member)).map(|(name, _)| name)
 }
 
 pub fn advance(cluster: &Cluster, restore: &Restore, observed: &Observed) -> Vec<Action> {

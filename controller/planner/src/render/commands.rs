@@ -102,7 +102,7 @@ impl Subject<'_> {
         }
         // Before preflight, which looks at the clock.
         list.commands.extend(self.network());
-        list.commands.extend(cluster.spec.ntp.iter().flat_map(|ntp| ntp_commands(&ntp.servers)));
+        list.commands.extend(cluster.spec.ntp.iter().flat_map(|ntp| ntp_commands(&ntp.servers, &[])));
         let install = software::install(cluster, self.member, pool);
         if !stage.joined {
             list.commands.push(preflight(&cluster.spec, pool, self.member, install.is_some()).into());

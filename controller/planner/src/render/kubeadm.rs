@@ -134,7 +134,7 @@ fn init_documents(subject: Subject) -> Vec<Value> {
     own["bootstrapTokens"] = json!([{"ttl": "1s"}]);
     let mut kubelet = component(KUBELET_API_VERSION, "KubeletConfiguration", &settings.kubelet_configuration);
     // A node that joins by plain kubeadm gets these settings too, and has no such files.
-    if subject.cluster.release.is_none() {
+    if !is_for_plain_kubeadm(subject.cluster) {
         kubelet["tlsCertFile"] = paths::KUBELET_CERTIFICATE.into();
         kubelet["tlsPrivateKeyFile"] = paths::KUBELET_KEY.into();
     }
@@ -158,6 +158,11 @@ fn init_documents(subject: Subject) -> Vec<Value> {
         *place = paths::CA_CERTIFICATE.into();
     }
     vec![own, cluster, kubelet]
+}
+
+/// Whether its owner may join nodes by hand.
+fn is_for_plain_kubeadm(cluster: &Cluster) -> bool {
+    cluster.release.is_some() || cluster.is_as_found()
 }
 
 fn join(documents: Vec<Value>) -> Contents {
@@ -212,7 +217,7 @@ fn cluster_configuration(cluster: &Cluster) -> Value {
     if !is_released && cluster.takeover.is_none() {
         arguments = arguments.or("kubelet-certificate-authority", paths::CA_CERTIFICATE);
     }
-    if !is_released {
+    if !is_for_plain_kubeadm(cluster) {
         arguments = arguments.or("enable-bootstrap-token-auth", false);
     }
     // Otherwise it waits for its watches until it is killed, half a minute into each restart.

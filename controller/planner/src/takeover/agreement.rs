@@ -13,7 +13,7 @@ use slipway_messages::{
     values::{NodeName, shorten},
 };
 
-use crate::membership::runtime::some_of;
+use crate::words::some_of;
 
 /// None of it holds a value from a node's files, since a viewer may read it in a plan.
 #[derive(Clone, Default)]

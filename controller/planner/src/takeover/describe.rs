@@ -196,8 +196,8 @@ fn identify<'a>(
     let version = |text: &str| Version::of_program(text).ok_or_else(|| format!("{text} is no release of Kubernetes"));
     let (mut addresses, mut versions) = (kube.addresses.clone(), vec![version(&kube.kubelet_version)?]);
     match &inspection.control_plane {
-        // Only a node that has shown the keys is ever sent them.
-        Some(own) if Authorities::from_files(&own.keys).as_ref() != Ok(&found.authorities) => {
+        // Only a node that has shown the keys is ever sent them. One that lacks any is an obstacle too, further on.
+        Some(own) if Authorities::from_files(&own.keys).is_ok_and(|own| own != found.authorities) => {
             return Err("its CAs or its service-account key are not those of the other control planes".into());
         }
         Some(own) => {
@@ -238,7 +238,12 @@ fn check_control_planes(
     for (node, own) in nodes {
         let mut refuse = |text: String| remarks.on(node.name, Weight::Obstacle, text);
         let pod = |part| own.pods.get(&part).map(|written| Pod(&written.found));
-        for part in KubePart::STATIC_PODS.into_iter().filter(|part| pod(*part).is_none()) {
+        if pod(KubePart::Etcd).is_none() || !given["etcd"]["external"].is_null() {
+            refuse("its etcd is external, and Slipway manages only one that kubeadm runs on the control planes".into());
+        } else if let Err(why) = Authorities::from_files(&own.keys) {
+            refuse(format!("Slipway cannot sign for this cluster: in {}, {why}", paths::PKI_DIR));
+        }
+        for part in KubePart::STATIC_PODS.into_iter().filter(|part| *part != KubePart::Etcd && pod(*part).is_none()) {
             refuse(format!("{} is not a static pod of kubeadm's", part.as_str()));
         }
         let directory = given["certificatesDir"].as_str().unwrap_or(paths::PKI_DIR).trim_end_matches('/');

@@ -31,6 +31,15 @@ const REGISTRATION_FLAGS: [&str; 3] = ["node-labels", "register-with-taints", "p
 const CERTIFICATE_FLAGS: [&str; 3] = ["tls-cert-file", "tls-private-key-file", "rotate-server-certificates"];
 const OWN_SETTINGS: [&str; 5] = ["apiVersion", "kind", "containerRuntimeEndpoint", "providerID", "registerWithTaints"];
 const CERTIFICATE_SETTINGS: [&str; 3] = ["tlsCertFile", "tlsPrivateKeyFile", "serverTLSBootstrap"];
+/// What kubeadm sets to something else than the kubelet's default, and the flag that would say the same.
+const KUBEADMS_SETTINGS: [(&str, &str); 6] = [
+    ("/clusterDNS", "cluster-dns"),
+    ("/clusterDomain", "cluster-domain"),
+    ("/rotateCertificates", "rotate-certificates"),
+    ("/staticPodPath", "pod-manifest-path"),
+    ("/resolvConf", "resolv-conf"),
+    ("/authentication/x509/clientCAFile", "client-ca-file"),
+];
 
 #[derive(Clone, PartialEq)]
 pub struct Kubelet {
@@ -59,6 +68,13 @@ pub fn read(node: &Node, certificates_dir: &str, remarks: &mut RemarkList) -> Ku
         refuse(format!("its containerd listens elsewhere than {}", SOCKETS[0]));
     }
 
+    for (pointer, flag) in KUBEADMS_SETTINGS {
+        if written.rendered.pointer(pointer).is_some() && found.pointer(pointer).is_none() && !flags.contains_key(flag)
+        {
+            let name = pointer[1..].replace('/', ".");
+            remarks.on(node.name, Weight::Loss, format!("the kubelet has no {name}, and kubeadm would write it"));
+        }
+    }
     let changed = difference(&written.rendered, found).unwrap_or_default();
     let changed = pruned(&changed, &|_, value| value.is_null());
     let changed: Value = serde_json::from_str(&in_pki_dir(&changed.to_string(), certificates_dir)).unwrap_or_default();

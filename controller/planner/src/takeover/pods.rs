@@ -57,6 +57,7 @@ pub fn settings(part: KubePart, given: &Value, nodes: &[(&Node, &ControlPlane)],
         let Some(written) = own.pods.get(&part).filter(|written| !written.rendered.is_null()) else { continue };
         let pod = NodePod { part, given, node, own, found: Pod(&written.found), rendered: Pod(&written.rendered) };
         let (mounts, envs) = (pod.mounts(), pod.variables());
+        pod.name_missing_mounts(remarks);
         let patch = pod.patch(&mounts, &envs);
         let (node_name, address) = (node.name, node.addresses[0].addr());
         let held = |settings| Held { node: node_name, address, settings };
@@ -164,6 +165,17 @@ impl<'a> NodePod<'a> {
             extras.plain.insert(name.into(), extra);
         }
         extras
+    }
+
+    fn name_missing_mounts(&self, remarks: &mut RemarkList) {
+        let (given, found) = (self.given_names("extraVolumes"), items(&self.found.container()["volumeMounts"]));
+        for name in items(&self.rendered.container()["volumeMounts"]).iter().filter_map(|mount| mount["name"].as_str())
+        {
+            if !given.contains(name) && found.iter().all(|mount| mount["name"] != name) {
+                let text = format!("{} has no volume {name}, and kubeadm would write it", self.part.as_str());
+                remarks.on(self.node.name, Weight::Loss, text);
+            }
+        }
     }
 
     fn variables(&self) -> Extras<'a> {

@@ -16,7 +16,7 @@ use slipway_model::{
 };
 
 use super::describe::{Description, FoundMember};
-use crate::{Observed, Refused, membership::runtime::some_of, proposal, proposal::differences::changed_fields};
+use crate::{Observed, Refused, proposal, proposal::differences::changed_fields, words::some_of};
 
 /// For a node that is lost before the cluster is converted.
 pub const TO_REPLACE: &str =
@@ -252,8 +252,10 @@ fn convert(cluster: &mut Cluster, old: &Cluster, found: &Description) -> Result<
             .help(TO_REPLACE)
             .into());
     }
-    let edited = untrue_fields(&old.spec, spec);
-    let overruled = untrue_fields(&cluster.spec, spec).into_iter().filter(|field| edited.contains(field));
+    // With the pools in the new manifest's order, since a field names a pool by its place.
+    let edited = untrue_fields(&cluster.spec.describing(&old.spec), spec);
+    let was_edited = |field: &String| edited.iter().any(|other| is_within(field, other) || is_within(other, field));
+    let overruled = untrue_fields(&cluster.spec, spec).into_iter().filter(was_edited);
     let overruled = overruled.map(|field| format!("{field}: it was changed by hand since; `slipway import` prints it"));
     let losses = overruled.chain(found.remarks.losses.clone()).collect();
 

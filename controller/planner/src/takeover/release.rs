@@ -8,10 +8,10 @@ use slipway_model::{
 
 use crate::{
     Action, Change, Observed, Presence,
-    membership::runtime::some_of,
     operations::under_way,
     render::{assignment, hardening},
     rollout::turns::Turns,
+    words::some_of,
 };
 
 pub fn begin(old: &Cluster, as_is: bool, observed: &Observed) -> Result<Cluster, Problem> {
@@ -41,6 +41,16 @@ pub fn begin(old: &Cluster, as_is: bool, observed: &Observed) -> Result<Cluster,
     Ok(with_release(old, Some(Release::Reverting)))
 }
 
+/// A frozen record is never advanced, so the order itself does all. It is for a backup from before a release.
+pub fn let_go_of_frozen(cluster: &Cluster, observed: &Observed) -> Vec<Action> {
+    let is_elsewhere = |name: &NodeName| {
+        let mut claimed = observed.nodes[name].reported.iter().flat_map(|reported| &reported.progress.cluster);
+        claimed.any(|owner| owner.uid != cluster.uid)
+    };
+    let is_ours = |action: &Action| matches!(action, Action::Assign(name, _) if !is_elsewhere(name));
+    let_go(cluster, observed).into_iter().filter(is_ours).chain([Action::Forget]).collect()
+}
+
 /// Whether it begins or is cancelled, the control planes and the cluster's copy of the settings follow.
 pub fn with_release(old: &Cluster, release: Option<Release>) -> Cluster {
     let mut cluster = Cluster { release, rollout: crate::orders::unstopped(&old.rollout), ..old.clone() };
@@ -64,7 +74,9 @@ pub fn let_go(cluster: &Cluster, observed: &Observed) -> Vec<Action> {
 
 /// What the owner must do once it is released. `is_reverted` says whether its control planes are changed first.
 pub fn duties(cluster: &Cluster, is_reverted: bool, observed: &Observed) -> Vec<String> {
-    let (spec, is_slipways) = (&cluster.spec, !cluster.is_as_found());
+    // A restore from nothing builds a control plane in a cluster that is otherwise as it was found.
+    let has_built = cluster.control_planes().any(|(_, member)| member.found_with.is_none());
+    let (spec, is_slipways) = (&cluster.spec, !cluster.is_as_found() || has_built);
     let cordoned =
         cluster.members.keys().filter(|name| observed.kube_node(cluster, name).is_some_and(|own| own.cordoned));
     let cordoned: Vec<_> = cordoned.collect();
@@ -77,7 +89,7 @@ pub fn duties(cluster: &Cluster, is_reverted: bool, observed: &Observed) -> Vec<
         Some("The agents still run, as root. To end that, `slipway node remove` each node, and disable slipway-agent there.".into()),
     ];
     let for_slipways = [
-        (!is_reverted).then(|| {
+        (!is_reverted && !cluster.is_as_found()).then(|| {
             "Before a node can join, take enable-bootstrap-token-auth and kubelet-certificate-authority out of each API \
              server's pod and the ConfigMap kubeadm-config, and tlsCertFile and tlsPrivateKeyFile out of kubelet-config."
                 .into()
@@ -106,5 +118,32 @@ pub fn duties(cluster: &Cluster, is_reverted: bool, observed: &Observed) -> Vec<
         (!cluster.provisioned.machines.is_empty())
             .then(|| "The VMs, disks and networks that Slipway made are yours to replace and to delete.".into()),
     ];
-    for_slipways.into_iter().filter(|_| is_slipways).chain(for_all).flatten().collect()
+    let for_slipways = if is_slipways { Vec::from(for_slipways) } else { Vec::new() };
+    half_done(cluster).into_iter().chain(for_slipways.into_iter().chain(for_all).flatten()).collect()
+}
+
+/// What `--as-is` leaves in the middle.
+fn half_done(cluster: &Cluster) -> Vec<String> {
+    let of_work = under_way(cluster).into_iter().filter_map(|work| match work {
+        Work::Rotation => Some(format!(
+            "The key to the Secrets is half rotated: keep every key that any control plane has in {}.",
+            paths::ENCRYPTION_DIR
+        )),
+        Work::CaRotation => Some(format!(
+            "The CAs are half rotated, and control planes may sign with different ones: make {} alike on all, and keep both trusted.",
+            paths::PKI_DIR
+        )),
+        Work::Maintenance { .. } => Some("A maintenance has not reached every node.".into()),
+        Work::Removal { nodes, .. } => Some(format!(
+            "These are half removed, and may be drained or out of etcd: {}.",
+            some_of(&nodes)
+        )),
+        Work::Move => Some("The endpoint is half changed: keep both the old and the new one working.".into()),
+        Work::Conversion => Some("The conversion is half done: some nodes have Slipway's files, and some their own.".into()),
+        Work::Takeover | Work::Release | Work::Defragmentation | Work::Restore { .. } | Work::Deletion => None,
+    });
+    let turns = &cluster.rollout.turns;
+    let of_turns = (!turns.is_empty())
+        .then(|| format!("Check these, which are in the middle of a change: {}.", some_of(turns.keys())));
+    of_work.chain(of_turns).collect()
 }

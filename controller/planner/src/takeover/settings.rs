@@ -189,6 +189,16 @@ impl ControlPlanes<'_> {
                     let text = format!("{}'s image is not the one that imageRepository gives", part.as_str());
                     remarks.on(node.name, Weight::Loss, text);
                 }
+                let is_pinned =
+                    Pod(&written.found).container()["image"].as_str().is_some_and(|image| image.contains('@'));
+                let is_release = node.versions.iter().any(|version| version.as_str() == found.1);
+                if is_pinned || (*part != KubePart::Etcd && !is_release) {
+                    let text = format!(
+                        "{}'s image has a digest or a tag of its own, and kubeadm would write the release's",
+                        part.as_str()
+                    );
+                    remarks.on(node.name, Weight::Loss, text);
+                }
                 // kubeadm's own may be older, and would not start on its data.
                 if *part == KubePart::Etcd && found.1 != rendered.1 && !found.1.is_empty() {
                     configuration["etcd"]["local"]["imageTag"] = found.1.into();

@@ -195,7 +195,12 @@ fn workers_share_a_pool_only_if_their_kubelets_are_alike() {
 #[test]
 fn each_thing_that_slipway_could_not_manage_safely_is_an_obstacle() {
     type Edit = fn(&mut Running);
-    let cases: [(Edit, &str); 11] = [
+    let cases: [(Edit, &str); 13] = [
+        (
+            |own| own.found.cluster_configuration["etcd"] = json!({"external": {}}),
+            "cp1, cp2, cp3: its etcd is external",
+        ),
+        (|own| drop(own.control_plane("cp2").keys.remove("etcd/ca.key")), "cp2: Slipway cannot sign"),
         (
             |own| {
                 let etcd = &mut own.control_plane("cp1").pods.get_mut(&KubePart::Etcd).unwrap().found;
@@ -253,4 +258,30 @@ fn no_node_is_given_a_file_or_an_address_of_anothers() {
     one.add_flag("cp1", "--service-account-issuer=https://192.0.2.1:6443");
     let flags = one.spec()["kubeadm"]["clusterConfiguration"]["apiServer"]["extraArgs"].take();
     assert_eq!(flags, json!([{"name": "service-account-issuer", "value": "https://192.0.2.1:6443"}]));
+}
+
+#[test]
+fn what_was_taken_out_or_pinned_by_hand_is_named() {
+    let mut running = Running::new(&["cp1"]);
+    running.inspection("cp1").kubelet_configuration.rendered["rotateCertificates"] = true.into();
+    let container = &mut running.api_server("cp1")["containers"][0];
+    container["volumeMounts"] = json!([]);
+    container["image"] = "registry.k8s.io/kube-apiserver:v1.34.3@sha256:00".into();
+    let scheduler = &mut running.control_plane("cp1").pods.get_mut(&KubePart::KubeScheduler).unwrap().found;
+    scheduler["spec"]["containers"][0]["image"] = "registry.k8s.io/kube-scheduler:v1.34.3-patched".into();
+    let losses = [
+        "cp1: kube-apiserver has no volume own, and kubeadm would write it",
+        "cp1: kube-apiserver's image has a digest or a tag of its own, and kubeadm would write the release's",
+        "cp1: kube-scheduler's image has a digest or a tag of its own, and kubeadm would write the release's",
+        "cp1: the kubelet has no rotateCertificates, and kubeadm would write it",
+    ];
+    assert_eq!(running.describe().remarks.losses, losses);
+}
+
+#[test]
+fn a_pool_that_could_not_be_read_keeps_its_size() {
+    let mut running = Running::new(&["cp1", "w1"]);
+    let before = running.describe().spec.unwrap();
+    running.found.inspections.insert(name("w1"), Err("it does not answer".into()));
+    assert_eq!(before.updated_with(&running.describe().spec.unwrap()).pools[0].replicas(), 1);
 }

@@ -208,3 +208,10 @@ fn with_no_control_plane_left_an_apply_points_to_the_restore() {
     assert!(world.apply(SPEC).unwrap_err().contains("`slipway etcd restore c`"));
     assert_eq!(world.commands("cp2"), []);
 }
+
+#[test]
+fn an_endpoint_that_was_the_lost_control_planes_address_needs_a_machine_that_has_it() {
+    let mut world = running(&format!("endpoint: {{host: 192.0.2.1}}\n{SPEC}"));
+    lose_cp1(&mut world);
+    assert!(order_restore(&mut world, &["cp1"]).unwrap_err().contains("was the address of a lost control plane"));
+}

@@ -207,3 +207,63 @@ fn a_restore_deletes_the_node_of_one_that_has_left_and_gives_a_new_control_plane
     let marks = marks::reconcile(&cluster, &name("cp1"), &cluster.members[&name("cp1")], &kube_node("cp1")).unwrap();
     assert!(marks.labels.contains_key(marks::CONTROL_PLANE_LABEL));
 }
+
+#[test]
+fn a_conversion_names_a_setting_that_was_edited_by_hand_whatever_else_the_manifest_changes() {
+    let mut running = Running::taken_over();
+    running.inspection("cp1").kubelet_configuration.found["evictionHard"] = serde_json::json!({"a": "1"});
+    let plan = running.apply(|spec| {
+        spec.as_found = None;
+        spec.control_plane.kubelet_configuration.insert("evictionHard".into(), serde_json::json!({"b": "2"}));
+    });
+    assert!(plan.unwrap().losses[0].starts_with("spec.controlPlane.kubeletConfiguration.evictionHard"));
+}
+
+#[test]
+fn a_cluster_that_is_imported_again_keeps_the_labels_that_slipway_once_gave_it() {
+    let cluster = Running::taken_over().world.cluster();
+    let mut found = kube_node("w1");
+    found.labels.insert("team".into(), "a".into());
+    found.annotations.insert("slipway.dev/managed".into(), r#"{"labels":["team"]}"#.into());
+    let marks = marks::reconcile(&cluster, &name("w1"), &cluster.members[&name("w1")], &found).unwrap();
+    assert!(!marks.labels.contains_key("team"));
+}
+
+#[test]
+fn plain_kubeadm_can_join_a_cluster_that_is_as_found() {
+    let world = Running::taken_over().world;
+    assert!(!has_setting(&world, "enable-bootstrap-token-auth") && !has_setting(&world, "tlsCertFile"));
+}
+
+/// The store is put back to before the cluster was released.
+fn backup_of_released() -> World {
+    let (mut world, mut before) = (World::running(SPEC), World::running(SPEC));
+    world.order(Order::Release { as_is: true }).unwrap();
+    world.settle();
+    for node in NODES {
+        world.finish(node);
+        before.node(node).reported = world.node(node).reported.clone();
+    }
+    Arc::make_mut(before.0.clusters.values_mut().next().unwrap()).distrust();
+    before
+}
+
+#[test]
+fn a_backup_from_before_a_release_is_released_again_and_never_resets_a_node() {
+    let mut world = backup_of_released();
+    assert!(world.order(Order::Release { as_is: false }).unwrap_err().contains("`slipway release c --as-is`"));
+    world.order(Order::Release { as_is: true }).unwrap();
+    assert!(world.0.clusters.is_empty() && NODES.iter().all(|node| !world.node(node).is_ahead()));
+
+    let mut world = backup_of_released();
+    world.order(Order::Delete { deletes_disks: false, dead: false, given_up: BTreeSet::new() }).unwrap();
+    world.settle();
+    assert!(world.0.clusters.is_empty() && NODES.iter().all(|node| world.commands(node).is_empty()));
+}
+
+#[test]
+fn a_release_as_it_is_names_what_is_half_done() {
+    let world = Running::half_converted().world;
+    let duties = crate::duties(&world.cluster(), false, &world.0);
+    assert!(duties[0].contains("conversion is half done") && duties[1].ends_with("a change: w1."), "{duties:?}");
+}

@@ -90,10 +90,10 @@ fn lower_modules(root: &Node, host: &HostVariables) -> Result<Lowered, Vec<Fault
 fn ntp(node: &Node, lowering: &mut Lowering) -> Result<Vec<Command>, Fault> {
     let fields = Fields::of(node)?;
     let enabled = fields.take("enabled")?.unwrap_or(true);
-    let mut servers: Vec<NtpServer> = fields.take("servers")?.unwrap_or_default();
-    servers.extend(fields.take::<Vec<_>>("pools")?.unwrap_or_default());
-    if enabled && servers.is_empty() {
+    let servers: Vec<NtpServer> = fields.take("servers")?.unwrap_or_default();
+    let pools: Vec<NtpServer> = fields.take("pools")?.unwrap_or_default();
+    if enabled && servers.is_empty() && pools.is_empty() {
         lowering.warn("", "with no servers this has no effect: no time daemon is installed or started");
     }
-    Ok(if enabled { ntp_commands(&servers) } else { Vec::new() })
+    Ok(if enabled { ntp_commands(&servers, &pools) } else { Vec::new() })
 }

@@ -1,5 +1,6 @@
 //! KubeletConfiguration and KubeProxyConfiguration, whose fields pass through for the node's kubeadm to check.
 
+use serde_json::Value;
 use slipway_messages::paths;
 
 use crate::{
@@ -9,6 +10,27 @@ use crate::{
 };
 
 const OWN_CERTIFICATE: &str = "left out: Slipway issues each kubelet's certificate from the cluster's CA";
+/// Neither kind has these. One lands there when it is added at the end of a file, and some hold secrets.
+const KUBEADMS_FIELDS: [&str; 18] = [
+    "apiServer",
+    "bootstrapTokens",
+    "certificateKey",
+    "certificatesDir",
+    "clusterName",
+    "controlPlane",
+    "controlPlaneEndpoint",
+    "controllerManager",
+    "discovery",
+    "dns",
+    "etcd",
+    "imageRepository",
+    "kubernetesVersion",
+    "localAPIEndpoint",
+    "networking",
+    "nodeRegistration",
+    "scheduler",
+    "token",
+];
 
 pub fn kubelet(given: &Field) -> Native {
     for (key, own) in [("tlsCertFile", paths::KUBELET_CERTIFICATE), ("tlsPrivateKeyFile", paths::KUBELET_KEY)] {
@@ -27,6 +49,19 @@ pub fn kubelet(given: &Field) -> Native {
 
 pub fn settings(given: &Field) -> Native {
     let mut entries = given.entries();
+    for (_, value) in entries.iter().filter(|(key, _)| KUBEADMS_FIELDS.contains(key)) {
+        value.refuse("this is a field of another of kubeadm's documents\nhelp: move it there; a line `---` ends each");
+    }
     entries.retain(|(key, value)| !["apiVersion", "kind"].contains(key) && !value.is_left() && !value.is_faulty());
-    given.gives(Native::map(entries.into_iter().map(|(key, value)| (key, value.copy_whole()))))
+    given.gives(Native::map(entries.into_iter().map(|(key, value)| (key, value.copy_with(with_booleans)))))
+}
+
+/// kubeadm reads YAML 1.1, and no setting takes these words as text.
+fn with_booleans(value: Value) -> Value {
+    match value {
+        Value::Object(entries) => entries.into_iter().map(|(key, value)| (key, with_booleans(value))).collect(),
+        Value::String(word) if ["yes", "on"].contains(&word.to_lowercase().as_str()) => true.into(),
+        Value::String(word) if ["no", "off"].contains(&word.to_lowercase().as_str()) => false.into(),
+        other => other,
+    }
 }

@@ -7,7 +7,10 @@ mod dumps;
 use std::collections::BTreeMap;
 
 use serde_json::json;
-use slipway_messages::document::{Fault, Node};
+use slipway_messages::{
+    document::{Fault, Node},
+    values::Version,
+};
 
 use self::documents::Documents;
 use crate::{
@@ -25,6 +28,15 @@ use crate::{
     registration::{self, Skipped},
 };
 
+/// What the command line adds to a file.
+#[derive(Default)]
+pub struct Options {
+    /// For a file that names none.
+    pub endpoint: Option<Address>,
+    /// In the place of the one in kubeadm's configuration.
+    pub kubernetes_version: Option<Version>,
+}
+
 /// Whether a text is for [`convert_kubeadm`].
 pub fn is_kubeadm(text: &str) -> bool {
     let is_meant = |all: Vec<Node>| {
@@ -36,11 +48,11 @@ pub fn is_kubeadm(text: &str) -> bool {
 }
 
 /// The error is for a text that cannot be parsed. All other faults are the conversion's.
-pub fn convert_kubeadm(text: &str, endpoint: Option<&Address>) -> Result<Conversion, Vec<Fault>> {
+pub fn convert_kubeadm(text: &str, options: &Options) -> Result<Conversion, Vec<Fault>> {
     let (nodes, lines) = dumps::unpack(text).map_err(|fault| vec![fault])?;
     let (manifest, ledger) = Ledger::record(|ledger| {
         let documents = Documents::new(&nodes, ledger)?;
-        let manifest = manifest(&documents, endpoint);
+        let manifest = manifest(&documents, options);
         documents.finish();
         Some(manifest)
     });
@@ -48,7 +60,7 @@ pub fn convert_kubeadm(text: &str, endpoint: Option<&Address>) -> Result<Convers
     Ok(Conversion::new(manifest, ledger, lines))
 }
 
-fn manifest(documents: &Documents, endpoint: Option<&Address>) -> Native {
+fn manifest(documents: &Documents, options: &Options) -> Native {
     let settings = &documents.cluster;
     let control_plane: Vec<Field> = [&documents.init, &documents.control_plane_join]
         .into_iter()
@@ -76,8 +88,8 @@ fn manifest(documents: &Documents, endpoint: Option<&Address>) -> Native {
     let control_plane = (!control_plane.is_empty()).then(|| pool(&control_plane, true));
     let workers = (!workers.is_empty()).then(|| map! {"name": "workers"}.and(pool(&workers, false)));
     let spec = settings.gives(map! {
-        "kubernetesVersion": version(&settings.key("kubernetesVersion")),
-        "endpoint": endpoint::of_kubeadm(settings, endpoint),
+        "kubernetesVersion": version(&settings.key("kubernetesVersion"), options.kubernetes_version.as_ref()),
+        "endpoint": endpoint::of_kubeadm(settings, options.endpoint.as_ref()),
         "network": pod_network(settings, &skipped),
         "kubeadm": kubeadm.and(registration::shared(&stages)),
         "controlPlane": control_plane.filter(|pool| !pool.is_absent()).unwrap_or(json!({}).into()),
@@ -114,10 +126,17 @@ fn leave_what_is_for_one_run(stage: &Field, settings: &Field) {
     }
 }
 
-fn version(field: &Field) -> Native {
+fn version(field: &Field, instead: Option<&Version>) -> Native {
+    if let Some(version) = instead {
+        field.leave("left out for --kubernetes-version");
+        return field.option("--kubernetes-version").gives(version.as_str());
+    }
     let is_release = field.peek().trim_start_matches('v').starts_with(|c: char| c.is_ascii_digit());
     if !is_release {
-        field.fault("give a release, such as v1.34.3: kubeadm would look one up, and a manifest names its own");
+        field.fault(
+            "give a release, such as v1.34.3: kubeadm would look one up, and a manifest names its own\n\
+                     help: `slipway convert --kubernetes-version` gives one too",
+        );
     }
     cluster::version(field, &[])
 }

@@ -1,7 +1,7 @@
 //! kubeadm's own configuration.
 
 use serde_json::{Value, json};
-use slipway_cluster_api::{Conversion, convert_kubeadm, is_kubeadm};
+use slipway_cluster_api::{Conversion, Options, convert_kubeadm, is_kubeadm};
 
 use crate::assert_has;
 
@@ -11,7 +11,7 @@ const LEAST: &str = "apiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfigurat
 #[track_caller]
 fn conversion(text: &str) -> Conversion {
     assert!(is_kubeadm(text));
-    let conversion = convert_kubeadm(text, None).unwrap();
+    let conversion = convert_kubeadm(text, &Options::default()).unwrap();
     let said = format!("{:?} {:?} {}", conversion.faults, conversion.notes, conversion.yaml());
     assert!(!said.contains("hunter2"), "a secret is printed: {said}");
     conversion
@@ -147,7 +147,8 @@ fn a_fault_in_a_config_map_has_the_files_line() {
     assert_eq!(faults(&config_map("ClusterConfiguration", &document)), [format!("k:7:5: {said}")]);
     assert_eq!(faults(&as_json(&document)), [format!("k:4:1: {said}")]);
     assert_eq!(faults(&described(&document)), [format!("k:11:1: {said}")]);
-    let broken = convert_kubeadm(&config_map("ClusterConfiguration", &format!("{LEAST}a: b: c\n")), None);
+    let broken =
+        convert_kubeadm(&config_map("ClusterConfiguration", &format!("{LEAST}a: b: c\n")), &Options::default());
     assert_eq!(broken.err().unwrap()[0].position.unwrap().line, 7);
 }
 
@@ -199,4 +200,31 @@ fn a_file_has_one_cluster_configuration() {
 fn a_native_manifest_that_mentions_kubeadm_stays_native() {
     assert!(!is_kubeadm("apiVersion: slipway.dev/v1\nkind: Cluster\n# from kubeadm.k8s.io/v1beta4\n"));
     assert!(!is_kubeadm("kind: Cluster\nspec: {content: 'apiVersion: kubelet.config.k8s.io/v1beta1'}\n"));
+}
+
+const KUBELET: &str = "---\napiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n";
+
+#[test]
+fn a_field_of_kubeadms_that_has_slipped_into_the_kubelets_document_is_refused_and_not_printed() {
+    let found = faults(&format!("{LEAST}{KUBELET}bootstrapTokens: [{{token: hunter2}}]\n"));
+    assert!(
+        matches!(&found[..], [only] if only.starts_with("k:7:1") && only.contains("another of kubeadm's")),
+        "{found:?}"
+    );
+}
+
+#[test]
+fn yes_and_no_are_booleans_as_they_are_to_kubeadm() {
+    let spec = spec(&format!("{LEAST}{KUBELET}failSwapOn: no\nfeatureGates: {{A: Yes}}\n"));
+    assert_eq!(spec["kubeadm"]["kubeletConfiguration"], json!({"failSwapOn": false, "featureGates": {"A": true}}));
+}
+
+#[test]
+fn a_version_from_the_command_line_takes_the_place_of_the_files() {
+    let options = Options { kubernetes_version: "v1.35.1".parse().ok(), ..Options::default() };
+    let conversion = convert_kubeadm(&LEAST.replace("v1.34.3", "stable"), &options).unwrap();
+    assert_eq!(
+        (conversion.json()["spec"]["kubernetesVersion"].as_str(), &conversion.faults[..]),
+        (Some("v1.35.1"), &[][..])
+    );
 }

@@ -11,6 +11,7 @@ use slipway_messages::{
     document::{self, Fault, Node},
     paths,
     userdata::HostVariables,
+    values::HostName,
 };
 pub use zones::zone_faults;
 
@@ -119,6 +120,16 @@ fn kubeadm(spec: &Spec, findings: &mut Findings) {
             ("secure-port", Some(port.as_str())),
             ("service-cluster-ip-range", Some(services.as_str())),
         ];
+        let is_name = |name: &str| {
+            name.parse::<HostName>().is_ok()
+                || name.strip_prefix("*.").is_some_and(|rest| rest.parse::<HostName>().is_ok())
+        };
+        for (index, _) in cluster.api_server.cert_sans.iter().enumerate().filter(|(_, name)| !is_name(name)) {
+            findings.fault(
+                format!("apiServer.certSANs[{index}]"),
+                "expected a DNS name or an IP address, with no scheme or port",
+            );
+        }
         flags("apiServer.extraArgs", &cluster.api_server.extra_args, &api_server, findings);
         let ranges = [
             // It changes when a cluster is released.

@@ -3,9 +3,12 @@
 use super::{Accounts, FIND_DEFAULT_USER, Who};
 use crate::{
     document::{Fault, Node},
-    userdata::cloud_config::{
-        fields::{Modules, one_or_many},
-        scripts::quote,
+    userdata::{
+        cloud_config::{
+            fields::{Modules, one_or_many},
+            scripts::quote,
+        },
+        lowering::Lowering,
     },
 };
 
@@ -25,7 +28,8 @@ pub(super) fn read(modules: &mut Modules, accounts: &mut Accounts) -> String {
     if disable_root == Some(true) {
         modules.lowering.warn("disable_root", "root is given no keys, and those that root has already keep working");
     }
-    let keys = modules.read(KEY, |node, _| one_or_many(node, lines)).unwrap_or_default().concat();
+    let mut keys = modules.read(KEY, |node, _| one_or_many(node, lines)).unwrap_or_default().concat();
+    keep_public(&mut keys, KEY, &mut modules.lowering);
     if keys.is_empty() {
         return String::new();
     }
@@ -49,6 +53,19 @@ pub(super) fn read(modules: &mut Modules, accounts: &mut Accounts) -> String {
     let keys = quote(&keys.join("\n"));
     let user = Who::DefaultOfImage.in_shell();
     format!("{FIND_DEFAULT_USER}printf '%s\\n' {keys} | runuser -u {user} -- sh -c {}\n", quote(ADD_KEYS))
+}
+
+/// Leaves out each entry that sshd could not use, which may be a private key.
+pub(super) fn keep_public(keys: &mut Vec<String>, field: &str, lowering: &mut Lowering) {
+    let is_key = |line: &str| {
+        let mut words = line.split_whitespace();
+        let is_kind = |word: &str| ["ssh-", "ecdsa-", "sk-"].iter().any(|kind| word.starts_with(kind));
+        line.trim().is_empty() || line.trim().starts_with('#') || (words.any(is_kind) && words.next().is_some())
+    };
+    if keys.extract_if(.., |entry| !entry.lines().all(is_key)).count() > 0 {
+        lowering
+            .warn(field, "what is not a public key is left out\nhelp: give the line in a file such as id_ed25519.pub");
+    }
 }
 
 fn lines(node: &Node) -> Result<Vec<String>, Fault> {

@@ -1,6 +1,6 @@
 //! `users` and `user`, with their sudo rules.
 
-use super::{Accounts, Declared, Who, passwords::Password};
+use super::{Accounts, Declared, Who, authorized_keys, passwords::Password};
 use crate::{
     command::{Account, AccountName, File, User},
     document::{Fault, Node},
@@ -79,7 +79,7 @@ fn default_user(field: &str, node: &Node, accounts: &mut Accounts, lowering: &mu
         accounts.groups.extend(["adm", "sudo"].map(|group| group.parse::<AccountName>().expect("a group's name")));
     }
     if !fields.has("sudo") {
-        declared.sudo = sudo(name, vec!["ALL=(ALL) NOPASSWD:ALL".into()])?;
+        declared.sudo = Some(sudo(name, vec!["ALL=(ALL) NOPASSWD:ALL".into()])?);
     }
     accounts.users.push(declared);
     Ok(())
@@ -114,6 +114,7 @@ fn declare(
     lowering: &mut Lowering,
 ) -> Result<Declared, Fault> {
     let mut user = user(name, fields)?;
+    leave_out_what_would_leak(&mut user, fields, lowering);
     if fields.take("create_groups")?.unwrap_or(true) {
         let named = user.groups.iter().chain(&user.primary_group);
         accounts.groups.extend(named.filter_map(|group| group.as_str().parse().ok()));
@@ -131,8 +132,17 @@ fn declare(
     if let Some(date) = fields.read("expiredate", date)? {
         accounts.expiry_dates += &format!("usermod --expiredate {date} -- {}\n", quote(user.name.as_str()));
     }
-    let sudo = sudo(&user.name, fields.texts("sudo")?)?;
+    let sudo = Some(sudo(&user.name, fields.texts("sudo")?)?);
     Ok(Declared { field: field.into(), user, sudo })
+}
+
+/// cloud-init writes these as they are, where they let nobody in and are kept in the clear.
+fn leave_out_what_would_leak(user: &mut User, fields: &Fields, lowering: &mut Lowering) {
+    if user.password_hash.take_if(|hash| !hash.expose().starts_with(['$', '!', '*'])).is_some() {
+        let field = if fields.node("hashed_passwd").is_some() { "hashed_passwd" } else { "passwd" };
+        lowering.warn(field, "this is not a hash, and is left out\nhelp: `openssl passwd -6` makes one");
+    }
+    authorized_keys::keep_public(&mut user.ssh_authorized_keys, "ssh_authorized_keys", lowering);
 }
 
 fn user(name: AccountName, fields: &Fields) -> Result<User, Fault> {
@@ -161,7 +171,8 @@ fn date(node: &Node) -> Result<jiff::civil::Date, Fault> {
     date.ok_or_else(|| node.fault("expected a date, such as 2030-12-31"))
 }
 
-fn sudo(name: &AccountName, mut rules: Vec<String>) -> Result<Option<File>, Fault> {
+/// With no rules the file is empty, so that a user whose rules are taken out of the configuration loses them.
+fn sudo(name: &AccountName, mut rules: Vec<String>) -> Result<File, Fault> {
     rules.retain(|rule| !["", "false", "no"].contains(&rule.trim().to_lowercase().as_str()));
     if rules.iter().any(|rule| !rule.contains('=') || rule.trim().contains(char::is_control)) {
         return Err(Fault::new("sudo", "expected rules of one line each, such as ALL=(ALL) NOPASSWD:ALL"));
@@ -169,5 +180,5 @@ fn sudo(name: &AccountName, mut rules: Vec<String>) -> Result<Option<File>, Faul
     // sudo passes over a file with a dot in its name. No user's name has a '+'.
     let path = AbsolutePath::known(format!("/etc/sudoers.d/90-slipway-{}", name.as_str().replace('.', "+")));
     let text: String = rules.iter().map(|rule| format!("{name} {}\n", rule.trim())).collect();
-    Ok((!rules.is_empty()).then(|| File::new(path, text, Mode::from_bits(0o440))))
+    Ok(File::new(path, text, Mode::from_bits(0o440)))
 }

@@ -64,9 +64,16 @@ fn lines(text: &str, key_file: Option<&str>) -> Result<Lines, String> {
         return Ok(Lines::Shortcut(text.into()));
     }
     // One line that apt cannot read stops it altogether.
-    let is_readable = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
-        [] | ["deb" | "deb-src", _, _, ..] => true,
-        [first, ..] => first.starts_with('#'),
+    let is_readable = |line: &str| {
+        let line = line.split_once('#').map_or(line, |(line, _)| line);
+        let options = line.split_once(" [").and_then(|(kind, rest)| Some((kind, rest.split_once(']')?.1)));
+        let (kind, rest) = options.unwrap_or((line, ""));
+        match kind.split_whitespace().chain(rest.split_whitespace()).collect::<Vec<_>>()[..] {
+            [] => true,
+            // A flat repository has a directory in the place of a suite, and no components.
+            ["deb" | "deb-src", _, suite, ref components @ ..] => suite.ends_with('/') == components.is_empty(),
+            _ => false,
+        }
     };
     if !text.lines().all(is_readable) {
         return Err("expected `deb URL SUITE COMPONENT` on each line, or ppa:OWNER/NAME".into());
