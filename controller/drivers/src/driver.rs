@@ -2,7 +2,21 @@
 
 use anyhow::Result;
 use slipway_messages::values::Secret;
-use slipway_model::infrastructure::{Balancer, Found, Machine, Owner, Resource, Stock, Vpc, Zone, ZoneNetwork};
+use slipway_model::infrastructure::{
+    Balancer, Found, Inventory, Machine, Owner, Resource, Stock, Vpc, Zone, ZoneNetwork,
+};
+
+/// The error of a driver that has no such verb, so that it is of no use to try again.
+#[derive(Debug)]
+pub struct Unsupported(pub String);
+
+impl std::fmt::Display for Unsupported {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Unsupported {}
 
 /// Each call blocks, for minutes if need be. It may be cut off at any point and made again by another process, so it
 /// first looks at what is there. To remove what is gone already is success. An error never holds a secret.
@@ -16,6 +30,21 @@ pub trait Driver: Send + Sync {
 
     /// Asks it to shut down, and does not wait. With `force`, cuts the power.
     fn stop(&self, machine: &Machine, force: bool) -> Result<()>;
+
+    /// Starts a stopped VM, and need not wait. One that runs is success, and one that is gone an error.
+    fn start(&self, _: &Machine) -> Result<()> {
+        Err(Unsupported("this driver cannot start a VM".into()).into())
+    }
+
+    /// Asks a running VM to restart, and does not wait.
+    fn reboot(&self, _: &Machine) -> Result<()> {
+        Err(Unsupported("this driver cannot reboot a VM".into()).into())
+    }
+
+    /// It changes nothing.
+    fn inventory(&self) -> Result<Inventory> {
+        Ok(Inventory::default())
+    }
 
     /// Takes the persistent disks off a stopped VM.
     fn detach(&self, machine: &Machine) -> Result<()>;

@@ -4,9 +4,11 @@ pub mod alibaba;
 pub mod dcs;
 pub mod exec;
 pub mod hcs;
+mod inventory;
 mod machine;
 mod zone;
 
+pub use inventory::{Inventory, Offer};
 pub use machine::{Balancer, Disk, Found, Machine, Nic, Owner, Power, Slot, Spread, SystemDisk, Template};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -1,0 +1,31 @@
+//! What an infrastructure has to make machines of.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// A list is unset where the infrastructure has no such things, or cannot list them. Any name passes for one then.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Inventory {
+    /// For a template's `image`.
+    pub images: Option<Vec<Offer>>,
+    /// For its `flavors`.
+    pub flavors: Option<Vec<Offer>>,
+    /// For a NIC's `network`.
+    pub networks: Option<Vec<Offer>>,
+    /// For a disk's `storage`.
+    pub storage: Option<Vec<Offer>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Offer {
+    /// As a manifest has it.
+    pub name: String,
+    /// Where a manifest may give this instead.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    /// A few words, such as its size or its range.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub about: Option<String>,
+}
