@@ -20,6 +20,7 @@ mod problem;
 pub mod query;
 #[cfg(test)]
 mod released;
+pub mod repair;
 pub mod routes;
 pub mod sealed;
 pub mod subject;

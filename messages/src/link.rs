@@ -31,6 +31,7 @@ pub mod verb {
     pub const RECALL_REVOCATIONS: &str = "recall-revocations";
     pub const ETCD: &str = "etcd";
     pub const DEFRAGMENT: &str = "defragment";
+    pub const REPAIR: &str = "repair";
     /// Asks what kubeadm has set up on the node.
     pub const INSPECT: &str = "inspect";
     /// Asks for the assignment that the node holds, which a store from a backup may not know.

@@ -18,6 +18,7 @@ mod kubeadm;
 mod network;
 mod preflight;
 pub mod renewal;
+pub mod repair;
 mod reset;
 mod restore;
 mod runtime;

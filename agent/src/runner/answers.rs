@@ -9,7 +9,7 @@ use slipway_messages::{link::verb, subject};
 
 use super::{off_thread, stored::ASSIGNMENT};
 use crate::{
-    commands::{Context, snapshot},
+    commands::{Context, repair, snapshot},
     link::revocations,
     service::Agent,
 };
@@ -21,6 +21,7 @@ pub async fn answer(agent: Arc<Agent>, message: Message) {
         verb::NETWORK_TRIAL => {
             with(&agent, message, |context, trial| crate::probes::trial::run(&context.host, &trial)).await
         }
+        verb::REPAIR => with(&agent, message, repair::try_remedy).await,
         verb::INSPECT => with(&agent, message, crate::inspection::inspect).await,
         verb::SNAPSHOT => with(&agent, message, snapshot::part).await,
         verb::PROVE_SNAPSHOT => with(&agent, message, snapshot::prove).await,

@@ -39,6 +39,7 @@ pub async fn run(agent: &Arc<Agent>) -> Result<()> {
             let taken = match subject::verb_of(&message.subject) {
                 verb::ETCD
                 | verb::DEFRAGMENT
+                | verb::REPAIR
                 | verb::INSPECT
                 | verb::NETWORK_TRIAL
                 | verb::SNAPSHOT

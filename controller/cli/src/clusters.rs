@@ -180,6 +180,7 @@ fn describe(status: &ClusterStatus) -> String {
     };
     let notes = [
         status.activity.as_ref().map(|what| format!("Under way: {what}.")),
+        status.repair.as_ref().map(|what| format!("Repair: {}.", what.replace('\n', "\n  "))),
         status.cancelled.as_ref().map(|what| format!("note: {}", what.replace('\n', "\n  "))),
         status.paused.then(|| "The rollout is paused; `slipway rollout resume` lets it go on.".into()),
         status.window_opens.map(slipway_model::plan::window_note),

@@ -28,6 +28,7 @@ mod registered;
 mod rollouts;
 mod rotations;
 mod run;
+mod scaling;
 mod sessions;
 mod setup;
 mod snapshot_files;
@@ -105,6 +106,8 @@ enum Verb {
     Rollback(history::Rollback),
     /// Show how far clusters have come, and what is stuck
     Status(clusters::Status),
+    /// Give a pool another size, within its autoscale, and change nothing else
+    Scale(scaling::Scale),
     /// Print a kubeconfig
     Kubeconfig(clusters::Kubeconfig),
     /// Reset a cluster's nodes, keeping their volumes, delete the VMs made for it, and forget it
@@ -213,6 +216,7 @@ async fn dispatch(verb: Verb, session: &Session) -> Result<()> {
         Verb::Kubeconfig(kubeconfig) => kubeconfig.run(session).await,
         Verb::Delete(delete) => delete.run(session).await,
         Verb::Import(import) => import.run(session).await,
+        Verb::Scale(scale) => scale.run(session).await,
         Verb::Release(release) => release.run(session).await,
         Verb::Addon(addon) => addon.run(session).await,
         Verb::Cluster(cluster) => cluster.run(session).await,

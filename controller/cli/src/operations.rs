@@ -37,7 +37,13 @@ impl Operation {
             Self::List { cluster } => {
                 let listed = client.call(&List { cluster, id: None }).await?;
                 let header = ["ID", "CLUSTER", "SUBJECT", "AUTHOR", "BEGAN", "PHASE", "OUTCOME"];
-                session.output.print(&listed, || table(header, listed.operations.iter().map(row)))
+                let evidence = listed
+                    .operations
+                    .iter()
+                    .filter_map(|one| Some(format!("\n{}: {}", one.id, one.evidence.as_ref()?)));
+                session
+                    .output
+                    .print(&listed, || table(header, listed.operations.iter().map(row)) + &String::from_iter(evidence))
             }
             Self::Cancel { id } => {
                 let operation = client.call(&Cancel { id }).await?;
@@ -89,7 +95,8 @@ fn row(operation: &Summary) -> [String; 7] {
         match operation.outcome {
             None if operation.cancellable => "can be cancelled".into(),
             None => String::new(),
-            Some(OperationOutcome::Done) => "done".into(),
+            Some(OperationOutcome::Done) if reason.is_empty() => "done".into(),
+            Some(OperationOutcome::Done) => format!("done: {reason}"),
             Some(OperationOutcome::Cancelled) => format!("cancelled: {reason}"),
             Some(OperationOutcome::Failed) => format!("failed: {reason}"),
         },

@@ -76,6 +76,9 @@ pub struct ClusterStatus {
     /// Set while something waits for the maintenance window.
     #[serde(default)]
     pub window_opens: Option<Timestamp>,
+    /// The repair that is under way, or why a node that is due for one gets none.
+    #[serde(default)]
+    pub repair: Option<String>,
     /// The maintenance that recurs, in words.
     #[serde(default)]
     pub recurring_maintenance: Option<String>,

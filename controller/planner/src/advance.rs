@@ -1,6 +1,9 @@
 //! The next actions for a stored cluster. With none left to take, it has converged or is waiting for a node.
 
-use slipway_messages::values::{Name, NodeName};
+use slipway_messages::{
+    repair::Remedy,
+    values::{Name, NodeName},
+};
 use slipway_model::{
     records::{
         Assigned, Cluster, Leaving, Member, OperationOutcome, Origin, Reason, Roll, Stage, Trust, VmPhase, Work,
@@ -20,6 +23,7 @@ use crate::{
     operations::{self, Mode, failures, ledger},
     recovery::{authorities, backup, defragmentation, restore, rotation, snapshots},
     render::assignment::{self, mounted, reset},
+    repair,
     rollout::{
         member::{self, Rolling},
         recurrence,
@@ -61,6 +65,11 @@ pub enum Action {
     },
     /// Ask the API server for its version, at the endpoint that the cluster is moving to.
     TryEndpoint {
+        mark: String,
+    },
+    Remedy {
+        node: NodeName,
+        remedy: Remedy,
         mark: String,
     },
     Drive(Job),
@@ -258,6 +267,9 @@ fn reconcile<'a>(turns: &'a Turns<'a>) -> Vec<Next<'a>> {
     }
     if cluster.live && !steps.iter().any(Next::is_record) {
         steps.extend(recurrence::next(turns).map(|change| Action::Record(change).into()));
+    }
+    if !steps.iter().any(Next::is_record) {
+        steps.extend(repair::next(cluster, observed).into_iter().map(Next::from));
     }
     // Its change is a whole record, which would undo any other of this pass.
     if !steps.iter().any(Next::is_record) {

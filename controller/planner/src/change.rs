@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use slipway_messages::values::{Name, NodeName};
 use slipway_model::records::{
-    CaRotation, Cluster, Defragmentation, LastReady, Leaving, Maintenance, OperationOutcome, Release, Rotation,
-    Takeover, Trust, Turn, Uploaded, VmPhase, Work,
+    CaRotation, Cluster, Defragmentation, LastReady, Leaving, Maintenance, Member, OperationOutcome, Release, Repair,
+    RepairStep, Rotation, Takeover, Trust, Turn, Uploaded, VmPhase, Work,
 };
 use uuid::Uuid;
 
@@ -78,6 +78,18 @@ pub enum Change {
     Converted,
     /// The cluster is ready for plain kubeadm.
     LetGo,
+    /// It begins, or takes its next step.
+    Repair(Repair),
+    TakeSpare {
+        spare: NodeName,
+        member: Box<Member>,
+        at: Timestamp,
+    },
+    EndRepair {
+        node: NodeName,
+        outcome: OperationOutcome,
+        reason: String,
+    },
     /// The whole record, as an order has left it.
     Ordered {
         cluster: Box<Cluster>,
@@ -100,7 +112,9 @@ impl Change {
         };
         let done = Entries { now, author: None, scales_down: false, outcome: OperationOutcome::Done, reason: None };
         let entries = match self {
-            Self::Cancel { outcome, reason, .. } => Entries { outcome: *outcome, reason: Some(reason.clone()), ..done },
+            Self::Cancel { outcome, reason, .. } | Self::EndRepair { outcome, reason, .. } => {
+                Entries { outcome: *outcome, reason: Some(reason.clone()), ..done }
+            }
             Self::Ordered { author, is_manifest, overtaken, .. } => Entries {
                 now,
                 author: author.as_ref(),
@@ -124,6 +138,20 @@ impl Change {
             Self::TakenOver => cluster.takeover = Some(Takeover::AsFound),
             Self::Converted => cluster = crate::takeover::end_conversion(old),
             Self::LetGo => cluster.release = Some(Release::LettingGo),
+            Self::Repair(repair) => {
+                cluster.repair = Some(repair.clone());
+                cluster.etcd_epoch += u64::from(is_control_plane(&repair.node));
+            }
+            Self::TakeSpare { spare, member, at } => {
+                cluster.members.insert(spare.clone(), (**member).clone());
+                cluster.revise(|name, _| name == spare);
+                let step = RepairStep::Join { spare: spare.clone() };
+                cluster.repair = cluster.repair.map(|repair| Repair { step, since: *at, ..repair });
+            }
+            Self::EndRepair { node, .. } => {
+                cluster.repair = None;
+                cluster.etcd_epoch += u64::from(is_control_plane(node));
+            }
             Self::Live => cluster.live = true,
             Self::Ready(at) => cluster.last_ready = Some(LastReady { revision: old.revision, at: *at }),
             Self::ClaimEtcd(node) => (cluster.etcd_claim, cluster.etcd_epoch) = (node.clone(), old.etcd_epoch + 1),
@@ -147,7 +175,7 @@ impl Change {
             Self::Cancel { work, summary, reason, .. } => {
                 cluster = operations::cancelled(work, old);
                 // It may have begun by itself, and must not fail a command that follows something else.
-                if *work != Work::Defragmentation {
+                if !matches!(work, Work::Defragmentation | Work::Repair { .. }) {
                     cluster.rollout.cancelled = Some(format!("{summary}\n{reason}"));
                 }
             }

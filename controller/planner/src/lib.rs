@@ -14,6 +14,7 @@ mod orders;
 mod proposal;
 mod recovery;
 mod render;
+mod repair;
 mod rollout;
 mod status;
 mod takeover;

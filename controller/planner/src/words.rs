@@ -21,6 +21,7 @@ impl fmt::Display for Order {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Apply { .. } => write!(f, "a manifest"),
+            Self::Scale { pool, replicas } => write!(f, "scale {pool} to {replicas}"),
             Self::Pause => write!(f, "pause"),
             Self::Resume => write!(f, "resume"),
             Self::Retry => write!(f, "retry"),
@@ -55,6 +56,7 @@ impl fmt::Display for Action {
             }
             Self::Record(change) => write!(f, "record {change}"),
             Self::MarkNode(node, _) => write!(f, "set the labels, annotations and taints of {node}"),
+            Self::Remedy { node, remedy, .. } => write!(f, "ask {node} for {remedy:?}"),
             Self::Drain(node) => write!(f, "drain {node}"),
             Self::Uncordon(node) => write!(f, "uncordon {node}"),
             Self::DeleteNode(node) => write!(f, "delete the Node {node}"),
@@ -118,6 +120,9 @@ impl fmt::Display for Change {
             Self::Moved => write!(f, "that every node uses the new endpoint"),
             Self::TakenOver => write!(f, "that the cluster is taken over"),
             Self::Converted => write!(f, "that every node is converted"),
+            Self::Repair(repair) => write!(f, "that the repair of {} is {}", repair.node, repair.step),
+            Self::TakeSpare { spare, .. } => write!(f, "that the spare {spare} is a member"),
+            Self::EndRepair { node, outcome, .. } => write!(f, "that the repair of {node} has ended as {outcome:?}"),
             Self::LetGo => write!(f, "that the nodes are let go"),
             Self::Ordered { .. } => write!(f, "an order"),
             Self::Machines(_, notes) => write!(f, "{} change(s) to machines and zones", notes.len()),

@@ -95,7 +95,9 @@ impl Handle for Kubeconfig {
         }
         let own = api.store.role_of(user).unwrap_or(UserRole::Viewer);
         let role = self.role.unwrap_or(own);
-        if role > own {
+        if role == UserRole::Scaler {
+            return Err(bad_request("a scaler has no rights in Kubernetes"));
+        } else if role > own {
             return Err(Failure(Error::new(
                 403,
                 format!("{user} has the role {}, and can get no higher one", own.as_str()),

@@ -21,6 +21,7 @@ mod orders;
 mod registered;
 mod rollouts;
 mod runs;
+mod scaling;
 mod service;
 pub mod sessions;
 mod snapshots;

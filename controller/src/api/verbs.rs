@@ -53,7 +53,7 @@ async fn call<V: Handle>(api: Arc<Api>, user: Name, body: Vec<u8>) -> Result<Vec
 
 async fn handle<V: Handle>(api: &Api, user: &Name, body: &[u8]) -> Result<Vec<u8>, Error> {
     // Over NATS the broker sees to this too, but one that was down may not have heard of a revocation yet.
-    let role = api.store.role_of(user).filter(|role| *role >= V::ROLE);
+    let role = api.store.role_of(user).filter(|role| V::is_open_to(*role));
     let role = role.ok_or_else(|| Error::new(403, format!("{user} may not use {}", V::NAME)))?;
     let _in_hand = api.admission.admit(user)?;
     let request: V = read_request(body)?;
@@ -79,7 +79,7 @@ async fn handle<V: Handle>(api: &Api, user: &Name, body: &[u8]) -> Result<Vec<u8
             .map(|error| format!(": {}", shorten(first_line(&error.message), 300)))
             .unwrap_or_default();
         let ended = audit::Entry { outcome: Some(end + &why), run: result.as_ref().ok().and_then(V::run_of), ..entry };
-        let log = if is_refused || role == UserRole::Viewer { &api.audit.requests } else { &api.audit.trail };
+        let log = if is_refused || role <= UserRole::Viewer { &api.audit.requests } else { &api.audit.trail };
         if let Err(error) = log.store(&ended).await {
             warn!("{error:#}");
         }

@@ -5,7 +5,10 @@ use std::{sync::Arc, time::Duration};
 use anyhow::Result;
 use jiff::Timestamp;
 use slipway_installation::store::ClusterLock;
-use slipway_messages::values::NodeName;
+use slipway_messages::{
+    link::verb,
+    values::{NodeName, first_line},
+};
 use slipway_model::{
     events::Event,
     records::{Cluster, Reason},
@@ -24,6 +27,7 @@ use crate::{
 const SHORT_REST: Duration = Duration::from_millis(500);
 const REST: Duration = Duration::from_secs(1);
 const REST_AFTER_FAILED_SNAPSHOT: Duration = Duration::from_secs(30);
+const REMEDY_PATIENCE: Duration = Duration::from_secs(100);
 
 /// What an effect is about. Those about one thing run one at a time.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,6 +40,7 @@ pub enum Effect {
     ScheduledSnapshot,
     Etcd,
     Endpoint,
+    Remedy,
     Driver(String),
 }
 
@@ -86,6 +91,14 @@ pub async fn carry_out(
         }),
         Action::TryEndpoint { mark } => effects.begin(Effect::Endpoint, async move {
             worker.note_outcome(mark, try_endpoint(&cluster).await.map_err(|error| format!("{error:#}")))
+        }),
+        Action::Remedy { node, remedy, mark } => effects.begin(Effect::Remedy, async move {
+            let outcome = fleet::ask(&worker.fleet, &node, verb::REPAIR, &remedy, REMEDY_PATIENCE).await;
+            if let Err(why) = &outcome {
+                let event = Event::new("repair", format!("that was not done: {}", first_line(why)));
+                worker.fleet.events.emit(event.node(&node).cluster(&worker.name));
+            }
+            worker.note_outcome(mark, outcome)
         }),
         Action::Drive(job) => effects.begin(Effect::Driver(job.topic(&cluster).1), async move {
             machines::drive(&worker, &cluster, job).await;

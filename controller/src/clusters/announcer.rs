@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use slipway_messages::{health::ConditionKind, values::NodeName};
 use slipway_model::{
     events::Event,
-    records::Defragmentation,
+    records::{Defragmentation, Repair, RepairStep},
     status::{ClusterPhase, ClusterStatus, NodePhase},
 };
 use slipway_planner::Change;
@@ -48,6 +48,14 @@ pub fn events_of(change: &Change) -> Vec<Event> {
         Change::Moved => Event::new("moved", "every node uses the new endpoint"),
         Change::TakenOver => Event::new("taken-over", "it is managed as it was found"),
         Change::Converted => Event::new("converted", "every node has Slipway's settings"),
+        Change::Repair(Repair { node, step: RepairStep::Waiting, evidence, .. }) => {
+            Event::new("repair", format!("it is to be repaired: {evidence}")).node(node)
+        }
+        Change::Repair(Repair { node, step, .. }) => Event::new("repair", step.to_string()).node(node),
+        Change::TakeSpare { spare, .. } => Event::new("repair", "it is taken in as a spare").node(spare),
+        Change::EndRepair { node, reason, .. } => {
+            Event::new("repair", format!("its repair has ended: {reason}")).node(node)
+        }
         Change::Cancel { summary, .. } => Event::new("called-off", summary),
         Change::Ordered { is_manifest: true, .. } => Event::new("applied", "it has a new manifest"),
         // The request itself is an event.

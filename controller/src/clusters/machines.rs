@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use slipway_drivers::{Driver, http::wait_for};
 use slipway_messages::values::{HostName, Secret};
 use slipway_model::{
-    infrastructure::{Balancer, Machine, Owner, Power, Zone},
+    infrastructure::{Balancer, Found, Machine, Owner, Power, Zone},
     manifest::API_PORT,
     records::{Cluster, ZonePhase},
 };
@@ -81,6 +81,9 @@ async fn run(worker: &Worker, cluster: &Cluster, job: &Job) -> Result<Answer> {
             let has_heard = || Ok(driver.find(machine)?.is_none_or(|vm| vm.power != Power::Running).then_some(()));
             wait_for("the VM to stop", Duration::from_secs(30), has_heard).or(Ok(()))
         }),
+        Job::Start(name) => then_look(machine(&name), |driver, machine| {
+            driver.start(machine).and_then(|()| await_running(driver, machine)).map(drop)
+        }),
         Job::Detach(name) => then_look(machine(&name), |driver, machine| driver.detach(machine)),
         Job::Delete(name) => then_look(machine(&name), |driver, machine| driver.delete(machine)),
         Job::DeleteDisks(name) => {
@@ -120,10 +123,14 @@ fn then_look(machine: Machine, work: impl FnOnce(&dyn Driver, &Machine) -> Resul
     Box::new(move |driver| work(driver, &machine).and_then(|()| driver.find(&machine)).map(Answer::Seen))
 }
 
+fn await_running(driver: &dyn Driver, machine: &Machine) -> Result<Found> {
+    let running = || Ok(driver.find(machine)?.filter(|found| found.power == Power::Running));
+    wait_for(&format!("{} to run", machine.name()), Duration::from_secs(120), running)
+}
+
 fn create(driver: &dyn Driver, machine: &Machine, join: &Secret) -> Result<Answer> {
     driver.create(machine, join)?;
-    let running = || Ok(driver.find(machine)?.filter(|found| found.power == Power::Running));
-    let found = wait_for(&format!("{} to run", machine.name()), Duration::from_secs(120), running)?;
+    let found = await_running(driver, machine)?;
     // It becomes a flag of the kubelet's.
     let is_plain = |b: u8| b.is_ascii_alphanumeric() || b":/._-@=+".contains(&b);
     let id = &found.provider_id;

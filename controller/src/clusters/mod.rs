@@ -122,8 +122,8 @@ impl Clusters {
         let mut observed = match (scope, &cluster) {
             // A restore lets no control plane go on until all can, and a join waits for a restart of the only one.
             (Scope::Node(node), _) => fleet.observe(control_planes().chain([node])),
-            // A new machine must have a name and an address that no node has.
-            (Scope::Members, Some(cluster)) if cluster.spec.infrastructure.is_none() => {
+            // A new machine must have a name and an address that no node has, and a repair may need a spare.
+            (Scope::Members, Some(cluster)) if cluster.spec.infrastructure.is_none() && cluster.repair.is_none() => {
                 fleet.observe(cluster.members.keys())
             }
             (Scope::Members | Scope::Fleet, _) => fleet.observe_all(),

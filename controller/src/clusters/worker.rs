@@ -142,6 +142,7 @@ impl Worker {
             seen.outcomes.clear();
         }
         let is_parting = cluster.members.values().any(|member| member.leaving.is_some())
+            || cluster.repair.is_some()
             || cluster.provisioned.machines.values().any(|vm| vm.phase == VmPhase::Ending);
         if !is_parting
             && let Some(view) = seen.api.as_mut().filter(|view| view.storage.is_some() || view.storage_error.is_some())

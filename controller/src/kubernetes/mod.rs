@@ -38,6 +38,7 @@ pub use verify::verify;
 /// The group of a role, and the ClusterRole that Slipway must bind it to.
 fn rights(role: UserRole) -> (&'static str, Option<&'static str>) {
     match role {
+        UserRole::Scaler => ("slipway:scalers", None),
         UserRole::Viewer => ("slipway:viewers", Some("view")),
         UserRole::Operator => ("slipway:operators", Some("edit")),
         // Unlike `system:masters`, this group has its rights through RBAC, where they can be taken away.

@@ -220,3 +220,28 @@ fn a_closed_pipe_is_no_panic_and_wrong_json_is_named_by_its_field() {
         "{refusal}"
     );
 }
+
+#[test]
+fn a_scaler_sizes_a_pool_within_its_range_and_may_do_nothing_else() {
+    let site = Site::start();
+    let _nodes = enrol(&site, 2);
+    for (user, role) in [("robot", "scaler"), ("alice", "operator"), ("vi", "viewer")] {
+        slipway(&site, &format!("user create {user} --role {role}")).ok();
+    }
+    let mut given = manifest(&site);
+    (given["spec"]["pools"][0]["replicas"], given["spec"]["pools"][0]["autoscale"]) =
+        (json!(1), json!({"min": 1, "max": 3}));
+    with_file(&site, "alice", "apply --no-wait", &given).ok();
+    await_rest(&site);
+
+    assert!(by(&site, "robot", "scale w 4").stderr.contains("from 1 to 3"));
+    assert!(by(&site, "robot", "scale w 3").stderr.contains("too few fit nodes"));
+    assert!(by(&site, "robot", "scale w 2").ok().contains("from 1 to 2"));
+    await_rest(&site);
+    assert!(with_file(&site, "alice", "plan", &given).ok().contains("nothing to change"));
+    assert_eq!(by(&site, "vi", "history c -o json").json()["revisions"].as_array().unwrap().len(), 1);
+    for (user, line) in [("robot", "status"), ("robot", "node list"), ("robot", "kubeconfig"), ("vi", "scale w 2")] {
+        assert_eq!(by(&site, user, line).code, Some(1), "{user}: {line}");
+    }
+    assert!(slipway(&site, "audit").ok().contains("scale w of the only cluster to 2"));
+}

@@ -28,6 +28,7 @@ mod platform;
 mod policy;
 mod recovery;
 mod releasing;
+mod repair;
 mod rolling;
 mod runtime;
 mod schedules;

@@ -60,7 +60,9 @@ pub fn manifest(objects: &Objects, endpoint: Option<&Address>) -> Option<Native>
     let stages: Vec<Field> = pools.iter().flat_map(Pool::stages).collect();
     let kubeadm = map! {"clusterConfiguration": configuration}.and(registration::shared(&stages));
 
-    let mut pools = pools.iter().zip(bootstraps).map(|(pool, own)| pool.native(objects, &infrastructure, own.native));
+    let repairs = crate::health_check::read(objects, cluster, &pools);
+    let own = bootstraps.into_iter().zip(repairs).map(|(bootstrap, repair)| bootstrap.native.and(repair));
+    let mut pools = pools.iter().zip(own).map(|(pool, own)| pool.native(objects, &infrastructure, own));
     let spec = spec.gives(map! {
         "kubernetesVersion": version,
         "endpoint": endpoint,

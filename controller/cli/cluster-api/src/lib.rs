@@ -9,6 +9,7 @@ mod conversion;
 mod endpoint;
 mod field;
 mod flags;
+mod health_check;
 mod kubeadm;
 mod kubeadm_file;
 mod ledger;

@@ -17,7 +17,7 @@ const RECORDS: [&str; 7] =
     ["uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "ownerReferences", "finalizers"];
 /// The kinds that Slipway reads, by group. Those of HCS and DCS begin so.
 const GROUPS: [(&str, &[&str]); 4] = [
-    ("cluster.x-k8s.io", &["Cluster", "MachineDeployment"]),
+    ("cluster.x-k8s.io", &["Cluster", "MachineDeployment", "MachineHealthCheck"]),
     ("controlplane.cluster.x-k8s.io", &["KubeadmControlPlane"]),
     ("bootstrap.cluster.x-k8s.io", &["KubeadmConfigTemplate"]),
     ("infrastructure.cluster.x-k8s.io", &["HCS", "DCS"]),
@@ -113,7 +113,6 @@ impl<'a> Object<'a> {
             "ClusterResourceSet" | "HelmChartProxy" => {
                 "not applied: install what it names with kubectl, or as an add-on"
             }
-            "MachineHealthCheck" => "has no effect: an unhealthy node stays until you replace it",
             "Secret" => "not used, and not applied to the cluster",
             _ if self.group == "infrastructure.cluster.x-k8s.io" && !self.kind.contains("CS") => {
                 "left to the infrastructure"

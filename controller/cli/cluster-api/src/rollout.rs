@@ -2,7 +2,8 @@
 
 use crate::{field::Field, native::Native, pool::Pool};
 
-const NO_REMEDIATION: &str = "has no effect: an unhealthy node stays until you replace it";
+const NO_REMEDIATION: &str =
+    "has no effect: Slipway repairs one node at a time, where a MachineHealthCheck asks for it";
 const OWN_PACE: &str = "has no effect: a rollout goes on when a node is Ready";
 const OWN_NAMES: &str = "has no effect: a node has its slot's name, or the one that it enrolled with";
 const OWN_ORDER: &str = "has no effect: Slipway chooses which nodes leave, and the plan names them";

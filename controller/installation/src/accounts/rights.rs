@@ -37,15 +37,17 @@ pub fn of_nodes() -> Rights {
 }
 
 pub fn of_users(role: UserRole) -> Rights {
+    let verbs = slipway_model::api::verbs_of(role).into_iter().map(|verb| format!("slipway.api.{NAME}.{verb}"));
+    let own_inbox = format!("_INBOX.user.{NAME}.>");
     let questions: &[&str] = match role {
+        UserRole::Scaler => return Rights::on(verbs.collect(), vec![own_inbox]),
         // An agent's `status` and `check` hold what programs printed, and `compare` can test a guess at a file.
         UserRole::Viewer => &["ping", "facts"],
         UserRole::Operator | UserRole::Admin => &["*"],
     };
-    let verbs = slipway_model::api::verbs_of(role).into_iter().map(|verb| format!("slipway.api.{NAME}.{verb}"));
     let questions = questions.iter().flat_map(|verb| [format!("slipway.node.*.{verb}"), subject::all(verb)]);
     let publish = verbs.chain(questions).chain(["$SRV.>".into()]).collect();
-    Rights::on(publish, list(&["slipway.event.>", &format!("_INBOX.user.{NAME}.>")]))
+    Rights::on(publish, list(&["slipway.event.>", &own_inbox]))
 }
 
 pub fn of(role: Role) -> Rights {

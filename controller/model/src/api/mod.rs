@@ -19,6 +19,7 @@ pub mod operations;
 pub mod registered;
 pub mod rollouts;
 pub mod runs;
+pub mod scaling;
 pub mod sessions;
 pub mod snapshots;
 pub mod takeover;
@@ -46,6 +47,8 @@ pub trait Verb: Serialize + DeserializeOwned + JsonSchema + Send + 'static {
     const ABOUT: &str;
     /// The least that may use it.
     const ROLE: UserRole;
+    /// Whether a scaler may too. That role is below all others, and includes none.
+    const FOR_SCALERS: bool = false;
     /// True for what frees space, takes a right away, or is needed to keep a cluster out of harm.
     const ON_A_FULL_DISK: bool = false;
     /// False for what makes bearer tokens, so that one cannot renew itself.
@@ -53,6 +56,10 @@ pub trait Verb: Serialize + DeserializeOwned + JsonSchema + Send + 'static {
     /// False if no text in the reply can be what a program printed, so that a viewer gets more than its first line.
     const QUOTES_PROGRAMS: bool = true;
     type Reply: Serialize + DeserializeOwned + JsonSchema + Send;
+
+    fn is_open_to(role: UserRole) -> bool {
+        role >= Self::ROLE || (Self::FOR_SCALERS && role == UserRole::Scaler)
+    }
 
     /// What the audit trail says of this request. It is none only if the request changes and hands out nothing.
     fn audit(&self) -> Option<String> {
@@ -100,6 +107,7 @@ macro_rules! for_each_verb {
             $function::<$crate::api::leaving::Retain>(),
             $function::<$crate::api::clusters::Propose>(),
             $function::<$crate::api::clusters::Apply>(),
+            $function::<$crate::api::scaling::Scale>(),
             $function::<$crate::api::history::Get>(),
             $function::<$crate::api::history::Reveal>(),
             $function::<$crate::api::history::List>(),
@@ -153,14 +161,14 @@ macro_rules! for_each_verb {
 
 /// The verbs that this role may use, as the last token of a subject.
 pub fn verbs_of(role: UserRole) -> Vec<&'static str> {
-    const fn name_and_role<V: Verb>() -> (&'static str, UserRole) {
-        (V::NAME, V::ROLE)
+    fn name_and_rule<V: Verb>() -> (&'static str, fn(UserRole) -> bool) {
+        (V::NAME, V::is_open_to)
     }
     match role {
         UserRole::Admin => vec!["*"],
-        _ => for_each_verb!(name_and_role)
+        _ => for_each_verb!(name_and_rule)
             .into_iter()
-            .filter(|(_, needed)| *needed <= role)
+            .filter(|(_, is_open)| is_open(role))
             .map(|(name, _)| name)
             .collect(),
     }

@@ -25,6 +25,7 @@ pub enum Kind {
     Takeover,
     Conversion,
     Release,
+    Repair,
     AgentUpgrade,
 }
 
@@ -41,6 +42,7 @@ impl Kind {
             Work::Takeover => Self::Takeover,
             Work::Conversion => Self::Conversion,
             Work::Release => Self::Release,
+            Work::Repair { .. } => Self::Repair,
             Work::Defragmentation => Self::Defragmentation,
         }
     }
@@ -58,6 +60,7 @@ impl Kind {
             Self::Takeover => "takeover",
             Self::Conversion => "conversion",
             Self::Release => "release",
+            Self::Repair => "repair",
             Self::AgentUpgrade => "agent-upgrade",
         }
     }
@@ -76,6 +79,7 @@ impl Kind {
             | Self::Defragmentation
             | Self::Move
             | Self::Takeover
+            | Self::Repair
             | Self::Conversion => UserRole::Operator,
             Self::Restore | Self::CaRotation | Self::Deletion | Self::Release | Self::AgentUpgrade => UserRole::Admin,
         }
@@ -99,8 +103,11 @@ pub struct Summary {
     /// This and the next are set once it has ended.
     pub outcome: Option<OperationOutcome>,
     pub ended: Option<Timestamp>,
-    /// Why it was cancelled, or has failed.
+    /// Why it was cancelled, or has failed. Of a repair, also what has helped.
     pub reason: Option<String>,
+    /// Of a repair: what was seen of the node as it began.
+    #[serde(default)]
+    pub evidence: Option<String>,
     /// Of an upgrade of agents: one for each batch that has begun.
     pub runs: Vec<CommandId>,
 }
@@ -120,6 +127,7 @@ impl Summary {
             outcome: end.as_ref().map(|end| end.outcome),
             ended: end.as_ref().map(|end| end.at),
             reason: end.as_ref().and_then(|end| end.reason.clone()),
+            evidence: if let Work::Repair { evidence, .. } = work { Some(evidence.clone()) } else { None },
             runs: Vec::new(),
         }
     }
@@ -150,6 +158,11 @@ pub enum Phase {
     Converting,
     Reverting,
     LettingGo,
+    Restarting,
+    Rebooting,
+    CyclingPower,
+    Fencing,
+    Replacing,
     Canary,
     Batches,
     Ended,

@@ -27,6 +27,7 @@ impl Verb for Create {
     const NAME: &str = "api-token-create";
     const ABOUT: &str = "Make a bearer token with your own name and role: {ttl?}";
     const OVER_HTTP: bool = false;
+    const FOR_SCALERS: bool = true;
     const ROLE: UserRole = UserRole::Viewer;
     type Reply = Issued;
 

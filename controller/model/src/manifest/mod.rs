@@ -11,6 +11,7 @@ mod printed;
 mod software;
 pub mod sources;
 mod spec;
+mod upkeep;
 pub mod userdata;
 mod validate;
 mod values;
@@ -28,6 +29,7 @@ pub use spec::{
     API_PORT, ApiVersion, CONTROL_PLANE, Effect, Endpoint, Manifest, Metadata, Network, Plugin, Pool, Requirement,
     Routing, Schedule, Spec, Taint, Volume,
 };
+pub use upkeep::{Autoscale, RepairPolicy};
 pub use validate::{Findings, validate, zone_faults};
 pub use values::{Cidr, Cidrs, ImageName, Key, LabelValue, Labels, matches, spell};
 pub use window::Window;

@@ -398,6 +398,12 @@ pub struct Pool {
     /// How many of its nodes a rollout may have unavailable at once. For the control plane it is always 1.
     #[serde(default)]
     pub max_unavailable: Share,
+    /// Has a node that stays unhealthy restarted, rebooted and at last replaced. By default it is left alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repair: Option<super::RepairPolicy>,
+    /// The sizes that `slipway scale` may give it. A later `apply` leaves its size alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub autoscale: Option<super::Autoscale>,
 }
 
 fn ten_minutes() -> Period {

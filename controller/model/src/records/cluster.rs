@@ -16,7 +16,7 @@ use slipway_messages::{
 use uuid::Uuid;
 
 use super::{
-    CaRotation, Defragmentation, EndpointMove, Maintenance, Operation, Provisioned, Release, Restore, Rollout,
+    CaRotation, Defragmentation, EndpointMove, Maintenance, Operation, Provisioned, Release, Repair, Restore, Rollout,
     Rotation, Takeover, Uploaded,
 };
 use crate::{
@@ -116,6 +116,8 @@ pub struct Cluster {
     pub takeover: Option<Takeover>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub release: Option<Release>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repair: Option<Repair>,
 }
 
 /// When a cluster was first seen to work after its last change.
@@ -339,6 +341,11 @@ impl Cluster {
 
     pub fn is_defragmenting_a_member(&self) -> bool {
         self.defragmentation.as_ref().is_some_and(|work| work.current.is_some())
+    }
+
+    /// Whether one of etcd's may pause or go down at any moment, outside a turn.
+    pub fn may_stop_a_member(&self) -> bool {
+        self.is_defragmenting_a_member() || self.repair_of_control_plane().is_some_and(Repair::disrupts)
     }
 
     pub fn maintenance_of(&self, name: &NodeName) -> Option<&Maintenance> {

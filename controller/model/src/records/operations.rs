@@ -49,6 +49,10 @@ pub enum Work {
     Takeover,
     Conversion,
     Release,
+    Repair {
+        node: NodeName,
+        evidence: String,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -41,6 +41,7 @@ pub enum Job {
         name: NodeName,
         force: bool,
     },
+    Start(NodeName),
     Detach(NodeName),
     Delete(NodeName),
     DeleteDisks(NodeName),
@@ -61,6 +62,7 @@ impl fmt::Display for Job {
             Self::Create(name) => write!(f, "making {name}"),
             Self::Find(name) => write!(f, "looking for {name}"),
             Self::Stop { name, .. } => write!(f, "stopping {name}"),
+            Self::Start(name) => write!(f, "starting {name}"),
             Self::Detach(name) => write!(f, "detaching the disks of {name}"),
             Self::Delete(name) => write!(f, "deleting {name}"),
             Self::DeleteDisks(name) => write!(f, "deleting the persistent disks of {name}"),
@@ -79,6 +81,7 @@ impl Job {
             Self::Create(name)
             | Self::Find(name)
             | Self::Stop { name, .. }
+            | Self::Start(name)
             | Self::Detach(name)
             | Self::Delete(name) => {
                 format!("machine {}", made.machines[name].order.id)
@@ -143,8 +146,10 @@ impl Done {
             }
             Ok(_) => known.filter(|known| matches!(job, Job::Find(_)) && known.job != job).cloned(),
         };
-        let stopping_since =
-            last.and_then(|last| last.stopping_since).or(matches!(job, Job::Stop { .. }).then_some(at));
+        let stopping_since = match job {
+            Job::Start(_) => None,
+            _ => last.and_then(|last| last.stopping_since).or(matches!(job, Job::Stop { .. }).then_some(at)),
+        };
         Self { job, at, answer: result.ok(), trouble, stopping_since }
     }
 

@@ -65,8 +65,10 @@ pub fn progress(cluster: &Cluster, observed: &Observed, actions: &[&Action]) -> 
         .iter()
         .any(|vm| vm.problem.is_none() && !matches!(vm.phase, MachinePhase::Retained | MachinePhase::Creating));
     for job in actions.iter().filter_map(|action| if let Action::Drive(job) = action { Some(job) } else { None }) {
-        let is_of_a_machine =
-            matches!(job, Job::Create(_) | Job::Find(_) | Job::Stop { .. } | Job::Detach(_) | Job::Delete(_));
+        let is_of_a_machine = matches!(
+            job,
+            Job::Create(_) | Job::Find(_) | Job::Stop { .. } | Job::Start(_) | Job::Detach(_) | Job::Delete(_)
+        );
         match observed.drivers.last(cluster, job).and_then(|done| done.lasting_trouble(cluster)) {
             Some(_) if is_of_a_machine => {}
             Some(trouble) => progress.problems.push(again(trouble.why.clone()).about(job)),

@@ -129,6 +129,7 @@ pub fn needs_view(cluster: &Cluster, assigned: impl Fn(&NodeName) -> Option<Arc<
     cluster.live
         && !cluster.deleting
         && (cluster.defragmentation.is_some()
+            || cluster.repair_of_control_plane().is_some()
             || cluster.control_planes().any(|(name, member)| member.leaving.is_some() || !is_settled(name)))
 }
 
@@ -167,7 +168,7 @@ pub fn next(cluster: &Cluster, observed: &Observed) -> Option<Action> {
         };
     }
 
-    if is_member_being_changed(cluster, observed) || cluster.is_defragmenting_a_member() {
+    if is_member_being_changed(cluster, observed) || cluster.may_stop_a_member() {
         return None;
     }
     let view = view?;

@@ -105,6 +105,7 @@ pub fn summary(id: &Name, rollout: &AgentRollout) -> Summary {
     let AgentRollout { author, waiting, batch, upgraded, runs, end, .. } = rollout;
     let fate = if end.is_some() || rollout.cancelled.is_some() { "skipped" } else { "to go" };
     Summary {
+        evidence: None,
         id: id.clone(),
         kind: Kind::AgentUpgrade,
         cluster: None,

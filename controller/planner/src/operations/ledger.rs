@@ -115,6 +115,7 @@ pub(crate) fn subject(work: &Work, cluster: &Cluster) -> String {
             cluster.rollout.maintenance.iter().map(|maintenance| some_of(&maintenance.nodes)).collect()
         }
         Work::Removal { nodes, .. } => some_of(nodes),
+        Work::Repair { node, .. } => node.to_string(),
         Work::Defragmentation => "etcd".into(),
         Work::Move => "the endpoint".into(),
         Work::Deletion | Work::Takeover | Work::Conversion | Work::Release => cluster.name.to_string(),

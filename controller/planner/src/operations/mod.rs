@@ -13,7 +13,10 @@ use slipway_messages::{
 };
 use slipway_model::{
     api::operations::{Kind, Phase},
-    records::{CaRotation, Cluster, Leaving, OperationOutcome, Release, Restore, Rotation, Takeover, Trust, Work},
+    records::{
+        CaRotation, Cluster, Leaving, OperationOutcome, Release, Repair, RepairStep, Restore, Rotation, Takeover,
+        Trust, Work,
+    },
 };
 
 use crate::{
@@ -86,6 +89,7 @@ pub fn under_way(cluster: &Cluster) -> Vec<Work> {
         (cluster.takeover == Some(Takeover::Beginning)).then_some(Work::Takeover),
         cluster.is_being_converted().then_some(Work::Conversion),
         cluster.release.is_some().then_some(Work::Release),
+        cluster.repair.as_ref().map(Repair::work),
         (!nodes.is_empty()).then_some(Work::Removal { nodes, scales_down: false }),
     ];
     all.into_iter().flatten().collect()
@@ -105,8 +109,16 @@ fn excludes(work: &Work, intent: Intent) -> bool {
             | Work::Defragmentation
             | Work::Takeover
             | Work::Conversion
-            | Work::Release,
+            | Work::Release
+            | Work::Repair { .. },
             Release,
+        ) => false,
+
+        // Nobody has ordered it, so it gives way: it ends if its node gets a turn or leaves, and with a restore.
+        (
+            Work::Repair { .. },
+            Apply | SteerRollout | Snapshot | Restore | Rotation | CaRotation | Maintenance | RemoveWorker
+            | RemoveControlPlane | DeleteMachine | Deletion | Addons | Kubeconfig | EraseEtcd | Defragmentation,
         ) => false,
 
         // Until a node has its assignment, nothing that is asked of it would be done.
@@ -218,6 +230,7 @@ pub fn admit(cluster: &Cluster, intent: Intent, observed: &Observed) -> Result<(
             Work::Takeover => format!("cluster {name} is being taken over"),
             Work::Conversion => format!("cluster {name} is being converted"),
             Work::Release => format!("cluster {name} is being released"),
+            Work::Repair { node, .. } => format!("{node} is being repaired"),
         };
         return Err(Problem::new(cause).help("see `slipway operation list`"));
     }
@@ -273,6 +286,15 @@ pub fn cancellable(work: &Work, cluster: &Cluster, observed: &Observed) -> Resul
         Work::Release => {
             Err(Problem::new("the nodes are being let go").help("`slipway import` takes the cluster in again"))
         }
+        // Until its key is revoked, the node has at worst been restarted or turned off.
+        Work::Repair { node, .. } => match cluster.repair.as_ref().map(|repair| &repair.step) {
+            Some(RepairStep::Join { spare }) => Err(format!("{spare} is being taken in already").into()),
+            Some(RepairStep::Replace { .. }) => Err(format!("{node} is being replaced already").into()),
+            _ if observed.nodes.get(node).is_none_or(|node| node.revoked) => {
+                Err(format!("{node} has been declared dead").into())
+            }
+            _ => Ok(work.clone()),
+        },
         // A member that has begun finishes by itself, and counts as down until then.
         Work::Defragmentation => Ok(work.clone()),
     }
@@ -297,6 +319,7 @@ pub(crate) fn cancelled(work: &Work, old: &Cluster) -> Cluster {
         }
         Work::CaRotation => authorities::enter(&mut cluster, None),
         Work::Defragmentation => return Change::Defragment(None).apply(old),
+        Work::Repair { .. } => (cluster.repair, cluster.etcd_epoch) = (None, old.etcd_epoch + 1),
         Work::Release => return crate::takeover::release::with_release(old, None),
         Work::Rotation | Work::Deletion | Work::Move | Work::Takeover | Work::Conversion => {}
     }
@@ -311,7 +334,9 @@ pub(crate) fn cancel(cluster: &Cluster, work: Work, outcome: OperationOutcome, r
         Work::Restore { .. } => " before it touched etcd",
         Work::Maintenance { .. } => " before it began there",
         Work::CaRotation => " before the new ones signed anything",
-        Work::Removal { .. }
+        Work::Repair { .. } if cluster.repair.as_ref().is_some_and(Repair::has_its_power) => ", and its VM may be off",
+        Work::Repair { .. }
+        | Work::Removal { .. }
         | Work::Rotation
         | Work::Deletion
         | Work::Defragmentation
@@ -343,6 +368,7 @@ pub(crate) fn after_backup(work: &Work, cluster: &Cluster) -> AfterBackup {
         }
         Work::Conversion => "the nodes were being converted, which may have been put back since".into(),
         Work::Release => "the cluster was being released".into(),
+        Work::Repair { node, .. } => format!("{node} was being repaired"),
         Work::Restore { .. } => "a snapshot of etcd was being restored".into(),
         Work::Maintenance { .. } => "nodes were to be maintained".into(),
         Work::Removal { .. } => {
@@ -382,6 +408,14 @@ fn phase(work: &Work, cluster: &Cluster, observed: &Observed) -> Phase {
             Phase::SwitchingEndpoint
         }
         Work::Move => Phase::AddingEndpoint,
+        Work::Repair { .. } => match cluster.repair.as_ref().map(|repair| &repair.step) {
+            Some(RepairStep::Waiting | RepairStep::FindSpare) | None => Phase::Waiting,
+            Some(RepairStep::RestartServices) => Phase::Restarting,
+            Some(RepairStep::Reboot { .. }) => Phase::Rebooting,
+            Some(RepairStep::PowerOff | RepairStep::PowerOn) => Phase::CyclingPower,
+            Some(RepairStep::Fence) => Phase::Fencing,
+            Some(RepairStep::Replace { .. } | RepairStep::Join { .. }) => Phase::Replacing,
+        },
         Work::Takeover => Phase::TakingOver,
         Work::Conversion => Phase::Converting,
         Work::Release if cluster.release == Some(Release::Reverting) => Phase::Reverting,

@@ -2,6 +2,7 @@
 
 pub(crate) mod leaving;
 pub(crate) mod rollout;
+mod scale;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -39,6 +40,10 @@ pub enum Order {
         origin: Box<Origin>,
         /// Here and below: the names of the PersistentVolumes that may be lost or stranded.
         given_up: BTreeSet<String>,
+    },
+    Scale {
+        pool: Name,
+        replicas: u16,
     },
     Pause,
     Resume,
@@ -167,6 +172,14 @@ pub fn decide(name: &Name, order: Order, author: Option<&Name>, observed: &Obser
             let actions = if plan.empty { Vec::new() } else { vec![Action::Record(change)] };
             Decision { plan: Some(plan), ..actions.into() }
         }
+        Order::Scale { pool, replicas } => {
+            admitted(Intent::Apply)?;
+            let scaled = scale::scale(admitted(Intent::SteerRollout)?, &pool, replicas, observed)?;
+            let (author, overtaken) = (author.cloned(), "its pool was scaled up again");
+            let change =
+                scaled.map(|cluster| Change::Ordered { cluster: cluster.into(), author, is_manifest: true, overtaken });
+            Vec::from_iter(change.map(Action::Record)).into()
+        }
         Order::Pause => store(rollout::paused(admitted(Intent::SteerRollout)?, true)),
         Order::Resume => store(rollout::paused(admitted(Intent::SteerRollout)?, false)),
         Order::Retry => store(rollout::retry(admitted(Intent::SteerRollout)?, observed)),
@@ -196,6 +209,8 @@ pub fn decide(name: &Name, order: Order, author: Option<&Name>, observed: &Obser
                 .get(&id)
                 .ok_or_else(|| Refused::Unknown(format!("there is no snapshot {id}").into()))?;
             let cluster = restore::restore(admitted(Intent::Restore)?, (&id, snapshot), &dead, token, observed)?;
+            // What it has seen of its node says nothing of the cluster afterwards.
+            let cluster = Cluster { repair: None, ..cluster };
             let mut decision = if cluster.is_being_founded_anew() {
                 let (cluster, plan) = founding::begin(cluster, onto.as_ref(), observed)?;
                 Decision { plan: Some(plan), ..store(cluster) }

@@ -109,7 +109,7 @@ pub fn fill_pools(
     kept: &[NodeName],
     observed: &Observed,
     disks: &mut PlannedDisks,
-    is_filled: fn(&Pool) -> bool,
+    is_filled: impl Fn(&Pool) -> bool,
 ) -> (Vec<PassedOver>, Option<Problem>) {
     let mut identities = Identities::default();
     cluster.members.iter().for_each(|(name, member)| identities.add(name, member, observed));

@@ -22,6 +22,7 @@ pub fn fill_omitted(spec: &mut Spec, old: Option<&Cluster>, reported: impl Fn(&N
     let had = old.map(|old| (runtime::as_installed(old, reported), &old.spec.kubernetes_version));
     spec.install.keep_versions(&spec.kubernetes_version, had.as_ref().map(|(install, version)| (install, *version)));
     old.iter().for_each(|old| crate::membership::endpoint::add_names(spec, &old.moved_names));
+    spec.keep_scaled_sizes(old.map(|old| &old.spec));
     spec.keep_sizes(|name| {
         let Some((old, pool)) = old.and_then(|old| Some((old, old.spec.pool(name)?))) else { return 0 };
         let members = old.staying(name).count() - crate::machines::surge_in_use(old, pool);

@@ -23,6 +23,10 @@ impl History {
     pub fn of(cluster: &Cluster, stored: impl IntoIterator<Item = Arc<Revision>>) -> Self {
         let mut revisions = Vec::from_iter(stored);
         revisions.sort_by_key(|revision| revision.number);
+        // What `scale` does is in the audit trail. As revisions it would soon push out every edit.
+        if let Some(last) = revisions.last_mut() {
+            Arc::make_mut(last).spec.keep_scaled_sizes(Some(&cluster.spec));
+        }
         let last = revisions.last();
         let spec =
             Spec { addons: last.map(|last| last.spec.addons.clone()).unwrap_or_default(), ..cluster.spec.clone() };

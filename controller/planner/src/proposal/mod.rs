@@ -7,7 +7,7 @@ pub mod differences;
 pub mod history;
 pub mod network;
 pub mod node_plan;
-mod scaling;
+pub mod scaling;
 pub mod workloads;
 
 use std::{
@@ -158,6 +158,7 @@ fn propose_with(
                 departed: BTreeSet::new(),
                 takeover: None,
                 release: None,
+                repair: None,
             }
         }
     };
@@ -172,11 +173,11 @@ fn propose_with(
     note_settings(&mut cluster, old, observed);
     let zones = zones::edit(&mut cluster, &origin.zones).map_err(Refused::Edit)?;
     note_machines(&mut cluster, old);
-    let kept = scaling::scale_back_up(&mut cluster, observed);
+    let kept = scaling::scale_back_up(&mut cluster, |_| true, observed);
     if let Some(old) = old {
         scaling::refuse_changes_to_kept(old, &cluster.spec, &kept, observed)?;
     }
-    scaling::scale_down(&mut cluster, old, observed);
+    scaling::scale_down(&mut cluster, old, |_| true, observed);
     let mut disks = choosing::repin_disks(&mut cluster, old, observed)?;
     // As found, the manifest only says where its owner has put the endpoint.
     let moving = if cluster.is_as_found() { None } else { old };

@@ -10,7 +10,7 @@ use super::differences;
 use crate::{Observed, Presence, Refused, machines, membership::leaving};
 
 /// A pool that is short again keeps the nodes that a lower `replicas` sent away, unless their reset has begun.
-pub fn scale_back_up(cluster: &mut Cluster, observed: &Observed) -> Vec<NodeName> {
+pub fn scale_back_up(cluster: &mut Cluster, is_scaled: impl Fn(&Pool) -> bool, observed: &Observed) -> Vec<NodeName> {
     let mut leavers = Vec::new();
     for operation in cluster.operations.iter().filter(|operation| operation.end.is_none()) {
         if let Work::Removal { nodes, scales_down: true } = &operation.work {
@@ -25,7 +25,7 @@ pub fn scale_back_up(cluster: &mut Cluster, observed: &Observed) -> Vec<NodeName
     // One that still has its pods is the most worth keeping.
     leavers.sort_by_key(|name| observed.drains.contains_key(name));
     let mut all_kept = Vec::new();
-    for (_, pool) in cluster.spec.clone().all_pools() {
+    for (_, pool) in cluster.spec.clone().all_pools().filter(|(_, pool)| is_scaled(pool)) {
         let present = cluster.staying(pool.name()).count() + machines::coming(cluster, pool.name()).len();
         let fitting = leavers
             .iter()
@@ -62,9 +62,14 @@ fn how_to_scale_down(cluster: &Cluster, name: &NodeName, observed: &Observed) ->
 }
 
 /// Gives a tombstone to each member beyond its pool's `replicas`: first to those that would be missed least.
-pub fn scale_down(cluster: &mut Cluster, old: Option<&Cluster>, observed: &Observed) {
+pub fn scale_down(
+    cluster: &mut Cluster,
+    old: Option<&Cluster>,
+    is_scaled: impl Fn(&Pool) -> bool,
+    observed: &Observed,
+) {
     let mut leavers = Vec::new();
-    for (_, pool) in cluster.spec.all_pools() {
+    for (_, pool) in cluster.spec.all_pools().filter(|(_, pool)| is_scaled(pool)) {
         let mut members: Vec<_> = cluster.staying(pool.name()).collect();
         members.sort_by_key(|(name, member)| {
             let node = observed.nodes.get(*name);

@@ -108,6 +108,7 @@ pub fn adopt(old: &Cluster, held: BTreeMap<NodeName, Assignment>, observed: &Obs
                 (cluster.ca_rotation, cluster.keys.also_trusted) = (None, None)
             }
             (AfterBackup::Dropped(_), Work::Release) => cluster.release = None,
+            (AfterBackup::Dropped(_), Work::Repair { .. }) => cluster.repair = None,
             // The nodes say how far it has come, and the next manifest whether it goes on.
             (AfterBackup::Dropped(_), Work::Conversion) => {}
             // A dead node's key is revoked, and that stands.

@@ -42,7 +42,7 @@ pub struct Turns<'a> {
     /// By pool, the joined members that are not Ready.
     unready: BTreeMap<&'a str, Vec<&'a NodeName>>,
     pools_with_leavers: Vec<&'a str>,
-    /// Whether etcd's membership is about to be claimed, or a member is being defragmented.
+    /// Whether etcd's membership is about to be claimed, or a member is being defragmented or repaired.
     is_claimed: bool,
     are_control_planes_idle: bool,
     is_uploaded: bool,
@@ -60,7 +60,7 @@ impl<'a> Turns<'a> {
             unready: BTreeMap::new(),
             pools_with_leavers: Vec::new(),
             is_claimed: cluster.etcd_claim.is_some()
-                || cluster.is_defragmenting_a_member()
+                || cluster.may_stop_a_member()
                 || etcd::next(cluster, observed).is_some(),
             are_control_planes_idle: cluster.control_planes().all(|(name, _)| is_idle(cluster, name, observed)),
             is_uploaded: cluster.is_uploaded(),
@@ -126,6 +126,9 @@ impl<'a> Turns<'a> {
         let assigned = node.assigned_in(self.cluster)?;
         match assigned.stage.roll {
             _ if member.leaving.is_some() || node.duplicated => None,
+            _ if self.cluster.repair.as_ref().is_some_and(|repair| repair.node == *name && repair.has_its_power()) => {
+                None
+            }
             Roll::Waiting(wait) if assigned.revision == member.revision => Some(wait),
             Roll::Changing { .. } if !self.cluster.rollout.turns.contains_key(name) => Some(TO_GO_ON),
             _ => None,

@@ -214,6 +214,7 @@ pub(crate) fn as_it_stands(cluster: &Cluster, observed: &Observed) -> ClusterSta
         cancelled: cluster.rollout.cancelled.clone(),
         paused: cluster.rollout.paused,
         window_opens,
+        repair: crate::repair::describe(cluster, observed),
         recurring_maintenance: cluster.rollout.recurrence.as_ref().map(ToString::to_string),
         next_maintenance: cluster.rollout.recurrence.as_ref().and_then(|recurrence| recurrence.next),
         ca_expires: cluster.control_planes().find_map(|(name, _)| expiry(observed.nodes.get(name)?, true)),

@@ -138,6 +138,7 @@ fn half_done(cluster: &Cluster) -> Vec<String> {
             "These are half removed, and may be drained or out of etcd: {}.",
             some_of(&nodes)
         )),
+        Work::Repair { node, .. } => Some(format!("{node} is unhealthy and half repaired, and may be off.")),
         Work::Move => Some("The endpoint is half changed: keep both the old and the new one working.".into()),
         Work::Conversion => Some("The conversion is half done: some nodes have Slipway's files, and some their own.".into()),
         Work::Takeover | Work::Release | Work::Defragmentation | Work::Restore { .. } | Work::Deletion => None,

@@ -73,7 +73,7 @@ impl World {
         format!("{:?} {}{}", status.phase, status.ready_nodes, conditions.collect::<String>())
     }
 
-    fn set_ready(&mut self, node: &str, ready: bool) {
+    pub fn set_ready(&mut self, node: &str, ready: bool) {
         let now = self.0.now;
         let found = Arc::make_mut(self.api().nodes.get_mut(node).unwrap());
         (found.ready, found.since) = (ready, now);

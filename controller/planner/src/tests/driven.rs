@@ -86,19 +86,25 @@ impl Cloud {
     }
 
     pub fn run(&mut self) {
-        for _ in 0..500 {
-            let Some(cluster) = self.world.0.clusters.values().next().cloned() else { return };
-            let has_worked = self.let_nodes_work(&cluster);
-            let (at, volumes, attachments) = (self.world.0.now, self.volumes.clone(), self.attachments.clone());
-            self.world.api().storage = Some(Storage { at, volumes, attachments }.into());
-            let actions = advance(&cluster, &self.world.0);
-            let is_idle = |action: &Action| matches!(action, Action::Snapshot(_) | Action::ListVolumes);
-            if !has_worked && actions.iter().all(is_idle) {
-                return;
-            }
-            actions.into_iter().for_each(|action| self.carry_out(&cluster, action));
+        if (0..500).any(|_| !self.take_a_step()) {
+            return;
         }
         panic!("it does not come to rest: {:?}", advance(&self.world.cluster(), &self.world.0));
+    }
+
+    /// False if there was nothing to do.
+    pub fn take_a_step(&mut self) -> bool {
+        let Some(cluster) = self.world.0.clusters.values().next().cloned() else { return false };
+        let has_worked = self.let_nodes_work(&cluster);
+        let (at, volumes, attachments) = (self.world.0.now, self.volumes.clone(), self.attachments.clone());
+        self.world.api().storage = Some(Storage { at, volumes, attachments }.into());
+        let actions = advance(&cluster, &self.world.0);
+        let is_idle = |action: &Action| matches!(action, Action::Snapshot(_) | Action::ListVolumes);
+        if !has_worked && actions.iter().all(is_idle) {
+            return false;
+        }
+        actions.into_iter().for_each(|action| self.carry_out(&cluster, action));
+        true
     }
 
     fn nodes(&mut self) -> &mut BTreeMap<String, Arc<KubeNode>> {
@@ -161,6 +167,7 @@ impl Cloud {
             Action::Revoke(node) => {
                 self.world.0.nodes.remove(&node);
                 self.world.0.drains.remove(&node);
+                self.nodes().remove(node.as_str());
                 if self.world.cluster().members.contains_key(&node) {
                     self.world.carry_out(Action::Record(Change::Drop(node)));
                 }
@@ -186,6 +193,7 @@ impl Cloud {
         let host = match job {
             Job::Create(host)
             | Job::Find(host)
+            | Job::Start(host)
             | Job::Detach(host)
             | Job::Delete(host)
             | Job::Stop { name: host, .. } => host,
@@ -206,7 +214,10 @@ impl Cloud {
             }
         };
         let (vm, name) = (&cluster.provisioned.machines[host], cluster.provisioned.machines[host].order.name());
-        if !matches!(job, Job::Create(_) | Job::Find(_)) {
+        let is_repaired = cluster.repair.as_ref().is_some_and(|repair| repair.node == *host && repair.has_its_power());
+        if !matches!(job, Job::Create(_) | Job::Find(_))
+            && !(is_repaired && matches!(job, Job::Stop { .. } | Job::Start(_)))
+        {
             assert!(cluster.deleting || !cluster.members.contains_key(host), "{job:?} of a member");
             assert_eq!(vm.phase, VmPhase::Ending, "{job:?} with no tombstone");
         }
@@ -214,6 +225,8 @@ impl Cloud {
             (Job::Create(_), None) => self.create(vm),
             (Job::Stop { .. }, Some(found)) if found.power == Power::Running => found.power = Power::Changing,
             (Job::Find(_), Some(found)) if found.power == Power::Changing => found.power = Power::Stopped,
+            (Job::Stop { force: true, .. }, Some(found)) => found.power = Power::Stopped,
+            (Job::Start(_), Some(found)) => found.power = Power::Running,
             (Job::Detach(_), Some(found)) => {
                 assert_eq!(found.power, Power::Stopped, "a disk is taken from a running VM");
                 found.attached.clear();

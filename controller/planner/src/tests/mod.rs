@@ -14,6 +14,7 @@ mod operating;
 mod preparing;
 mod progressing;
 mod released;
+mod repairing;
 mod rolling;
 mod rotating;
 mod saving;

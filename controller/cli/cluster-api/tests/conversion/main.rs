@@ -249,3 +249,30 @@ fn faults_under_a_misspelt_field_are_found_too() {
         ["machineTemplate", "nodeDrainTimeout"].map(|name| format!("unknown field; did you mean {name}?"))
     );
 }
+
+#[test]
+fn a_machine_health_check_becomes_the_repair_of_the_pools_that_it_selects() {
+    let cluster = conversion(V1BETA1).json()["metadata"]["name"].take();
+    let check = |version: &str, label: &str, rest: &str| {
+        format!(
+            "\n---\napiVersion: cluster.x-k8s.io/{version}\nkind: MachineHealthCheck\nmetadata: {{name: {version}}}\n\
+             spec: {{clusterName: {cluster}, selector: {{matchLabels: {{{label}}}}}, {rest}}}\n"
+        )
+    };
+    let conditions = "[{type: Ready, status: Unknown, timeout: 300s}, {type: Ready, status: 'False', timeout: 10m}]";
+    let old = check(
+        "v1beta1",
+        "cluster.x-k8s.io/deployment-name: workers",
+        &format!("maxUnhealthy: 2, unhealthyConditions: {conditions}"),
+    );
+    let checks = "checks: {unhealthyNodeConditions: [{type: Ready, status: Unknown, timeoutSeconds: 90}]}";
+    let new = check("v1beta2", "cluster.x-k8s.io/control-plane: ''", checks);
+    let spec = spec(&format!("{V1BETA1}{old}{new}"));
+    let repairs = json!([spec["controlPlane"]["repair"], spec["pools"][0]["repair"]]);
+    assert_eq!(repairs, json!([{"after": "1m30s"}, {"after": "10m", "maxUnhealthy": "2"}]));
+
+    let twice = conversion(&format!("{V1BETA1}{old}{}", check("v1beta2", "", checks)));
+    assert_has(&twice.faults, "another MachineHealthCheck selects these Machines too");
+    let by_another = check("v1beta2", "", &format!("{checks}, remediation: {{templateRef: {{name: a}}}}"));
+    assert_has(&conversion(&format!("{V1BETA1}{by_another}")).faults, "no remediation of another's");
+}

@@ -20,7 +20,7 @@ pub fn check(spec: &Spec, findings: &mut Findings) {
             findings.faults = infrastructure.provider().faults()
         });
         let count = |(_, pool, own): (_, &Pool, &Machines)| {
-            own.slots.len().max(usize::from(pool.replicas()) + usize::from(own.max_surge))
+            own.slots.len().max(usize::from(pool.most_replicas()) + usize::from(own.max_surge))
         };
         match pools().map(count).sum() {
             _ if pools().next().is_none() => findings.fault("spec.infrastructure", "no pool has `machines`"),
@@ -50,9 +50,10 @@ pub fn check(spec: &Spec, findings: &mut Findings) {
 fn check_pool(spec: &Spec, pool: &Pool, machines: &Machines, findings: &mut Findings) {
     let (slots, surge) = (machines.slots.len(), machines.max_surge);
     // Nothing is replaced where no driver makes machines.
-    let needed = usize::from(pool.replicas()) + if spec.infrastructure.is_some() { surge.into() } else { 0 };
+    let needed = usize::from(pool.most_replicas()) + if spec.infrastructure.is_some() { surge.into() } else { 0 };
     if slots < needed && (slots > 0 || pool.zones.is_empty()) {
-        let cause = format!("there are {slots}, and replicas {} with maxSurge {surge} need {needed}", pool.replicas());
+        let cause =
+            format!("there are {slots}, and replicas {} with maxSurge {surge} need {needed}", pool.most_replicas());
         findings.fault("machines.slots", cause);
     }
     if pool.is_control_plane() && surge > 1 {

@@ -173,6 +173,7 @@ fn kubelet_settings(field: &str, settings: &Settings, findings: &mut Findings) {
 }
 
 fn pool(spec: &Spec, pool: &Pool, findings: &mut Findings) {
+    super::upkeep::check(pool, findings);
     nodes::volumes(&pool.volumes, findings);
     nodes::marks(&pool.labels, &pool.annotations, &pool.taints(), findings);
     // The plan does this again, with each node's own values.

@@ -100,6 +100,12 @@ impl History {
                 machine.keys = machine.key_file.clone();
                 StepState::Done
             }
+            Command::Volume(volume) => {
+                let content =
+                    DiskContent::Signature { format: "xfs".into(), uuid: volume.uuid.map(Into::into), label: None };
+                self.hypervisor.as_mut()?.disks.insert(node.clone(), content);
+                StepState::Done
+            }
             Command::Shell(_) => fault.unwrap_or(StepState::Done),
             Command::File(file) if file.path.as_str() == slipway_messages::paths::CA_CERTIFICATE => {
                 machine.ca_file = render::keys::pem_blocks(&String::from_utf8_lossy(file.contents.as_ref()?.bytes()));

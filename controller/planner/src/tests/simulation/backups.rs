@@ -28,6 +28,7 @@ impl History {
             old.members.get(name).is_some_and(|known| known.since == member.since)
         };
         let is_recoverable = *machines_made == self.machines_made
+            && then.nodes.keys().eq(self.world.0.nodes.keys())
             && old.members.len() == now.members.len()
             && now.members.iter().all(is_known)
             && now.members.keys().all(is_at_rest)

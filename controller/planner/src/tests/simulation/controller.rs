@@ -32,7 +32,9 @@ impl History {
         let nodes = self.truth.kube_nodes.iter().map(|(name, uid)| {
             let ready = self.truth.machines.get(name).is_some_and(|machine| machine.is_node && machine.is_up());
             let (uid, cordoned) = (Some(uid.to_string()), self.truth.cordoned.contains(name));
-            (name.to_string(), Arc::new(KubeNode { uid, ready, cordoned, ..kube_node(name.as_str()) }))
+            let before = self.world.0.apis.get(&Uuid::max()).and_then(|view| view.nodes.get(name.as_str()));
+            let since = before.filter(|before| before.ready == ready).map_or(self.world.0.now, |before| before.since);
+            (name.to_string(), Arc::new(KubeNode { uid, ready, cordoned, since, ..kube_node(name.as_str()) }))
         });
         let storage = self.world.0.apis.get(&Uuid::max()).and_then(|view| view.storage.clone());
         let view = Arc::new(ApiView { nodes: nodes.collect(), storage, ..ApiView::default() });
@@ -46,7 +48,7 @@ impl History {
         for action in advance(&cluster.clone(), &seen) {
             match &action {
                 Action::Assign(node, _) => {
-                    let (then, now) = (&seen.nodes[node], &self.world.0.nodes[node]);
+                    let (then, Some(now)) = (&seen.nodes[node], self.world.0.nodes.get(node)) else { return };
                     if then.assigned != now.assigned || !Arc::ptr_eq(&then.record, &now.record) {
                         return;
                     }
@@ -76,6 +78,8 @@ impl History {
         for action in advance(&cluster, &seen) {
             if self.fault(60) {
                 return self.crash();
+            } else if let Action::Revoke(node) = &action {
+                self.check_fenced(node);
             }
             self.carry_out(action, &seen);
         }
@@ -84,6 +88,7 @@ impl History {
     /// The controller keeps only what it has stored.
     pub(super) fn crash(&mut self) {
         let observed = &mut self.world.0;
+        observed.drivers = Drivers { since: observed.now, ..Drivers::default() };
         (observed.etcds, observed.apis, observed.drains, observed.rewrites, observed.outcomes, self.look) =
             Default::default();
     }
@@ -116,6 +121,8 @@ impl History {
                 self.observe_cordons();
             }
             Action::Revoke(node) => self.world.node(node.as_str()).revoked = true,
+            Action::Drive(job) => self.drive(job),
+            Action::Remedy { node, remedy, mark } => self.try_remedy(&node, &remedy, mark),
             Action::ListVolumes => self.list_volumes(),
             Action::Uncordon(node) => {
                 self.truth.cordoned.remove(&node);
@@ -145,7 +152,7 @@ impl History {
             Action::Record(Change::Drop(node)) => {
                 self.world.carry_out(Action::Record(Change::Drop(node.clone())));
                 self.world.0.drains.remove(&node);
-                if self.world.0.nodes[&node].revoked {
+                if !self.is_vm(&node) && self.world.0.nodes[&node].revoked {
                     self.enrol(&node);
                 }
             }

@@ -1,14 +1,18 @@
 //! Seeded histories for the real planner, with crashes, a second controller that is behind, late, lost and repeated
-//! messages, failed joins and restores, dead machines, new volumes, new CAs, backups that come back, and edits, orders and cancellations at any moment. No rule is ever broken, and each history
+//! messages, failed joins and restores, dead machines, new volumes, new CAs, backups that come back, VMs that are repaired, and edits, orders and cancellations at any moment. No rule is ever broken, and each history
 //! converges once its faults stop.
 
 mod agents;
 mod backups;
 mod controller;
+mod hypervisor;
 mod operator;
 mod planted;
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::{
+    collections::BTreeMap,
+    sync::atomic::{AtomicU64, Ordering},
+};
 
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IteratorRandom};
 use slipway_messages::{
@@ -17,7 +21,7 @@ use slipway_messages::{
 };
 use slipway_model::records::{CaRotation, Leaving, Maintenance, Member, Reason, Roll, Rotation, Snapshot, Work};
 
-use self::{backups::Backup, planted::Fault};
+use self::{backups::Backup, hypervisor::Hypervisor, planted::Fault};
 use super::{
     machines::{BAD_FLAG, Machine, Truth},
     *,
@@ -55,6 +59,7 @@ struct History {
     orders_of_backup: BTreeSet<Name>,
     /// Only some histories have new CAs, and with them the current agent; the others have that of the first release.
     rotates_cas: bool,
+    hypervisor: Option<Hypervisor>,
     planted: Option<Fault>,
 }
 
@@ -76,9 +81,16 @@ impl History {
             backup: None,
             orders_of_backup: BTreeSet::new(),
             rotates_cas: seed.is_multiple_of(3),
+            hypervisor: (seed % 4 == 2).then(Hypervisor::default),
             planted,
         };
-        NODES.iter().for_each(|node| history.enrol(&name(node)));
+        for node in NODES.map(name) {
+            if history.is_vm(&node) {
+                history.truth.machines.insert(node, Machine { is_dead: true, ..Machine::default() });
+            } else {
+                history.enrol(&node);
+            }
+        }
         history.apply();
         if planted == Some(Fault::EveryControlPlaneFounds) {
             let mut cluster = (*history.world.cluster()).clone();
@@ -125,13 +137,17 @@ impl History {
         if cluster.live && is_calm && self.truth.has_quorum_without(Some(node)) {
             self.truth.machines.get_mut(node).unwrap().is_dead = true;
             self.world.node(node.as_str()).presence = Presence::Offline;
+            self.break_vm(node);
         }
     }
 
     fn step(&mut self) {
         let node = name(NODES.iter().choose(&mut self.random).unwrap());
         match self.random.random_range(0..500) {
+            _ if !self.world.0.nodes.contains_key(&node) => self.reconcile(),
             0 => self.kill(&node),
+            // These are mostly left to their repair.
+            2..8 if self.is_vm(&node) => self.kill(&node),
             1 => self.remove(&node),
             2..8 if self.truth.machines[&node].is_dead => self.remove(&node),
             8..11 => self.edit(),
@@ -152,12 +168,25 @@ impl History {
             _ => self.work(&node),
         }
         self.world.0.now += jiff::SignedDuration::from_micros(1);
+        self.let_time_pass();
         self.follow_restore();
         self.check_orders_of_backup();
         self.check();
     }
 
+    /// Only repairs wait for the clock. They begin once the cluster has worked, which the model's agents never report.
+    fn let_time_pass(&mut self) {
+        if self.hypervisor.is_some() {
+            self.world.0.now += jiff::SignedDuration::from_secs(2);
+            self.drop_removed_vms();
+            if self.world.cluster().live && self.world.cluster().last_ready.is_none() {
+                self.world.record(Change::Ready(self.world.0.now));
+            }
+        }
+    }
+
     fn check(&mut self) {
+        self.hypervisor.iter().for_each(Hypervisor::check);
         self.truth.check();
         self.truth.check_trust(self.world.cluster().members.keys());
     }
@@ -200,8 +229,11 @@ impl History {
         for round in 0..600 {
             self.observe();
             for node in NODES.map(name) {
-                let is_unknown = self.world.0.nodes[&node].is_ahead() && self.world.0.cluster_of(&node).is_none();
-                if self.truth.machines[&node].is_dead || is_unknown {
+                self.let_time_pass();
+                let Some(known) = self.world.0.nodes.get(&node) else { continue };
+                let is_unknown = known.is_ahead() && self.world.0.cluster_of(&node).is_none();
+                let awaits_repair = self.is_vm(&node) && round < 100;
+                if (self.truth.machines[&node].is_dead && !awaits_repair) || is_unknown {
                     self.remove(&node);
                 }
                 self.work(&node);

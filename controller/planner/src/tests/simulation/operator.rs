@@ -6,10 +6,16 @@ impl History {
     pub(super) fn apply(&mut self) {
         let Desired { control_planes, workers, minor, flag, is_bad } = self.desired;
         let flags = format!("{{{}: {flag}}}", if is_bad { BAD_FLAG } else { "v" });
+        let (driver, repair, nodes) = match self.hypervisor {
+            Some(_) => {
+                ("infrastructure: {exec: {program: p}}\n", ", repair: {after: 30s}", Hypervisor::manifest_of_pool())
+            }
+            None => ("", "", "selector: {role: w}".into()),
+        };
         let spec = format!(
-            "endpoint: {{host: api.example}}\ncontrolPlane: {{replicas: {control_planes}, selector: {{role: cp}}}}
+            "{driver}endpoint: {{host: api.example}}\ncontrolPlane: {{replicas: {control_planes}, selector: {{role: cp}}{repair}}}
 kubeadm: {{clusterConfiguration: {{etcd: {{local: {{extraArgs: {flags}}}}}}}}}
-pools: [{{name: w, replicas: {workers}, selector: {{role: w}}, maxUnavailable: {}, kubeletExtraArgs: {{v: {flag}}}}}]",
+pools: [{{name: w, replicas: {workers}, {nodes}, maxUnavailable: {}, kubeletExtraArgs: {{v: {flag}}}}}]",
             self.truth.max_unavailable + usize::from(self.planted == Some(Fault::OneMoreUnavailable))
         );
         // It is refused while too few nodes are free, or an upgrade is unfinished.
@@ -86,7 +92,9 @@ pools: [{{name: w, replicas: {workers}, selector: {{role: w}}, maxUnavailable: {
         self.world.0.snapshots.insert(id.clone(), snapshot_of(&cluster, Reason::Requested).into());
         dead.iter().for_each(|name| self.world.node(name.as_str()).presence = Presence::Offline);
         // The model's agents are those of the first release, which probe nothing, and cannot found an etcd.
-        let spare = NODES.iter().filter(|node| !cluster.members.contains_key(&name(node)));
+        let spare = NODES
+            .iter()
+            .filter(|node| !cluster.members.contains_key(&name(node)) && before.nodes.contains_key(&name(node)));
         spare.for_each(|node| self.world.reported(node).agent.network = Some(String::new()));
         self.world.0.apis.clear();
         let token = Uuid::from_u128(self.random.random());
@@ -105,7 +113,10 @@ pools: [{{name: w, replicas: {workers}, selector: {{role: w}}, maxUnavailable: {
     }
 
     pub(super) fn remove(&mut self, node: &NodeName) {
-        if !self.world.cluster().members.contains_key(node) {
+        let cluster = self.world.cluster();
+        if !cluster.members.contains_key(node) && self.is_vm(node) {
+            return self.give(Order::DeleteMachine { machine: node.clone(), given_up: BTreeSet::new() });
+        } else if !cluster.members.contains_key(node) {
             return self.enrol(node);
         } else if self.world.0.nodes[node].is_ahead() {
             // The manual would have the operator delete its Node and its member of etcd by hand.

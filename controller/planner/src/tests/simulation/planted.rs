@@ -16,9 +16,11 @@ pub enum Fault {
     CordonsStay,
     BackupIsTrusted,
     KubeletsKeepTheirCertificates,
+    CutOffLooksOff,
 }
 
-const CAUGHT_AS: [(Fault, &str); 11] = [
+const CAUGHT_AS: [(Fault, &str); 12] = [
+    (Fault::CutOffLooksOff, "a disk is on two running machines"),
     (Fault::EveryMemberLooksHealthy, "etcd has lost its quorum"),
     (Fault::EveryControlPlaneFounds, "init runs a second time"),
     (Fault::ResetWithEachEdit, "is reset with no tombstone"),

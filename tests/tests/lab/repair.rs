@@ -1,0 +1,123 @@
+//! Nodes that are repaired with no command given.
+
+use std::time::Duration;
+
+use serde_json::Value;
+use slipway_tests::{Lab, checks, within};
+
+use crate::{
+    example, fetch_kubeconfig,
+    machines::{APPLY, hypervisor, kill_controller, vms},
+};
+
+const LONG: Duration = Duration::from_secs(900);
+/// It outlasts a reboot. Whatever still runs there goes on writing to the persistent disk.
+const CUT_OFF: &str = "[Service]
+ExecStart=/bin/sh -c 'nft add table inet cut; for hook in input output; do nft add chain inet cut $$hook \"{ type filter hook $$hook priority 0; policy drop; }\"; done; \\
+  while sleep 0.2; do mountpoint -q /srv/data && date +%%s >>/srv/data/beats; done'
+ExecStop=nft delete table inet cut
+[Install]
+WantedBy=multi-user.target
+";
+
+#[test]
+#[ignore = "long"]
+fn a_cluster_repairs_itself_unless_the_fault_may_be_anothers() {
+    let Some(lab) = hypervisor() else { return };
+    let third =
+        "        - {hostname: cp-3, nics: [{network: nodes, address: 10.77.0.23, prefixLength: 24}]}\n\n  pools:";
+    let edits = [
+        ("    replicas: 1\n", "    replicas: 3\n    repair: {after: 30s}\n"),
+        ("      maxSurge: 1\n", ""),
+        ("\n  pools:", third),
+        ("      replicas: 2\n", "      replicas: 2\n      repair: {after: 30s}\n"),
+    ];
+    lab.write("ctl", "/root/cluster.yaml", &example("machines.yaml", &edits));
+    lab.sh("ctl", &APPLY.replace("10m", "20m"));
+    fetch_kubeconfig(&lab);
+    ["w-1", "w-2"].iter().for_each(|node| lab.write(node, "/etc/systemd/system/cut.service", CUT_OFF));
+
+    checks!(lab =>
+        a_kubelet_that_has_stopped_is_restarted(&lab),
+        a_machine_that_is_off_is_turned_on(&lab, "w-2"),
+        a_machine_that_is_off_is_turned_on(&lab, "cp-2"),
+        nothing_is_touched_while_every_worker_is_cut_off(&lab),
+        a_worker_that_is_cut_off_is_turned_off_before_its_disk_moves(&lab),
+    );
+}
+
+fn repairs(lab: &Lab) -> Vec<Value> {
+    let listed = lab.run("ctl", "slipway operation list -o json").json();
+    listed["operations"].as_array().unwrap().iter().filter(|operation| operation["kind"] == "repair").cloned().collect()
+}
+
+fn await_whole(lab: &Lab) {
+    within(LONG, "the cluster is whole", || {
+        let status = lab.run("ctl", "slipway status -o json").json();
+        status["phase"] == "Ready" && status["readyNodes"] == 5
+    });
+}
+
+/// Gives what has helped.
+fn await_repair(lab: &Lab, node: &str, harm: impl FnOnce()) -> String {
+    let (before, began) = (repairs(lab).len(), std::time::Instant::now());
+    harm();
+    within(LONG, "a repair has ended", || repairs(lab).get(before).is_some_and(|repair| !repair["outcome"].is_null()));
+    let repair = &repairs(lab)[before];
+    assert!(repair["subject"] == node && repair["outcome"] == "done", "{repair}");
+    assert!(repair["evidence"].as_str().unwrap().contains("has not been Ready since"), "{repair}");
+    await_whole(lab);
+    println!("the cluster was whole {} s after the harm to {node}", began.elapsed().as_secs());
+    repair["reason"].as_str().unwrap().into()
+}
+
+fn a_kubelet_that_has_stopped_is_restarted(lab: &Lab) {
+    let helped = await_repair(lab, "w-1", || drop(lab.sh("w-1", "systemctl stop kubelet")));
+    assert_eq!(helped, "it is Ready after restarting containerd and the kubelet");
+}
+
+fn a_machine_that_is_off_is_turned_on(lab: &Lab, node: &str) {
+    let vm = vms(lab, node);
+    let stop = format!(r#"curl -sf http://10.77.0.1:7000/driver/stop -d '{{"machine": {{"name": "{}"}}}}'"#, vm[0]);
+    assert_eq!(await_repair(lab, node, || drop(lab.sh("ctl", &stop))), "it is Ready after turning its VM on");
+    assert_eq!(vms(lab, node), vm);
+}
+
+fn nothing_is_touched_while_every_worker_is_cut_off(lab: &Lab) {
+    let (before, workers) = (repairs(lab).len(), ["w-1", "w-2"]);
+    workers.iter().for_each(|node| drop(lab.sh(node, "systemctl start cut")));
+    within(LONG, "status says why", || {
+        lab.run("ctl", "slipway status")
+            .stdout
+            .contains("nothing is done to w-1, w-2, since 2 of the 2 workers are unhealthy")
+    });
+    std::thread::sleep(Duration::from_secs(30));
+    assert_eq!(repairs(lab).len(), before);
+    workers.iter().for_each(|node| drop(lab.sh(node, "systemctl is-active cut; systemctl stop cut")));
+    await_whole(lab);
+    assert_eq!(repairs(lab).len(), before);
+}
+
+fn a_worker_that_is_cut_off_is_turned_off_before_its_disk_moves(lab: &Lab) {
+    let old = vms(lab, "w-1");
+    let helped = await_repair(lab, "w-1", || {
+        lab.sh("w-1", "echo kept >/srv/data/file; systemctl enable --now cut");
+        within(LONG, "it is given up", || repairs(lab).last().unwrap()["phase"] == "Replacing");
+        kill_controller(lab);
+    });
+    let new = vms(lab, "w-1");
+    assert!(helped == "its VM is replaced" && new.len() == 1 && new != old, "{helped}: {new:?}");
+    assert_eq!(lab.sh("w-1", "cat /srv/data/file"), "kept");
+    let last_write: i64 = lab.sh("w-1", "tail -1 /srv/data/beats").parse().unwrap();
+    let removal = lab.run("ctl", "slipway operation list -o json").json()["operations"]
+        .as_array()
+        .unwrap()
+        .last()
+        .cloned()
+        .unwrap();
+    let given_up = lab.sh("ctl", &format!("date +%s -d {}", removal["began"])).parse().unwrap();
+    assert!(
+        removal["kind"] == "removal" && (given_up - 60..=given_up).contains(&last_write),
+        "{last_write}: {removal}"
+    );
+}
