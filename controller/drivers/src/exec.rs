@@ -25,11 +25,11 @@ use slipway_messages::{
     values::{Period, Secret, last_lines, shorten},
 };
 use slipway_model::infrastructure::{
-    Balancer, Found, Machine, Owner, Resource, Stock, Vpc, Zone, ZoneNetwork, exec::Exec,
+    Balancer, Found, Inventory, Machine, Owner, Resource, Stock, Vpc, Zone, ZoneNetwork, exec::Exec,
 };
 use tracing::debug;
 
-use crate::{Driver, http};
+use crate::{Driver, Unsupported, http};
 
 const MAX_OUTPUT: u64 = 1 << 20;
 /// The exit status by which a program says that it has no such verb.
@@ -111,7 +111,7 @@ impl Program {
     }
 
     fn required<T>(&self, verb: &str, answer: Option<T>) -> Result<T> {
-        answer.ok_or_else(|| anyhow!("{} does not support `{verb}`", self.exec.program))
+        answer.ok_or_else(|| Unsupported(format!("{} does not support `{verb}`", self.exec.program)).into())
     }
 
     fn order(&self, verb: &str, request: Value) -> Result<()> {
@@ -156,6 +156,18 @@ impl Driver for Program {
         let mut request = about(machine);
         request["force"] = force.into();
         self.order("stop", request)
+    }
+
+    fn start(&self, machine: &Machine) -> Result<()> {
+        self.order("start", about(machine))
+    }
+
+    fn reboot(&self, machine: &Machine) -> Result<()> {
+        self.order("reboot", about(machine))
+    }
+
+    fn inventory(&self) -> Result<Inventory> {
+        Ok(self.ask("inventory", json!({}))?.unwrap_or_default())
     }
 
     fn detach(&self, machine: &Machine) -> Result<()> {

@@ -12,7 +12,7 @@ from .disks import Order
 from .host import Host, Plan
 from .network import Subnet, require_zone
 from .site import Site
-from .zone_verbs import IN_STOCK, ZoneVerbs, stock_of
+from .zone_verbs import FLAVORS, IN_STOCK, ZoneVerbs, stock_of
 
 STOP_SECONDS = 3
 
@@ -44,6 +44,9 @@ class DriverVerbs:
             "find": self.find,
             "create": self.create,
             "stop": self.stop,
+            "start": self.start,
+            "reboot": self.reboot,
+            "inventory": self.inventory,
             "detach": self.detach,
             "delete": self.delete,
             "delete-disks": self.delete_disks,
@@ -63,6 +66,12 @@ class DriverVerbs:
 
     def host(self, request: Json) -> Host | None:
         return self.site.hosts.get(request["machine"]["name"])
+
+    def existing_host(self, request: Json) -> Host:
+        host = self.host(request)
+        if host is None:
+            raise Refusal(f"there is no VM {request['machine']['name']}")
+        return host
 
     def stopped_host(self, request: Json) -> Host | None:
         host = self.host(request)
@@ -150,6 +159,38 @@ class DriverVerbs:
             if host and host.power() != "stopped":
                 host.changes += 1
                 threading.Thread(target=shut_down, args=(host,), daemon=True).start()
+
+    def start(self, request: Json) -> None:
+        """The first boot has removed its own script, so it does not run again."""
+        with self.site.lock:
+            host = self.existing_host(request)
+            host.changes += 1
+        with self.site.changing(host):
+            if self.host(request) is not host:
+                raise Refusal(f"{host.plan.name} was being deleted")
+            if not host.root():
+                # After `lab stop`, nobody has waited for its disks to be unmounted.
+                host.power_off()
+                host.power_on()
+
+    def reboot(self, request: Json) -> None:
+        def restart(host: Host) -> None:
+            with self.site.changing(host):
+                # A stop may have had its turn first.
+                if host.root():
+                    host.power_off()
+                    host.power_on()
+
+        with self.site.lock:
+            host = self.existing_host(request)
+            if (power := host.power()) != "running":
+                raise Refusal(f"{host.plan.name} is {power}, not running")
+            host.changes += 1
+            threading.Thread(target=restart, args=(host,), daemon=True).start()
+
+    def inventory(self, _: Json) -> Json:
+        """Any name passes for an image, a network or a storage, so those are not listed."""
+        return {"flavors": [{"name": name, "about": state} for name, state in FLAVORS.items()]}
 
     def detach(self, request: Json) -> None:
         with self.site.lock:
