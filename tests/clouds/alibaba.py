@@ -16,7 +16,8 @@ accessKeyID is stand-in-key-id, accessKeySecret stand-in-secret, and region regi
 Switches that count down: throttle, loseAnswers, and failTasks, by which a task of ACK's fails, or a new instance does
 not come up, by itself or at its first start. Others:
 
-    canary          {"name", "address"} of the node of each new pool; by default a free address, and a name from that
+    canary          {"name", "address"} of the node of each new pool; by default a free address, and a name from that.
+                    With "instance" or "systemDisk", those fields take the place of what its pool asks for
     addNodes        [{"pool", "name", "address"}], optionally with "prepaid"; the address must be in a vSwitch
     changePools     {pool id: fields of its scaling_group}
     leaveInstances  the instances of a deleted pool stay
@@ -30,7 +31,7 @@ not come up, by itself or at its first start. Others:
     lag             for how many requests a new instance is not listed
     ignoreShutdown, and record, which keeps each request that succeeds
 
-Beside what standin.py asks for, the state has vswitches, snat, instances, cloudDisks, pools (by name), nodes, refusals
+Beside what standin.py asks for, the state has vswitches, snat, instances, cloudDisks, pools (by name), nodes, reboots, refusals
 (their codes) and requests. Nothing of ACK's reaches Kubernetes or the lab: a test gives its Nodes their labels itself.
 """
 
@@ -107,6 +108,7 @@ class Alibaba(Compute):
             "cloudDisks": list(self.disks.values()),
             "pools": {own["nodepool_info"]["name"]: own for own in self.pools.values()},
             "nodes": list(self.nodes.values()),
+            "reboots": self.reboots,
             "refusals": self.refusals,
             "requests": self.requests,
         }
@@ -120,7 +122,9 @@ class Alibaba(Compute):
         tags = [{"Key": tag["key"], "Value": tag["value"]} for tag in self.pools[pool]["scaling_group"]["tags"]]
         card = {"VSwitchId": vswitch, "PrimaryIpAddress": wanted.get("address")}
         instance = self.add_instance(f"worker-of-{pool}", [card], tags)
-        address = instance["_nics"][0][1]
+        address, group = instance["_nics"][0][1], self.pools[pool]["scaling_group"]
+        disk = {"Encrypted": group.get("system_disk_encrypted", False), "KMSKeyId": group.get("system_disk_kms_key_id", "")}
+        instance.update(wanted.get("instance", {}), _systemDisk=disk | wanted.get("systemDisk", {}))
         self.nodes[instance["InstanceId"]] = {
             "instance_id": instance["InstanceId"],
             "nodepool_id": pool,

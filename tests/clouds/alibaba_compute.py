@@ -1,6 +1,7 @@
 """The ECS of the Alibaba Cloud stand-in: stock, images, instances, disks and deployment sets."""
 
 import base64
+import json
 from ipaddress import IPv4Network
 
 from alibaba_gateway import ECS, action, matching, one, page, page_by_token, require
@@ -14,6 +15,7 @@ STOCK = {
     "ecs.g6.xlarge": ("Available", "ClosedWithStock"),
     "ecs.g5.xlarge": ("SoldOut", "ClosedWithoutStock"),
 }
+CATEGORIES = ("cloud_auto", "cloud_essd")
 IMAGES = {"m-debian12": "debian-12", "m-debian": "debian", "m-twice1": "twice", "m-twice2": "twice"}
 
 
@@ -23,6 +25,7 @@ class Compute(Network):
         self.instances: dict[str, Json] = {}
         self.disks: dict[str, Json] = {}
         self.sets: dict[str, Json] = {}
+        self.reboots = 0
 
     def addresses_in(self, vswitch: str) -> list[str]:
         return [address for own in self.instances.values() for where, address in own["_nics"] if where == vswitch]
@@ -41,12 +44,18 @@ class Compute(Network):
 
     @action(ECS, "DescribeAvailableResource")
     def describe_stock(self, query: Json) -> Json:
-        if not (state := self.stock(query["ZoneId"], query["InstanceType"])):
-            return {}
-        offer = {"Value": query["InstanceType"], "Status": state[0], "StatusCategory": state[1]}
-        resource = {"Type": "InstanceType", "SupportedResources": {"SupportedResource": [offer]}}
-        zone = {"ZoneId": query["ZoneId"], "AvailableResources": {"AvailableResource": [resource]}}
-        return {"AvailableZones": {"AvailableZone": [zone]}}
+        kind, zones = query["DestinationResource"], []
+        for zone in [query["ZoneId"]] if "ZoneId" in query else ZONES:
+            if kind == "DataDisk":
+                require(query.get("ResourceType") == "disk", "Invalid.Param")
+                offers = [{"Value": category, "Status": "Available"} for category in CATEGORIES]
+            else:
+                states = {name: self.stock(zone, name) for name in STOCK if query.get("InstanceType", name) == name}
+                offers = [{"Value": name, "Status": own[0], "StatusCategory": own[1]} for name, own in states.items() if own]
+            if offers:
+                resource = {"Type": kind, "SupportedResources": {"SupportedResource": offers}}
+                zones.append({"ZoneId": zone, "AvailableResources": {"AvailableResource": [resource]}})
+        return {"AvailableZones": {"AvailableZone": zones}} if zones else {}
 
     @action(ECS, "DescribeImages")
     def describe_images(self, query: Json) -> Json:
@@ -91,6 +100,9 @@ class Compute(Network):
             "ZoneId": self.vswitches[nics[0][0]]["ZoneId"],
             "VpcAttributes": {"VSwitchId": nics[0][0], "PrivateIpAddress": {"IpAddress": [nics[0][1]]}},
             "Tags": {"Tag": [{"TagKey": tag["Key"], "TagValue": tag["Value"]} for tag in tags]},
+            "PublicIpAddress": {"IpAddress": []},
+            "EipAddress": {"IpAddress": ""},
+            "_systemDisk": {"Encrypted": False, "KMSKeyId": ""},
             "_nics": nics,
             "_order": {},
         }
@@ -122,6 +134,8 @@ class Compute(Network):
         tags = [{"TagKey": tag["Key"], "TagValue": tag["Value"]} for tag in query.get("Tag", [])]
         listed = [own for own in matching(self.instances, query, "InstanceName") if not own.get("_unlisted")]
         listed = [own for own in listed if all(tag in own["Tags"]["Tag"] for tag in tags)]
+        if "InstanceIds" in query:
+            listed = [own for own in listed if own["InstanceId"] in json.loads(query["InstanceIds"])]
         return page_by_token("Instances/Instance", listed, query)
 
     @action(ECS, "RunInstances")
@@ -160,6 +174,15 @@ class Compute(Network):
             self.change(instance, "Stopping", "Stopped")
         return {}
 
+    @action(ECS, "RebootInstance")
+    def reboot_instance(self, query: Json) -> Json:
+        instance = self.instance(query, "Running")
+        instance["Status"] = "Starting"
+        self.reboots += 1
+        self.host("halt", name=instance["InstanceName"])
+        self.later(lambda: self.boot(instance))
+        return {}
+
     @action(ECS, "DeleteInstance")
     def delete_instance(self, query: Json) -> Json:
         instance = self.instance(query, "Stopped", *["Running"] * (query.get("Force") == "true"))
@@ -186,6 +209,10 @@ class Compute(Network):
 
     @action(ECS, "DescribeDisks")
     def describe_disks(self, query: Json) -> Json:
+        if query.get("DiskType") == "system":
+            instance = one(self.instances, query["InstanceId"], "InvalidInstanceId.NotFound")
+            disk = {"DiskId": f"d-of-{query['InstanceId']}", "Status": "In_use", "ZoneId": instance["ZoneId"], "Size": 40}
+            return page_by_token("Disks/Disk", [disk | instance["_systemDisk"]], query)
         return page_by_token("Disks/Disk", matching(self.disks, query, "InstanceId", "DiskName"), query)
 
     @action(ECS, "CreateDisk")

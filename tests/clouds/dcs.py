@@ -9,8 +9,8 @@ to the directory, as this process sees it, that the driver has as `isoShare.dire
 
 Switches that count down: throttle, failTasks, loseAnswers, expireSessions. `spare: N` lets N changes pass before failTasks or
 loseAnswers act. Flags: twoSites, ignoreShutdown, and `misplace: CLUSTER`, which puts each clone there.
-A task ends two requests after it began, whether or not anyone asks about it. /_state also has `details`, `volumes`, `rules`, `logins`
-and `sessions`.
+A task ends two requests after it began, whether or not anyone asks about it. /_state also has `details`, `volumes`, `rules`, `logins`,
+`failedLogins`, `reboots` and `sessions`.
 """
 
 import itertools
@@ -60,7 +60,7 @@ class Dcs(Cloud):
         super().__init__(hypervisor)
         self.numbers = itertools.count(1)
         self.sessions: set[str] = set()
-        self.logins = self.clock = 0
+        self.logins = self.failed_logins = self.reboots = self.clock = 0
         self.vms: list[Json] = []
         self.volumes: list[Json] = []
         self.rules: list[Json] = []
@@ -78,6 +78,8 @@ class Dcs(Cloud):
             "volumes": {volume["name"]: volume for volume in self.volumes},
             "rules": {rule["ruleName"]: sorted(vm["name"] for vm in rule["vms"]) for rule in self.rules},
             "logins": self.logins,
+            "failedLogins": self.failed_logins,
+            "reboots": self.reboots,
             "sessions": len(self.sessions),
         }
 
@@ -111,6 +113,7 @@ class Dcs(Cloud):
             request.headers[name] for name in ("X-Auth-User", "X-Auth-UserType", "X-Auth-Key", "X-ENCRYPT-ALGORITHM")
         )
         if (kind, key, plain) != (ACCOUNTS.get(user, ""), "dcs-Secret1", "1"):
+            self.failed_logins += 1
             raise Refused(f"Incorrect username or password: {key}", "10100103")
         self.logins += 1
         self.sessions.add(token := secrets.token_hex())
@@ -155,6 +158,8 @@ class Dcs(Cloud):
                 return self.start(lookup(self.vms, owner))
             case ["POST", "vms", _, "action", "stop"]:
                 return self.stop(lookup(self.vms, owner), body["mode"])
+            case ["POST", "vms", _, "action", "reboot"]:
+                return self.reboot(lookup(self.vms, owner), body["mode"])
             case ["POST", "vms", _, "action", "attachCdrom"]:
                 return self.insert(lookup(self.vms, owner), body)
             case ["POST", "vms", _, "action", "attachvol"]:
@@ -300,6 +305,17 @@ class Dcs(Cloud):
             vm.update(status="stopped", cdRomStatus="empty")
 
         return self.passing(vm, "stopping", finish)
+
+    def reboot(self, vm: Json, mode: str) -> Json:
+        require(vm["status"] == "running" and mode in ("safe", "force"), "The VM is not running, or the mode is unknown")
+        self.reboots += 1
+
+        def finish() -> None:
+            if "userData" in vm and vm["status"] == "running":
+                self.host("halt", name=vm["name"])
+                self.boot(vm)
+
+        return self.task(finish)
 
     def delete_vm(self, vm: Json) -> Json:
         require(vm["status"] == "stopped", "The VM is not stopped")

@@ -13,7 +13,7 @@ accessKey is stand-in-access-key, secretKey stand-in-secret-key and projectID st
 
 Switches that count down: throttle, failTasks (jobs), failVolumes, loseAnswers, and holdOrders, by which an order for a
 server shows nowhere until the next is placed. Others: ignoreShutdown, bus, extendCidrs, balancerFields, and record,
-which keeps each request. Beside what standin.py asks for, the state has `things`, `ids` and `requests`.
+which keeps each request. Beside what standin.py asks for, the state has `things`, `ids`, `reboots` and `requests`.
 """
 
 import base64
@@ -34,6 +34,7 @@ class Hcs(Network):
     def __init__(self, hypervisor: str | None) -> None:
         super().__init__(hypervisor)
         self.held: list[Callable[[], None]] = []
+        self.reboots = 0
         for index in range(4):
             other = self.add("vpc", {"name": f"prod-{index}", "cidr": "10.0.0.0/8"})
             self.add_subnet({"name": "nodes", "cidr": "10.77.0.0/24", "vpc_id": other["id"], "status": "ACTIVE"})
@@ -56,7 +57,7 @@ class Hcs(Network):
             "local": {"huawei:extBootType": "LocalDisk"},
         }
         for name, specs in flavors.items():
-            self.add("flavor", {"name": name, "os_extra_specs": specs})
+            self.add("flavor", {"name": name, "vcpus": "2", "ram": 4096, "os_extra_specs": specs})
 
     def state(self) -> Json:
         made = [(kind, thing) for kind in list(self.things) for thing in self.all(kind, made=True)]
@@ -66,6 +67,7 @@ class Hcs(Network):
             "others": [f"{kind} {thing['name']}" for kind, thing in made],
             "things": {kind: self.all(kind) for kind in list(self.things)},
             "ids": self.ids,
+            "reboots": self.reboots,
             "requests": self.requests,
         }
 
@@ -93,6 +95,10 @@ class Hcs(Network):
     @route("GET /v1/PROJECT/cloudservers/flavors")
     def flavors(self, query: Json) -> Json:
         return page("flavors", self.all("flavor"), query)
+
+    @route("GET /v2/PROJECT/types")
+    def types(self, _: Json) -> Json:
+        return {"volume_types": [{"id": f"type-{name}", "name": name} for name in TYPES]}
 
     @route("GET /v2.1/PROJECT/os-availability-zone")
     def zones(self, _: Json) -> Json:
@@ -175,6 +181,8 @@ class Hcs(Network):
     def act(self, body: Json) -> Json:
         ((action, asked),) = body.items()
         server, is_hard = self.one("server", asked["servers"][0]["id"]), asked.get("type") == "HARD"
+        if action == "reboot":
+            return self.reboot(server, asked["type"])
         moves = {"os-start": ("SHUTOFF", "powering-on", "ACTIVE"), "os-stop": ("ACTIVE", "powering-off", "SHUTOFF")}
         before, task, after = moves[action]
         is_free = server[TASK] is None or (is_hard and server[TASK] == task)
@@ -183,6 +191,18 @@ class Hcs(Network):
         if action == "os-stop" and not is_hard and self.switches.get("ignoreShutdown"):
             return {"job_id": self.add("job", {"status": "RUNNING"})["id"]}
         return self.job(lambda: self.power(server, after), lambda: server.update({TASK: None}))
+
+    def reboot(self, server: Json, kind: str) -> Json:
+        require(kind in ("SOFT", "HARD"), "unknown type")
+        require(server["status"] == "ACTIVE" and not server[TASK], "cannot reboot in this state", 409)
+        server[TASK] = "rebooting"
+        self.reboots += 1
+
+        def finish() -> None:
+            self.power(server, "SHUTOFF")
+            self.power(server, "ACTIVE")
+
+        return self.job(finish, lambda: server.update({TASK: None}))
 
     @route("POST /v1/PROJECT/cloudservers/delete")
     def delete_server(self, body: Json) -> Json:

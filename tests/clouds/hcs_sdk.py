@@ -115,6 +115,8 @@ def replay(url: str, given: Json) -> None:
     fields = elb.CreateMemberReq(name=owner, address="10.77.0.21", protocol_port=6443, subnet_id=nodes)
     balancing.create_member(elb.CreateMemberRequest(pool_id=pool, body=elb.CreateMemberRequestBody(fields)))
 
+    body = ecs.BatchRebootServersRequestBody(reboot=ecs.BatchRebootSeversOption(servers=servers, type="SOFT"))
+    compute.batch_reboot_servers(ecs.BatchRebootServersRequest(body=body))
     for kind in ("SOFT", "HARD"):
         body = ecs.BatchStopServersRequestBody(os_stop=ecs.BatchStopServersOption(servers=servers, type=kind))
         compute.batch_stop_servers(ecs.BatchStopServersRequest(body=body))

@@ -18,9 +18,24 @@ impl std::fmt::Display for Unsupported {
 
 impl std::error::Error for Unsupported {}
 
+/// The context of an error by which the platform refuses the credentials. To try them again may lock the account.
+#[derive(Debug)]
+pub struct Denied;
+
+impl std::fmt::Display for Denied {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("the credentials are refused")
+    }
+}
+
 /// Each call blocks, for minutes if need be. It may be cut off at any point and made again by another process, so it
 /// first looks at what is there. To remove what is gone already is success. An error never holds a secret.
 pub trait Driver: Send + Sync {
+    /// For a platform that counts failed logins. The controller makes this call first, and one at a time.
+    fn log_in(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// None only if the infrastructure says that there is no VM of [`Machine::name`]. Two are an error.
     fn find(&self, machine: &Machine) -> Result<Option<Found>>;
 
@@ -32,14 +47,10 @@ pub trait Driver: Send + Sync {
     fn stop(&self, machine: &Machine, force: bool) -> Result<()>;
 
     /// Starts a stopped VM, and need not wait. One that runs is success, and one that is gone an error.
-    fn start(&self, _: &Machine) -> Result<()> {
-        Err(Unsupported("this driver cannot start a VM".into()).into())
-    }
+    fn start(&self, machine: &Machine) -> Result<()>;
 
     /// Asks a running VM to restart, and does not wait.
-    fn reboot(&self, _: &Machine) -> Result<()> {
-        Err(Unsupported("this driver cannot reboot a VM".into()).into())
-    }
+    fn reboot(&self, machine: &Machine) -> Result<()>;
 
     /// It changes nothing.
     fn inventory(&self) -> Result<Inventory> {

@@ -29,11 +29,13 @@ use slipway_model::infrastructure::{
 };
 use tracing::debug;
 
-use crate::{Driver, Unsupported, http};
+use crate::{Denied, Driver, Unsupported, http};
 
 const MAX_OUTPUT: u64 = 1 << 20;
 /// The exit status by which a program says that it has no such verb.
 const UNSUPPORTED: i32 = 3;
+/// That by which it says that its credentials are refused: `EX_NOPERM`, which few programs give by chance.
+const DENIED: i32 = 77;
 
 struct Program {
     path: PathBuf,
@@ -77,7 +79,8 @@ impl Program {
             _ => {
                 let said = String::from_utf8_lossy(&tail(errors)?.1).into_owned();
                 let said = last_lines(&redact(said, secrets.values(), join.is_some()), 5).join("\n  ");
-                bail!("{} {verb} failed ({status}):\n  {said}", self.exec.program)
+                let error = anyhow!("{} {verb} failed ({status}):\n  {said}", self.exec.program);
+                Err(if status.code() == Some(DENIED) { error.context(Denied) } else { error })
             }
         }
     }

@@ -11,7 +11,7 @@ pub mod http;
 use std::path::Path;
 
 use anyhow::Result;
-pub use driver::{Driver, Unsupported};
+pub use driver::{Denied, Driver, Unsupported};
 use slipway_model::infrastructure::Infrastructure;
 
 /// Sends nothing yet. `programs` is the directory of the `exec` drivers.

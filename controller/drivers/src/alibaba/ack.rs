@@ -2,7 +2,7 @@
 
 use std::{net::IpAddr, time::Duration};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use ipnet::IpNet;
 use reqwest::Method;
 use serde::Deserialize;
@@ -10,11 +10,8 @@ use serde_json::{Value, json};
 use slipway_messages::{Problem, values::printable};
 use slipway_model::infrastructure::alibaba::{Product, is_id};
 
-use super::{
-    calls::numbered,
-    client::{Call, Client, part},
-};
-use crate::http::wait_for;
+use super::client::{Call, Client, part};
+use crate::http::{self, Task, counted_pages, wait_for};
 
 pub(super) const PATIENCE: Duration = Duration::from_secs(1200);
 const MAX_VSWITCHES: usize = 8;
@@ -51,7 +48,7 @@ pub struct PoolNode {
 /// ACK writes null for what a node has not got yet.
 #[derive(Deserialize)]
 pub(super) struct Node {
-    instance_id: Option<String>,
+    pub instance_id: Option<String>,
     node_name: Option<String>,
     ip_address: Option<Vec<String>>,
     instance_charge_type: Option<String>,
@@ -206,8 +203,8 @@ impl Ack {
     pub(super) fn listed_nodes(&self, pool_id: &str) -> Result<Vec<Node>> {
         // With an empty id, ACK would list every pool's.
         let pool_id = segment(pool_id, "a node pool")?;
-        numbered(|page| {
-            let query = json!({"nodepool_id": pool_id, "pageSize": 100, "pageNumber": page});
+        counted_pages("ACK's list of nodes", |page| {
+            let query = json!({"nodepool_id": pool_id, "pageSize": 100, "pageNumber": page.number});
             let answer = self.get("DescribeClusterNodes", "/nodes", query)?;
             let total = part::<Option<_>>(&answer, "/page/total_count")?;
             let nodes = part::<Option<Vec<_>>>(&answer, "/nodes")?.unwrap_or_default();
@@ -230,13 +227,11 @@ impl Ack {
     /// That which `answer` names, if any. The caller then looks at the result for itself.
     pub(super) fn await_task(&self, answer: &Value, aim: &str) -> Result<()> {
         let Some(id) = answer["task_id"].as_str().filter(|id| !id.is_empty()) else { return Ok(()) };
-        wait_for(&format!("ACK to {aim}"), PATIENCE, || {
+        let look = || {
             let task = self.task(id)?;
-            if let Some(reason) = failure(&task) {
-                bail!("ACK failed to {aim}, in the task {id}: {reason}");
-            }
-            Ok((task["state"] == "success").then_some(()))
-        })
+            Ok(failure(&task).map_or(if task["state"] == "success" { Task::Done } else { Task::Running }, Task::Failed))
+        };
+        http::await_task(&format!("the task {id}"), PATIENCE, look).with_context(|| format!("ACK failed to {aim}"))
     }
 }
 

@@ -9,13 +9,12 @@ use slipway_messages::{Problem, values::digest};
 use slipway_model::infrastructure::{Owner, alibaba::Product};
 
 use super::client::{Client, Refusal, part};
-use crate::http::wait_for;
+use crate::http::{counted_pages, pages, wait_for};
 
 pub const PATIENCE: Duration = Duration::from_secs(600);
 pub const OWNER_TAG: &str = "slipway.dev/owner";
 /// How long a new thing may take to be listed.
 const LAG: Duration = Duration::from_secs(60);
-const MAX_PAGES: u32 = 1000;
 const MAX_TOKENS: u32 = 8;
 
 /// How the codes begin that say that nothing was done, since something else is under way.
@@ -64,8 +63,8 @@ impl Client {
     pub fn list<T: DeserializeOwned>(&self, product: Product, action: &str, query: Value, at: &str) -> Result<Vec<T>> {
         let mut query = self.regional(query);
         query["PageSize"] = 50.into();
-        numbered(|page| {
-            query["PageNumber"] = page.into();
+        counted_pages(&format!("Alibaba Cloud's {action}"), |page| {
+            query["PageNumber"] = page.number.into();
             let answer = self.ask(product, action, &query)?;
             Ok((part(&answer, at)?, part(&answer, "/TotalCount")?))
         })
@@ -73,17 +72,13 @@ impl Client {
 
     /// All of a list of ECS's whose pages each name the next.
     pub fn follow<T: DeserializeOwned>(&self, action: &str, query: Value, at: &str) -> Result<Vec<T>> {
-        let (mut query, mut all) = (self.regional(query), Vec::new());
+        let mut query = self.regional(query);
         query["MaxResults"] = 100.into();
-        for _ in 0..MAX_PAGES {
+        pages(&format!("Alibaba Cloud's {action}"), |token: Option<String>| {
+            query["NextToken"] = json!(token);
             let answer = self.ask(Product::Ecs, action, &query)?;
-            all.extend(part::<Vec<T>>(&answer, at)?);
-            match answer["NextToken"].as_str() {
-                None | Some("") => return Ok(all),
-                Some(next) => query["NextToken"] = next.into(),
-            }
-        }
-        bail!("Alibaba Cloud's {action} gave more than {MAX_PAGES} pages")
+            Ok((part(&answer, at)?, answer["NextToken"].as_str().filter(|next| !next.is_empty()).map(Into::into)))
+        })
     }
 
     /// Asks again for as long as the cloud is busy with something else.
@@ -121,19 +116,4 @@ impl Client {
         }
         bail!("Alibaba Cloud took {action} {MAX_TOKENS} times, and lists nothing that it made")
     }
-}
-
-/// `page` gives the items of one page, counted from 1, and how many there are in all.
-pub fn numbered<T>(mut page: impl FnMut(u32) -> Result<(Vec<T>, usize)>) -> Result<Vec<T>> {
-    let mut all = Vec::new();
-    for number in 1..=MAX_PAGES {
-        let (items, total) = page(number)?;
-        let is_empty = items.is_empty();
-        all.extend(items);
-        if all.len() >= total {
-            return Ok(all);
-        }
-        ensure!(!is_empty, "Alibaba Cloud's list ended after {} of {total}", all.len());
-    }
-    bail!("Alibaba Cloud's list has more than {MAX_PAGES} pages")
 }

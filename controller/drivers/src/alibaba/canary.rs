@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use reqwest::Method;
 use serde_json::{Value, json};
 use slipway_messages::{Problem, values::printable};
@@ -11,11 +11,12 @@ use uuid::Uuid;
 
 use super::{
     ack::{Ack, NodePool, PATIENCE, failure, is_busy, pool_path},
-    calls::{at_most_one, numbered},
+    calls::at_most_one,
     client::part,
+    disks::CloudDisk,
     instances::unless_in_another_state,
 };
-use crate::http::wait_for;
+use crate::http::{counted_pages, wait_for};
 
 /// The key of the node's label and taint, and of its instance's tag.
 const MARK: &str = "slipway.dev/canary";
@@ -67,6 +68,22 @@ impl Ack {
             part(&answer, "/nodepool_id")?
         };
         self.await_node(name, &id)
+    }
+
+    /// What ECS shows of the canary's instance, or what is wrong with it. The outer error says nothing of the zone.
+    pub fn inspect_canary(&self, name: &str, like_pool_id: &str) -> Result<Result<Vec<String>, String>> {
+        let pool = at_most_one(self.canaries(name)?, &format!("the node pool {name}"))?;
+        let pool = NodePool::read(&pool.with_context(|| format!("the node pool {name} is gone"))?)?;
+        let id = self.listed_nodes(&pool.id)?.into_iter().find_map(|node| node.instance_id);
+        let id = id.with_context(|| format!("the node pool {name} has no node"))?;
+        let instances = self.client.instances(json!({"InstanceIds": json!([id]).to_string()}))?;
+        let instance = instances.iter().find(|instance| instance.instance_id == id);
+        let instance = instance.with_context(|| format!("ECS does not list the instance {}", printable(&id)))?;
+        if let Some(address) = instance.public_address() {
+            return Ok(Err(format!("it has the public address {}", printable(address))));
+        }
+        let encryption = judge_encryption(&self.client.system_disk_of(instance)?, &self.pool(like_pool_id)?);
+        Ok(encryption.map(|proof| vec!["it has no public address".into(), proof]))
     }
 
     /// Returns once neither the pool nor its instance is listed.
@@ -140,11 +157,28 @@ impl Ack {
     }
 
     fn tasks(&self) -> Result<Vec<Value>> {
-        numbered(|page| {
-            let answer = self.get("DescribeClusterTasks", "/tasks", json!({"page_size": 50, "page_number": page}))?;
+        counted_pages("ACK's list of tasks", |page| {
+            let answer =
+                self.get("DescribeClusterTasks", "/tasks", json!({"page_size": 50, "page_number": page.number}))?;
             let total = part::<Option<_>>(&answer, "/page_info/total_count")?;
             Ok((part::<Option<_>>(&answer, "/tasks")?.unwrap_or_default(), total.unwrap_or_default()))
         })
+    }
+}
+
+/// An account may encrypt every disk, so one that is encrypted where its model asks for nothing is no fault.
+fn judge_encryption(disk: &CloudDisk, model: &Value) -> Result<String, String> {
+    let group = &model["scaling_group"];
+    let pool = printable(model["nodepool_info"]["name"].as_str().unwrap_or_default());
+    let wanted = group["system_disk_kms_key_id"].as_str().filter(|key| !key.is_empty()).map(printable);
+    let key = if disk.kms_key_id.is_empty() { "the default key".into() } else { printable(&disk.kms_key_id) };
+    match (group["system_disk_encrypted"] == true, disk.encrypted, wanted) {
+        (true, false, _) => Err(format!("its system disk is not encrypted, and those of {pool} are")),
+        (true, true, Some(wanted)) if wanted != key => {
+            Err(format!("its system disk is encrypted with {key}, and those of {pool} with {wanted}"))
+        }
+        (_, true, _) => Ok(format!("its system disk is encrypted with {key}")),
+        (false, false, _) => Ok(format!("its system disk is not encrypted, and {pool} does not ask for that")),
     }
 }
 

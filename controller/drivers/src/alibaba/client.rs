@@ -14,7 +14,10 @@ use slipway_model::infrastructure::alibaba::{Alibaba, Product};
 use uuid::Uuid;
 
 use super::sign::{Signed, escape, sha256};
-use crate::http::{self, Answer};
+use crate::{
+    Denied,
+    http::{self, Answer},
+};
 
 /// ECS and VPC spell these with capitals, and ACK without.
 #[derive(Debug, Default, Deserialize)]
@@ -111,7 +114,9 @@ impl Client {
         };
         // Its own words would quote the whole request, with the user data in it.
         if refusal.code.contains("Signature") || refusal.code.starts_with("InvalidAccessKeyId") {
-            return anyhow!(Problem::new(printable(&refusal.code)).help("check accessKeyID and accessKeySecret"));
+            let error = anyhow!(Problem::new(printable(&refusal.code)).help("check accessKeyID and accessKeySecret"));
+            // That one is about a single request, which has arrived twice.
+            return if refusal.code == "SignatureNonceUsed" { error } else { error.context(Denied) };
         }
         let password = call.body.and_then(|body| body["scaling_group"]["login_password"].as_str());
         let key_id = self.settings.access_key_id.line();

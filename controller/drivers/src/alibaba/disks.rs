@@ -30,6 +30,10 @@ pub struct CloudDisk {
     instance_id: String,
     #[serde(default)]
     serial_number: String,
+    #[serde(default)]
+    pub encrypted: bool,
+    #[serde(default, rename = "KMSKeyId")]
+    pub kms_key_id: String,
 }
 
 impl CloudDisk {
@@ -60,6 +64,11 @@ impl Client {
 
     pub fn disks_of(&self, instance: &Instance) -> Result<Vec<CloudDisk>> {
         self.disks(json!({"InstanceId": instance.instance_id, "DiskType": "data"}))
+    }
+
+    pub fn system_disk_of(&self, instance: &Instance) -> Result<CloudDisk> {
+        let mut disks = self.disks(json!({"InstanceId": instance.instance_id, "DiskType": "system"}))?;
+        disks.pop().with_context(|| format!("ECS lists no system disk of {}", instance.instance_id))
     }
 
     pub fn persistent_disks_of(&self, machine: &Machine, instance: &Instance) -> Result<Vec<CloudDisk>> {

@@ -1,8 +1,8 @@
 //! The driver's verbs, in terms of instances, disks and vSwitches.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use slipway_messages::{command::DiskSelector, values::Secret};
-use slipway_model::infrastructure::{Found, Machine, Owner, Power, Resource, Stock, Vpc, Zone, ZoneNetwork};
+use slipway_model::infrastructure::{Found, Inventory, Machine, Owner, Power, Resource, Stock, Vpc, Zone, ZoneNetwork};
 
 use super::{
     client::Client,
@@ -46,6 +46,20 @@ impl Driver for Client {
 
     fn stop(&self, machine: &Machine, force: bool) -> Result<()> {
         self.instance(machine)?.map_or(Ok(()), |instance| self.stop_instance(machine, &instance, force))
+    }
+
+    fn start(&self, machine: &Machine) -> Result<()> {
+        self.start_instance(machine, &self.settled_instance(machine)?)
+    }
+
+    fn reboot(&self, machine: &Machine) -> Result<()> {
+        let instance = self.instance(machine)?.with_context(|| format!("ECS has released {}", machine.name()))?;
+        ensure!(instance.power() == Power::Running, "{} is {}, not running", machine.name(), instance.status);
+        self.reboot_instance(&instance)
+    }
+
+    fn inventory(&self) -> Result<Inventory> {
+        self.offers()
     }
 
     fn detach(&self, machine: &Machine) -> Result<()> {

@@ -23,6 +23,10 @@ pub struct Instance {
     #[serde(default)]
     vpc_attributes: Value,
     #[serde(default)]
+    public_ip_address: Value,
+    #[serde(default)]
+    eip_address: Value,
+    #[serde(default)]
     tags: Value,
 }
 
@@ -37,6 +41,12 @@ impl Instance {
 
     pub fn address(&self) -> Option<IpAddr> {
         part(&self.vpc_attributes, "/PrivateIpAddress/IpAddress/0").ok()
+    }
+
+    /// Its own, or an elastic one.
+    pub fn public_address(&self) -> Option<&str> {
+        let both = [&self.public_ip_address["IpAddress"][0], &self.eip_address["IpAddress"]];
+        both.into_iter().filter_map(Value::as_str).find(|address| !address.is_empty())
     }
 
     pub fn has_tag(&self, key: &str, value: &str) -> bool {
@@ -84,6 +94,10 @@ impl Client {
             "Running" => self.change(Ecs, "StopInstance", &query),
             _ => self.stop_instance(machine, &self.settled_instance(machine)?, force),
         }
+    }
+
+    pub fn reboot_instance(&self, instance: &Instance) -> Result<()> {
+        self.change(Ecs, "RebootInstance", &json!({"InstanceId": instance.instance_id, "ForceStop": false}))
     }
 
     pub fn delete_instance(&self, machine: &Machine, instance: &Instance) -> Result<()> {

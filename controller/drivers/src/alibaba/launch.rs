@@ -19,9 +19,9 @@ use super::{
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Image {
-    image_id: String,
-    image_name: String,
+pub struct Image {
+    pub image_id: String,
+    pub image_name: String,
 }
 
 #[derive(Deserialize)]

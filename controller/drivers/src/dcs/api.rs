@@ -18,7 +18,10 @@ use slipway_messages::{Problem, values::printable};
 use slipway_model::infrastructure::dcs::{Dcs, UserType};
 
 use super::inventory::{Named, only};
-use crate::http::{self, Answer};
+use crate::{
+    Denied,
+    http::{self, Answer},
+};
 
 /// A clone copies the template's whole disk.
 pub const PATIENCE: Duration = Duration::from_secs(30 * 60);
@@ -90,17 +93,11 @@ impl Api {
 
     /// A collection that comes in pages.
     pub fn pages<T: DeserializeOwned>(&self, uri: &str, key: &str, query: &[(&str, &str)]) -> Result<Vec<T>> {
-        let mut all = Vec::new();
-        loop {
-            let offset = all.len().to_string();
+        http::counted_pages(&format!("DCS's list of {key}"), |page| {
+            let offset = page.offset.to_string();
             let (items, total) = self.page(uri, key, &[query, &[("limit", "100"), ("offset", &offset)]].concat())?;
-            let is_empty = items.is_empty();
-            all.extend(items);
-            if total.is_none_or(|total| all.len() as u64 >= total) {
-                return Ok(all);
-            }
-            ensure!(!is_empty, "DCS listed fewer {key} than it counted");
-        }
+            Ok((items, total.unwrap_or_default() as usize))
+        })
     }
 
     fn page<T: DeserializeOwned>(&self, uri: &str, key: &str, query: &[(&str, &str)]) -> Result<(Vec<T>, Option<u64>)> {
@@ -123,16 +120,15 @@ impl Api {
         let accepted = self.send(method, uri, body)?;
         let Some(uri) = accepted["taskUri"].as_str().filter(|uri| !uri.is_empty()) else { return Ok(()) };
         let what = format!("task {}", printable(uri.rsplit('/').next().unwrap_or(uri)));
-        http::wait_for(&what, PATIENCE, || {
-            let task: Task = self.get(uri)?;
-            match task.status.as_str() {
-                "success" => Ok(Some(())),
+        http::await_task(&what, PATIENCE, || {
+            let Task { status, reason, reason_des } = self.get(uri)?;
+            Ok(match status.as_str() {
+                "success" => http::Task::Done,
                 "failed" => {
-                    let (code, words) = (task.reason.unwrap_or_default(), task.reason_des.unwrap_or_default());
-                    bail!("{what} failed: {}", self.quote(&code, &words))
+                    http::Task::Failed(self.quote(&reason.unwrap_or_default(), &reason_des.unwrap_or_default()))
                 }
-                _ => Ok(None),
-            }
+                _ => http::Task::Running,
+            })
         })
     }
 
@@ -159,7 +155,7 @@ impl Api {
     }
 
     /// Threads that find the same token expired log in once between them.
-    fn session(&self, expired: Option<&HeaderValue>) -> Result<HeaderValue> {
+    pub fn session(&self, expired: Option<&HeaderValue>) -> Result<HeaderValue> {
         let mut token = self.token.lock().unwrap_or_else(PoisonError::into_inner);
         match &*token {
             Some(token) if Some(token) != expired => Ok(token.clone()),
@@ -190,11 +186,16 @@ impl Api {
             token.set_sensitive(true);
             return Ok(token);
         }
-        let help = match refusal(&answer).error_code.as_str() {
+        let code = refusal(&answer).error_code;
+        let help = match code.as_str() {
             WRONG_PASSWORD => "check `user`, `password` and `userType`",
             _ => "check that `endpoint` is the API, on port 7443, and that the account is not locked",
         };
-        bail!(Problem::new(format!("cannot log in to DCS as {user}: {}", self.refused(&answer))).help(help))
+        let error =
+            anyhow!(Problem::new(format!("cannot log in to DCS as {user}: {}", self.refused(&answer))).help(help));
+        // No source has the codes for an account that is locked or has expired.
+        let is_turned_away = answer.status.is_client_error() && !is_throttled(&answer) && !code.is_empty();
+        Err(if code == WRONG_PASSWORD || is_turned_away { error.context(Denied) } else { error })
     }
 
     fn request(&self, method: Method, uri: &str) -> RequestBuilder {

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use serde::Deserialize;
 use slipway_messages::Problem;
-use slipway_model::infrastructure::Nic;
+use slipway_model::infrastructure::{Inventory, Nic, Offer};
 
 use super::api::Api;
 
@@ -86,4 +86,17 @@ pub fn port_groups(api: &Api, nic: &Nic) -> Result<Vec<Named>> {
         groups.extend(api.pages::<Named>(&format!("{}/portgroups", switch.uri), "portGroups", &[])?);
     }
     Ok(groups)
+}
+
+/// DCS has no flavours.
+pub fn all(api: &Api) -> Result<Inventory> {
+    let by_name = |all: Vec<Named>| all.into_iter().map(|named| Offer::named(named.name)).collect();
+    let templates = api.pages(&api.site("vms")?, "vms", &[("isTemplate", "true"), ("detail", "2")])?;
+    let groups = port_groups(api, &Nic::default())?.into_iter();
+    Ok(Inventory {
+        images: Some(by_name(templates)),
+        flavors: None,
+        networks: Some(groups.map(|group| Offer { id: Some(group.urn), ..Offer::named(group.name) }).collect()),
+        storage: Some(by_name(api.pages(&api.site("datastores")?, "datastores", &[])?)),
+    })
 }

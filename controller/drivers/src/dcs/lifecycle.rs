@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use reqwest::Method;
 use serde_json::json;
 use slipway_messages::values::{Secret, printable};
-use slipway_model::infrastructure::{Found, Machine, Owner, Power, Resource, Stock, Vpc, Zone, ZoneNetwork};
+use slipway_model::infrastructure::{Found, Inventory, Machine, Owner, Power, Resource, Stock, Vpc, Zone, ZoneNetwork};
 
 use super::{
     api::Api,
@@ -73,6 +73,10 @@ impl Site {
 }
 
 impl Driver for Site {
+    fn log_in(&self) -> Result<()> {
+        self.api.session(None).map(drop)
+    }
+
     fn find(&self, machine: &Machine) -> Result<Option<Found>> {
         let Some(vm) = Vm::find(&self.api, machine)? else { return Ok(None) };
         let mut attached = Vec::new();
@@ -139,6 +143,24 @@ impl Driver for Site {
             Err(error) if Vm::find(&self.api, machine)?.is_some_and(|vm| vm.power() != Power::Stopped) => Err(error),
             _ => Ok(()),
         }
+    }
+
+    fn start(&self, machine: &Machine) -> Result<()> {
+        let vm = Vm::settled(&self.api, machine)?.with_context(|| format!("DCS has no VM {}", machine.name()))?;
+        match vm.power() {
+            Power::Stopped => vm.act(&self.api, "start", &json!({})).context("cannot start the VM"),
+            _ => Ok(()),
+        }
+    }
+
+    fn reboot(&self, machine: &Machine) -> Result<()> {
+        let vm = Vm::find(&self.api, machine)?.with_context(|| format!("DCS has no VM {}", machine.name()))?;
+        ensure!(vm.power() == Power::Running, "the VM {} is {}, not running", vm.name, printable(&vm.status));
+        self.api.send(Method::POST, &format!("{}/action/reboot", vm.uri), Some(&json!({"mode": "safe"}))).map(drop)
+    }
+
+    fn inventory(&self) -> Result<Inventory> {
+        inventory::all(&self.api)
     }
 
     fn detach(&self, machine: &Machine) -> Result<()> {

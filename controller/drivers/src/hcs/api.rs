@@ -11,10 +11,12 @@ use slipway_messages::Problem;
 use slipway_model::infrastructure::hcs::{Hcs, Service};
 
 use super::signature::{self, Keys};
-use crate::http::{self, Answer};
+use crate::{
+    Denied,
+    http::{self, Answer, Task},
+};
 
 pub const PATIENCE: Duration = Duration::from_secs(30 * 60);
-const MAX_PAGES: usize = 1000;
 
 /// An answer that is not a success.
 #[derive(Debug)]
@@ -89,7 +91,8 @@ impl Cloud {
         let answer = http::send(request, is_throttled).with_context(doing)?;
         if !answer.status.is_success() {
             let words = self.quote(&answer.json().unwrap_or_default());
-            return Err(Refusal { status: answer.status, words }).with_context(doing);
+            let error = anyhow!(Refusal { status: answer.status, words }).context(doing());
+            return Err(if answer.status == StatusCode::UNAUTHORIZED { error.context(Denied) } else { error });
         }
         Ok(answer)
     }
@@ -139,34 +142,29 @@ impl Cloud {
         filters: &[(&str, &str)],
         key: &str,
     ) -> Result<Vec<T>> {
-        let (mut all, mut seen, mut next) = (Vec::new(), BTreeSet::new(), None::<(&str, String)>);
-        for number in 1..=MAX_PAGES {
+        let (mut seen, mut number) = (BTreeSet::new(), 1);
+        http::pages(&format!("HCS's list of {key}"), |next: Option<(&str, String)>| {
             let mut query = [filters, &[("limit", "100")]].concat();
             query.extend(next.as_ref().map(|(name, value)| (*name, value.as_str())));
             let answer = self.call(Method::GET, service, path, &query, "")?;
             let ids = field::<Vec<Made>>(&answer, key)?.into_iter().map(|item| item.id);
-            let mut last = None;
-            for (id, item) in ids.zip(field::<Vec<T>>(&answer, key)?) {
-                if seen.insert(id.clone()) {
-                    all.push(item);
-                    last = Some(id);
-                }
-            }
-            let Some(last) = last else { return Ok(all) };
+            let (mut ids, items): (Vec<_>, Vec<T>) =
+                ids.zip(field::<Vec<T>>(&answer, key)?).filter(|(id, _)| seen.insert(id.clone())).unzip();
+            number += 1;
             // Servers alone are paged by number.
-            next = Some(if key == "servers" { ("offset", (number + 1).to_string()) } else { ("marker", last) });
-        }
-        bail!("HCS lists over {MAX_PAGES} pages of {key}")
+            let after = |last| if key == "servers" { ("offset", number.to_string()) } else { ("marker", last) };
+            Ok((items, ids.pop().map(after)))
+        })
     }
 
     pub fn await_job(&self, id: &str, what: &str) -> Result<()> {
-        http::wait_for(&format!("the job {id} to {what}"), PATIENCE, || {
+        http::await_task(&format!("the job {id} to {what}"), PATIENCE, || {
             let job: Value = self.call(Method::GET, Service::Ecs, &format!("v1/PROJECT/jobs/{id}"), &[], "")?.json()?;
-            match job["status"].as_str() {
-                Some("SUCCESS") => Ok(Some(())),
-                Some("FAIL") => bail!("the job {id} to {what} failed: {}", self.quote(&job)),
-                _ => Ok(None),
-            }
+            Ok(match job["status"].as_str() {
+                Some("SUCCESS") => Task::Done,
+                Some("FAIL") => Task::Failed(self.quote(&job)),
+                _ => Task::Running,
+            })
         })
     }
 }

@@ -4,7 +4,9 @@ use std::{collections::BTreeMap, net::IpAddr};
 
 use anyhow::{Context, Result, ensure};
 use slipway_messages::values::Secret;
-use slipway_model::infrastructure::{Balancer, Found, Machine, Owner, Power, Resource, Stock, Vpc, Zone, ZoneNetwork};
+use slipway_model::infrastructure::{
+    Balancer, Found, Inventory, Machine, Owner, Power, Resource, Stock, Vpc, Zone, ZoneNetwork,
+};
 
 use super::{
     api::Cloud,
@@ -13,6 +15,10 @@ use super::{
     volumes,
 };
 use crate::Driver;
+
+fn existing(machine: &Machine, servers: Vec<Server>) -> Result<Server> {
+    only(machine, servers)?.with_context(|| format!("HCS has no server {}", machine.name()))
+}
 
 impl Cloud {
     fn first_address(&self, machine: &Machine, server: &Server) -> Result<Option<IpAddr>> {
@@ -72,6 +78,21 @@ impl Driver for Cloud {
             _ => only(machine, self.settled_servers(machine)?)?.filter(|server| server.power() == Power::Running),
         };
         server.map_or(Ok(()), |server| self.shut_down(&server, force))
+    }
+
+    fn start(&self, machine: &Machine) -> Result<()> {
+        let server = existing(machine, self.settled_servers(machine)?)?;
+        if server.power() == Power::Running { Ok(()) } else { self.power_on(&server) }
+    }
+
+    fn reboot(&self, machine: &Machine) -> Result<()> {
+        let server = existing(machine, self.servers(machine)?)?;
+        ensure!(server.power() == Power::Running, "the server {} is not running", machine.name());
+        self.restart(&server)
+    }
+
+    fn inventory(&self) -> Result<Inventory> {
+        self.offers()
     }
 
     fn detach(&self, machine: &Machine) -> Result<()> {

@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use serde::Deserialize;
 use serde_json::Value;
 use slipway_messages::Problem;
-use slipway_model::infrastructure::{Stock, hcs::Service};
+use slipway_model::infrastructure::{Inventory, Offer, Stock, hcs::Service};
 
 use super::api::{Cloud, named};
 
@@ -23,10 +23,17 @@ pub struct Image {
 pub struct Flavor {
     pub id: String,
     name: String,
+    vcpus: Option<Value>,
+    /// In MiB.
+    ram: Option<Value>,
     os_extra_specs: Option<BTreeMap<String, Value>>,
 }
 
 impl Flavor {
+    fn size(&self) -> Option<String> {
+        Some(format!("{} CPUs, {}Mi", self.vcpus.as_ref()?.as_str()?, self.ram.as_ref()?.as_u64()?))
+    }
+
     fn spec(&self, name: &str) -> Option<&str> {
         self.os_extra_specs.as_ref()?.get(name)?.as_str().filter(|value| !value.is_empty())
     }
@@ -104,6 +111,20 @@ impl Network {
 }
 
 impl Cloud {
+    pub fn offers(&self) -> Result<Inventory> {
+        let images: Vec<Image> = self.list(Service::Ims, "v2/cloudimages", &[("status", "active")], "images")?;
+        let flavors: Vec<Flavor> = self.list(Service::Ecs, "v1/PROJECT/cloudservers/flavors", &[], "flavors")?;
+        let types: Vec<Named> = self.get(Service::Evs, "v2/PROJECT/types", "volume_types")?;
+        let flavor = |flavor: Flavor| Offer { about: flavor.size(), ..Offer::named(flavor.name) };
+        let subnet = |Subnet { id, name, cidr, .. }| Offer { name, id: Some(id), about: Some(cidr.to_string()) };
+        Ok(Inventory {
+            images: Some(images.into_iter().map(|image| Offer::named(image.name)).collect()),
+            flavors: Some(flavors.into_iter().map(flavor).collect()),
+            networks: Some(self.network()?.subnets.into_iter().map(subnet).collect()),
+            storage: Some(types.into_iter().map(|kind| Offer::named(kind.name)).collect()),
+        })
+    }
+
     pub fn image(&self, name: &str) -> Result<Image> {
         let all = self.list(Service::Ims, "v2/cloudimages", &[("name", name), ("status", "active")], "images")?;
         let found = named("image", name, all, |image: &Image| [&image.name, &image.id])?;

@@ -58,7 +58,7 @@ impl Cloud {
         }
         if server.power() == Power::Stopped {
             self.check_told_apart(&server, &attached)?;
-            self.start(&server)?;
+            self.power_on(&server)?;
         }
         Ok(())
     }

@@ -84,7 +84,7 @@ impl Cloud {
         self.post(Service::Ecs, "v1/PROJECT/cloudservers/action", action, "job_id")
     }
 
-    pub fn start(&self, server: &Server) -> Result<()> {
+    pub fn power_on(&self, server: &Server) -> Result<()> {
         let job = self.act(&json!({"os-start": {"servers": [{"id": server.id}]}}))?;
         self.await_job(&job, &format!("start {}", server.name))
     }
@@ -92,6 +92,10 @@ impl Cloud {
     pub fn shut_down(&self, server: &Server, force: bool) -> Result<()> {
         let kind = if force { "HARD" } else { "SOFT" };
         self.act(&json!({"os-stop": {"type": kind, "servers": [{"id": server.id}]}})).map(drop)
+    }
+
+    pub fn restart(&self, server: &Server) -> Result<()> {
+        self.act(&json!({"reboot": {"type": "SOFT", "servers": [{"id": server.id}]}})).map(drop)
     }
 
     /// With its system disk alone: another volume may be a persistent disk, or a pod's.

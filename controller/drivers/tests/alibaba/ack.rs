@@ -103,6 +103,29 @@ fn a_canary_is_one_tainted_hourly_node_like_its_model() {
 }
 
 #[test]
+fn a_canary_has_no_public_address_and_a_system_disk_that_is_encrypted_like_its_models() {
+    let (cloud, ack) = start();
+    let verdict = |canary: Value| {
+        cloud.set(json!({"canary": canary}));
+        create_canary(&ack).unwrap();
+        let verdict = ack.inspect_canary(CANARY, "np-workers").unwrap().map(|proofs| proofs.join("; "));
+        ack.delete_canary(CANARY).unwrap();
+        verdict
+    };
+    assert_eq!(verdict(json!({})).unwrap(), "it has no public address; its system disk is encrypted with key-prod");
+    for (canary, fault) in [
+        (json!({"instance": {"PublicIpAddress": {"IpAddress": ["203.0.113.5"]}}}), "public address 203.0.113.5"),
+        (json!({"instance": {"EipAddress": {"IpAddress": "203.0.113.6"}}}), "public address 203.0.113.6"),
+        (json!({"systemDisk": {"Encrypted": false}}), "is not encrypted, and those of workers are"),
+        (json!({"systemDisk": {"KMSKeyId": "key-other"}}), "with key-other, and those of workers with key-prod"),
+    ] {
+        assert!(verdict(canary).unwrap_err().ends_with(fault), "{fault}");
+    }
+    cloud.set(json!({"changePools": {"np-workers": {"system_disk_encrypted": false, "system_disk_kms_key_id": ""}}}));
+    assert!(verdict(json!({})).unwrap().ends_with("workers does not ask for that"));
+}
+
+#[test]
 fn gives_no_password_to_a_canary_that_cannot_have_one() {
     for model in [json!({"key_pair": "ops"}), json!({"image_type": "ContainerOS"})] {
         let (cloud, ack) = start();

@@ -3,6 +3,7 @@
 mod ack;
 mod faults;
 mod machines;
+mod platform;
 mod sdk;
 #[path = "../shared/mod.rs"]
 mod shared;

@@ -51,6 +51,7 @@ fn use_every_action(cloud: &StandIn) {
     let driver =
         connect(cloud, json!({"encryptDisks": true, "kmsKeyID": "key-prod", "tags": {"odd": "a&b=c d/é+%~*"}}));
     driver.vpc().unwrap();
+    driver.inventory().unwrap();
     driver.stock("b", &[]).unwrap();
     fails(driver.open_zone(&owner(), &new_zone(), &[]), "egressAddress");
     cloud.set(json!({"routeTables": {"vsw-nodes-a": "vtb-custom"}}));
@@ -65,6 +66,7 @@ fn use_every_action(cloud: &StandIn) {
         cloud.set(json!({"failTasks": 1}));
         fails(driver.create(machine, &join()), "did not start");
         driver.create(machine, &join()).unwrap();
+        driver.reboot(machine).unwrap();
         remove(&*driver, machine);
     }
     driver.delete_disks(&full).unwrap();
@@ -77,6 +79,9 @@ fn use_every_action(cloud: &StandIn) {
     for _ in 0..2 {
         fails(create_canary(), "failed to start");
     }
+    ack.delete_canary("canary").unwrap();
+    create_canary().unwrap();
+    ack.inspect_canary("canary", "np-workers").unwrap().unwrap();
     ack.delete_canary("canary").unwrap();
     ack.add_vswitch("np-workers", "vsw-spare-0").unwrap();
     ack.remove_nodes("np-workers", &["w".into()]).unwrap();
@@ -91,7 +96,7 @@ fn signs_and_asks_as_alibabas_sdk_does() {
     let recorded = &cloud.state()["requests"];
     let (ours, theirs) = (recorded.as_array().unwrap(), ask_sdk(recorded));
     let actions = BTreeSet::from_iter(ours.iter().map(|request| request["headers"]["x-acs-action"].as_str()));
-    assert_eq!((actions.len(), theirs.len()), (39, ours.len()));
+    assert_eq!((actions.len(), theirs.len()), (40, ours.len()));
     for (ours, theirs) in ours.iter().zip(theirs) {
         assert_eq!(essence(ours), essence(&theirs["sent"]));
         assert_eq!(ours["headers"]["authorization"], theirs["signature"]);

@@ -4,6 +4,7 @@ mod faults;
 mod guest;
 mod machines;
 mod placement;
+mod platform;
 mod resuming;
 mod sessions;
 #[path = "../shared/mod.rs"]

@@ -3,6 +3,7 @@
 mod balancer;
 mod faults;
 mod machines;
+mod platform;
 mod sdk;
 #[path = "../shared/mod.rs"]
 mod shared;

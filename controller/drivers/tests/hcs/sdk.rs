@@ -82,6 +82,8 @@ fn signs_and_asks_as_huaweis_sdk_does() {
     driver.open_zone(&owner(), &zone, &[]).unwrap();
     driver.create(&machine, &join()).unwrap();
     driver.balance(&balancer(443, &["10.77.0.21"])).unwrap();
+    driver.inventory().unwrap();
+    driver.reboot(&machine).unwrap();
     driver.stop(&machine, false).unwrap();
     driver.stop(&machine, true).unwrap();
     driver.detach(&machine).unwrap();
@@ -101,7 +103,7 @@ fn signs_and_asks_as_huaweis_sdk_does() {
     assert_eq!(said["signatures"], ours.iter().map(|ours| ours["headers"]["authorization"].clone()).collect::<Value>());
 
     let changes: Vec<_> = ours.iter().filter(|request| request["method"] != "GET").collect();
-    assert_eq!((changes.len(), theirs.len()), (23, 23));
+    assert_eq!((changes.len(), theirs.len()), (24, 24));
     for (ours, theirs) in changes.into_iter().zip(theirs) {
         assert_eq!(as_public(ours), essence(theirs));
         assert_eq!(theirs["accepted"], true, "the stand-in would refuse the SDK's signature");

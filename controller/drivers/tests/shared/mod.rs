@@ -10,7 +10,7 @@ use std::{
 use serde_json::{Value, json};
 use slipway_drivers::{Driver, http};
 use slipway_messages::values::{Secret, Source};
-use slipway_model::infrastructure::{Found, Machine, Owner, Power};
+use slipway_model::infrastructure::{Found, Machine, Offer, Owner, Power};
 use uuid::Uuid;
 
 pub struct StandIn {
@@ -124,6 +124,27 @@ pub fn passes_the_lifecycle(cloud: &StandIn, driver: &dyn Driver, first: &Machin
     }
     let left = cloud.state();
     assert_eq!([&left["vms"], &left["disks"], &left["others"]], [&json!([]); 3]);
+}
+
+/// The stand-in counts `reboots`.
+pub fn starts_and_reboots(cloud: &StandIn, driver: &dyn Driver, machine: &Machine) {
+    assert!(driver.start(machine).is_err() && driver.reboot(machine).is_err(), "a VM that is gone went unnoticed");
+    driver.create(machine, &join()).unwrap();
+    let before = await_power(driver, machine, Power::Running);
+    driver.stop(machine, false).unwrap();
+    await_power(driver, machine, Power::Stopped);
+    fails(driver.reboot(machine), "not running");
+    for _ in 0..2 {
+        driver.start(machine).unwrap();
+        assert_eq!(await_power(driver, machine, Power::Running), before);
+    }
+    driver.reboot(machine).unwrap();
+    assert_eq!(await_power(driver, machine, Power::Running), before);
+    assert_eq!(cloud.state()["reboots"], 1);
+}
+
+pub fn names(offers: &Option<Vec<Offer>>) -> Vec<&str> {
+    offers.as_ref().unwrap().iter().map(|offer| offer.name.as_str()).collect()
 }
 
 /// `base`, with each field of `changes` in place of its own.

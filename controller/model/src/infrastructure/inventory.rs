@@ -29,3 +29,16 @@ pub struct Offer {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub about: Option<String>,
 }
+
+impl Offer {
+    pub fn named(name: impl Into<String>) -> Self {
+        Self { name: name.into(), ..Self::default() }
+    }
+
+    /// Of these names, the one that is most like `given`.
+    pub fn nearest<'a>(names: impl Iterator<Item = &'a str>, given: &str) -> Option<&'a str> {
+        let plain = |name: &str| name.chars().take(128).collect::<String>().to_lowercase();
+        let given = plain(given);
+        names.filter(|name| !name.is_empty()).min_by_key(|name| strsim::osa_distance(&plain(name), &given))
+    }
+}

@@ -195,7 +195,7 @@ pub struct Found {
     pub disks: BTreeMap<MountPath, DiskSelector>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Power {
     Running,
