@@ -1,6 +1,7 @@
 //! The API servers of clusters.
 
 mod client;
+pub mod daemon_sets;
 pub mod drain;
 pub mod kubeadm;
 pub mod nodes;

@@ -76,6 +76,9 @@ pub fn a_zone_is_added_to_an_ack_cluster_and_removed(lab: &Lab, right: &str, wro
 
     let said = add_with_canary(lab, &cloud, right).ok();
     assert!(said.contains("Zone b is open") && said.contains("to = alicloud_vswitch."), "{said}");
+    for proof in ["no public address", "encrypted with key-prod", "its DaemonSets are Ready: kube-system/"] {
+        assert!(said.contains(proof), "{said}");
+    }
     let (given, mut edited) = (vswitches(&cloud, "workers"), terway(lab));
     assert!(given[0] == "vsw-nodes-a" && given.as_array().unwrap().len() == 2, "{given}");
     assert_eq!(vswitches(&cloud, "batch"), json!(["vsw-nodes-a"]));
