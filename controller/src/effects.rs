@@ -17,7 +17,7 @@ pub struct Effects<K> {
 }
 
 /// Frees its key also if the effect panics.
-struct Running<K: Ord> {
+pub struct Running<K: Ord> {
     key: K,
     busy: Arc<Mutex<BTreeSet<K>>>,
     waker: Arc<Notify>,
@@ -39,12 +39,15 @@ impl<K: Clone + Ord + Send + 'static> Effects<K> {
         self.busy.lock().expect("nothing panics with this lock").clone()
     }
 
+    /// Keeps the key busy until that is dropped. None if it is busy already.
+    pub fn claim(&self, key: K) -> Option<Running<K>> {
+        let is_free = self.busy.lock().expect("nothing panics with this lock").insert(key.clone());
+        is_free.then(|| Running { key, busy: self.busy.clone(), waker: self.waker.clone() })
+    }
+
     /// Returns at once. The effect gives the time for which its key is to rest.
     pub fn begin(&self, key: K, effect: impl Future<Output = Duration> + Send + 'static) {
-        if !self.busy.lock().expect("nothing panics with this lock").insert(key.clone()) {
-            return;
-        }
-        let running = Running { key, busy: self.busy.clone(), waker: self.waker.clone() };
+        let Some(running) = self.claim(key) else { return };
         tokio::spawn(async move {
             let rest = effect.await;
             running.waker.notify_one();

@@ -187,6 +187,11 @@ fn describe(status: &ClusterStatus) -> String {
             Some(due) => format!("Maintenance: {what}. It is due on {}.", due.strftime("%F at %H:%M UTC")),
             None => format!("warning: this maintenance came back with a backup, and must be ordered again: {what}"),
         }),
+        (!status.stopped_machines.is_empty()).then(|| {
+            let names = Vec::from_iter(status.stopped_machines.iter().map(|name| name.as_str())).join(", ");
+            format!("Stopped until `slipway machine start`: {names}.")
+        }),
+        status.driver_error.as_ref().map(|why| format!("warning: {why}")),
         status.ca_expires.map(|time| format!("The CA expires on {}.", day(time))),
         describe_snapshots(status),
         status.snapshot_error.as_ref().map(|why| format!("warning: the last try at a snapshot failed: {why}")),

@@ -1,4 +1,4 @@
-//! `slipway node remove`, `node retain` and `machine delete`.
+//! `slipway node remove` and `node retain`.
 
 use std::time::Duration;
 
@@ -80,31 +80,6 @@ impl Leave {
         let fate = if node.made && deletes { " Its VM is DELETED, with all but its persistent disks." } else { "" };
         let Some(cluster) = node.cluster else { return Ok(()) };
         confirm_by_name(self.yes, &format!("This takes {name} out of cluster {cluster}, and {what}.{fate}"), name)
-    }
-}
-
-#[derive(clap::Subcommand)]
-pub enum Machine {
-    /// Delete a VM that was retained, or that has not become a node; its persistent disks stay
-    Delete {
-        machine: NodeName,
-        /// Do not ask for its name again
-        #[arg(short, long)]
-        yes: bool,
-        #[command(flatten)]
-        give_up: GiveUp,
-    },
-}
-
-impl Machine {
-    pub async fn run(self, session: &crate::Session) -> Result<()> {
-        let Self::Delete { machine, yes, give_up } = self;
-        confirm_by_name(yes, "This deletes the VM, and all its disks but the persistent ones.", &machine)?;
-        let discarded =
-            session.connect().await?.call(&leaving::Discard { machine, give_up_volumes: give_up.names() }).await?;
-        session
-            .output
-            .print(&discarded, || format!("{} is being deleted. Follow it with `slipway status`.", discarded.vm))
     }
 }
 

@@ -18,6 +18,7 @@ mod files;
 mod history;
 mod leaving;
 mod login;
+mod machines;
 mod nodes;
 mod offsite;
 mod operations;
@@ -77,9 +78,9 @@ enum Verb {
     /// Enrolled machines
     #[command(subcommand)]
     Node(nodes::Node),
-    /// VMs that a driver has made, and that are no nodes of their cluster
+    /// VMs that a driver has made, and what its platform makes them of
     #[command(subcommand)]
-    Machine(leaving::Machine),
+    Machine(machines::Machine),
     /// Availability zones
     #[command(subcommand)]
     Zone(zones::Zone),

@@ -91,6 +91,12 @@ pub struct ClusterStatus {
     pub snapshot_error: Option<String>,
     /// The one that makes its machines.
     pub driver: Option<String>,
+    /// Set while the driver is not called, since its platform has refused the credentials.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub driver_error: Option<Problem>,
+    /// Those that `machine stop` has stopped, whether they are nodes or not.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stopped_machines: Vec<NodeName>,
     /// Those that are not nodes of the cluster yet, or no longer: at most 200, and first those with a problem.
     pub machines: Vec<MachineStatus>,
     pub zones: Vec<ZoneStatus>,

@@ -22,7 +22,7 @@ mod zones;
 
 pub use advance::{Action, advance};
 pub use change::Change;
-pub use machines::{Answer, Done, Drivers, Failures, Job};
+pub use machines::{Answer, Done, Drivers, Failures, Job, machine_status, needs_inventory};
 pub use membership::{
     claims::{claimed, ensure_still_free},
     etcd::{EtcdView, needs_view as needs_etcd_view},
@@ -34,7 +34,7 @@ pub use operations::{
     Intent, Mode, admit, agents,
     ledger::{final_operations, operations},
 };
-pub use orders::{Cancellation, Decision, Order, Refused, decide};
+pub use orders::{Cancellation, Decision, Order, Refused, decide, power::Switch};
 pub use proposal::{
     Origin,
     consent::{ensure_consent, fill_omitted},

@@ -33,6 +33,7 @@ impl fmt::Display for Order {
             Self::Restore { id, .. } => write!(f, "restore {id}"),
             Self::Remove { node, how, .. } => write!(f, "take out {node}, as {how:?}"),
             Self::DeleteMachine { machine, .. } => write!(f, "delete the machine {machine}"),
+            Self::Power { machine, switch, .. } => write!(f, "{switch:?} the machine {machine}"),
             Self::Delete { .. } => write!(f, "delete"),
             Self::Release { .. } => write!(f, "release"),
             Self::Adopt(_) => write!(f, "adopt"),

@@ -29,7 +29,7 @@ pub async fn run(clusters: &Arc<Clusters>) {
                 let earlier = failures.lock().await.remove(&uid).unwrap_or_default();
                 let Some(failed) = advance(&clusters, uid, earlier).await else { return Duration::ZERO };
                 failures.lock().await.insert(uid, failed);
-                failed.pause()
+                slipway_drivers::http::jittered(failed.pause())
             });
         }
         tokio::time::timeout(Duration::from_secs(1), waker.notified()).await.ok();

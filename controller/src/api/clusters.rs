@@ -77,6 +77,9 @@ impl Handle for Status {
             let status = if self.brief { planner::status } else { planner::status_with_steps };
             pick(observed.clusters.clone(), Some(&cluster.name)).map(|cluster| status(&cluster, &observed))
         })?;
+        let infrastructure = cluster.spec.infrastructure.as_ref();
+        let driver_error = infrastructure.and_then(|settings| api.clusters.drivers.refusal(settings));
+        let status = ClusterStatus { driver_error, ..status };
         if self.whole {
             return Ok(StatusPage { status, next: None });
         }

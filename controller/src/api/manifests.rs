@@ -29,8 +29,8 @@ use tokio::task::block_in_place;
 use uuid::Uuid;
 
 use super::{
-    Api, Failure, Handle, addons, history, network_policy, not_now, orders::Volumes, takeover::Reading, wrong_manifest,
-    zones,
+    Api, Failure, Handle, addons, history, machines, network_policy, not_now, orders::Volumes, takeover::Reading,
+    wrong_manifest, zones,
 };
 use crate::{
     clusters::{self, Conflict, Scope},
@@ -180,7 +180,7 @@ async fn ask_driver(
         // Its name is fixed from the first order on, so a slip must show now.
         let missing =
             |error| wrong_manifest(vec![Fault::new("spec.infrastructure.exec.program", format!("{error:#}"))]);
-        api.clusters.drivers.call(infrastructure, |_| Ok(())).await.map_err(missing)?;
+        api.clusters.drivers.check(infrastructure).map_err(missing)?;
     }
     let known = api.store.clusters.get(&metadata.name);
     let added = planner::to_be_added(&spec.zones, known.as_ref().map(|cluster| &cluster.provisioned.zones));
@@ -206,8 +206,10 @@ impl Application {
     ) -> Result<Self, Failure> {
         let (manifest, description) = read(api, manifest, role).await?;
         let survey = survey(api, &manifest).await;
-        let zones = ask_driver(api, &manifest, removes, role).await?;
-        let origin = Origin { zones, description: description.map(Arc::new), ..Origin::default() };
+        let (zones, inventory) =
+            tokio::join!(ask_driver(api, &manifest, removes, role), machines::inventory_for(api, &manifest, role));
+        let (zones, inventory) = (zones?, inventory.into());
+        let origin = Origin { zones, inventory, description: description.map(Arc::new), ..Origin::default() };
         let volumes = Volumes::of(api, &manifest.metadata.name).await;
         let policies = network_policy::policies(api, &manifest).await;
         Ok(Self { manifest, given_up, origin, survey, volumes, policies })

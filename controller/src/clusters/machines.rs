@@ -4,7 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use jiff::{SignedDuration, Timestamp};
-use slipway_drivers::{Driver, http::wait_for};
+use slipway_drivers::{
+    Driver,
+    http::{jittered, wait_for},
+};
 use slipway_messages::values::{HostName, Secret};
 use slipway_model::{
     infrastructure::{Balancer, Machine, Owner, Power, Zone},
@@ -36,7 +39,7 @@ pub async fn drive(worker: &Worker, cluster: &Cluster, job: Job) {
         let (mut seen, now, topic) = (worker.seen(), Timestamp::now(), job.topic(cluster));
         let done = Done::after(seen.jobs.get(&topic).map(Arc::as_ref), cluster, job, result, now);
         let pause = match &done.trouble {
-            Some(trouble) if done.answer.is_none() => trouble.failures.pause(),
+            Some(trouble) if done.answer.is_none() => jittered(trouble.failures.pause()),
             _ if matches!(done.job, Job::Find(_) | Job::Stop { .. }) => Duration::from_millis(500),
             _ => Duration::ZERO,
         };

@@ -18,7 +18,8 @@ use anyhow::Result;
 use prometheus::IntCounter;
 use slipway_installation::store::ClusterLock;
 use slipway_messages::values::{Name, NodeName, first_line};
-use slipway_planner::{self as planner, Action, Decision, Observed, Order, Refused};
+use slipway_model::records::Cluster;
+use slipway_planner::{self as planner, Action, Decision, Job, Observed, Order, Refused};
 use tokio::task::JoinHandle;
 use tracing::{debug, error};
 use uuid::Uuid;
@@ -151,6 +152,15 @@ impl Clusters {
             writer::store(self, lock, action, observed).await?;
         }
         Ok(())
+    }
+
+    /// Keeps the planner's jobs off this machine until that is dropped. None while one of them runs or rests.
+    pub fn hold_machine(&self, cluster: &Cluster, name: &NodeName) -> Option<impl Send + use<>> {
+        let (worker, topic) = (self.worker(&cluster.name)?, Job::Find(name.clone()).topic(cluster));
+        let hold = worker.effects.claim(actions::Effect::Driver(topic.1.clone()))?;
+        // The planner must not go by a power that is about to change.
+        worker.seen().jobs.remove(&topic);
+        Some(hold)
     }
 
     /// So that a node whose time to leave has just come is judged by a new list.

@@ -26,7 +26,13 @@ pub async fn look(fleet: &Fleet, cluster: &Cluster) -> EtcdView {
     let (mut view, mut lists) =
         (EtcdView { epoch: cluster.etcd_epoch, since: Timestamp::now(), ..EtcdView::default() }, Vec::new());
     for (name, member, answer) in join_all(asking).await {
+        let is_in_doubt = cluster.provisioned.machines.get(name).is_some_and(|vm| vm.was_just_switched(view.since));
         match answer {
+            Ok(members) if is_in_doubt => {
+                view.failures
+                    .insert(name.clone(), "it was started, stopped or rebooted in the last two minutes".into());
+                lists.push(members);
+            }
             Ok(members) => {
                 view.healthy.insert(member.address(), name.clone());
                 lists.push(members);

@@ -14,17 +14,17 @@ fn request(site: &Site, token: &str, path: &str, flags: &str) -> (u16, Value) {
     (status.parse().unwrap(), serde_json::from_str(body).unwrap_or_default())
 }
 
-fn post(site: &Site, token: &str, path: &str, body: &str) -> (u16, Value) {
+pub fn post(site: &Site, token: &str, path: &str, body: &str) -> (u16, Value) {
     request(site, token, path, &format!("--data-binary '{body}'"))
 }
 
-fn start() -> Site {
+pub fn start() -> Site {
     let site = Site::start();
     eventually("it serves HTTPS", || request(&site, "", "openapi.json", "").0 == 200);
     site
 }
 
-fn token_of_new(site: &Site, user: &str, role: &str, out: &str) -> String {
+pub fn token_of_new(site: &Site, user: &str, role: &str, out: &str) -> String {
     site.slipway(&["user", "create", user, "--role", role, "--out", out]).ok();
     site.slipway(&["--dir", out, "api-token", "create"]).ok()
 }

@@ -19,6 +19,7 @@ mod operations;
 mod outages;
 mod peer;
 mod people;
+mod platform;
 mod questions;
 mod released;
 mod revocation;

@@ -13,6 +13,7 @@ pub mod events;
 pub mod history;
 pub mod kept_etcd;
 pub mod leaving;
+pub mod machines;
 pub mod nodes;
 pub mod offsite;
 pub mod operations;
@@ -112,6 +113,11 @@ macro_rules! for_each_verb {
             $function::<$crate::api::takeover::Import>(),
             $function::<$crate::api::takeover::Release>(),
             $function::<$crate::api::leaving::Discard>(),
+            $function::<$crate::api::machines::List>(),
+            $function::<$crate::api::machines::Start>(),
+            $function::<$crate::api::machines::Stop>(),
+            $function::<$crate::api::machines::Reboot>(),
+            $function::<$crate::api::machines::Offers>(),
             $function::<$crate::api::zones::List>(),
             $function::<$crate::api::rollouts::Pause>(),
             $function::<$crate::api::rollouts::Resume>(),

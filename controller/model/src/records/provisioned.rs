@@ -6,7 +6,7 @@ use std::{
     net::IpAddr,
 };
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slipway_messages::values::{HostName, MountPath, NodeName};
@@ -47,6 +47,12 @@ pub struct Vm {
     pub since: Timestamp,
     /// What the driver said once it had made it.
     pub found: Option<Found>,
+    /// An operator has stopped it, and nothing but an operator starts it again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_stopped: bool,
+    /// When an operator last had it started, stopped or rebooted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub switched_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -55,7 +61,7 @@ pub enum VmPhase {
     Ordered,
     /// It is a member, or is to be one when it has enrolled. It is never made a second time.
     Made,
-    /// Its tombstone. Nothing else has a VM stopped or deleted.
+    /// Its tombstone. Nothing else has a VM deleted.
     Ending,
     /// It has left the cluster, and holds its slot until an operator has it deleted.
     Retained,
@@ -64,6 +70,11 @@ pub enum VmPhase {
 impl Vm {
     pub fn is_wanted(&self) -> bool {
         matches!(self.phase, VmPhase::Ordered | VmPhase::Made)
+    }
+
+    /// Whether it may be on its way down, however well it looks.
+    pub fn was_just_switched(&self, now: Timestamp) -> bool {
+        self.switched_at.is_some_and(|at| now.duration_since(at) < SignedDuration::from_mins(2))
     }
 }
 

@@ -5,6 +5,7 @@
 mod admission;
 mod jobs;
 mod life;
+mod offers;
 mod pools;
 mod preview;
 mod slots;
@@ -12,6 +13,7 @@ mod status;
 
 pub use jobs::{Answer, Done, Drivers, Failures, Job};
 pub use life::{end, is_retained, note_departure};
+pub use offers::{needs_inventory, unknown_names};
 pub(super) use pools::is_in_service;
 pub use pools::{coming, is_outdated, makes_machines, surge_in_use};
 pub use preview::{preview, refused_changes};

@@ -140,7 +140,17 @@ fn place(
         made.disks.insert(name.clone(), PersistentDisks { holder, used: old.map(|old| old.used).unwrap_or_default() });
     }
     let (slot, phase) = (is_listed.then(|| given.clone()), VmPhase::Ordered);
-    let vm = Vm { order, slot, is_canary: false, is_to_stay: false, phase, since: observed.now, found: None };
+    let vm = Vm {
+        order,
+        slot,
+        is_canary: false,
+        is_to_stay: false,
+        phase,
+        since: observed.now,
+        found: None,
+        is_stopped: false,
+        switched_at: None,
+    };
     made.machines.insert(name.clone(), vm);
     made.serial += 1;
     Ok(name)

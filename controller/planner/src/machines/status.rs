@@ -86,12 +86,15 @@ pub fn machine_status(cluster: &Cluster, name: &NodeName, vm: &Vm, observed: &Ob
     let is_moot = |failed: &Job| vm.phase == VmPhase::Ending && matches!(failed, Job::Create(_));
     let trouble = last.and_then(|done| done.lasting_trouble(cluster));
     let trouble = trouble.filter(|trouble| !is_moot(&trouble.job)).map(|trouble| again(trouble.why.clone()));
-    let is_late = |patience| vm.since.max(observed.drivers.since) + patience < observed.now;
+    let is_late = |patience| vm.switched_at.unwrap_or(vm.since).max(observed.drivers.since) + patience < observed.now;
     let anew = format!("`slipway machine delete {name}` has another made");
     let (phase, problem) = match vm.phase {
         VmPhase::Ordered => (MachinePhase::Creating, trouble),
         VmPhase::Made => {
             let problem = match admit(cluster, name, observed) {
+                _ if vm.is_stopped => {
+                    Some(Problem::new("it was stopped").help(format!("`slipway machine start {name}`")))
+                }
                 Err(Outside::Enrolling) if is_late(ENROL_PATIENCE) => Some(
                     Problem::new(
                         "it has not enrolled; check that its image runs user data, and that it can reach the broker",

@@ -1,6 +1,7 @@
 //! What is asked of a cluster from outside. Every order goes through [`decide`].
 
 pub(crate) mod leaving;
+pub(crate) mod power;
 pub(crate) mod rollout;
 
 use std::{
@@ -70,6 +71,14 @@ pub enum Order {
     DeleteMachine {
         machine: NodeName,
         given_up: BTreeSet<String>,
+    },
+    /// The driver is called once this is stored.
+    Power {
+        machine: NodeName,
+        switch: power::Switch,
+        force: bool,
+        /// A fresh look, for a control plane.
+        etcd: EtcdView,
     },
     Delete {
         deletes_disks: bool,
@@ -218,6 +227,10 @@ pub fn decide(name: &Name, order: Order, author: Option<&Name>, observed: &Obser
         Order::DeleteMachine { machine, given_up } => {
             let cluster = leaving::delete_machine(admitted(Intent::DeleteMachine)?, &machine, &given_up, observed)?;
             vec![ordered(cluster, author, "its machine was deleted")].into()
+        }
+        Order::Power { machine, switch, force, etcd } => {
+            let cluster = power::switch(stored()?, &machine, switch, force, &etcd, observed)?;
+            vec![ordered(cluster, author, "another order took its place")].into()
         }
         Order::Delete { deletes_disks, dead, given_up } => {
             leaving::delete(admitted(Intent::Deletion)?, deletes_disks, dead, &given_up, author, observed)?

@@ -21,6 +21,7 @@ use slipway_messages::{
     values::{CommandId, NodeName, digest},
 };
 use slipway_model::{
+    infrastructure::Inventory,
     manifest::{InstallFrom, Manifest, Plugin, Pool, Routing, Spec},
     pki::ClusterKeys,
     plan::{MachineAction, Outline, PassedOver, Plan},
@@ -48,6 +49,8 @@ pub struct Origin {
     pub keys: ClusterKeys,
     pub zones: zones::Request,
     pub trials: network::Trials,
+    /// Empty unless [`crate::needs_inventory`] says so, and the driver has answered.
+    pub inventory: Arc<Inventory>,
     /// Set if [`crate::needs_description`] says so.
     pub description: Option<Arc<Description>>,
 }
@@ -196,6 +199,9 @@ fn propose_with(
         }),
         other => other,
     })?;
+    if let faults @ [_, ..] = &machines::unknown_names(&cluster, old, &machines, &origin.inventory)[..] {
+        return Err(Refused::Edit(faults.to_vec()));
+    }
     refuse_idle_settings(&cluster, observed, &passed_over)?;
     let routing = network::check(&cluster, old, &origin.trials, observed)?;
     let (mut nodes, is_unedited) = (Vec::new(), old.is_some_and(|old| node_plan::renders_alike(old, &cluster)));

@@ -197,6 +197,8 @@ pub(crate) fn as_it_stands(cluster: &Cluster, observed: &Observed) -> ClusterSta
             && api.and_then(|api| api.nodes.get(node.name.as_str())).is_some_and(|found| found.ready)
             && node.conditions.iter().all(|condition| !condition.kind.is_outage())
     };
+    let stopped_machines =
+        cluster.provisioned.machines.iter().filter(|(_, vm)| vm.is_stopped && vm.phase != VmPhase::Ending);
     let snapshots = crate::recovery::snapshots::of(cluster, observed);
     ClusterStatus {
         name: cluster.name.clone(),
@@ -224,6 +226,8 @@ pub(crate) fn as_it_stands(cluster: &Cluster, observed: &Observed) -> ClusterSta
             .map(|(_, snapshot)| snapshot.source.taken_at),
         snapshot_error: observed.snapshot_errors.get(&cluster.uid).map(Problem::to_string),
         driver: cluster.spec.infrastructure.as_ref().map(|infrastructure| infrastructure.name().into()),
+        driver_error: None,
+        stopped_machines: stopped_machines.map(|(name, _)| name.clone()).collect(),
         machines: made.machines,
         zones,
         nodes,
