@@ -25,15 +25,17 @@ use slipway_messages::{
     values::{Period, Secret, last_lines, shorten},
 };
 use slipway_model::infrastructure::{
-    Balancer, Found, Machine, Owner, Resource, Stock, Vpc, Zone, ZoneNetwork, exec::Exec,
+    Balancer, Found, Inventory, Machine, Owner, Resource, Stock, Vpc, Zone, ZoneNetwork, exec::Exec,
 };
 use tracing::debug;
 
-use crate::{Driver, http};
+use crate::{Denied, Driver, Unsupported, http};
 
 const MAX_OUTPUT: u64 = 1 << 20;
 /// The exit status by which a program says that it has no such verb.
 const UNSUPPORTED: i32 = 3;
+/// That by which it says that its credentials are refused: `EX_NOPERM`, which few programs give by chance.
+const DENIED: i32 = 77;
 
 struct Program {
     path: PathBuf,
@@ -77,7 +79,8 @@ impl Program {
             _ => {
                 let said = String::from_utf8_lossy(&tail(errors)?.1).into_owned();
                 let said = last_lines(&redact(said, secrets.values(), join.is_some()), 5).join("\n  ");
-                bail!("{} {verb} failed ({status}):\n  {said}", self.exec.program)
+                let error = anyhow!("{} {verb} failed ({status}):\n  {said}", self.exec.program);
+                Err(if status.code() == Some(DENIED) { error.context(Denied) } else { error })
             }
         }
     }
@@ -111,7 +114,7 @@ impl Program {
     }
 
     fn required<T>(&self, verb: &str, answer: Option<T>) -> Result<T> {
-        answer.ok_or_else(|| anyhow!("{} does not support `{verb}`", self.exec.program))
+        answer.ok_or_else(|| Unsupported(format!("{} does not support `{verb}`", self.exec.program)).into())
     }
 
     fn order(&self, verb: &str, request: Value) -> Result<()> {
@@ -156,6 +159,18 @@ impl Driver for Program {
         let mut request = about(machine);
         request["force"] = force.into();
         self.order("stop", request)
+    }
+
+    fn start(&self, machine: &Machine) -> Result<()> {
+        self.order("start", about(machine))
+    }
+
+    fn reboot(&self, machine: &Machine) -> Result<()> {
+        self.order("reboot", about(machine))
+    }
+
+    fn inventory(&self) -> Result<Inventory> {
+        Ok(self.ask("inventory", json!({}))?.unwrap_or_default())
     }
 
     fn detach(&self, machine: &Machine) -> Result<()> {

@@ -71,7 +71,9 @@ fn unhealthy_since(cluster: &Cluster, name: &NodeName, observed: &Observed) -> O
     let node = observed.nodes.get(name).filter(|node| node.has_joined(cluster) && node.stale_reason(name).is_none())?;
     // A controller that has just started has not watched it, and a node that has just been changed needs its time.
     let since = found.since.max(observed.drivers.since).max(node.reported.as_ref()?.progressed_at);
-    (!cluster.rollout.turns.contains_key(name)).then_some(since)
+    let vm = cluster.provisioned.machines.get(name);
+    let is_on_purpose = cluster.rollout.turns.contains_key(name) || vm.is_some_and(|vm| vm.is_stopped);
+    (!is_on_purpose).then(|| since.max(vm.and_then(|vm| vm.switched_at).unwrap_or(since)))
 }
 
 /// Why no repair of this node begins now.

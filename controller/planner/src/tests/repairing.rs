@@ -192,6 +192,21 @@ fn a_vm_that_a_power_cycle_does_not_help_is_replaced_with_its_disk() {
 }
 
 #[test]
+fn a_vm_that_an_operator_has_stopped_is_left_off() {
+    let mut cloud = with_a_silent_vm();
+    run_for(&mut cloud, 1);
+    let stop = Order::Power { machine: name("w1"), switch: Switch::Stop, force: false, etcd: EtcdView::default() };
+    cloud.world.order(stop).unwrap();
+    cloud.world.set_ready("w1", true);
+    cloud.world.pass(1);
+    cloud.world.set_ready("w1", false);
+    assert_eq!(
+        (cloud.world.step_after(600), cloud.world.last_repair().outcome),
+        (None, Some(OperationOutcome::Cancelled))
+    );
+}
+
+#[test]
 fn a_vm_is_not_replaced_at_the_cost_of_a_volume() {
     let mut cloud = with_a_silent_vm();
     cloud.volumes.push(local_volume("pv", "w1"));
