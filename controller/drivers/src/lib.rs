@@ -7,6 +7,7 @@ mod driver;
 mod exec;
 pub mod hcs;
 pub mod http;
+mod iso;
 
 use std::path::Path;
 
