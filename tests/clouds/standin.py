@@ -111,8 +111,8 @@ def serve(kind: type[Cloud]) -> None:
         do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = respond
 
         def handle(self) -> None:
-            # Tests kill the caller.
-            with suppress(ssl.SSLEOFError, ConnectionError):
+            # Tests kill the caller, or give it another CA.
+            with suppress(ssl.SSLError, ConnectionError):
                 super().handle()
 
         def log_message(self, *_: Any) -> None:

@@ -8,6 +8,8 @@ mod exec;
 pub mod hcs;
 pub mod http;
 mod iso;
+mod nocloud;
+pub mod proxmox;
 
 use std::path::Path;
 
@@ -22,5 +24,6 @@ pub fn connect(infrastructure: &Infrastructure, programs: &Path) -> Result<Box<d
         Infrastructure::Hcs(settings) => hcs::connect(settings),
         Infrastructure::Dcs(settings) => dcs::connect(settings),
         Infrastructure::Alibaba(settings) => alibaba::connect(settings),
+        Infrastructure::Proxmox(settings) => proxmox::connect(settings),
     }
 }

@@ -54,3 +54,19 @@ fn dcs_makes_replaces_retains_and_deletes_machines() {
         .replace("storage: SSD", "storage: fast");
     passes(&lab, &cloud, &manifest, "dcs://w-1-");
 }
+
+#[test]
+#[ignore = "long"]
+fn proxmox_makes_replaces_retains_and_deletes_machines() {
+    let Some(lab) = hypervisor() else { return };
+    let cloud = Cloud::beside(&lab, "proxmox");
+    let settings = json!({
+        "endpoint": cloud.url, "tokenID": "slipway@pve!ci", "tokenSecret": {"content": "pve-Secret1"},
+        "ca": {"fromFile": "cloud.crt"}, "pool": "kubernetes",
+    });
+    let manifest = example("machines.yaml", &[(EXEC, &format!("proxmox: {settings}")), ("10.77.0.100", "10.77.0.21")])
+        .replace("flavors: [small]}", "cpus: 2, memory: 4Gi, isoStorage: local}")
+        .replace("flavors: [small]\n", "isoStorage: nfs\n          spread: required\n")
+        .replace("storage: SSD", "storage: ceph");
+    passes(&lab, &cloud, &manifest, "proxmox://w-1-");
+}

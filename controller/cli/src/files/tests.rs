@@ -27,7 +27,7 @@ fn faults(spec: &str) -> Vec<String> {
 
 #[test]
 fn every_example_is_valid_and_survives_the_trip_to_the_controller() {
-    for name in ["minimal", "lab", "full", "machines", "zones"] {
+    for name in ["minimal", "lab", "full", "machines", "zones", "proxmox"] {
         let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../../examples/{name}.yaml"));
         let file = ManifestFile::parse(&path, &read_file(&path).unwrap(), &Default::default()).unwrap();
         let json = serde_json::to_string(&file.manifest).unwrap();
@@ -133,7 +133,7 @@ fn the_manual_names_every_field() {
     fields(schema::<Manifest>().as_value(), &mut all);
     fields(schema::<slipway_model::alibaba_ack::Manifest>().as_value(), &mut all);
     let read = |page| std::fs::read_to_string(format!("{}/../../docs/{page}.md", env!("CARGO_MANIFEST_DIR"))).unwrap();
-    let pages = ["manifest", "addons", "machines", "drivers"];
+    let pages = ["manifest", "addons", "machines", "drivers", "proxmox"];
     let pages = pages.map(read).concat();
     let words: Vec<&str> = pages.split(|c: char| !c.is_alphanumeric()).collect();
     assert!(all.len() > 50);
@@ -144,7 +144,7 @@ fn the_manual_names_every_field() {
 #[test]
 fn a_printed_manifest_holds_no_content_but_cas_and_means_the_same() {
     let key = String::from("key").into();
-    for name in ["minimal", "lab", "full", "machines", "zones"] {
+    for name in ["minimal", "lab", "full", "machines", "zones", "proxmox"] {
         let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../../examples/{name}.yaml"));
         let applied = ManifestFile::parse(&path, &read_file(&path).unwrap(), &Default::default()).unwrap().manifest;
         let text = slipway_cluster_api::yaml(&printed(&applied.metadata.name, &applied.spec, Some(&key)));

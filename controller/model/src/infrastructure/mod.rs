@@ -6,6 +6,7 @@ pub mod exec;
 pub mod hcs;
 mod inventory;
 mod machine;
+pub mod proxmox;
 mod zone;
 
 pub use inventory::{Inventory, Offer};
@@ -23,6 +24,7 @@ pub enum Infrastructure {
     Hcs(Box<hcs::Hcs>),
     Dcs(Box<dcs::Dcs>),
     Alibaba(Box<alibaba::Alibaba>),
+    Proxmox(Box<proxmox::Proxmox>),
 }
 
 /// One driver's settings. The field of a fault is relative to what was checked.
@@ -61,6 +63,7 @@ impl Infrastructure {
             Self::Hcs(_) => "hcs",
             Self::Dcs(_) => "dcs",
             Self::Alibaba(_) => "alibaba",
+            Self::Proxmox(_) => "proxmox",
         }
     }
 
@@ -70,6 +73,7 @@ impl Infrastructure {
             Self::Hcs(settings) => &**settings,
             Self::Dcs(settings) => &**settings,
             Self::Alibaba(settings) => &**settings,
+            Self::Proxmox(settings) => &**settings,
         }
     }
 
@@ -79,6 +83,7 @@ impl Infrastructure {
             Self::Hcs(settings) => settings.sources(),
             Self::Dcs(settings) => settings.sources(),
             Self::Alibaba(settings) => settings.sources(),
+            Self::Proxmox(settings) => settings.sources(),
         }
     }
 }
