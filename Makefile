@@ -3,7 +3,7 @@
 TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/slipway/bin
 BIN := $(abspath $(or $(CARGO_TARGET_DIR),target))/debug
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
-SCRIPTS := .ci/run scripts/* tests/lab/lab tests/lab/boot tests/lab/demo tests/lab/deploy tests/lab/driver tests/lab/upstream tests/lab/addon-sites tests/lab/*.sh tests/bench/by-hand \
+SCRIPTS := .ci/run scripts/* tests/lab/lab tests/lab/boot tests/lab/demo tests/lab/deploy tests/lab/driver tests/lab/libvirtd tests/lab/upstream tests/lab/addon-sites tests/lab/*.sh tests/bench/by-hand \
   $(shell find messages/src -name '*.sh')
 export PATH := $(TOOLS):$(PATH)
 
@@ -27,7 +27,7 @@ test:
 test-long: test-long-system test-long-planner
 
 test-long-system:
-	scripts/install-tools vm promtool cloud-init browser clouds s3
+	scripts/install-tools vm libvirt promtool cloud-init browser clouds s3
 	scripts/released
 	@scripts/test --ignored --skip simulation::
 

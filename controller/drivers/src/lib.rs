@@ -7,6 +7,9 @@ mod driver;
 mod exec;
 pub mod hcs;
 pub mod http;
+mod iso;
+mod libvirt;
+mod nocloud;
 
 use std::path::Path;
 
@@ -20,6 +23,7 @@ pub fn connect(infrastructure: &Infrastructure, programs: &Path) -> Result<Box<d
         Infrastructure::Exec(settings) => exec::connect(settings, programs),
         Infrastructure::Hcs(settings) => hcs::connect(settings),
         Infrastructure::Dcs(settings) => dcs::connect(settings),
+        Infrastructure::Libvirt(settings) => libvirt::connect(settings),
         Infrastructure::Alibaba(settings) => alibaba::connect(settings),
     }
 }

@@ -27,7 +27,7 @@ fn faults(spec: &str) -> Vec<String> {
 
 #[test]
 fn every_example_is_valid_and_survives_the_trip_to_the_controller() {
-    for name in ["minimal", "lab", "full", "machines", "zones"] {
+    for name in ["minimal", "lab", "full", "machines", "libvirt", "zones"] {
         let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../../examples/{name}.yaml"));
         let file = ManifestFile::parse(&path, &read_file(&path).unwrap(), &Default::default()).unwrap();
         let json = serde_json::to_string(&file.manifest).unwrap();

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use slipway_messages::Problem;
 use slipway_model::infrastructure::{Machine, dcs::IsoShare};
 
-use super::iso;
+use crate::iso;
 
 /// It holds the join token. The group is for a file server on the controller's own machine.
 const MODE: u32 = 0o640;
@@ -38,7 +38,8 @@ impl Share {
             let mut file = File::options().write(true).create_new(true).mode(MODE).open(&path)?;
             // The umask may have narrowed it. A CIFS mount has modes of its own, and may refuse.
             file.set_permissions(Permissions::from_mode(MODE)).ok();
-            file.write_all(&iso::config_drive(config.to_string().as_bytes()))?;
+            let text = config.to_string();
+            file.write_all(&iso::image("config-2", &["OPENSTACK", "LATEST"], &[("USER_DATA", text.as_bytes())]))?;
             file.sync_all()
         };
         write().with_context(|| format!("cannot write {}", path.display()))?;

@@ -4,7 +4,6 @@ mod api;
 mod config_drive;
 mod ignition;
 mod inventory;
-mod iso;
 mod lifecycle;
 mod order;
 mod spread;

@@ -8,7 +8,7 @@ use slipway_messages::{
     values::{AbsolutePath, Source, Url},
 };
 
-use super::{Disk, Nic, Provider, Slot, Template, broken};
+use super::{Disk, Nic, Provider, Slot, Template, broken, each};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -109,11 +109,6 @@ impl Provider for Dcs {
 }
 
 const ONE_STORAGE: &str = "give storage or storageCluster, not both";
-
-fn each<T>(field: &str, items: &[T], faults: fn(&T) -> Vec<Fault>) -> Vec<Fault> {
-    let placed = |(index, item)| faults(item).into_iter().map(move |fault| fault.under(&format!("{field}[{index}]")));
-    items.iter().enumerate().flat_map(placed).collect()
-}
 
 fn disk_faults(disk: &Disk) -> Vec<Fault> {
     broken([(disk.storage.is_some() && disk.storage_cluster.is_some(), "storageCluster", ONE_STORAGE)])

@@ -5,6 +5,7 @@ pub mod dcs;
 pub mod exec;
 pub mod hcs;
 mod inventory;
+pub mod libvirt;
 mod machine;
 mod zone;
 
@@ -22,6 +23,7 @@ pub enum Infrastructure {
     Exec(Box<exec::Exec>),
     Hcs(Box<hcs::Hcs>),
     Dcs(Box<dcs::Dcs>),
+    Libvirt(Box<libvirt::Libvirt>),
     Alibaba(Box<alibaba::Alibaba>),
 }
 
@@ -39,6 +41,11 @@ pub trait Provider {
 
     /// Tells one cloud, account or network from another. It holds no secret, and stays the same when one is changed.
     fn place(&self) -> String;
+
+    /// The same for the machines of one zone, or of none, where the settings give each zone a place of its own.
+    fn place_of(&self, _zone: Option<&str>) -> Option<String> {
+        None
+    }
 
     /// Whether a NIC with no address is given one.
     fn assigns_addresses(&self) -> bool;
@@ -60,6 +67,7 @@ impl Infrastructure {
             Self::Exec(_) => "exec",
             Self::Hcs(_) => "hcs",
             Self::Dcs(_) => "dcs",
+            Self::Libvirt(_) => "libvirt",
             Self::Alibaba(_) => "alibaba",
         }
     }
@@ -69,6 +77,7 @@ impl Infrastructure {
             Self::Exec(settings) => &**settings,
             Self::Hcs(settings) => &**settings,
             Self::Dcs(settings) => &**settings,
+            Self::Libvirt(settings) => &**settings,
             Self::Alibaba(settings) => &**settings,
         }
     }
@@ -78,6 +87,7 @@ impl Infrastructure {
             Self::Exec(settings) => settings.sources(),
             Self::Hcs(settings) => settings.sources(),
             Self::Dcs(settings) => settings.sources(),
+            Self::Libvirt(settings) => settings.sources(),
             Self::Alibaba(settings) => settings.sources(),
         }
     }
@@ -86,4 +96,10 @@ impl Infrastructure {
 /// A fault for each rule that is broken.
 fn broken<const N: usize>(rules: [(bool, &str, &str); N]) -> Vec<Fault> {
     rules.into_iter().filter(|rule| rule.0).map(|(_, field, cause)| Fault::new(field, cause)).collect()
+}
+
+/// The faults of each item of a list.
+fn each<T>(field: &str, items: &[T], faults: fn(&T) -> Vec<Fault>) -> Vec<Fault> {
+    let placed = |(index, item)| faults(item).into_iter().map(move |fault| fault.under(&format!("{field}[{index}]")));
+    items.iter().enumerate().flat_map(placed).collect()
 }

@@ -74,6 +74,21 @@ pub fn preview(cluster: &Cluster, old: Option<&Cluster>, observed: &Observed) ->
     }
 }
 
+/// Looked for in another place, a VM that runs would seem gone. One that was never seen does not count, so that a slip
+/// in a new host's address can be put right.
+fn moved_zone(old: &Cluster, new: &Spec) -> Option<Fault> {
+    let (before, after) = (old.spec.infrastructure.as_ref()?.provider(), new.infrastructure.as_ref()?.provider());
+    let machines = old.provisioned.machines.values().filter(|vm| vm.found.is_some()).map(|vm| &vm.order);
+    let disks = old.provisioned.disks.values().filter(|disks| !disks.used.is_empty()).map(|disks| &disks.holder);
+    machines.chain(disks).find_map(|order| {
+        let (zone, name) = (order.zone.as_deref(), &order.slot.hostname);
+        let known = before.place_of(zone).filter(|known| after.place_of(zone).as_ref() != Some(known))?;
+        let which = zone.map_or("the first host".into(), |zone| format!("the host {zone}"));
+        let cause = format!("{name} has its VM or disks on {known}, which must stay {which}");
+        Some(Fault::new("spec.infrastructure", cause))
+    })
+}
+
 pub fn refused_changes(old: &Cluster, new: &Spec) -> Vec<Fault> {
     let (made, mut faults) = (&old.provisioned, Vec::new());
     let place = |spec: &Spec| {
@@ -85,6 +100,9 @@ pub fn refused_changes(old: &Cluster, new: &Spec) -> Vec<Fault> {
         && place(&old.spec) != place(new)
     {
         faults.push(Fault::new("spec.infrastructure", format!("the cluster has machines, disks or zones in {known}")));
+    }
+    if faults.is_empty() {
+        faults.extend(moved_zone(old, new));
     }
     for pool in old.spec.all_pools().map(|(_, pool)| pool.name()) {
         let is_used = made.machines.values().any(|vm| vm.order.pool == pool && vm.is_wanted());

@@ -404,6 +404,23 @@ fn what_would_strand_or_resize_a_persistent_disk_is_refused() {
 }
 
 #[test]
+fn a_libvirt_host_stays_while_it_has_machines_and_others_come_and_go() {
+    let (a, b) = ("{name: a, uri: 'qemu+ssh://one/system'}", "{name: b, uri: 'qemu+ssh://two/system'}");
+    let on = |hosts: &str| {
+        let spec = SLOTS.replace("exec: {program: p}", &format!("libvirt: {{hosts: [{hosts}]}}"));
+        spec.replace("one}", "one, cpus: 1, memory: 1Gi}").replace("address:", "prefixLength: 24, address:")
+    };
+    let mut cloud = Cloud::with(&on(a));
+    for hosts in [format!("{a}, {b}"), a.replace("+ssh", "+tls")] {
+        cloud.world.store_plan(&on(&hosts)).unwrap();
+    }
+    for hosts in [format!("{b}, {a}"), a.replace("one", "three")] {
+        let said = cloud.world.store_plan(&on(&hosts)).unwrap_err();
+        assert!(said.contains("w1 has its VM or disks on one, which must stay the first host"), "{said}");
+    }
+}
+
+#[test]
 fn a_zone_opens_after_its_canary_and_only_new_nodes_go_there() {
     for seed in 0..20 {
         let mut cloud = Cloud::with(ZONES);

@@ -1,50 +1,50 @@
-//! Writes the one ISO 9660 image (ECMA-119) that Ignition looks for: labelled `config-2`, with
-//! `openstack/latest/user_data`. Linux shows its upper-case names in lower case, so it needs no extension.
+//! Writes an ISO 9660 image (ECMA-119) of a few files in one directory, for a VM to read its user data from. Linux
+//! shows upper-case names in lower case and takes a hyphen in them, so it needs no extension.
 
 const SECTOR: usize = 2048;
-const LABEL: &[u8] = b"config-2";
-/// The root, and each directory within the one before it.
-const DIRECTORIES: [&[u8]; 3] = [b"\0", b"OPENSTACK", b"LATEST"];
-const FILE: &[u8] = b"USER_DATA.;1";
 
-/// Sectors. Each directory takes one.
+/// Sectors. Each directory takes one, and the files follow.
 const DESCRIPTOR: usize = 16;
 const TERMINATOR: usize = 17;
 const PATHS_LITTLE_ENDIAN: usize = 18;
 const PATHS_BIG_ENDIAN: usize = 19;
 const ROOT: usize = 20;
-const DATA: usize = ROOT + DIRECTORIES.len();
 /// Linux reads ahead on a CD, and fails if that passes the end.
 const PADDING: usize = 150;
 
-pub fn config_drive(user_data: &[u8]) -> Vec<u8> {
-    let sectors = DATA + user_data.len().div_ceil(SECTOR) + PADDING;
+/// `path` leads from the root to the files, which are in the order of their names.
+pub fn image(label: &str, path: &[&str], files: &[(&str, &[u8])]) -> Vec<u8> {
+    let directories = Vec::from_iter(["\0"].iter().chain(path).map(|name| name.as_bytes()));
+    let mut next = ROOT + directories.len();
+    let sectors = next + files.iter().map(|(_, data)| data.len().div_ceil(SECTOR)).sum::<usize>() + PADDING;
     let mut image = vec![0; sectors * SECTOR];
     let mut put = |sector: usize, bytes: &[u8]| image[sector * SECTOR..][..bytes.len()].copy_from_slice(bytes);
 
-    let paths = path_table(u32::to_le_bytes, u16::to_le_bytes);
-    put(DESCRIPTOR, &descriptor(sectors, paths.len()));
+    let paths = path_table(&directories, u32::to_le_bytes, u16::to_le_bytes);
+    put(DESCRIPTOR, &descriptor(label, sectors, paths.len()));
     put(TERMINATOR, b"\xffCD001\x01");
     put(PATHS_LITTLE_ENDIAN, &paths);
-    put(PATHS_BIG_ENDIAN, &path_table(u32::to_be_bytes, u16::to_be_bytes));
-    for depth in 0..DIRECTORIES.len() {
-        let child = match DIRECTORIES.get(depth + 1) {
-            Some(name) => directory(name, depth + 1),
-            None => record(FILE, DATA, user_data.len(), false),
-        };
-        put(ROOT + depth, &[directory(b"\0", depth), directory(b"\x01", depth.saturating_sub(1)), child].concat());
+    put(PATHS_BIG_ENDIAN, &path_table(&directories, u32::to_be_bytes, u16::to_be_bytes));
+    let mut listing = Vec::new();
+    for (name, data) in files {
+        listing.extend(record(format!("{name}.;1").as_bytes(), next, data.len(), false));
+        put(next, data);
+        next += data.len().div_ceil(SECTOR);
     }
-    put(DATA, user_data);
+    for depth in 0..directories.len() {
+        let within = directories.get(depth + 1).map_or_else(|| listing.clone(), |name| directory(name, depth + 1));
+        put(ROOT + depth, &[directory(b"\0", depth), directory(b"\x01", depth.saturating_sub(1)), within].concat());
+    }
     image
 }
 
-fn descriptor(sectors: usize, path_table_size: usize) -> Vec<u8> {
+fn descriptor(label: &str, sectors: usize, path_table_size: usize) -> Vec<u8> {
     let mut bytes = vec![0; SECTOR];
     let mut put = |offset: usize, field: &[u8]| bytes[offset..][..field.len()].copy_from_slice(field);
     put(0, b"\x01CD001\x01");
     // The names of the system and the volume, and further on those of its makers.
     put(8, &[b' '; 64]);
-    put(40, LABEL);
+    put(40, label.as_bytes());
     put(190, &[b' '; 623]);
     put(80, &both_32(sectors));
     // Volume 1 of a set of 1.
@@ -59,13 +59,13 @@ fn descriptor(sectors: usize, path_table_size: usize) -> Vec<u8> {
     bytes
 }
 
-fn path_table(long: fn(u32) -> [u8; 4], short: fn(u16) -> [u8; 2]) -> Vec<u8> {
+fn path_table(directories: &[&[u8]], long: fn(u32) -> [u8; 4], short: fn(u16) -> [u8; 2]) -> Vec<u8> {
     let entry = |(depth, name): (usize, &[u8])| {
         // Entries count from 1, and the root is its own parent.
         let (sector, parent) = (long((ROOT + depth) as u32), short(depth.max(1) as u16));
         even([&[name.len() as u8, 0][..], &sector, &parent, name].concat())
     };
-    DIRECTORIES.into_iter().enumerate().flat_map(entry).collect()
+    directories.iter().copied().enumerate().flat_map(entry).collect()
 }
 
 fn directory(name: &[u8], depth: usize) -> Vec<u8> {
