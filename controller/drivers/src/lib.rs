@@ -8,6 +8,7 @@ mod exec;
 pub mod hcs;
 pub mod http;
 mod iso;
+mod libvirt;
 mod nocloud;
 pub mod proxmox;
 
@@ -23,6 +24,7 @@ pub fn connect(infrastructure: &Infrastructure, programs: &Path) -> Result<Box<d
         Infrastructure::Exec(settings) => exec::connect(settings, programs),
         Infrastructure::Hcs(settings) => hcs::connect(settings),
         Infrastructure::Dcs(settings) => dcs::connect(settings),
+        Infrastructure::Libvirt(settings) => libvirt::connect(settings),
         Infrastructure::Alibaba(settings) => alibaba::connect(settings),
         Infrastructure::Proxmox(settings) => proxmox::connect(settings),
     }
