@@ -7,7 +7,7 @@ The names and power in /cluster/resources lag, as statistics do.
 Switches that count down: throttle, failTasks, loseAnswers, and `steal` and `stealLate`, by which another VM takes a clone's id before its
 request or its task. `spare: N` lets N changes pass before failTasks or loseAnswers act. Others: noQuorum, `hastate`, `lock`, `denied` (privileges),
 `hold` (kinds of task that do not end), and `hosts`, which gives some `offline`, `unknown` or `unreachable`.
-/_state also has `details`, `requests`, `tasks`, and, if there is a schema to check against, `violations` and `unchecked` routes.
+/_state also has `details`, `reboots`, `requests`, `tasks`, and, if there is a schema to check against, `violations` and `unchecked` routes.
 """
 
 import re
@@ -68,6 +68,7 @@ class Proxmox(Gateway):
             "disks": [re.sub(r".*vm-999000000-|\.raw$", "", volid) for volid in made if ":iso/" not in volid],
             "others": [volid for volid in made if ":iso/" in volid],
             "details": details,
+            "reboots": sum(task.listed["type"] == "qmreboot" for task in self.tasks.values()),
             "requests": self.clock,
             "tasks": [task.listed["type"] for task in self.tasks.values()],
         }

@@ -3,14 +3,11 @@
 use std::{
     collections::BTreeMap,
     fmt,
-    sync::{
-        Mutex, PoisonError,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
-    time::{Duration, Instant},
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    time::Duration,
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{
     Method, StatusCode,
@@ -25,17 +22,14 @@ use slipway_messages::{
 };
 use slipway_model::infrastructure::proxmox::Proxmox;
 
-use crate::http::{self, Answer};
+use crate::{
+    Denied,
+    http::{self, Answer, Task},
+};
 
 /// A clone copies the template's whole disk.
 pub const PATIENCE: Duration = Duration::from_secs(30 * 60);
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
-
-/// The tokens that were refused, by their digests: when, and for how long each is left alone. It outlives a driver,
-/// which is made anew for each call.
-static REFUSED: Mutex<BTreeMap<String, (Instant, Duration)>> = Mutex::new(BTreeMap::new());
-const FIRST_PAUSE: Duration = Duration::from_secs(60);
-const LONGEST_PAUSE: Duration = Duration::from_secs(60 * 60);
 
 pub struct Api {
     client: Client,
@@ -45,7 +39,6 @@ pub struct Api {
     token_id: String,
     secret: String,
     authorization: HeaderValue,
-    fingerprint: String,
 }
 
 /// An answer other than success.
@@ -69,7 +62,7 @@ struct Envelope<T> {
 }
 
 #[derive(Deserialize)]
-struct Task {
+struct TaskStatus {
     status: String,
     exitstatus: Option<String>,
 }
@@ -87,8 +80,7 @@ impl Api {
         let mut authorization = HeaderValue::try_from(format!("PVEAPIToken={token_id}={secret}")).context("tokenID")?;
         authorization.set_sensitive(true);
         let client = http::client(settings.ca.as_ref()).context("ca")?;
-        let fingerprint = digest(&(&bases, &token_id, &secret));
-        Ok(Self { client, bases, current: AtomicUsize::new(0), token_id, secret, authorization, fingerprint })
+        Ok(Self { client, bases, current: AtomicUsize::new(0), token_id, secret, authorization })
     }
 
     pub fn get<T: DeserializeOwned>(&self, path: &str, query: &[(&str, &str)]) -> Result<T> {
@@ -142,28 +134,24 @@ impl Api {
         // An upload's task runs on the host that took the request, whichever host it was for.
         let host = id.split(':').nth(1).context("Proxmox gave a task's id that names no host")?;
         let (path, what) = (task_path(host, id) + "/status", format!("the task {}", printable(id)));
-        let outcome = http::wait_for(&what, PATIENCE, || {
-            let task: Task = self.get(&path, &[])?;
-            Ok((task.status == "stopped").then(|| task.exitstatus.unwrap_or_default()))
-        })?;
-        ensure!(outcome == "OK" || outcome.starts_with("WARNINGS: "), "{what} failed: {}", self.quote(&outcome));
-        Ok(())
+        http::await_task(&what, PATIENCE, || {
+            let task: TaskStatus = self.get(&path, &[])?;
+            Ok(match task.exitstatus.unwrap_or_default() {
+                _ if task.status != "stopped" => Task::Running,
+                outcome if outcome == "OK" || outcome.starts_with("WARNINGS: ") => Task::Done,
+                outcome => Task::Failed(self.quote(&outcome)),
+            })
+        })
     }
 
     fn send<T: DeserializeOwned>(&self, method: Method, target: &str, body: Option<(&str, &[u8])>) -> Result<T> {
-        let refused = || REFUSED.lock().unwrap_or_else(PoisonError::into_inner);
-        let earlier = refused().get(&self.fingerprint).copied();
-        if let Some((_, pause)) = earlier.filter(|(at, pause)| at.elapsed() < *pause) {
-            bail!(self.refused_token(pause));
-        }
         let answer = self.deliver(&method, target, body)?;
         if answer.status == StatusCode::UNAUTHORIZED {
-            let pause = earlier.map_or(FIRST_PAUSE, |(_, pause)| (pause * 2).min(LONGEST_PAUSE));
-            refused().insert(self.fingerprint.clone(), (Instant::now(), pause));
-            bail!(self.refused_token(pause));
+            let problem = Problem::new(format!("Proxmox does not take the token {}", self.token_id))
+                .help("check `tokenID`, `tokenSecret`, and whether the token has expired");
+            return Err(anyhow!(problem).context(Denied));
         }
         ensure!(answer.status.is_success(), self.refusal(&answer));
-        refused().remove(&self.fingerprint);
         Ok(answer.json::<Envelope<T>>()?.data)
     }
 
@@ -188,12 +176,6 @@ impl Api {
                 answer => return answer,
             }
         }
-    }
-
-    fn refused_token(&self, pause: Duration) -> Problem {
-        let (id, minutes) = (&self.token_id, pause.as_secs() / 60);
-        Problem::new(format!("Proxmox refused the token {id}, so it is not sent again for {minutes} min"))
-            .help("check `tokenID`, `tokenSecret`, and whether the token has expired; another token is tried at once")
     }
 
     fn refusal(&self, answer: &Answer) -> Refusal {

@@ -11,7 +11,7 @@ use super::{
     config::Config,
     overview::{Listed, Overview, check_quorum},
 };
-use crate::http;
+use crate::{Denied, http};
 
 pub struct Vm {
     pub listed: Listed,
@@ -58,7 +58,10 @@ pub fn slot_tag(machine: &Machine) -> String {
 impl Vm {
     pub fn find(api: &Api, machine: &Machine) -> Result<Option<Self>> {
         // A VM may be deleted or migrated between the list and the look at it.
-        let found = Self::look(api, machine).or_else(|_| Self::look(api, machine))?;
+        let found = match Self::look(api, machine) {
+            Err(error) if !error.is::<Denied>() => Self::look(api, machine)?,
+            found => found?,
+        };
         if found.is_none() {
             ids(machine).take(1).try_for_each(|id| api.require("VM.Audit", &format!("/vms/{id}")))?;
         }

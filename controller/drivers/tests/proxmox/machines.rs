@@ -2,6 +2,7 @@
 
 use std::{net::TcpListener, thread};
 
+use slipway_drivers::Denied;
 use slipway_messages::command::DiskSelector;
 
 use crate::*;
@@ -122,15 +123,14 @@ fn a_vm_that_the_token_may_not_see_is_not_gone() {
 }
 
 #[test]
-fn sends_a_refused_token_once_and_a_new_one_at_once() {
+fn sends_a_refused_token_once_and_has_the_controller_rest_it() {
     let site = Site::start();
-    for _ in 0..5 {
-        let driver = connect(&site.cloud, json!({"tokenSecret": {"content": "hunter2"}}));
-        let said = fails(driver.find(&plain()), "refused the token slipway@pve!ci");
-        assert!(!said.contains("hunter2"), "{said}");
-    }
+    let error = connect(&site.cloud, json!({"tokenSecret": {"content": "hunter2"}})).find(&plain()).unwrap_err();
+    assert!(error.is::<Denied>());
+    assert!(!fails::<()>(Err(error), "does not take the token slipway@pve!ci").contains("hunter2"));
     assert_eq!(site.cloud.state()["requests"], 1);
-    assert_eq!(site.driver.find(&plain()).unwrap(), None);
+    site.cloud.set(json!({"denied": ["VM.Audit"]}));
+    assert!(!site.driver.find(&plain()).unwrap_err().is::<Denied>());
 }
 
 #[test]
@@ -153,12 +153,11 @@ fn asks_another_host_when_the_endpoint_takes_no_connection() {
 #[test]
 fn lists_what_it_has_and_refuses_no_name_that_a_host_which_is_down_may_have() {
     let site = Site::start();
-    let listed = json!(site.driver.inventory().unwrap());
-    let names = |kind: &str| Vec::from_iter(listed[kind].as_array().unwrap().iter().map(|it| it["name"].clone()));
-    assert_eq!(names("images"), ["debian", "local-debian"]);
-    assert_eq!(names("networks"), ["nodes", "storage", "vmbr0"]);
-    assert_eq!(names("storage"), ["ceph", "local", "local-lvm", "nfs"]);
-    assert_eq!((&listed["networks"][1]["about"], &listed["flavors"]), (&json!("on pve1, pve2"), &Value::Null));
+    let listed = site.driver.inventory().unwrap();
+    assert_eq!(shared::names(&listed.images), ["debian", "local-debian"]);
+    assert_eq!(shared::names(&listed.networks), ["nodes", "storage", "vmbr0"]);
+    assert_eq!(shared::names(&listed.storage), ["ceph", "local", "local-lvm", "nfs"]);
+    assert_eq!((listed.networks.unwrap()[1].about.as_deref(), listed.flavors), (Some("on pve1, pve2"), None));
 
     site.cloud.set(json!({"hosts": {"pve2": "offline"}}));
     let partial = site.driver.inventory().unwrap();

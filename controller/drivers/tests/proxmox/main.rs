@@ -12,7 +12,7 @@ mod shared;
 
 use reqwest::{Method, StatusCode};
 use serde_json::{Value, json};
-use shared::{StandIn, await_power, fails, join, remove, with};
+use shared::{StandIn, fails, join, remove, with};
 use slipway_drivers::{Driver, http};
 use slipway_model::infrastructure::{Machine, Power, proxmox::Proxmox};
 use uuid::Uuid;

@@ -3,27 +3,20 @@
 use crate::*;
 
 #[test]
-fn starts_reboots_and_resumes() {
+fn starts_and_reboots() {
+    let site = Site::start();
+    shared::starts_and_reboots(&site.cloud, &*site.driver, &plain());
+}
+
+#[test]
+fn a_paused_vm_is_not_off_and_a_start_resumes_it() {
     let machine = plain();
     let site = Site::with(&machine);
-    let driver = &*site.driver;
-    driver.start(&machine).unwrap();
-    driver.reboot(&machine).unwrap();
-    await_power(driver, &machine, Power::Running);
-    assert_eq!(site.vm(&machine)["boots"], 2);
-
     site.post(&format!("{}/status/suspend", site.path(&machine)));
-    driver.stop(&machine, false).unwrap();
+    site.driver.stop(&machine, false).unwrap();
     assert_eq!(site.power(&machine), Power::Running);
-    driver.start(&machine).unwrap();
+    site.driver.start(&machine).unwrap();
     assert_eq!(site.vm(&machine)["paused"], false);
-
-    driver.stop(&machine, true).unwrap();
-    fails(driver.reboot(&machine), "is not running");
-    driver.start(&machine).unwrap();
-    assert_eq!((site.power(&machine), &site.vm(&machine)["boots"]), (Power::Running, &json!(3)));
-    remove(driver, &machine);
-    fails(driver.start(&machine), "there is no VM");
 }
 
 #[test]
