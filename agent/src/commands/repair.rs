@@ -1,17 +1,18 @@
 //! The remedies that a repair tries through the agent.
 
-use anyhow::{Result, anyhow, ensure};
-use slipway_messages::repair::Remedy;
+use anyhow::{Result, ensure};
+use slipway_messages::repair::{Remedy, Request};
 
-use super::Context;
+use super::{Context, upgrade::COMMANDS_LOCK};
 use crate::doctor;
 
-pub fn try_remedy(context: &Context, remedy: Remedy) -> Result<()> {
+pub fn try_remedy(context: &Context, Request { remedy, expires }: Request) -> Result<()> {
     let host = &context.host;
     ensure!(host.is_live(), "nothing is started under --root");
-    // To wait for it might be to reboot a node that has been healthy for hours by then.
-    let alone = context.journal.lock_file("changes")?;
-    alone.try_lock().map_err(|_| anyhow!("the agent is changing this machine"))?;
+    ensure!(jiff::Timestamp::now() < expires, "by this machine's clock, the request has expired");
+    // To wait for these might be to reboot a node that has been healthy for hours by then.
+    let locks = [context.journal.lock_file("changes")?, context.journal.lock_file(COMMANDS_LOCK)?];
+    ensure!(locks.iter().all(|lock| lock.try_lock().is_ok()), "the agent is changing this machine, or runs a command");
     match remedy {
         Remedy::RestartServices => {
             ["containerd.service", "kubelet.service"].iter().try_for_each(|unit| host.systemctl("restart", unit))

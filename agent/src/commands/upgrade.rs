@@ -20,7 +20,7 @@ use crate::{journal::Journal, link::Settled};
 
 const UNIT: &str = "slipway-agent.service";
 const DROPIN: &str = "/run/systemd/system/slipway-agent.service.d/90-trial.conf";
-const COMMANDS_LOCK: &str = "commands";
+pub(super) const COMMANDS_LOCK: &str = "commands";
 const TRIAL: &str = "trial";
 const MAX_BYTES: u64 = 256 << 20;
 

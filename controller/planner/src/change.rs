@@ -89,7 +89,11 @@ pub enum Change {
         node: NodeName,
         outcome: OperationOutcome,
         reason: String,
+        /// Of one that has failed.
+        retry_at: Option<Timestamp>,
     },
+    /// A node that was left alone has been Ready, or has gone.
+    MayRepair(NodeName),
     /// The whole record, as an order has left it.
     Ordered {
         cluster: Box<Cluster>,
@@ -148,8 +152,13 @@ impl Change {
                 let step = RepairStep::Join { spare: spare.clone() };
                 cluster.repair = cluster.repair.map(|repair| Repair { step, since: *at, ..repair });
             }
-            Self::EndRepair { node, .. } => {
-                cluster.repair = None;
+            Self::MayRepair(node) => drop(cluster.left_alone.remove(node)),
+            Self::EndRepair { node, retry_at, .. } => {
+                let has_spare =
+                    cluster.repair.take().is_some_and(|repair| matches!(repair.step, RepairStep::Join { .. }));
+                if has_spare || retry_at.is_some() {
+                    cluster.left_alone.insert(node.clone(), *retry_at);
+                }
                 cluster.etcd_epoch += u64::from(is_control_plane(node));
             }
             Self::Live => cluster.live = true,

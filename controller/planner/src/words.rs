@@ -124,6 +124,7 @@ impl fmt::Display for Change {
             Self::Repair(repair) => write!(f, "that the repair of {} is {}", repair.node, repair.step),
             Self::TakeSpare { spare, .. } => write!(f, "that the spare {spare} is a member"),
             Self::EndRepair { node, outcome, .. } => write!(f, "that the repair of {node} has ended as {outcome:?}"),
+            Self::MayRepair(node) => write!(f, "that {node} may be repaired again"),
             Self::LetGo => write!(f, "that the nodes are let go"),
             Self::Ordered { .. } => write!(f, "an order"),
             Self::Machines(_, notes) => write!(f, "{} change(s) to machines and zones", notes.len()),

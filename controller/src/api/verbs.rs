@@ -79,7 +79,7 @@ async fn handle<V: Handle>(api: &Api, user: &Name, body: &[u8]) -> Result<Vec<u8
             .map(|error| format!(": {}", shorten(first_line(&error.message), 300)))
             .unwrap_or_default();
         let ended = audit::Entry { outcome: Some(end + &why), run: result.as_ref().ok().and_then(V::run_of), ..entry };
-        let log = if is_refused || role <= UserRole::Viewer { &api.audit.requests } else { &api.audit.trail };
+        let log = if is_refused || role == UserRole::Viewer { &api.audit.requests } else { &api.audit.trail };
         if let Err(error) = log.store(&ended).await {
             warn!("{error:#}");
         }

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use slipway_installation::store::ClusterLock;
 use slipway_messages::{
     link::verb,
+    repair,
     values::{NodeName, first_line},
 };
 use slipway_model::{
@@ -93,7 +94,8 @@ pub async fn carry_out(
             worker.note_outcome(mark, try_endpoint(&cluster).await.map_err(|error| format!("{error:#}")))
         }),
         Action::Remedy { node, remedy, mark } => effects.begin(Effect::Remedy, async move {
-            let outcome = fleet::ask(&worker.fleet, &node, verb::REPAIR, &remedy, REMEDY_PATIENCE).await;
+            let request = repair::Request { remedy, expires: Timestamp::now() + REMEDY_PATIENCE };
+            let outcome = fleet::ask(&worker.fleet, &node, verb::REPAIR, &request, REMEDY_PATIENCE).await;
             if let Err(why) = &outcome {
                 let event = Event::new("repair", format!("that was not done: {}", first_line(why)));
                 worker.fleet.events.emit(event.node(&node).cluster(&worker.name));

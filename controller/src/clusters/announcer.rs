@@ -74,6 +74,7 @@ pub fn events_of(change: &Change) -> Vec<Event> {
         | Change::Dead(_)
         | Change::Ready(_)
         | Change::LetGo
+        | Change::MayRepair(_)
         | Change::ObeyWindow
         | Change::ListOperations => return Vec::new(),
     }]

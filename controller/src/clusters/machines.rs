@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use anyhow::{Context, Result, ensure};
 use jiff::{SignedDuration, Timestamp};
 use slipway_drivers::{
-    Driver,
+    Driver, Unsupported,
     http::{jittered, wait_for},
 };
 use slipway_messages::values::{HostName, Secret};
@@ -84,9 +84,10 @@ async fn run(worker: &Worker, cluster: &Cluster, job: &Job) -> Result<Answer> {
             let has_heard = || Ok(driver.find(machine)?.is_none_or(|vm| vm.power != Power::Running).then_some(()));
             wait_for("the VM to stop", Duration::from_secs(30), has_heard).or(Ok(()))
         }),
-        Job::Start(name) => then_look(machine(&name), |driver, machine| {
-            driver.start(machine).and_then(|()| await_running(driver, machine)).map(drop)
-        }),
+        Job::Start(name) => {
+            let machine = machine(&name);
+            Box::new(move |driver| start(driver, &machine))
+        }
         Job::Detach(name) => then_look(machine(&name), |driver, machine| driver.detach(machine)),
         Job::Delete(name) => then_look(machine(&name), |driver, machine| driver.delete(machine)),
         Job::DeleteDisks(name) => {
@@ -129,6 +130,16 @@ fn then_look(machine: Machine, work: impl FnOnce(&dyn Driver, &Machine) -> Resul
 fn await_running(driver: &dyn Driver, machine: &Machine) -> Result<Found> {
     let running = || Ok(driver.find(machine)?.filter(|found| found.power == Power::Running));
     wait_for(&format!("{} to run", machine.name()), Duration::from_secs(120), running)
+}
+
+fn start(driver: &dyn Driver, machine: &Machine) -> Result<Answer> {
+    if driver.find(machine)?.is_none() {
+        return Ok(Answer::Seen(None));
+    }
+    match driver.start(machine) {
+        Err(error) if error.is::<Unsupported>() => Ok(Answer::Unsupported),
+        started => started.and_then(|()| await_running(driver, machine)).map(|found| Answer::Seen(Some(found))),
+    }
 }
 
 fn create(driver: &dyn Driver, machine: &Machine, join: &Secret) -> Result<Answer> {

@@ -62,7 +62,7 @@ pub fn digest(node: Node) -> Arc<KubeNode> {
         uid: node.metadata.uid,
         ready: ready.status == "True",
         reason: ready.message.unwrap_or_default(),
-        since: ready.last_transition_time.map(|time| time.0).unwrap_or_default(),
+        since: ready.last_transition_time.or(node.metadata.creation_timestamp).map(|time| time.0).unwrap_or_default(),
         cordoned: node.metadata.annotations.as_ref().is_some_and(|all| all.contains_key(super::drain::CORDONED)),
         labels: node.metadata.labels.unwrap_or_default(),
         annotations: node.metadata.annotations.unwrap_or_default(),

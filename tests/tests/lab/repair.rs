@@ -6,7 +6,7 @@ use serde_json::Value;
 use slipway_tests::{Lab, checks, within};
 
 use crate::{
-    example, fetch_kubeconfig,
+    await_success, example, fetch_kubeconfig,
     machines::{APPLY, hypervisor, kill_controller, vms},
 };
 
@@ -43,6 +43,7 @@ fn a_cluster_repairs_itself_unless_the_fault_may_be_anothers() {
         a_machine_that_is_off_is_turned_on(&lab, "cp-2"),
         nothing_is_touched_while_every_worker_is_cut_off(&lab),
         a_worker_that_is_cut_off_is_turned_off_before_its_disk_moves(&lab),
+        a_control_plane_whose_vm_is_gone_is_replaced(&lab),
     );
 }
 
@@ -78,8 +79,7 @@ fn a_kubelet_that_has_stopped_is_restarted(lab: &Lab) {
 
 fn a_machine_that_is_off_is_turned_on(lab: &Lab, node: &str) {
     let vm = vms(lab, node);
-    let stop = format!(r#"curl -sf http://10.77.0.1:7000/driver/stop -d '{{"machine": {{"name": "{}"}}}}'"#, vm[0]);
-    assert_eq!(await_repair(lab, node, || drop(lab.sh("ctl", &stop))), "it is Ready after turning its VM on");
+    assert_eq!(await_repair(lab, node, || behind_its_back(lab, "stop", &vm[0])), "it is Ready after turning its VM on");
     assert_eq!(vms(lab, node), vm);
 }
 
@@ -120,4 +120,21 @@ fn a_worker_that_is_cut_off_is_turned_off_before_its_disk_moves(lab: &Lab) {
         removal["kind"] == "removal" && (given_up - 60..=given_up).contains(&last_write),
         "{last_write}: {removal}"
     );
+}
+
+/// Until the hypervisor takes it.
+fn behind_its_back(lab: &Lab, verb: &str, vm: &str) {
+    await_success(
+        lab,
+        "ctl",
+        &format!(r#"curl -sf http://10.77.0.1:7000/driver/{verb} -d '{{"machine": {{"name": "{vm}"}}}}'"#),
+    );
+}
+
+fn a_control_plane_whose_vm_is_gone_is_replaced(lab: &Lab) {
+    let old = vms(lab, "cp-3");
+    let helped =
+        await_repair(lab, "cp-3", || ["stop", "delete"].iter().for_each(|verb| behind_its_back(lab, verb, &old[0])));
+    let new = vms(lab, "cp-3");
+    assert!(helped == "its VM is replaced" && new.len() == 1 && new != old, "{helped}: {new:?}");
 }

@@ -75,8 +75,15 @@ impl Driver for Cloud {
     fn stop(&self, machine: &Machine, force: bool) -> Result<()> {
         let server = match only(machine, self.servers(machine)?)? {
             Some(server) if server.is_shutting_down() => force.then_some(server),
-            _ => only(machine, self.settled_servers(machine)?)?.filter(|server| server.power() == Power::Running),
+            _ => only(machine, self.settled_servers(machine)?)?
+                .filter(|server| server.power() == Power::Running || server.has_failed()),
         };
+        // It can be deleted like a stopped one, but its guest may run on, as after a failed migration.
+        ensure!(
+            !server.as_ref().is_some_and(Server::has_failed),
+            "HCS cannot say whether {} is off: it is in ERROR",
+            machine.name()
+        );
         server.map_or(Ok(()), |server| self.shut_down(&server, force))
     }
 

@@ -8,7 +8,7 @@ use slipway_messages::{
     values::{Size, Source, Url},
 };
 
-use super::{Disk, Nic, Provider, Slot, Template, broken};
+use super::{Disk, Nic, Provider, Slot, Template, broken, each};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -116,11 +116,6 @@ fn is_token_id(text: &str) -> bool {
     let Some((account, name)) = text.rsplit_once('!') else { return false };
     let Some((user, realm)) = account.rsplit_once('@') else { return false };
     !user.is_empty() && user.bytes().all(|b| b.is_ascii_graphic()) && is_name(realm) && is_name(name)
-}
-
-fn each<T>(field: &str, items: &[T], faults: fn(&T) -> Vec<Fault>) -> Vec<Fault> {
-    let placed = |(index, item)| faults(item).into_iter().map(move |fault| fault.under(&format!("{field}[{index}]")));
-    items.iter().enumerate().flat_map(placed).collect()
 }
 
 fn disk_faults(disk: &Disk) -> Vec<Fault> {

@@ -118,6 +118,9 @@ pub struct Cluster {
     pub release: Option<Release>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub repair: Option<Repair>,
+    /// The nodes that no repair is begun for until they have been Ready again, or until this time.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub left_alone: BTreeMap<NodeName, Option<jiff::Timestamp>>,
 }
 
 /// When a cluster was first seen to work after its last change.

@@ -31,6 +31,10 @@ pub enum RepairStep {
     PowerOn,
     /// Its VM is stopped for good. Nothing of it is let go before the driver has said that it is off.
     Fence,
+    /// The repair has failed with its VM perhaps off, and ends once that runs again.
+    Undo {
+        reason: String,
+    },
     /// It has been declared dead. The members that were chosen after this revision are its successors.
     Replace {
         revision: u64,
@@ -53,7 +57,7 @@ impl Repair {
     }
 
     pub fn has_its_power(&self) -> bool {
-        matches!(self.step, RepairStep::PowerOff | RepairStep::PowerOn | RepairStep::Fence)
+        matches!(self.step, RepairStep::PowerOff | RepairStep::PowerOn | RepairStep::Fence | RepairStep::Undo { .. })
     }
 }
 
@@ -66,6 +70,7 @@ impl std::fmt::Display for RepairStep {
             Self::PowerOff => write!(f, "turning its VM off"),
             Self::PowerOn => write!(f, "turning its VM on"),
             Self::Fence => write!(f, "turning its VM off for good"),
+            Self::Undo { .. } => write!(f, "turning its VM back on"),
             Self::Replace { .. } => write!(f, "replacing its VM"),
             Self::FindSpare => write!(f, "looking for a spare node"),
             Self::Join { spare } => write!(f, "taking in {spare}"),

@@ -101,6 +101,8 @@ pub enum Answer {
     Done,
     /// Each job about a machine ends with a look at it.
     Seen(Option<Found>),
+    /// The driver cannot start a VM.
+    Unsupported,
     Opened(ZoneNetwork),
     /// What was shown, or what was wrong.
     Probed(Result<Vec<String>, String>),

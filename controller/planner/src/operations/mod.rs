@@ -319,7 +319,10 @@ pub(crate) fn cancelled(work: &Work, old: &Cluster) -> Cluster {
         }
         Work::CaRotation => authorities::enter(&mut cluster, None),
         Work::Defragmentation => return Change::Defragment(None).apply(old),
-        Work::Repair { .. } => (cluster.repair, cluster.etcd_epoch) = (None, old.etcd_epoch + 1),
+        Work::Repair { node, .. } => {
+            (cluster.repair, cluster.etcd_epoch) = (None, old.etcd_epoch + 1);
+            cluster.left_alone.insert(node.clone(), None);
+        }
         Work::Release => return crate::takeover::release::with_release(old, None),
         Work::Rotation | Work::Deletion | Work::Move | Work::Takeover | Work::Conversion => {}
     }
@@ -412,7 +415,7 @@ fn phase(work: &Work, cluster: &Cluster, observed: &Observed) -> Phase {
             Some(RepairStep::Waiting | RepairStep::FindSpare) | None => Phase::Waiting,
             Some(RepairStep::RestartServices) => Phase::Restarting,
             Some(RepairStep::Reboot { .. }) => Phase::Rebooting,
-            Some(RepairStep::PowerOff | RepairStep::PowerOn) => Phase::CyclingPower,
+            Some(RepairStep::PowerOff | RepairStep::PowerOn | RepairStep::Undo { .. }) => Phase::CyclingPower,
             Some(RepairStep::Fence) => Phase::Fencing,
             Some(RepairStep::Replace { .. } | RepairStep::Join { .. }) => Phase::Replacing,
         },

@@ -2,11 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use slipway_messages::{Problem, values::Name};
+use slipway_messages::{
+    Problem,
+    values::{Name, NodeName},
+};
 use slipway_model::{manifest::Pool, plan::volume_refusal, records::Cluster};
 
 use crate::{
-    Observed, Refused, machines,
+    Observed, Presence, Refused, machines,
     membership::departures,
     proposal::{choosing, network, scaling},
 };
@@ -42,6 +45,12 @@ pub fn scale(old: &Cluster, name: &Name, replicas: u16, observed: &Observed) -> 
     cluster.members.iter_mut().filter(has_changed).for_each(|(_, member)| member.revision = cluster.revision);
     let was_going = departures::going(old);
     let leavers = Vec::from_iter(departures::going(&cluster).difference(&was_going).map(|name| (*name).clone()));
+    let is_offline = |name: &&NodeName| observed.nodes.get(*name).is_some_and(|node| node.presence != Presence::Online);
+    let is_in_repair = |name: &&NodeName| old.repair.as_ref().is_some_and(|repair| repair.node == **name);
+    if let Some(name) = leavers.iter().find(|name| is_offline(name) || is_in_repair(name)) {
+        let cause = format!("{name} would be the first to leave, and is offline or being repaired");
+        return Err(Problem::new(cause).help("try again when it is back or removed").into());
+    }
     // Nobody is there to give a volume up.
     let losses = departures::give_up(&mut cluster, &leavers.iter().collect(), &BTreeSet::new(), observed)?;
     volume_refusal(&losses).map_or(Ok(Some(cluster)), |why| Err(why.into()))

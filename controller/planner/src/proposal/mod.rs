@@ -162,6 +162,7 @@ fn propose_with(
                 takeover: None,
                 release: None,
                 repair: None,
+                left_alone: BTreeMap::new(),
             }
         }
     };

@@ -35,8 +35,12 @@ fn too_many(cluster: &Cluster, member: &Member, observed: &Observed) -> Option<S
         _ => observed.nodes.get(*name).is_some_and(|node| node.has_joined(cluster)),
     };
     let workers = || cluster.spec.pools.iter().flat_map(|pool| cluster.staying(pool.name()));
-    let (in_pool, limit) =
-        (cluster.staying(pool.name()).filter(is_unhealthy).count(), policy.max_unhealthy.of(pool.replicas()));
+    // So does one that is missing, or a pool whose new machines do not come up would lose one after another.
+    let has_joined = |name: &NodeName| observed.nodes.get(name).is_some_and(|node| node.has_joined(cluster));
+    let missing = usize::from(pool.replicas())
+        .saturating_sub(cluster.staying(pool.name()).filter(|(name, _)| has_joined(name)).count());
+    let in_pool = cluster.staying(pool.name()).filter(is_unhealthy).count() + missing;
+    let limit = policy.max_unhealthy.of(pool.replicas());
     let (down, all) = (workers().filter(is_unhealthy).count(), workers().count());
     if down > 1 && down * 2 > all {
         Some(format!(
@@ -45,7 +49,7 @@ fn too_many(cluster: &Cluster, member: &Member, observed: &Observed) -> Option<S
     } else {
         (in_pool > limit).then(|| {
             format!(
-                "{in_pool} nodes of {} are unhealthy or have just been, and its maxUnhealthy is {limit}",
+                "{in_pool} nodes of {} are missing, unhealthy or have just been, and its maxUnhealthy is {limit}",
                 pool.name()
             )
         })

@@ -1,23 +1,28 @@
 //! Mends a node whose Node has not been Ready for long, in a pool that asks for that. One node is repaired at a time.
 
 mod guards;
+mod power;
 mod replacement;
 mod steps;
 
 use jiff::{SignedDuration, Timestamp};
 use slipway_messages::values::{NodeName, first_line, shorten};
-use slipway_model::records::{Cluster, End, Member, OperationOutcome, Repair, RepairStep, Work};
+use slipway_model::records::{Cluster, Member, Repair, RepairStep, Work};
 
 use self::steps::Repairing;
 use crate::{Action, Change, Observed, Presence, rollout::turns::is_ready, words::some_of};
 
 const MAX_IN_AN_HOUR: usize = 5;
-/// What made a repair fail, such as a driver that did not answer, may be over by then.
-const RETRY_AFTER: SignedDuration = SignedDuration::from_hours(3);
 const MAX_EVIDENCE: usize = 1000;
 
 pub fn next(cluster: &Cluster, observed: &Observed) -> Vec<Action> {
-    if let Some(repair) = &cluster.repair {
+    let is_over = |name: &&NodeName| {
+        is_ready(cluster, name, observed)
+            || !(cluster.members.contains_key(*name) || cluster.provisioned.machines.contains_key(*name))
+    };
+    if let Some(name) = cluster.left_alone.keys().find(is_over) {
+        return vec![Action::Record(Change::MayRepair(name.clone()))];
+    } else if let Some(repair) = &cluster.repair {
         return Repairing { cluster, observed, repair }.next();
     }
     let Some((name, member)) =
@@ -67,10 +72,16 @@ fn due<'a>(cluster: &'a Cluster, observed: &'a Observed) -> impl Iterator<Item =
 
 /// Only Kubernetes's own verdict counts. A node whose agent is silent may run its pods as well as ever.
 fn unhealthy_since(cluster: &Cluster, name: &NodeName, observed: &Observed) -> Option<Timestamp> {
-    let found = observed.api(cluster)?.nodes.get(name.as_str()).filter(|_| !is_ready(cluster, name, observed))?;
     let node = observed.nodes.get(name).filter(|node| node.has_joined(cluster) && node.stale_reason(name).is_none())?;
+    let since = match observed.api(cluster)?.nodes.get(name.as_str()) {
+        Some(_) if is_ready(cluster, name, observed) => return None,
+        Some(found) => found.since,
+        // A cloud's controller deletes the Node of a VM that is gone. That of a node which is there is made again.
+        None if node.presence == Presence::Offline => node.last_heard.unwrap_or_default(),
+        None => return None,
+    };
     // A controller that has just started has not watched it, and a node that has just been changed needs its time.
-    let since = found.since.max(observed.drivers.since).max(node.reported.as_ref()?.progressed_at);
+    let since = since.max(observed.drivers.since).max(node.reported.as_ref()?.progressed_at);
     let vm = cluster.provisioned.machines.get(name);
     let is_on_purpose = cluster.rollout.turns.contains_key(name) || vm.is_some_and(|vm| vm.is_stopped);
     (!is_on_purpose).then(|| since.max(vm.and_then(|vm| vm.switched_at).unwrap_or(since)))
@@ -79,28 +90,22 @@ fn unhealthy_since(cluster: &Cluster, name: &NodeName, observed: &Observed) -> O
 /// Why no repair of this node begins now.
 fn refusal(cluster: &Cluster, name: &NodeName, member: &Member, observed: &Observed) -> Option<String> {
     let repairs = cluster.operations.iter().filter(|operation| matches!(operation.work, Work::Repair { .. }));
-    let last = repairs.clone().rfind(|operation| matches!(&operation.work, Work::Repair { node, .. } if node == name));
-    let has_lasted = |end: &&End| observed.kube_node(cluster, name).is_some_and(|found| found.since <= end.at);
     let recent = repairs.filter(|operation| operation.began + SignedDuration::from_hours(1) > observed.now).count();
-    guards::hold(cluster, name, member, observed).or_else(|| {
-        match last.and_then(|last| last.end.as_ref()).filter(has_lasted) {
-            Some(End { outcome: OperationOutcome::Failed, at, .. }) if *at + RETRY_AFTER > observed.now => {
-                Some(format!("the repair of {name} has failed, and is tried again at {:.0}", *at + RETRY_AFTER))
-            }
-            Some(End { outcome: OperationOutcome::Done | OperationOutcome::Cancelled, .. }) => {
-                Some(format!("{name} has not been Ready since its last repair; see `slipway operation list`"))
-            }
-            _ => (recent >= MAX_IN_AN_HOUR).then(|| format!("the limit is {MAX_IN_AN_HOUR} repairs in an hour")),
+    guards::hold(cluster, name, member, observed).or_else(|| match cluster.left_alone.get(name) {
+        Some(Some(retry_at)) if *retry_at > observed.now => {
+            Some(format!("the repair of {name} has failed, and is tried again at {retry_at:.0}"))
         }
+        Some(None) => Some(format!("{name} has not been Ready since its last repair; see `slipway operation list`")),
+        _ => (recent >= MAX_IN_AN_HOUR).then(|| format!("the limit is {MAX_IN_AN_HOUR} repairs in an hour")),
     })
 }
 
 /// It has only first lines, so that a viewer may read it.
 fn evidence(cluster: &Cluster, name: &NodeName, observed: &Observed) -> String {
     let node = &observed.nodes[name];
-    let of_node = observed
-        .kube_node(cluster, name)
-        .map(|found| format!("its Node has not been Ready since {:.0}: {}", found.since, first_line(&found.reason)));
+    let of_node = observed.kube_node(cluster, name).map_or("its Node is gone".into(), |found| {
+        format!("its Node has not been Ready since {:.0}: {}", found.since, first_line(&found.reason))
+    });
     let of_agent = match node.presence {
         Presence::Offline => vec![node.silence()],
         _ => {
@@ -108,5 +113,5 @@ fn evidence(cluster: &Cluster, name: &NodeName, observed: &Observed) -> String {
             faults.map(|fault| format!("[{:?}] {}", fault.kind, first_line(&fault.cause))).collect()
         }
     };
-    shorten(&Vec::from_iter(of_node.into_iter().chain(of_agent)).join("; "), MAX_EVIDENCE)
+    shorten(&Vec::from_iter([of_node].into_iter().chain(of_agent)).join("; "), MAX_EVIDENCE)
 }

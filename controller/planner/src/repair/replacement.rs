@@ -21,13 +21,11 @@ const JOIN_PATIENCE: SignedDuration = SignedDuration::from_mins(30);
 
 impl Repairing<'_> {
     /// What to do instead, unless the machine can be replaced with nothing lost.
-    pub(super) fn check_replacement(self, member: &Member) -> Option<Vec<Action>> {
+    pub(super) fn check_replacement(self) -> Option<Vec<Action>> {
         let Self { cluster, observed, repair } = self;
-        let fail = |why: String| Some(self.end(OperationOutcome::Failed, format!("nothing has helped, and {why}")));
+        let fail = |why: String| Some(self.fail(format!("nothing has helped, and {why}")));
         if machines::is_retained(cluster, &repair.node, observed) {
             return fail("its VM is to be retained".into());
-        } else if cluster.is_at_endpoint(member) {
-            return fail("the cluster's endpoint is its address".into());
         }
         let Some(storage) = departures::fresh_storage(cluster, observed, None) else {
             return Some(vec![Action::ListVolumes]);

@@ -2,24 +2,21 @@
 
 use jiff::SignedDuration;
 use slipway_messages::{repair::Remedy, values::first_line};
-use slipway_model::{
-    infrastructure::Power,
-    records::{Cluster, Member, OperationOutcome, Repair, RepairStep},
-};
+use slipway_model::records::{Cluster, Member, OperationOutcome, Repair, RepairStep};
 
 use super::guards;
-use crate::{Action, Answer, Change, Done, Job, Observed, Presence, rollout::turns::is_ready};
+use crate::{Action, Change, Job, Observed, Presence, rollout::turns::is_ready};
 
+/// For an agent that is just coming back from an outage of the broker's, and could then try the mild steps.
+const AGENT_PATIENCE: SignedDuration = SignedDuration::from_secs(30);
 const RESTART_PATIENCE: SignedDuration = SignedDuration::from_mins(2);
-/// A machine that hangs does not shut down when it is asked to.
-const SHUTDOWN_PATIENCE: SignedDuration = SignedDuration::from_mins(1);
 /// For a boot, it is the pool's `after` within these.
 const BOOT_PATIENCE: [SignedDuration; 2] = [SignedDuration::from_mins(3), SignedDuration::from_mins(30)];
 /// A step that is held up for so long past its time has failed. So none is carried out long after it was decided on,
 /// and none keeps the other nodes waiting for ever.
 const OVERDUE: SignedDuration = SignedDuration::from_mins(15);
-/// How old the driver's word may be when a machine is given up on it.
-const MAX_AGE: SignedDuration = SignedDuration::from_secs(20);
+/// What made a repair fail, such as a driver that did not answer, may be over by then.
+const RETRY_AFTER: SignedDuration = SignedDuration::from_hours(3);
 
 #[derive(Clone, Copy)]
 pub struct Repairing<'a> {
@@ -28,7 +25,7 @@ pub struct Repairing<'a> {
     pub repair: &'a Repair,
 }
 
-impl<'a> Repairing<'a> {
+impl Repairing<'_> {
     pub fn next(self) -> Vec<Action> {
         let (cluster, name, step) = (self.cluster, &self.repair.node, &self.repair.step);
         match step {
@@ -44,24 +41,34 @@ impl<'a> Repairing<'a> {
             }
             None => return self.end(OperationOutcome::Cancelled, "the node is being removed".into()),
         };
-        if self.has_lasted(self.patience() + OVERDUE) {
-            let why = self.trouble().map(|why| format!(", since {why}")).unwrap_or_default();
-            return self.end(OperationOutcome::Failed, format!("it has got no further than {step}{why}"));
-        }
+        let why = || self.trouble().map(|why| format!(", since {why}")).unwrap_or_default();
+        let is_overdue = self.has_lasted(self.patience() + OVERDUE);
         match step {
-            RepairStep::PowerOff | RepairStep::Fence => self.power_off(member),
-            RepairStep::PowerOn if self.power() != Some(Power::Running) && !self.cannot_start() => {
-                vec![Action::Drive(Job::Start(name.clone()))]
+            // A controller that was down has yet to try.
+            RepairStep::Undo { reason } if is_overdue && self.observed.drivers.since + OVERDUE <= self.observed.now => {
+                self.end(OperationOutcome::Failed, format!("{reason}; its VM may be off"))
             }
+            RepairStep::Undo { reason } => self.undo(reason),
+            RepairStep::PowerOn if is_overdue && self.cannot_be_started() && self.hold(member).is_none() => {
+                self.give_up(member)
+            }
+            _ if is_overdue => self.fail(format!("it has got no further than {step}{}", why())),
+            RepairStep::PowerOff => self.power_off(member),
+            RepairStep::PowerOn => self.power_on(member),
+            RepairStep::Fence => self.fence(member),
             _ if let Some(end) = self.end_if_needless(member) => end,
             _ if self.hold(member).is_some() => Vec::new(),
             RepairStep::FindSpare => self.take_spare(member),
-            RepairStep::PowerOn if self.cannot_start() => self.escalate(member),
             _ if self.has_lasted(self.patience()) => self.escalate(member),
             RepairStep::RestartServices => self.ask(Remedy::RestartServices),
             RepairStep::Reboot { boot_id } => self.ask(Remedy::Reboot { boot_id: boot_id.clone() }),
             _ => Vec::new(),
         }
+    }
+
+    fn cannot_be_started(self) -> bool {
+        let trouble = self.last_job().and_then(|done| done.lasting_trouble(self.cluster));
+        trouble.is_some_and(|trouble| matches!(trouble.job, Job::Start(_)))
     }
 
     /// What keeps it from going on, if anything does.
@@ -76,20 +83,27 @@ impl<'a> Repairing<'a> {
             .or_else(|| self.hold(member))
     }
 
-    fn hold(self, member: &Member) -> Option<String> {
+    pub(super) fn hold(self, member: &Member) -> Option<String> {
         let Self { cluster, observed, repair } = self;
         guards::hold(cluster, &repair.node, member, observed)
             .or_else(|| if member.is_control_plane() { guards::hold_for_etcd(cluster, member, observed) } else { None })
     }
 
     fn patience(self) -> SignedDuration {
-        let policy = self.cluster.spec.pool(&self.repair.pool).and_then(|pool| pool.repair);
-        let after = policy.and_then(|policy| policy.after.duration().try_into().ok()).unwrap_or(SignedDuration::ZERO);
+        let is_online =
+            self.observed.nodes.get(&self.repair.node).is_some_and(|node| node.presence == Presence::Online);
         match self.repair.step {
+            RepairStep::Waiting if !is_online => AGENT_PATIENCE,
             RepairStep::RestartServices => RESTART_PATIENCE,
-            RepairStep::Reboot { .. } | RepairStep::PowerOn => after.clamp(BOOT_PATIENCE[0], BOOT_PATIENCE[1]),
+            RepairStep::Reboot { .. } | RepairStep::PowerOn => self.boot_patience(),
             _ => SignedDuration::ZERO,
         }
+    }
+
+    pub(super) fn boot_patience(self) -> SignedDuration {
+        let policy = self.cluster.spec.pool(&self.repair.pool).and_then(|pool| pool.repair);
+        let after = policy.and_then(|policy| policy.after.duration().try_into().ok()).unwrap_or(SignedDuration::ZERO);
+        after.clamp(BOOT_PATIENCE[0], BOOT_PATIENCE[1])
     }
 
     pub(super) fn has_lasted(self, time: SignedDuration) -> bool {
@@ -101,10 +115,19 @@ impl<'a> Repairing<'a> {
     }
 
     pub(super) fn end(self, outcome: OperationOutcome, reason: String) -> Vec<Action> {
-        vec![Action::Record(Change::EndRepair { node: self.repair.node.clone(), outcome, reason })]
+        let retry_at = (outcome == OperationOutcome::Failed).then(|| self.observed.now + RETRY_AFTER);
+        vec![Action::Record(Change::EndRepair { node: self.repair.node.clone(), outcome, reason, retry_at })]
     }
 
-    fn end_if_needless(self, member: &Member) -> Option<Vec<Action>> {
+    pub(super) fn fail(self, reason: String) -> Vec<Action> {
+        if self.repair.has_its_power() {
+            self.go_to(RepairStep::Undo { reason })
+        } else {
+            self.end(OperationOutcome::Failed, reason)
+        }
+    }
+
+    pub(super) fn end_if_needless(self, member: &Member) -> Option<Vec<Action>> {
         let (cluster, name) = (self.cluster, &self.repair.node);
         let (outcome, reason) = if is_ready(cluster, name, self.observed) {
             let reason = match &self.repair.step {
@@ -130,7 +153,10 @@ impl<'a> Repairing<'a> {
         self.go_to(match (&self.repair.step, facts) {
             (RepairStep::Waiting, Some(_)) => RepairStep::RestartServices,
             (RepairStep::RestartServices, Some(facts)) => RepairStep::Reboot { boot_id: facts.boot_id.clone() },
-            (RepairStep::PowerOn, _) => RepairStep::Fence,
+            // With it off no node would reach the API server, and nothing could be decided any more.
+            _ if cluster.is_at_endpoint(member) => {
+                return self.fail("nothing has helped, and the cluster's endpoint is its address".into());
+            }
             _ if cluster.provisioned.machines.contains_key(&self.repair.node) => RepairStep::PowerOff,
             // etcd takes no member while one is down, and only an operator can say that this one is gone.
             _ if member.is_control_plane() || cluster.takeover.is_some() => {
@@ -144,54 +170,5 @@ impl<'a> Repairing<'a> {
     fn ask(self, remedy: Remedy) -> Vec<Action> {
         let (node, mark) = (self.repair.node.clone(), format!("repair {} {}", self.repair.node, self.repair.since));
         Vec::from_iter((!self.observed.outcomes.contains_key(&mark)).then_some(Action::Remedy { node, remedy, mark }))
-    }
-
-    /// Of this step.
-    fn last_job(self) -> Option<&'a Done> {
-        self.cluster.provisioned.machines.get(&self.repair.node)?;
-        let last = self.observed.drivers.last(self.cluster, &Job::Find(self.repair.node.clone()));
-        last.filter(|done| done.at >= self.repair.since)
-    }
-
-    /// What the driver has said in this step. A VM that it says is gone runs nothing either.
-    fn power(self) -> Option<Power> {
-        let done = self
-            .last_job()
-            .filter(|done| matches!(done.job, Job::Start(_)) == (self.repair.step == RepairStep::PowerOn))?;
-        match done.answer.as_ref()? {
-            Answer::Seen(found) => Some(found.as_ref().map_or(Power::Stopped, |found| found.power)),
-            _ => None,
-        }
-    }
-
-    /// The VM may be gone, or the driver have no such verb.
-    fn cannot_start(self) -> bool {
-        let trouble = self.last_job().and_then(|done| done.lasting_trouble(self.cluster));
-        trouble.is_some_and(|trouble| matches!(trouble.job, Job::Start(_)))
-    }
-
-    fn power_off(self, member: &Member) -> Vec<Action> {
-        let (name, is_for_good) = (&self.repair.node, self.repair.step == RepairStep::Fence);
-        let look = vec![Action::Drive(Job::Find(name.clone()))];
-        match (self.power(), self.end_if_needless(member)) {
-            (None, _) => return look,
-            (Some(Power::Stopped), end) if end.is_some() || !is_for_good => return self.go_to(RepairStep::PowerOn),
-            // It may be shutting down already, and would then be left off.
-            (Some(Power::Running), Some(end)) if self.has_lasted(SHUTDOWN_PATIENCE * 3) => return end,
-            (_, Some(_)) => return look,
-            _ if self.hold(member).is_some() => return Vec::new(),
-            _ => {}
-        }
-        if is_for_good && let Some(instead) = self.check_replacement(member) {
-            return instead;
-        }
-        let is_fresh = self.last_job().is_some_and(|done| done.at + MAX_AGE >= self.observed.now);
-        match self.power() {
-            // From here it is dead like one that an operator has declared so. Its Node and its volumes are let go, and
-            // its VM is looked at once more before its disks are detached.
-            Some(Power::Stopped) if is_fresh => vec![Action::Revoke(name.clone())],
-            Some(Power::Stopped) => look,
-            _ => vec![Action::Drive(Job::Stop { name: name.clone(), force: self.has_lasted(SHUTDOWN_PATIENCE) })],
-        }
     }
 }

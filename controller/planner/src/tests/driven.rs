@@ -43,6 +43,7 @@ pub struct Cloud {
     pub creates: usize,
     most_vms: usize,
     misplaces: bool,
+    pub can_start: bool,
     /// With it, the controller dies before or after one job in four.
     chance: Option<StdRng>,
 }
@@ -61,6 +62,7 @@ impl Cloud {
             creates: 0,
             most_vms: 0,
             misplaces: false,
+            can_start: true,
             chance: None,
         };
         cloud.apply(spec);
@@ -226,6 +228,7 @@ impl Cloud {
             (Job::Stop { .. }, Some(found)) if found.power == Power::Running => found.power = Power::Changing,
             (Job::Find(_), Some(found)) if found.power == Power::Changing => found.power = Power::Stopped,
             (Job::Stop { force: true, .. }, Some(found)) => found.power = Power::Stopped,
+            (Job::Start(_), Some(_)) if !self.can_start => return Answer::Unsupported,
             (Job::Start(_), Some(found)) => found.power = Power::Running,
             (Job::Detach(_), Some(found)) => {
                 assert_eq!(found.power, Power::Stopped, "a disk is taken from a running VM");

@@ -169,7 +169,9 @@ fn a_cancelled_repair_stays_cancelled_and_a_flapping_node_meets_the_limit() {
     world.set_ready("w1", false);
     world.step_after(1);
     world.order(Order::Cancel(Cancellation::Operation(world.last_repair().id))).unwrap();
-    assert_eq!(world.step_after(600), None);
+    world.pass(1);
+    world.set_ready("w1", false);
+    assert_eq!(world.step_after(600), None, "it has only gone from False to Unknown");
     let repaired = (0..7).map(|_| {
         world.set_ready("w1", true);
         world.step_after(1);
@@ -207,15 +209,48 @@ fn a_vm_that_an_operator_has_stopped_is_left_off() {
 }
 
 #[test]
-fn a_vm_is_not_replaced_at_the_cost_of_a_volume() {
+fn a_vm_whose_agent_answers_is_not_given_up_on_the_drivers_word() {
     let mut cloud = with_a_silent_vm();
-    cloud.volumes.push(local_volume("pv", "w1"));
+    cloud.world.node("w1").presence = Presence::Online;
+    cloud.vms.retain(|_, (host, _)| host.as_str() != "w1");
     run_for(&mut cloud, 30);
-    let repair = cloud.world.last_repair();
-    assert!(
-        repair.outcome == Some(OperationOutcome::Failed) && repair.reason.unwrap().ends_with("PersistentVolumes pv")
-    );
-    assert!(cloud.creates == 2 && cloud.vms.values().all(|(_, vm)| vm.power == Power::Running));
+    assert!(cloud.creates == 2 && cloud.world.last_repair().reason.unwrap().contains("and yet its agent answers"));
+}
+
+#[test]
+fn a_vm_that_is_shutting_down_is_started_again_whatever_holds_the_repair_by_then() {
+    let mut cloud = with_a_silent_vm();
+    let power = |cloud: &Cloud| cloud.vms.values().find(|(host, _)| host.as_str() == "w1").unwrap().1.power;
+    assert!((0..20).any(|_| {
+        cloud.take_a_step();
+        cloud.world.0.now += SignedDuration::from_secs(10);
+        power(&cloud) == Power::Changing
+    }));
+    cloud.world.order(Order::Pause).unwrap();
+    run_for(&mut cloud, 2);
+    assert_eq!(power(&cloud), Power::Running);
+}
+
+#[test]
+fn a_pool_that_lacks_a_machine_loses_no_other() {
+    let mut world = World::at_work(REPAIR);
+    world.record(Change::Drop(name("w2")));
+    world.set_ready("w1", false);
+    assert!(world.step_after(60).is_none() && world.said_of_repair().contains("2 nodes of w are missing"));
+}
+
+#[test]
+fn a_vm_is_not_replaced_at_the_cost_of_a_volume() {
+    for can_start in [true, false] {
+        let mut cloud = with_a_silent_vm();
+        (cloud.volumes, cloud.can_start) = (vec![local_volume("pv", "w1")], can_start);
+        run_for(&mut cloud, 30);
+        let repair = cloud.world.last_repair();
+        assert!(
+            repair.outcome == Some(OperationOutcome::Failed) && repair.reason.unwrap().contains("PersistentVolumes pv")
+        );
+        assert!(cloud.creates == 2 && cloud.vms.values().all(|(_, vm)| vm.power == Power::Running));
+    }
 }
 
 fn scale(world: &mut World, replicas: u16) -> Result<(), String> {
@@ -248,4 +283,6 @@ fn scale_gives_up_no_volume() {
     let mut world = World::at_work("autoscale: {min: 0, max: 4}");
     world.list_volumes(vec![local_volume("pv", "w1")]);
     assert!(world.order(Order::Scale { pool: "w".parse().unwrap(), replicas: 0 }).unwrap_err().contains("pv"));
+    world.node("w2").presence = Presence::Offline;
+    assert!(scale(&mut world, 2).unwrap_err().contains("w2 would be the first to leave"));
 }

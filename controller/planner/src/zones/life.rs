@@ -47,11 +47,11 @@ pub fn zone_after(old: &ZoneRecord, answer: &Answer) -> (Option<ZoneRecord>, Str
             (zone.phase, zone.failure) = (ZonePhase::Clearing, Some(why.clone()));
             "its canary has failed".into()
         }
-        Answer::Done | Answer::Seen(_) if old.failure.is_some() => {
+        Answer::Done | Answer::Seen(_) | Answer::Unsupported if old.failure.is_some() => {
             zone.phase = ZonePhase::Failed;
             "its canary is gone, and it stays shut".into()
         }
-        Answer::Done | Answer::Seen(_) => {
+        Answer::Done | Answer::Seen(_) | Answer::Unsupported => {
             zone.phase = ZonePhase::Open;
             "its canary is gone, and it is open".into()
         }

@@ -76,6 +76,7 @@ impl History {
             self.world.0.now += jiff::SignedDuration::from_secs(30);
         }
         for action in advance(&cluster, &seen) {
+            let action = self.with_planted_fence(action);
             if self.fault(60) {
                 return self.crash();
             } else if let Action::Revoke(node) = &action {

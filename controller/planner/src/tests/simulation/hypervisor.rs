@@ -117,7 +117,6 @@ impl History {
         let was_running = vms.get(&own_name).is_some_and(|vm| vm.is_running);
         match (job, vms.get_mut(&own_name)) {
             (Job::Create(_), None) => self.create(record),
-            (Job::Start(_), None) => return None,
             (Job::Start(_), Some(vm)) => {
                 vm.is_running = true;
                 if !was_running && !vm.is_cut_off {

@@ -1,6 +1,8 @@
 //! Shows that the simulation can fail. Each fault misleads the planner, or changes what it has decided, as a broken rule
 //! would; and some history must then break the rule that it is meant to.
 
+use slipway_model::records::RepairStep;
+
 use super::*;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -17,9 +19,11 @@ pub enum Fault {
     BackupIsTrusted,
     KubeletsKeepTheirCertificates,
     CutOffLooksOff,
+    FenceIsSkipped,
 }
 
-const CAUGHT_AS: [(Fault, &str); 12] = [
+const CAUGHT_AS: [(Fault, &str); 13] = [
+    (Fault::FenceIsSkipped, "is given up while it runs"),
     (Fault::CutOffLooksOff, "a disk is on two running machines"),
     (Fault::EveryMemberLooksHealthy, "etcd has lost its quorum"),
     (Fault::EveryControlPlaneFounds, "init runs a second time"),
@@ -35,6 +39,16 @@ const CAUGHT_AS: [(Fault, &str); 12] = [
 ];
 
 impl History {
+    pub(super) fn with_planted_fence(&self, action: Action) -> Action {
+        let is_fencing = self.world.cluster().repair.as_ref().is_some_and(|repair| repair.step == RepairStep::Fence);
+        match action {
+            Action::Drive(Job::Stop { name, .. }) if is_fencing && self.planted == Some(Fault::FenceIsSkipped) => {
+                Action::Revoke(name)
+            }
+            other => other,
+        }
+    }
+
     /// What is carried out in the place of this action.
     pub(super) fn with_planted_fault(&mut self, mut action: Action) -> Option<Action> {
         match (self.planted, &mut action) {
