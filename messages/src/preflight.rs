@@ -113,7 +113,7 @@ fn software(needs: &Preflight, software: &Software, faults: &mut Faults) {
 fn leftovers(needs: &Preflight, facts: &Facts, faults: &mut Faults) {
     let traces = &facts.kubernetes;
     if traces.configured {
-        let remedy = "if its cluster is gone, run `kubeadm reset` on it";
+        let remedy = "to keep its cluster, apply what `slipway import` prints, with asFound; only if that is gone, run `kubeadm reset` on it";
         faults.add("KubernetesPresent", "this machine is already a Kubernetes node", remedy);
     }
     if needs.control_plane && traces.etcd_data && !needs.replaces {

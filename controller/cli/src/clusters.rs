@@ -248,7 +248,7 @@ impl Delete {
         let (client, name) = (session.connect().await?, self.cluster);
         let (status, persistent_disks) = (client.status(&name, Detail::default()).await?, self.persistent_disks);
         let fate = match (&status.driver, persistent_disks) {
-            (None, _) => "Volumes are kept.",
+            (None, _) => "What is on their data disks is kept.",
             (Some(_), false) => "The VMs that Slipway made are DELETED, with all but their persistent disks.",
             (Some(_), true) => "The VMs that Slipway made are DELETED, and their persistent disks too.",
         };
@@ -261,8 +261,11 @@ impl Delete {
         };
         let volumes: String =
             client.call(&request(true)).await?.volumes.iter().map(|loss| format!("\n  {loss}")).collect();
-        let warning =
-            format!("This stops every pod on {} node(s) and resets them. {fate}{volumes}", status.nodes.len());
+        let warning = format!(
+            "This stops every pod on {} node(s) and resets them, and the cluster is gone. {fate}{volumes}\n\
+             To stop managing it and leave it running, use `slipway release {name}` instead.",
+            status.nodes.len()
+        );
         confirm_by_name(self.yes, &warning, &name)?;
         let deleting = client.call(&request(false)).await?;
         if let Some(status) = progress::follow(&client, &name, session.output, None, false).await? {

@@ -95,7 +95,10 @@ impl Reading<'_> {
     async fn first_look(&self, api: &Api) -> Result<(Authorities, SocketAddr), Failure> {
         let (name, observed) = (self.node, api.fleet.observe([self.node]));
         let node = observed.nodes.get(name).ok_or_else(|| {
-            not_found(Problem::new(format!("there is no node {name}")).help("enrol it with `slipway token create`"))
+            not_found(
+                Problem::new(format!("there is no node {name}"))
+                    .help("see `slipway node list`; or enrol it with `slipway token create`"),
+            )
         })?;
         if let Some(why) = node.blocked_reason(name) {
             return Err(not_now(why.about(name)));

@@ -54,7 +54,7 @@ fn repairs(lab: &Lab) -> Vec<Value> {
 
 fn await_whole(lab: &Lab) {
     within(LONG, "the cluster is whole", || {
-        let status = lab.run("ctl", "slipway status -o json").json();
+        let status = lab.run("ctl", "slipway status -o json").json()["clusters"][0].take();
         status["phase"] == "Ready" && status["readyNodes"] == 5
     });
 }

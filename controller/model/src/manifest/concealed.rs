@@ -168,7 +168,7 @@ pub fn resolve<'a>(
         )),
         Some(None) => faults.push(Fault::new(
             field,
-            "this cluster's history has no value for this reference\nhelp: give the value itself, or take the reference from `slipway get`",
+            "this cluster's history has no value for this reference\nhelp: give the value itself, or take the reference from `slipway get`; before a takeover, from `slipway import` under this name, and keep asFound",
         )),
     }
     });

@@ -175,8 +175,7 @@ pub fn decide(name: &Name, order: Order, author: Option<&Name>, observed: &Obser
         Order::Apply { manifest, origin, given_up } => {
             let (mut cluster, mut plan) = proposal::propose(&manifest, observed, *origin)?;
             consent::weigh(&mut cluster, &mut plan, &given_up, observed)?;
-            let (cluster, author, overtaken) =
-                (cluster.into(), author.cloned(), "its pool's replicas were raised again");
+            let (cluster, author, overtaken) = (cluster.into(), author.cloned(), "a later manifest took it back");
             let change = Change::Ordered { cluster, author, is_manifest: true, overtaken };
             let actions = if plan.empty { Vec::new() } else { vec![Action::Record(change)] };
             Decision { plan: Some(plan), ..actions.into() }

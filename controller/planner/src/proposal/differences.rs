@@ -67,10 +67,11 @@ pub fn refused_changes(old: &Cluster, new: &Spec, observed: &Observed) -> Vec<Fa
     faults.extend(crate::machines::refused_changes(old, new));
     for pool in old.spec.pools.iter().filter(|pool| new.pool(pool.name()).is_none() && !members(pool.name()).is_empty())
     {
-        faults.push(Fault::new(
-            "spec.pools",
-            format!("the pool {} has nodes; apply `replicas: 0` for it first", pool.name()),
-        ));
+        let help = match old.is_as_found() {
+            true => "to rename it, `slipway release` the cluster, import it again, and edit the name before you apply",
+            false => "apply `replicas: 0` for it first, which resets them",
+        };
+        faults.push(Fault::new("spec.pools", format!("the pool {} has nodes; {help}", pool.name())));
     }
     for (name, member) in old.members.iter().filter(|(_, member)| member.leaving.is_none()) {
         let Some(node) = observed.nodes.get(name) else { continue };

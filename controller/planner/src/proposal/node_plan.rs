@@ -83,6 +83,13 @@ pub fn node_plan(
             [proven, before.iter().chain(known).filter(|command| command.id().is_some()).cloned().collect()].concat();
     }
     let mut found = proven.as_ref().map(|proven| Disruption::between(proven, &after, &stage)).unwrap_or_default();
+    // One whose turn has begun may have Slipway's files already, though they have not been proven.
+    let is_put_back = cluster.is_as_found() && old.is_some_and(Cluster::is_being_converted);
+    if let Some(assigned) =
+        assigned.filter(|assigned| is_put_back && matches!(assigned.stage.roll, Roll::Changing { .. }))
+    {
+        found = Disruption::between(&assigned.assignment.commands, &after, &stage);
+    }
     // The manifest is as it was, so it is a new release of Slipway that asks for this. It must not wait unseen for a turn.
     if let Some(proven) = &proven
         && is_settled
@@ -99,7 +106,7 @@ pub fn node_plan(
     };
     let is_dropped = |known: &&Command| {
         let is_managed = known.id().is_none() && !matches!(known, Command::Runtime(_));
-        is_managed && !after.iter().any(|command| command.has_same_target(known))
+        is_managed && !is_put_back && !after.iter().any(|command| command.has_same_target(known))
     };
     let changed: Vec<&Command> = after.iter().filter(|command| !is_known(command)).collect();
     let restarts = changed.iter().filter_map(|command| match command {

@@ -96,6 +96,11 @@ pub fn adopt(old: &Cluster, held: BTreeMap<NodeName, Assignment>, observed: &Obs
     if let Some(why) = strangers(old, observed).next() {
         return Err(why.into());
     }
+    let was_let_go = |name: &NodeName| observed.nodes.get(name).is_some_and(ObservedNode::was_let_go);
+    if old.is_as_found() && old.members.keys().all(was_let_go) {
+        let cause = format!("every node has left {} since the backup, so there is nothing to adopt", old.name);
+        return Err(Problem::new(cause).help(format!("`slipway release {} --as-is` drops the record", old.name)));
+    }
     let rollout = Rollout { must_upload: true, snapshot_from: old.revision + 1, ..Rollout::default() };
     let mut cluster = Cluster { trust: Trust::Adopted, rollout, ..old.clone() };
     // What a deletion has overtaken goes with it.

@@ -184,7 +184,10 @@ fn match_nodes(
             untrue.push(format!("{field}.replicas"));
         }
     }
-    let help = "`slipway import` prints what it has; to change it, take it over as it is, and then take asFound out";
+    let help = match old {
+        None => "`slipway import` prints what it has; apply that as it is, and change this in a later edit",
+        Some(_) => "`slipway import` prints what it has now; to change it, take asFound out",
+    };
     refuse(untrue, &format!("the cluster has something else here\nhelp: {help}"))?;
 
     cluster.keys.encryption_keys = vec![key.clone()];

@@ -267,3 +267,32 @@ fn a_release_as_it_is_names_what_is_half_done() {
     let duties = crate::duties(&world.cluster(), false, &world.0);
     assert!(duties[0].contains("conversion is half done") && duties[1].ends_with("a change: w1."), "{duties:?}");
 }
+
+#[test]
+fn a_rollback_names_the_restarts_of_a_node_whose_turn_has_begun() {
+    let mut running = Running::half_converted();
+    let as_found = running.describe().spec.unwrap().as_found;
+    let plan = running.apply(|spec| spec.as_found = as_found).unwrap();
+    assert!(
+        plan.nodes.len() == 2 && plan.nodes.iter().all(|node| !node.restarts.is_empty() && node.released.is_empty()),
+        "{plan}"
+    );
+}
+
+#[test]
+fn no_refusal_of_an_edit_advises_a_reset_of_nodes_that_were_found() {
+    let refusal = Running::taken_over().apply(|spec| spec.pools[0].name = "general".parse().ok()).unwrap_err();
+    assert!(refusal.contains("to rename it, `slipway release`") && !refusal.contains("replicas: 0"), "{refusal}");
+}
+
+#[test]
+fn a_record_whose_found_nodes_have_all_been_released_is_not_adopted() {
+    let (mut before, mut world) = (Running::taken_over().world, Running::taken_over().world);
+    world.order(Order::Release { as_is: false }).unwrap();
+    world.settle();
+    for node in NODES {
+        world.finish(node);
+        before.node(node).reported = world.node(node).reported.clone();
+    }
+    assert!(before.order(Order::Adopt(Default::default())).unwrap_err().contains("`slipway release c --as-is`"));
+}
