@@ -105,8 +105,10 @@ pub struct Drive {
 
 #[derive(Deserialize)]
 struct Source {
-    #[serde(rename = "@file", alias = "@volume")]
+    #[serde(rename = "@file")]
     file: Option<String>,
+    #[serde(rename = "@volume")]
+    volume: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -117,7 +119,8 @@ struct Target {
 
 impl Drive {
     fn file(&self) -> Option<&str> {
-        self.source.as_ref()?.file.as_deref()
+        let source = self.source.as_ref()?;
+        source.file.as_deref().or(source.volume.as_deref())
     }
 
     /// A volume's name is unique, and a directory can have several paths.

@@ -94,10 +94,15 @@ fn leaves_alone_what_is_somebody_elses() {
 fn keeps_a_disk_whose_latest_data_is_in_a_snapshot() {
     let ((host, driver), ours) = (local(), plain());
     driver.create(&ours, &join()).unwrap();
-    host.virsh(&format!("snapshot-create-as {} before --disk-only --no-metadata", ours.name()));
+    host.virsh(&format!("snapshot-create-as {} before --disk-only", ours.name()));
     fails(remove(&*driver, &ours), "has a snapshot of slipway-");
     assert_eq!(json!(driver.find(&ours).unwrap().unwrap().attached), json!(["/srv"]));
     fails(driver.create(&successor(&ours), &join()), "is attached to the domain");
+
+    let things = host.things();
+    host.virsh(&format!("detach-disk {} vdd --config", ours.name()));
+    fails(driver.delete(&ours), "with 1 snapshots");
+    assert_eq!(host.things(), things);
 }
 
 #[test]
