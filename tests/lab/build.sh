@@ -16,6 +16,7 @@ build() {
   [[ -z ${SLIPWAY_LAB_CURRENT:-} ]] || cache_fill "$(runtime_entry)" build_runtime
   [[ -z ${SLIPWAY_LAB_ADDONS:-} ]] || cache_fill "$(addons_entry)" build_addons
   [[ -z ${SLIPWAY_LAB_NETWORK_ADDONS:-} ]] || cache_fill "$(network_addons_entry)" build_network_addons
+  [[ -z ${SLIPWAY_LAB_LIBVIRT:-} ]] || libvirt_build
   cache_fill "$(images_entry)" build_images
 }
 

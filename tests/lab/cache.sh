@@ -34,7 +34,7 @@ cache_remove() {
   [[ -d $CACHE ]] || return 0
   (
     flock 9
-    rm -rf --one-file-system "$CACHE"/{addons,debian,etcd,images,kubernetes,libvirt,runtime,vm}*-"$ARCH"-????????????{,.partial}
+    rm -rf --one-file-system "$CACHE"/{addons,cloud-image,debian,etcd,images,kubernetes,libvirt,runtime,vm}*-"$ARCH"-????????????{,.partial}
   ) 9<"$CACHE"
   rmdir --ignore-fail-on-non-empty "$CACHE"
 }

@@ -36,3 +36,36 @@ libvirtd() {
   libvirt_build
   exec unshare --mount "${CONFINE[@]}" "$HERE/libvirtd" host "$(libvirt_entry)/root:$(debian_entry)/root" "$(realpath "$1")"
 }
+
+# Its layer is not among the root's, from which the registry's images are made.
+provision_libvirt() {
+  cp -a "$(libvirt_entry)/root/var/." "$1/var"
+  printf '%s/root:' "$(libvirt_entry)" >"$1/layers.partial"
+}
+
+# Until the host next boots, its NICs are in the bridges br0 and br1. The first is the libvirt network `default`.
+libvirt() {
+  local host=$1 image
+  require_running "$host"
+  image=$(cloud_image_entry)
+  cache_fill "$image" build_cloud_image
+  cp --sparse=always "$image/debian.img" "$STATE/$host/var/tmp/"
+  host_exec "$host" bash -euo pipefail <<END
+systemctl --quiet disable --now containerd
+mkdir /dev/net
+mknod -m 666 /dev/net/tun c 10 200
+[[ $VM_ACCELERATOR != kvm ]] || { mknod -m 660 /dev/kvm c 10 232; chgrp kvm /dev/kvm; }
+ip -4 address flush eth0
+for nic in 0 1; do
+  ip link add br\$nic address \$(</sys/class/net/eth\$nic/address) up type bridge
+  ip link set eth\$nic master br\$nic up
+done
+ip address add $(host_address "$host")/24 dev br0
+ip route add default via $GATEWAY
+echo "<network><name>default</name><forward mode='bridge'/><bridge name='br0'/></network>" >/run/default.xml
+virsh -q 'net-define /run/default.xml; net-autostart default; net-start default'
+virsh -q 'pool-define-as default dir --target /var/lib/libvirt/images; pool-autostart default; pool-start default'
+qemu-img convert -O qcow2 /var/tmp/debian.img /var/lib/libvirt/images/debian-13.qcow2
+rm /var/tmp/debian.img
+END
+}

@@ -19,8 +19,10 @@ provision() {
   mount_fstab_at_boot "$etc"
 
   if [[ $host == ctl ]]; then provision_registry "$dir"; else provision_node "$dir"; fi
+  [[ $host == ctl ]] || is_made "$host" || disks_create "$dir"
+  [[ -z ${SLIPWAY_LAB_LIBVIRT:-} ]] || provision_libvirt "$dir"
+  root_layers >>"$dir/layers.partial"
   # Written last: it marks the host as complete.
-  root_layers >"$dir/layers.partial"
   mv "$dir/layers.partial" "$dir/layers"
 }
 
@@ -100,5 +102,4 @@ runtime_type = "io.containerd.runc.v2"
 options.SystemdCgroup = true
 END
   enable_service "$dir" containerd
-  is_made "${dir##*/}" || disks_create "$dir"
 }

@@ -91,6 +91,11 @@ impl Lab {
         Self::with(vec!["SLIPWAY_LAB_NETWORK_ADDONS=1".into()], hosts)
     }
 
+    /// With libvirt and QEMU on each host.
+    pub fn with_libvirt(hosts: &[&str]) -> Option<Self> {
+        Self::with(vec!["SLIPWAY_LAB_LIBVIRT=1".into()], hosts)
+    }
+
     /// With blank disks of these sizes, such as `1G 2G`, on each node.
     pub fn with_disks(sizes: &str, hosts: &[&str]) -> Option<Self> {
         Self::with(vec![format!("SLIPWAY_LAB_DISKS={sizes}")], hosts)

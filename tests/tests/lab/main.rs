@@ -18,6 +18,7 @@ mod faults;
 mod health;
 mod layouts;
 mod leftovers;
+mod libvirt;
 mod lifecycle;
 mod losses;
 mod machines;
