@@ -102,8 +102,8 @@ fn a_vm_boots_through_cloud_init_joins_and_is_replaced_with_its_disk() {
     let provider_id = || lab.sh("ctl", "kubectl get node w-1 -o 'jsonpath={.spec.providerID}'");
     let first = lab.sh("n2", "virsh -q list --name");
     assert_eq!(provider_id(), format!("libvirt://{first}"));
-    let facts = "cat /run/cloud-init/cloud-id; hostname; grep -o '10.7[78].0.31/24' /etc/netplan/50-cloud-init.yaml; lsblk -dno SIZE /dev/vda1";
-    assert_eq!(on_vm(&lab, facts), "nocloud\nw-1\n10.77.0.31/24\n10.78.0.31/24\n  6G");
+    let facts = "cat /run/cloud-init/cloud-id; hostname; grep -o '10.7[78].0.31/24' /etc/netplan/50-cloud-init.yaml; lsblk -dno SIZE /dev/vda1 | xargs";
+    assert_eq!(on_vm(&lab, facts), "nocloud\nw-1\n10.77.0.31/24\n10.78.0.31/24\n6G");
     lab.sh("ctl", "ip address add 10.78.0.10/24 dev eth1; ip link set eth1 up; curl -sf 10.78.0.31:10256/healthz");
     on_vm(&lab, "mountpoint /srv/data; mountpoint /srv/scratch; echo kept >/srv/data/file; touch /root/lost");
 

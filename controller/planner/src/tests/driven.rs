@@ -217,9 +217,8 @@ impl Cloud {
         };
         let (vm, name) = (&cluster.provisioned.machines[host], cluster.provisioned.machines[host].order.name());
         let is_repaired = cluster.repair.as_ref().is_some_and(|repair| repair.node == *host && repair.has_its_power());
-        if !matches!(job, Job::Create(_) | Job::Find(_))
-            && !(is_repaired && matches!(job, Job::Stop { .. } | Job::Start(_)))
-        {
+        let is_its_repair = is_repaired && matches!(job, Job::Stop { .. } | Job::Start(_));
+        if !is_its_repair && !matches!(job, Job::Create(_) | Job::Find(_)) {
             assert!(cluster.deleting || !cluster.members.contains_key(host), "{job:?} of a member");
             assert_eq!(vm.phase, VmPhase::Ending, "{job:?} with no tombstone");
         }
