@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use slipway_drivers::Driver;
+use slipway_drivers::{Driver, Unsupported};
 use slipway_messages::{
     Problem,
     query::Error,
@@ -83,19 +83,18 @@ impl Switching {
         Ordering::new(&cluster.name, user).give(api, order(force, etcd)).await?;
 
         let switched = Switched { cluster: cluster.name.clone(), machine: name.clone(), vm: vm.order.name() };
-        if is_done {
-            return Ok(switched);
-        }
         api.store.lease.ensure_held()?;
         let machine = vm.order.clone();
         let work = move |driver: &dyn Driver| {
             // For as long as the call lasts, even if nobody waits for it any more.
             let _hold = hold;
-            match switch {
+            // Even if it looks done: a VM that runs may be paused, and one that is off may start with its host.
+            let called = match switch {
                 Switch::Start => driver.start(&machine),
                 Switch::Stop => driver.stop(&machine, hard),
                 Switch::Reboot => driver.reboot(&machine),
-            }
+            };
+            called.or_else(|error| if is_done && error.is::<Unsupported>() { Ok(()) } else { Err(error) })
         };
         let why = match tokio::time::timeout(SWITCH_PATIENCE, api.clusters.drivers.call(infrastructure, work)).await {
             Ok(Ok(())) => return Ok(switched),
@@ -137,7 +136,7 @@ fn is_done(name: &NodeName, vm: &Vm, switch: Switch, found: Option<&Found>) -> R
         (Switch::Reboot, Power::Stopped, _) => {
             Err(Problem::new(format!("{name} is off")).help(format!("`slipway machine start {name}`")))
         }
-        (Switch::Start | Switch::Reboot, Power::Changing, _) => {
+        (Switch::Reboot, Power::Changing, _) => {
             Err(Problem::new(format!("the power of {name} is changing")).help("try again in a moment"))
         }
         _ => Ok(false),

@@ -100,7 +100,7 @@ fn an_operator_stops_starts_and_reboots_a_vm_with_consent_and_on_the_record() {
     }
     assert_eq!(listed(&site, "stopped"), json!([false, false, false]));
     slipway(&site, "machine reboot w-1 --yes").ok();
-    assert_eq!(["stop", "start", "reboot"].map(|verb| calls(&site, verb)), [1, 1, 1]);
+    assert_eq!(["stop", "start", "reboot"].map(|verb| calls(&site, verb)), [1, 2, 1]);
     let trail = slipway(&site, "audit").ok();
     assert!(trail.contains("stop machine w-1") && trail.contains("start machine w-1, by force"), "{trail}");
 

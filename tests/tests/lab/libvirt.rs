@@ -64,7 +64,8 @@ fn reaches_the_local_socket_from_its_sandbox_once_it_is_in_the_group(lab: &Lab) 
     assert!(refused.stderr.contains("on host here failed"), "{refused:?}");
     lab.sh("ctl", "usermod -aG libvirt slipway");
     kill_controller(lab);
-    lab.sh("ctl", "slipway plan -f /root/cluster.yaml");
+    // It has asked libvirtd, which has the image only on `n2`.
+    lab.run("ctl", "slipway plan -f /root/cluster.yaml").fails(2, "the platform has no image");
 }
 
 fn use_n2_over_ssh(lab: &Lab) {

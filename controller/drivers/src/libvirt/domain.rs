@@ -199,7 +199,9 @@ impl Neighbours {
 
     /// A write to a backing file would ruin every disk that stands on it.
     pub fn check_unwritten(&self, path: &str) -> Result<()> {
-        match self.domain.iter().find(|other| other.devices.disk.iter().any(|drive| drive.file() == Some(path))) {
+        // A drive may give only a volume's name, and a directory can have several paths.
+        let is_it = |drive: &Drive| drive.file().is_some_and(|file| file.rsplit('/').next() == path.rsplit('/').next());
+        match self.domain.iter().find(|other| other.devices.disk.iter().any(is_it)) {
             Some(other) => bail!("image: {path:?} is a disk of the domain {}", printable(&other.name)),
             None => Ok(()),
         }

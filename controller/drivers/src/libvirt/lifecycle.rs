@@ -35,25 +35,38 @@ impl Hosts {
         self.0.hosts.iter().map(|host| Virsh::new(&self.0, host)).collect()
     }
 
-    /// The machine's domain. One that somebody has migrated must not pass for gone, since its disks may be on storage
-    /// that the hosts share. A host that does not answer is passed over, or it would hold up the work on all the others.
+    /// The machine's domain. One that somebody has migrated must pass neither for gone nor for off, since its disks may be
+    /// on storage that the hosts share. A migration may leave a definition behind on either host.
     fn domain<'a>(&self, virsh: &'a Virsh<'a>, machine: &Machine) -> Result<Option<Domain<'a>>> {
-        if let Some(domain) = Domain::find(virsh, machine)? {
-            return Ok(Some(domain));
+        let own = Domain::find(virsh, machine)?;
+        if own.as_ref().is_some_and(|domain| domain.state != State::Off) {
+            return Ok(own);
         }
-        let (all, own) = (self.all()?, &virsh.host.name);
-        let holder = std::thread::scope(|scope| {
-            let others = all.iter().filter(|other| other.host.name != *own);
-            let looks = others.map(|other| scope.spawn(move || Domain::find(other, machine).ok()?.map(|_| other.host)));
-            Vec::from_iter(looks).into_iter().find_map(|look| look.join().ok()?)
-        });
-        match holder {
-            None => Ok(None),
-            Some(other) => bail!(
-                Problem::new(format!("the domain {} is on host {}, and belongs on {own}", machine.name(), other.name))
-                    .help("migrate it back")
-            ),
-        }
+        let (all, is_defined) = (self.all()?, own.is_some());
+        let check = |other: &Virsh| match Domain::find(other, machine) {
+            Ok(Some(domain)) if !is_defined || domain.state != State::Off => {
+                let cause = format!(
+                    "the domain {} is on host {}, and belongs on {}",
+                    domain.name, other.host.name, virsh.host.name
+                );
+                bail!(Problem::new(cause).help("migrate it back"))
+            }
+            Ok(_) => Ok(()),
+            // Without shared storage it can harm no disk from there, and a dead host must not hold up all the others.
+            Err(_)
+                if other.ask(&["hostname"]).is_err()
+                    && virsh.list(&["pool-list", "--name", "--type", "netfs"])?.is_empty() =>
+            {
+                Ok(())
+            }
+            Err(error) => Err(error.context(format!("{} may have been migrated", machine.name()))),
+        };
+        std::thread::scope(|scope| {
+            let others = all.iter().filter(|other| other.host.name != virsh.host.name);
+            let looks = Vec::from_iter(others.map(|other| scope.spawn(|| check(other))));
+            looks.into_iter().try_for_each(|look| look.join().map_err(|_| anyhow!("a look at a host has panicked"))?)
+        })?;
+        Ok(own)
     }
 
     /// Its host's next boot will not start it either.

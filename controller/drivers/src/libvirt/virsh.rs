@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use nix::{
     sys::{
         memfd::{MFdFlags, memfd_create},
@@ -126,7 +126,8 @@ impl<'a> Virsh<'a> {
         if !status.success() {
             let said = last_lines(&printable(&text_of(errors)?), 4);
             let said = Vec::from_iter(said.iter().map(|line| line.trim_start_matches("error: "))).join(": ");
-            bail!("{what} failed: {}", if said.is_empty() { status.to_string() } else { said });
+            let error = anyhow!("{what} failed: {}", if said.is_empty() { status.to_string() } else { said.clone() });
+            return Err(if said.contains("Permission denied (") { error.context(crate::Denied) } else { error });
         }
         text_of(output)
     }

@@ -106,8 +106,11 @@ impl Driver for Datacenter {
             Some(vm) if !vm.is_on() => Vm::settled(api, machine)?,
             found => found,
         };
-        let Some(vm) = vm.filter(|vm| vm.power() != Power::Stopped) else { return Ok(()) };
-        if force {
+        let Some(mut vm) = vm else { return Ok(()) };
+        vm.start_with_host(api, false)?;
+        if vm.power() == Power::Stopped {
+            return Ok(());
+        } else if force {
             vm.abort_shutdown(api)?;
             return api.change(Method::POST, &vm.power_path("stop"), &[]).context("cannot cut the VM's power");
         }
@@ -120,10 +123,11 @@ impl Driver for Datacenter {
 
     fn start(&self, machine: &Machine) -> Result<()> {
         let name = machine.name();
-        let vm = match self.existing(machine)? {
+        let mut vm = match self.existing(machine)? {
             vm if vm.power() == Power::Running => vm,
             _ => Vm::settled(&self.api, machine)?.with_context(|| format!("there is no VM {name}"))?,
         };
+        vm.start_with_host(&self.api, true)?;
         if vm.is_paused() {
             return self.api.change(Method::POST, &vm.power_path("resume"), &[]).context("cannot resume the VM");
         }

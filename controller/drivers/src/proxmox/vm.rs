@@ -166,6 +166,14 @@ impl Vm {
         Ok(())
     }
 
+    /// So that one which was stopped stays off when its host reboots. A busy one would refuse, and is asked by the next call.
+    pub fn start_with_host(&mut self, api: &Api, starts: bool) -> Result<()> {
+        if self.config.is_on("onboot") == starts || self.is_busy() {
+            return Ok(());
+        }
+        self.configure(api, &[("onboot", if starts { "1" } else { "0" })])
+    }
+
     pub fn power_path(&self, verb: &str) -> String {
         format!("{}/status/{verb}", self.listed.path())
     }

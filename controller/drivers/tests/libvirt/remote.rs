@@ -107,6 +107,17 @@ fn each_host_is_a_zone() {
 
     let migrated = Machine { zone: Some("a".into()), ..in_b.clone() };
     fails(driver.find(&migrated), "is on host b, and belongs on a");
+    let bare = format!(
+        "<domain type='qemu'><name>{}</name><uuid>{}</uuid><memory>65536</memory><os><type>hvm</type></os></domain>",
+        in_b.name(),
+        in_b.id
+    );
+    let left_behind = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&left_behind, bare).unwrap();
+    let defined =
+        std::process::Command::new("virsh").args(["-q", "-c", &a.uri(), "define"]).arg(left_behind.path()).status();
+    assert!(defined.unwrap().success());
+    fails(driver.find(&migrated), "is on host b, and belongs on a");
 
     a.power_off();
     fails(driver.find(&in_a), "on host a failed");

@@ -91,3 +91,13 @@ fn does_not_take_the_power_from_statistics() {
     site.post(&format!("{}/status/start", site.path(&machine)));
     assert_eq!(site.power(&machine), Power::Running);
 }
+
+#[test]
+fn a_vm_that_was_stopped_does_not_start_with_its_host_until_it_is_started() {
+    let machine = plain();
+    let site = Site::with(&machine);
+    site.driver.stop(&machine, true).unwrap();
+    assert_eq!(site.vm(&machine)["config"]["onboot"], 0);
+    site.driver.start(&machine).unwrap();
+    assert_eq!(site.vm(&machine)["config"]["onboot"], 1);
+}

@@ -122,7 +122,8 @@ fn delete(pass: &mut Pass, name: &NodeName, vm: &Vm) {
         Some((_, Answer::Seen(Some(found)))) => {
             let is_late = last.and_then(|done| done.stopping_since).is_some_and(|at| at + STOP_PATIENCE < observed.now);
             match found.power {
-                Power::Changing if !is_late => look,
+                // One that is paused or locked stays so until it is stopped.
+                Power::Changing if !is_late && last.is_some_and(|done| done.stopping_since.is_some()) => look,
                 Power::Running | Power::Changing => Job::Stop { name: name.clone(), force: is_late },
                 Power::Stopped if !is_detached(&pass.cluster, name, observed) => {
                     return pass.actions.push(Action::ListVolumes);

@@ -67,8 +67,10 @@ fn of_template(template: &Template, before: Option<&Template>, inventory: &Inven
     let image = template.image.as_ref().and_then(|name| lacks(&inventory.images, "image", name, "image".into()));
     let system = template.system_disk.as_ref().and_then(|disk| disk.storage.as_ref());
     let system = system.and_then(|name| lacks(&inventory.storage, "storage", name, "systemDisk.storage".into()));
+    let iso =
+        template.iso_storage.as_ref().and_then(|name| lacks(&inventory.storage, "storage", name, "isoStorage".into()));
     let disks = template.disks.iter().enumerate().filter_map(|(index, disk)| of_disk(disk, "disks", index, inventory));
-    image.into_iter().chain(flavors.into_iter().map(|(_, fault)| fault)).chain(system).chain(disks).collect()
+    image.into_iter().chain(flavors.into_iter().map(|(_, fault)| fault)).chain(system).chain(iso).chain(disks).collect()
 }
 
 fn of_slot(cluster: &Cluster, slot: &Slot, inventory: &Inventory) -> Vec<Fault> {

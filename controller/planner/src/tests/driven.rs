@@ -307,6 +307,17 @@ fn with_a_surge_the_new_machine_is_in_service_before_the_old_one_goes() {
 }
 
 #[test]
+fn a_vm_that_is_neither_running_nor_off_is_asked_to_stop() {
+    let mut cloud = Cloud::with(SLOTS);
+    cloud.world.store(propose_deletion(&cloud.world.cluster(), false, &cloud.world.0));
+    let (cluster, look) = (cloud.world.cluster(), Job::Find(name("w1")));
+    let paused = Found { power: Power::Changing, ..cluster.provisioned.machines[&name("w1")].found.clone().unwrap() };
+    let done = Done::after(None, &cluster, look.clone(), Ok(Answer::Seen(Some(paused))), cloud.world.0.now);
+    cloud.world.0.drivers.done.insert(look.topic(&cluster), done.into());
+    assert!(advance(&cluster, &cloud.world.0).contains(&Action::Drive(Job::Stop { name: name("w1"), force: false })));
+}
+
+#[test]
 fn a_retained_vm_runs_on_and_holds_its_slot() {
     let mut cloud = Cloud::with(SLOTS);
     Arc::make_mut(cloud.nodes().get_mut("w1").unwrap()).annotations.insert("cpaas.io/retain-vm".into(), "true".into());
