@@ -98,7 +98,8 @@ fn a_vm_boots_through_cloud_init_joins_and_is_replaced_with_its_disk() {
 
     lab.sh("ctl", APPLY);
     await_ready(&lab);
-    lab.sh("ctl", VERIFY);
+    // Emulated, its first pods may take longer to start than `verify` waits.
+    within(Duration::from_secs(900), "it passes verify", || lab.run("ctl", VERIFY).code == Some(0));
     fetch_kubeconfig(&lab);
     let provider_id = || lab.sh("ctl", "kubectl get node w-1 -o 'jsonpath={.spec.providerID}'");
     let first = lab.sh("n2", "virsh -q list --name");
