@@ -76,7 +76,7 @@ impl Driver for Cloud {
         let server = match only(machine, self.servers(machine)?)? {
             Some(server) if server.is_shutting_down() => force.then_some(server),
             _ => only(machine, self.settled_servers(machine)?)?
-                .filter(|server| server.power() == Power::Running || server.has_failed()),
+                .filter(|server| server.power() == Power::Running || (force && server.has_failed())),
         };
         // It can be deleted like a stopped one, but its guest may run on, as after a failed migration.
         ensure!(

@@ -81,6 +81,7 @@ fn says_why_a_job_failed_and_can_delete_what_it_left() {
     let ((cloud, driver), machine) = (start(), machine(json!({}), keeping_a_disk()));
     cloud.set(json!({"failTasks": 1}));
     fails(driver.create(&machine, &join()), "failed: StandIn.0001 No valid host");
+    fails(driver.stop(&machine, true), "cannot say whether");
     remove(&*driver, &machine);
     assert_is_empty(&cloud);
 }
