@@ -24,6 +24,7 @@ fn fingerprint(lab: &Lab) -> String {
 }
 
 #[test]
+#[ignore = "long"]
 fn addons_are_installed_in_order_checked_and_removed_without_their_data() {
     let Some(lab) = Lab::with_nodes(&[("n1", "role=control-plane")]) else { return };
     prepare_ctl(&lab);

@@ -171,6 +171,7 @@ fn name_servers_that_leave_the_manifest_leave_the_node(lab: &Lab, edits: &[(&str
 }
 
 #[test]
+#[ignore = "long"]
 fn a_host_installs_from_upstream_through_a_proxy_and_pulls_from_a_private_mirror() {
     let Some(lab) = bare_lab(&["n1"]) else { return };
     lab.sh("n1", "echo 'deb [trusted=yes] http://sites.example:8080 ./' >/etc/apt/sources.list");

@@ -102,6 +102,7 @@ spec:
 }
 
 #[test]
+#[ignore = "long"]
 fn tuning_and_data_behind_links_outlast_edits_a_damaged_journal_and_a_reset() {
     let Some(lab) = Lab::with_nodes(&[("n1", "role=control-plane")]) else { return };
     let mut cluster = Cluster::create(&lab, "v1.34.3");
