@@ -21,6 +21,7 @@ fn await_condition(lab: &Lab, condition: &str) {
 }
 
 #[test]
+#[ignore = "long"]
 fn a_cluster_on_used_hosts_works_and_puts_back_what_is_its_own() {
     let Some(lab) = Lab::with_nodes(&NODES) else { return };
     write_manifest(&lab, &[]);
