@@ -3,21 +3,14 @@
 use std::{
     collections::BTreeMap,
     fs::File,
-    io::{Read, Seek, SeekFrom, Write},
-    os::unix::process::CommandExt,
+    io::{Read, Seek, SeekFrom},
     path::{Path, PathBuf},
-    process::{Command, ExitStatus},
+    process::Command,
     time::Duration,
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use nix::{
-    sys::{
-        memfd::{MFdFlags, memfd_create},
-        signal::{Signal, killpg},
-    },
-    unistd::{AccessFlags, Pid, access},
-};
+use nix::unistd::{AccessFlags, access};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use slipway_messages::{
@@ -29,7 +22,7 @@ use slipway_model::infrastructure::{
 };
 use tracing::debug;
 
-use crate::{Denied, Driver, Unsupported, http};
+use crate::{Denied, Driver, Unsupported, process::Process};
 
 const MAX_OUTPUT: u64 = 1 << 20;
 /// The exit status by which a program says that it has no such verb.
@@ -40,11 +33,6 @@ const DENIED: i32 = 77;
 struct Program {
     path: PathBuf,
     exec: Exec,
-}
-
-/// In memory, since it holds secrets. Unlike a pipe it cannot fill, and outlives a controller that dies.
-fn scratch() -> Result<File> {
-    Ok(memfd_create("slipway-driver", MFdFlags::MFD_CLOEXEC)?.into())
 }
 
 fn tail(mut file: File) -> Result<(u64, Vec<u8>)> {
@@ -64,34 +52,22 @@ impl Program {
         let secrets = self.secrets();
         (request["version"], request["settings"], request["secrets"]) =
             (1.into(), json!(self.exec.settings), json!(secrets));
-        let (mut input, output, errors) = (scratch()?, scratch()?, scratch()?);
-        input.write_all(request.to_string().as_bytes())?;
-        input.rewind()?;
-
-        let mut command = Command::new(&self.path);
-        command.arg(verb).stdin(input).stdout(output.try_clone()?).stderr(errors.try_clone()?).process_group(0);
-        let status = self.finish(command.env_remove("NOTIFY_SOCKET"), verb)?;
+        let mut process = Process::start(Command::new(&self.path).arg(verb), request.to_string().as_bytes())
+            .with_context(|| format!("cannot run {}", self.path.display()))?;
+        let patience = self.exec.timeout.map_or(Duration::from_secs(900), Period::duration);
+        let status = process.finish(&format!("{} {verb}", self.exec.program), patience)?;
         debug!("ran {} {verb}: {status}", self.path.display());
-        match (status.code(), tail(output)?) {
+        match (status.code(), tail(process.output)?) {
             (Some(0), (size, _)) if size > MAX_OUTPUT => bail!("{} {verb} printed over 1 MiB", self.exec.program),
             (Some(0), (_, printed)) => Ok(Some(printed)),
             (Some(UNSUPPORTED), _) => Ok(None),
             _ => {
-                let said = String::from_utf8_lossy(&tail(errors)?.1).into_owned();
+                let said = String::from_utf8_lossy(&tail(process.errors)?.1).into_owned();
                 let said = last_lines(&redact(said, secrets.values(), join.is_some()), 5).join("\n  ");
                 let error = anyhow!("{} {verb} failed ({status}):\n  {said}", self.exec.program);
                 Err(if status.code() == Some(DENIED) { error.context(Denied) } else { error })
             }
         }
-    }
-
-    fn finish(&self, command: &mut Command, verb: &str) -> Result<ExitStatus> {
-        let mut child = command.spawn().with_context(|| format!("cannot run {}", self.path.display()))?;
-        let patience = self.exec.timeout.map_or(Duration::from_secs(900), Period::duration);
-        http::wait_for(&format!("{} {verb}", self.exec.program), patience, || Ok(child.try_wait()?)).inspect_err(|_| {
-            killpg(Pid::from_raw(child.id().cast_signed()), Signal::SIGKILL).ok();
-            child.wait().ok();
-        })
     }
 
     fn ask<T: DeserializeOwned>(&self, verb: &str, request: Value) -> Result<Option<T>> {

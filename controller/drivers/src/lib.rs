@@ -10,6 +10,7 @@ pub mod http;
 mod iso;
 mod libvirt;
 mod nocloud;
+mod process;
 pub mod proxmox;
 
 use std::path::Path;

@@ -3,22 +3,12 @@
 use std::{
     fs::{File, Permissions},
     io::{ErrorKind, Read, Seek, Write},
-    os::unix::{
-        fs::{OpenOptionsExt, PermissionsExt},
-        process::CommandExt,
-    },
+    os::unix::fs::{OpenOptionsExt, PermissionsExt},
     process::Command,
     time::Duration,
 };
 
 use anyhow::{Context, Result, anyhow};
-use nix::{
-    sys::{
-        memfd::{MFdFlags, memfd_create},
-        signal::{Signal, killpg},
-    },
-    unistd::Pid,
-};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use slipway_messages::{
@@ -29,7 +19,7 @@ use slipway_model::infrastructure::libvirt::{Host, Libvirt, Ssh, Tls, Transport}
 use tempfile::TempDir;
 use tracing::debug;
 
-use crate::http::wait_for;
+use crate::process::Process;
 
 /// The file to name for what [`Virsh::change_with`] is given.
 pub const INPUT: &str = "/dev/stdin";
@@ -102,40 +92,27 @@ impl<'a> Virsh<'a> {
 
     fn run(&self, words: &[&str], input: &[u8], patience: Duration) -> Result<String> {
         let what = format!("virsh {} on host {}", words[0].split(' ').next().unwrap_or_default(), self.host.name);
-        let (mut given, output, errors) = (scratch()?, scratch()?, scratch()?);
-        given.write_all(input)?;
-        given.rewind()?;
-
         let mut command = Command::new("virsh");
         command.args(["--quiet", "--connect", &self.uri]).args(words);
         // States are read in English.
-        command.env("LC_ALL", "C.UTF-8").env_remove("LANGUAGE").env_remove("NOTIFY_SOCKET").process_group(0);
-        command.stdin(given).stdout(output.try_clone()?).stderr(errors.try_clone()?);
-        let mut child = command.spawn().map_err(|error| match error.kind() {
+        command.env("LC_ALL", "C.UTF-8").env_remove("LANGUAGE");
+        let mut process = Process::start(&mut command, input).map_err(|error| match error.kind() {
             ErrorKind::NotFound => anyhow!(
                 Problem::new("the controller's machine has no virsh")
                     .help("install libvirt's client on each controller: libvirt-clients in Debian and Ubuntu")
             ),
             _ => anyhow!(error).context("cannot run virsh"),
         })?;
-        let status = wait_for(&what, patience, || Ok(child.try_wait()?)).inspect_err(|_| {
-            killpg(Pid::from_raw(child.id().cast_signed()), Signal::SIGKILL).ok();
-            child.wait().ok();
-        })?;
+        let status = process.finish(&what, patience)?;
         debug!("ran {what}: {status}");
         if !status.success() {
-            let said = last_lines(&printable(&text_of(errors)?), 4);
+            let said = last_lines(&printable(&text_of(process.errors)?), 4);
             let said = Vec::from_iter(said.iter().map(|line| line.trim_start_matches("error: "))).join(": ");
             let error = anyhow!("{what} failed: {}", if said.is_empty() { status.to_string() } else { said.clone() });
             return Err(if said.contains("Permission denied (") { error.context(crate::Denied) } else { error });
         }
-        text_of(output)
+        text_of(process.output)
     }
-}
-
-/// In memory, since the user data holds a token.
-fn scratch() -> Result<File> {
-    Ok(memfd_create("slipway-virsh", MFdFlags::MFD_CLOEXEC)?.into())
 }
 
 fn text_of(mut file: File) -> Result<String> {
