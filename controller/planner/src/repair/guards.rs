@@ -1,10 +1,7 @@
 //! When a node is left alone, however unhealthy. These hold before a repair begins, and again before each thing that it does.
 
 use slipway_messages::values::{NodeName, first_line};
-use slipway_model::{
-    manifest::CONTROL_PLANE,
-    records::{Cluster, Member},
-};
+use slipway_model::records::{Cluster, Member};
 
 use crate::{Observed, Presence, membership::etcd, rollout::turns::is_ready};
 
@@ -27,16 +24,16 @@ pub fn hold(cluster: &Cluster, name: &NodeName, member: &Member, observed: &Obse
 fn too_many(cluster: &Cluster, member: &Member, observed: &Observed) -> Option<String> {
     let pool = cluster.pool_of(member);
     let policy = pool.repair?;
+    let has_joined = |name: &NodeName| observed.nodes.get(name).is_some_and(|node| node.has_joined(cluster));
     // One that has only just come back counts too, so that the last to recover from an outage has its full time.
     let is_unhealthy = |(name, member): &(&NodeName, &Member)| match observed.kube_node(cluster, name) {
         Some(found) if is_ready(cluster, name, observed) => {
             cluster.was_ready_with(member) && found.since + policy.after.duration() > observed.now
         }
-        _ => observed.nodes.get(*name).is_some_and(|node| node.has_joined(cluster)),
+        _ => has_joined(name),
     };
     let workers = || cluster.spec.pools.iter().flat_map(|pool| cluster.staying(pool.name()));
     // So does one that is missing, or a pool whose new machines do not come up would lose one after another.
-    let has_joined = |name: &NodeName| observed.nodes.get(name).is_some_and(|node| node.has_joined(cluster));
     let missing = usize::from(pool.replicas())
         .saturating_sub(cluster.staying(pool.name()).filter(|(name, _)| has_joined(name)).count());
     let in_pool = cluster.staying(pool.name()).filter(is_unhealthy).count() + missing;
@@ -71,7 +68,7 @@ fn is_deaf(cluster: &Cluster, observed: &Observed) -> Option<String> {
 
 /// Why this control plane may not go down. Its member of etcd may be well though its Node is not, so only the others count.
 pub fn hold_for_etcd(cluster: &Cluster, member: &Member, observed: &Observed) -> Option<String> {
-    let has_turn = |name: &NodeName| cluster.members.get(name).is_some_and(|other| other.pool == CONTROL_PLANE);
+    let has_turn = |name: &NodeName| cluster.members.get(name).is_some_and(Member::is_control_plane);
     if cluster.etcd_claim.is_some() || cluster.is_defragmenting_a_member() || cluster.rollout.turns.keys().any(has_turn)
     {
         return Some("another control plane is being changed".into());

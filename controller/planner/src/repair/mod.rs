@@ -5,6 +5,8 @@ mod power;
 mod replacement;
 mod steps;
 
+use std::collections::BTreeMap;
+
 use jiff::{SignedDuration, Timestamp};
 use slipway_messages::values::{NodeName, first_line, shorten};
 use slipway_model::records::{Cluster, Member, Repair, RepairStep, Work};
@@ -25,9 +27,15 @@ pub fn next(cluster: &Cluster, observed: &Observed) -> Vec<Action> {
     } else if let Some(repair) = &cluster.repair {
         return Repairing { cluster, observed, repair }.next();
     }
-    let Some((name, member)) =
-        due(cluster, observed).find(|(name, member)| refusal(cluster, name, member, observed).is_none())
-    else {
+    // A hold is the same for a whole pool, and takes a look at every member. In an outage thousands may be due.
+    let mut is_held = BTreeMap::new();
+    let may_begin = |(name, member): &(&NodeName, &Member)| {
+        let is_held = is_held
+            .entry(member.pool.clone())
+            .or_insert_with(|| guards::hold(cluster, name, member, observed).is_some());
+        !*is_held && delay(cluster, name, observed).is_none()
+    };
+    let Some((name, member)) = due(cluster, observed).find(may_begin) else {
         return Vec::new();
     };
     let (node, pool, evidence) = (name.clone(), member.pool.clone(), evidence(cluster, name, observed));
@@ -51,7 +59,8 @@ pub fn describe(cluster: &Cluster, observed: &Observed) -> Option<String> {
         return Some(format!("nothing is done, since {}", guards::NO_API));
     }
     let due: Vec<_> = due(cluster, observed).collect();
-    let why = due.first().and_then(|(name, member)| refusal(cluster, name, member, observed))?;
+    let (name, member) = due.first()?;
+    let why = guards::hold(cluster, name, member, observed).or_else(|| delay(cluster, name, observed))?;
     Some(format!("nothing is done to {}, since {why}", some_of(due.iter().map(|(name, _)| name))))
 }
 
@@ -87,17 +96,17 @@ fn unhealthy_since(cluster: &Cluster, name: &NodeName, observed: &Observed) -> O
     (!is_on_purpose).then(|| since.max(vm.and_then(|vm| vm.switched_at).unwrap_or(since)))
 }
 
-/// Why no repair of this node begins now.
-fn refusal(cluster: &Cluster, name: &NodeName, member: &Member, observed: &Observed) -> Option<String> {
+/// Why earlier repairs keep one of this node from beginning now.
+fn delay(cluster: &Cluster, name: &NodeName, observed: &Observed) -> Option<String> {
     let repairs = cluster.operations.iter().filter(|operation| matches!(operation.work, Work::Repair { .. }));
     let recent = repairs.filter(|operation| operation.began + SignedDuration::from_hours(1) > observed.now).count();
-    guards::hold(cluster, name, member, observed).or_else(|| match cluster.left_alone.get(name) {
+    match cluster.left_alone.get(name) {
         Some(Some(retry_at)) if *retry_at > observed.now => {
             Some(format!("the repair of {name} has failed, and is tried again at {retry_at:.0}"))
         }
         Some(None) => Some(format!("{name} has not been Ready since its last repair; see `slipway operation list`")),
         _ => (recent >= MAX_IN_AN_HOUR).then(|| format!("the limit is {MAX_IN_AN_HOUR} repairs in an hour")),
-    })
+    }
 }
 
 /// It has only first lines, so that a viewer may read it.

@@ -68,9 +68,10 @@ impl<'a> Repairing<'a> {
     /// It may be shutting down already, so it is watched meanwhile.
     fn instead_of_stop(self, member: &Member) -> Option<Vec<Action>> {
         match self.end_if_needless(member) {
-            Some(_) if self.power() == Some(Power::Stopped) => Some(self.go_to(RepairStep::PowerOn)),
-            // A start also has it come back with its host again.
-            Some(_) if self.has_lasted(SHUTDOWN_PATIENCE * 3) => Some(self.go_to(RepairStep::PowerOn)),
+            // Even one that still runs, since a start also has it come back with its host again.
+            Some(_) if self.power() == Some(Power::Stopped) || self.has_lasted(SHUTDOWN_PATIENCE * 3) => {
+                Some(self.go_to(RepairStep::PowerOn))
+            }
             Some(_) => Some(self.look()),
             None => self.hold(member).map(|_| self.look()),
         }
