@@ -35,6 +35,7 @@ class Proxmox(Gateway):
             ("GET", "/cluster/resources"): self.resources,
             ("GET", "/cluster/status"): lambda _: [{"type": "cluster", "id": "cluster", "name": "lab", "quorate": self.quorate()}],
             ("GET", "/nodes/{node}/network"): lambda given: [{"iface": name, "type": "bridge"} for name in BRIDGES[given["node"]]],
+            ("POST", "/nodes/{node}/startall"): lambda given: self.task(given["node"], "startall", "", lambda: None),
             ("GET", "/nodes/{node}/tasks"): self.active_tasks,
             ("GET", "/nodes/{node}/tasks/{upid}/status"): self.task_status,
             ("DELETE", "/nodes/{node}/tasks/{upid}"): self.abort,

@@ -113,7 +113,8 @@ class Gateway(Cloud):
 
     def active_tasks(self, given: Given) -> list[Json]:
         listed = (task.listed | {"status": "RUNNING"} for task in self.running_tasks() if given.get("source") == "active")
-        return [task for task in listed if (task["node"], task["id"]) == (given["node"], given["vmid"])]
+        wanted = {field: given[name] for field, name in (("node", "node"), ("id", "vmid"), ("type", "typefilter")) if name in given}
+        return [task for task in listed if wanted.items() <= task.items()]
 
     def abort(self, given: Given) -> None:
         task = self.named_task(given)

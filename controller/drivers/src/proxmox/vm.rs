@@ -19,6 +19,8 @@ pub struct Vm {
     status: Status,
     /// Those that are changing it.
     tasks: Vec<Task>,
+    /// Its host is starting VMs, from a list that it made before this one may have been stopped.
+    may_be_started: bool,
 }
 
 #[derive(Deserialize)]
@@ -111,14 +113,17 @@ impl Vm {
 
     /// Tasks come first: a start that ends between the two looks must show in one of them.
     fn read(api: &Api, listed: &Listed) -> Result<Self> {
+        let active = |filter| -> Result<Vec<Task>> {
+            api.get(&format!("{}/tasks", host_path(&listed.host)), &[("source", "active"), filter])
+        };
+        let may_be_started = active(("typefilter", "startall"))?.iter().any(|task| task.endtime.is_none());
         let id = listed.id.to_string();
-        let query = [("source", "active"), ("vmid", id.as_str())];
-        let mut tasks: Vec<Task> = api.get(&format!("{}/tasks", host_path(&listed.host)), &query)?;
+        let mut tasks = active(("vmid", &id))?;
         // An open console is a task too.
         let changes = |kind: &str| ["qm", "ha", "resize"].iter().any(|prefix| kind.starts_with(prefix));
         tasks.retain(|task| task.endtime.is_none() && changes(&task.kind));
         let status = api.get(&format!("{}/status/current", listed.path()), &[])?;
-        Ok(Self { listed: listed.clone(), config: Config::read(api, listed)?, status, tasks })
+        Ok(Self { listed: listed.clone(), config: Config::read(api, listed)?, status, tasks, may_be_started })
     }
 
     pub fn power(&self) -> Power {
@@ -126,7 +131,7 @@ impl Vm {
         let stays_off = matches!(self.listed.hastate.as_deref(), None | Some("stopped" | "disabled" | "ignored"));
         match self.status.status.as_str() {
             "running" if !self.is_shutting_down() => Power::Running,
-            "stopped" if !self.is_busy() && stays_off => Power::Stopped,
+            "stopped" if !self.is_busy() && stays_off && !self.may_be_started => Power::Stopped,
             _ => Power::Changing,
         }
     }

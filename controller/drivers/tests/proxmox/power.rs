@@ -101,3 +101,16 @@ fn a_vm_that_was_stopped_does_not_start_with_its_host_until_it_is_started() {
     site.driver.start(&machine).unwrap();
     assert_eq!(site.vm(&machine)["config"]["onboot"], 1);
 }
+
+#[test]
+fn a_stopped_vm_is_not_off_while_its_host_is_starting_its_vms() {
+    let machine = plain();
+    let site = Site::with(&machine);
+    site.driver.stop(&machine, true).unwrap();
+    site.cloud.set(json!({"hold": ["startall"]}));
+    site.post(&format!("/nodes/{}/startall", site.vm(&machine)["host"].as_str().unwrap()));
+    assert_eq!(site.power(&machine), Power::Changing);
+    site.cloud.set(json!({"hold": []}));
+    site.pass(3);
+    assert_eq!(site.power(&machine), Power::Stopped);
+}

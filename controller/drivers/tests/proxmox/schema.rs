@@ -19,6 +19,7 @@ fn every_kind_of_request_and_answer_is_as_the_schema_says() {
     site.cloud.set(json!({"hold": ["qmreboot"]}));
     site.driver.reboot(&machine).unwrap();
     site.driver.stop(&machine, true).unwrap();
+    site.post("/nodes/pve2/startall");
 
     let state = site.cloud.state();
     assert!(state.get("violations").is_some(), "{NO_SCHEMA}");
