@@ -26,6 +26,7 @@ impl Client {
             name,
             id: Some(id),
             about: Some(format!("{cidr_block} in {zone_id}")),
+            zones: None,
         };
         Ok(Inventory {
             images: Some(images.into_iter().map(image).collect()),

@@ -116,7 +116,8 @@ impl Cloud {
         let flavors: Vec<Flavor> = self.list(Service::Ecs, "v1/PROJECT/cloudservers/flavors", &[], "flavors")?;
         let types: Vec<Named> = self.get(Service::Evs, "v2/PROJECT/types", "volume_types")?;
         let flavor = |flavor: Flavor| Offer { about: flavor.size(), ..Offer::named(flavor.name) };
-        let subnet = |Subnet { id, name, cidr, .. }| Offer { name, id: Some(id), about: Some(cidr.to_string()) };
+        let subnet =
+            |Subnet { id, name, cidr, .. }| Offer { name, id: Some(id), about: Some(cidr.to_string()), zones: None };
         Ok(Inventory {
             images: Some(images.into_iter().map(|image| Offer::named(image.name)).collect()),
             flavors: Some(flavors.into_iter().map(flavor).collect()),

@@ -33,6 +33,8 @@ pub fn read(api: &Api) -> Result<Inventory> {
     }
     let templates = overview.vms.iter().filter(|vm| vm.template);
     let images = offers(templates.filter_map(|vm| Some((vm.name.clone()?, vm.host.as_str()))));
+    // One on shared storage serves every host.
+    let images = images.into_iter().map(|image| Offer { zones: None, ..image }).collect();
     let mut networks = Vec::new();
     for host in &overview.hosts {
         networks.extend(bridges(api, &host.name)?.into_iter().map(|bridge| (bridge.name, host.name.as_str())));
@@ -50,6 +52,7 @@ fn offers<'a>(found: impl IntoIterator<Item = (String, &'a str)>) -> Vec<Offer> 
         name: printable(&name),
         id: None,
         about: Some(printable(&format!("on {}", hosts.join(", ")))),
+        zones: Some(hosts.into_iter().map(printable).collect()),
     };
     hosts.into_iter().map(offer).collect()
 }

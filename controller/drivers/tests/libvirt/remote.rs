@@ -98,8 +98,8 @@ fn each_host_is_a_zone() {
     b.virsh("vol-create-as fast 'only here' 1MiB");
     let inventory = json!(driver.inventory().unwrap());
     let images = json!([
-        {"name": "debian.qcow2", "about": "in default on a, in default on b"},
-        {"name": "only here", "about": "in fast on b"},
+        {"name": "debian.qcow2", "about": "in default on a, in default on b", "zones": ["a", "b"]},
+        {"name": "only here", "about": "in fast on b", "zones": ["b"]},
     ]);
     assert_eq!((&inventory["images"], &inventory["flavors"]), (&images, &Value::Null));
     let names = |list: &str| Vec::from_iter(inventory[list].as_array().unwrap().iter().map(|one| one["name"].clone()));

@@ -28,6 +28,9 @@ pub struct Offer {
     /// A few words, such as its size or its range.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub about: Option<String>,
+    /// The only zones that have it. Unset if all do.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub zones: Option<Vec<String>>,
 }
 
 impl Offer {

@@ -51,3 +51,20 @@ fn what_has_gone_from_the_platform_blocks_only_an_edit_that_needs_it() {
     assert!(refusal(&cloud, &one.replace("image: one", "image: three"), &["two"]).contains(r#"no image "three""#));
     assert!(refusal(&cloud, &one.replace("retired, small", "retired"), &["one"]).contains(r#"no flavour "retired""#));
 }
+
+#[test]
+fn a_name_that_only_another_zone_has_is_refused() {
+    let cloud = Cloud::with(&SLOTS.replace("replicas: 2", "replicas: 0"));
+    let refusal = |zone: &str| {
+        let image = Offer { zones: Some(vec!["a".into(), "c".into()]), ..Offer::named("one") };
+        let inventory = Inventory { images: Some(vec![image]), ..Inventory::default() };
+        let origin = Origin { inventory: inventory.into(), ..Origin::default() };
+        let spec = SLOTS.replace("image: one", &format!("image: one{zone}"));
+        propose(&manifest(&spec), &cloud.world.0, origin).err().map(spell).unwrap_or_default()
+    };
+    assert_eq!((refusal(""), refusal(", zone: a")), (String::new(), String::new()));
+    assert_eq!(
+        refusal(", zone: b"),
+        r#"spec.pools[0].machines.template.image: zone b has no image "one"; it is only in a, c"#
+    );
+}
