@@ -55,14 +55,9 @@ pub(super) fn locate(api: &Api, cluster: Option<&Name>, given: &NodeName) -> Res
     found.ok_or_else(|| not_found(format!("Slipway has made no machine {given}{place}")))
 }
 
-pub(super) async fn look(
-    api: &Api,
-    infrastructure: &Infrastructure,
-    vm: &Vm,
-    patience: Duration,
-) -> Result<Option<Found>, Problem> {
+async fn look(api: &Api, infrastructure: &Infrastructure, vm: &Vm) -> Result<Option<Found>, Problem> {
     let machine = vm.order.clone();
-    let asking = api.clusters.drivers.ask(infrastructure, patience, move |driver| driver.find(&machine));
+    let asking = api.clusters.drivers.ask(infrastructure, QUESTION_PATIENCE, move |driver| driver.find(&machine));
     asking.await.map_err(|error| problem_of(&error))
 }
 
@@ -78,7 +73,7 @@ impl Handle for List {
         let next = (page.len() > PAGE).then(|| page[PAGE - 1].0.clone());
         page.truncate(PAGE);
 
-        let looks = join_all(page.iter().map(|(_, vm)| look(api, infrastructure, vm, QUESTION_PATIENCE))).await;
+        let looks = join_all(page.iter().map(|(_, vm)| look(api, infrastructure, vm))).await;
         let observed = block_in_place(|| api.clusters.observe(&cluster.name, Scope::Members));
         let machines = page.into_iter().zip(looks).map(|((name, vm), look)| {
             let status = planner::machine_status(&cluster, name, vm, &observed);

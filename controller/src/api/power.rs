@@ -10,14 +10,14 @@ use slipway_messages::{
 };
 use slipway_model::{
     api::machines::{Reboot, Start, Stop, Switched},
-    infrastructure::{Found, Power},
+    infrastructure::{Found, Infrastructure, Power},
     records::{Cluster, Member, Vm},
 };
 use slipway_planner::{EtcdView, Order, Switch};
 
 use super::{
     Api, Failure, Handle,
-    machines::{driver_failed, infrastructure_of, locate, look},
+    machines::{driver_failed, infrastructure_of, locate},
     not_now,
     orders::Ordering,
 };
@@ -71,7 +71,7 @@ impl Switching {
         let hold = hold(api, &cluster, &name).await?;
         // From here on the VM cannot be deleted, so its name cannot pass to another.
         locate(api, Some(&cluster.name), &vm.order.name().parse().map_err(anyhow::Error::msg)?)?;
-        let found = look(api, infrastructure, vm, LOOK_PATIENCE).await.map_err(driver_failed)?;
+        let found = look(api, infrastructure, vm).await?;
         let is_done = is_done(&name, vm, switch, found.as_ref()).map_err(not_now)?;
         // Nothing more goes down with a VM that is off, and nothing comes up with one that runs.
         let force = force || is_done;
@@ -110,6 +110,15 @@ impl Switching {
             Switch::Start | Switch::Reboot => why,
         }))
     }
+}
+
+/// It does not queue with the viewers' questions, which a dead host may all be holding up.
+async fn look(api: &Api, infrastructure: &Infrastructure, vm: &Vm) -> Result<Option<Found>, Failure> {
+    let machine = vm.order.clone();
+    let finding = api.clusters.drivers.call(infrastructure, move |driver| driver.find(&machine));
+    let answer =
+        tokio::time::timeout(LOOK_PATIENCE, finding).await.map_err(|_| driver_failed("the driver does not answer"))?;
+    answer.map_err(|error| driver_failed(problem_of(&error)))
 }
 
 async fn hold(api: &Api, cluster: &Cluster, name: &NodeName) -> Result<impl Send + use<>, Failure> {

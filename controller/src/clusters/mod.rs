@@ -18,7 +18,7 @@ use anyhow::Result;
 use prometheus::IntCounter;
 use slipway_installation::store::ClusterLock;
 use slipway_messages::values::{Name, NodeName, first_line};
-use slipway_model::records::Cluster;
+use slipway_model::records::{Cluster, RepairStep};
 use slipway_planner::{self as planner, Action, Decision, Job, Observed, Order, Refused};
 use tokio::task::JoinHandle;
 use tracing::{debug, error};
@@ -120,11 +120,15 @@ impl Clusters {
         let (fleet, store) = (&self.fleet, &self.fleet.store);
         let cluster = store.clusters.get(name);
         let control_planes = || cluster.iter().flat_map(|cluster| cluster.control_planes()).map(|(name, _)| name);
+        let is_looking_for_a_spare =
+            |cluster: &Cluster| cluster.repair.iter().any(|repair| repair.step == RepairStep::FindSpare);
         let mut observed = match (scope, &cluster) {
             // A restore lets no control plane go on until all can, and a join waits for a restart of the only one.
             (Scope::Node(node), _) => fleet.observe(control_planes().chain([node])),
             // A new machine must have a name and an address that no node has, and a repair may need a spare.
-            (Scope::Members, Some(cluster)) if cluster.spec.infrastructure.is_none() && cluster.repair.is_none() => {
+            (Scope::Members, Some(cluster))
+                if cluster.spec.infrastructure.is_none() && !is_looking_for_a_spare(cluster) =>
+            {
                 fleet.observe(cluster.members.keys())
             }
             (Scope::Members | Scope::Fleet, _) => fleet.observe_all(),
