@@ -80,7 +80,7 @@ pub fn passes_the_lifecycle(lab: &Lab, manifest: &str, provider: &str) {
     let said = lab.sh("ctl", &format!("{APPLY} --yes"));
     assert!(said.contains("retain  w-2") && said.contains("DELETE  w-1"), "{said}");
     assert!(said.contains("VMStopPending") || !provider.starts_with("lab:"), "{said}");
-    assert_eq!(vms(lab, "w-").len(), 1);
+    eventually("only the retained VM is left", || vms(lab, "w-").len() == 1);
     lab.sh("w-2", "mountpoint /var/lib/containerd");
     assert_eq!(lab.sh("ctl", "kubectl get nodes -o name"), "node/cp-1");
     lab.sh("ctl", "slipway status | grep 'w-2 .*Retained'; slipway machine delete w-2 --yes");
@@ -93,8 +93,7 @@ pub fn deletes_all_that_it_made(lab: &Lab) {
     await_success(lab, "ctl", "slipway events | grep 'cluster made: Deleting'");
     kill_controller(lab);
     assert!(deleting.wait().ok().contains("Deleted cluster made"));
-    let left = state(lab);
-    assert_eq!((&left["vms"], &left["disks"]), (&json!([]), &json!([])));
+    eventually("no VM or disk is left", || ["vms", "disks"].iter().all(|kind| state(lab)[kind] == json!([])));
     assert_eq!(lab.run("ctl", "slipway node list -o json").json()["nodes"], json!([]));
 }
 

@@ -19,6 +19,7 @@ mod health;
 mod layouts;
 mod leftovers;
 mod libvirt;
+mod libvirt_lifecycle;
 mod lifecycle;
 mod losses;
 mod machines;

@@ -8,6 +8,7 @@ use slipway_tests::{Lab, checks, within};
 use crate::{
     await_success, example, fetch_kubeconfig,
     machines::{APPLY, hypervisor, kill_controller, vms},
+    write_manifest,
 };
 
 const LONG: Duration = Duration::from_secs(900);
@@ -47,6 +48,28 @@ fn a_cluster_repairs_itself_unless_the_fault_may_be_anothers() {
     );
 }
 
+#[test]
+#[ignore = "long"]
+fn an_enrolled_machine_is_rebooted_and_a_spare_is_taken_in_for_one_that_is_off() {
+    let nodes = [("n1", "role=control-plane"), ("n2", "role=worker"), ("n3", "role=worker")];
+    let Some(lab) = Lab::with_nodes(&nodes) else { return };
+    write_manifest(&lab, &[("      replicas: 2\n", "      replicas: 2\n      repair: {after: 30s}\n")]);
+    lab.sh("ctl", crate::APPLY);
+    fetch_kubeconfig(&lab);
+    lab.control(&["up", "n4"]);
+    lab.deploy(&["node", "n4", "role=worker"]);
+
+    let until_it_boots = "nft add table inet cut; nft add chain inet cut out '{ type filter hook output priority 0; }'
+        nft add rule inet cut out tcp dport 6443 drop";
+    assert_eq!(await_outcome(&lab, "n2", || drop(lab.sh("n2", until_it_boots))), "it is Ready after rebooting it");
+
+    let helped = await_outcome(&lab, "n3", || lab.control(&["stop", "n3"]));
+    assert!(helped.contains("n4"), "{helped}");
+    assert_eq!(lab.sh("n4", "findmnt -no FSTYPE /var/lib/containerd"), "xfs");
+    let listed = lab.sh("ctl", "kubectl get nodes --no-headers | awk '{print $1, $2}' | xargs");
+    assert_eq!(listed, "n1 Ready n2 Ready n3 NotReady n4 Ready");
+}
+
 fn repairs(lab: &Lab) -> Vec<Value> {
     let listed = lab.run("ctl", "slipway operation list -o json").json();
     listed["operations"].as_array().unwrap().iter().filter(|operation| operation["kind"] == "repair").cloned().collect()
@@ -60,16 +83,22 @@ fn await_whole(lab: &Lab) {
 }
 
 /// Gives what has helped.
-fn await_repair(lab: &Lab, node: &str, harm: impl FnOnce()) -> String {
-    let (before, began) = (repairs(lab).len(), std::time::Instant::now());
+fn await_outcome(lab: &Lab, node: &str, harm: impl FnOnce()) -> String {
+    let before = repairs(lab).len();
     harm();
     within(LONG, "a repair has ended", || repairs(lab).get(before).is_some_and(|repair| !repair["outcome"].is_null()));
     let repair = &repairs(lab)[before];
     assert!(repair["subject"] == node && repair["outcome"] == "done", "{repair}");
     assert!(repair["evidence"].as_str().unwrap().contains("has not been Ready since"), "{repair}");
+    repair["reason"].as_str().unwrap().into()
+}
+
+fn await_repair(lab: &Lab, node: &str, harm: impl FnOnce()) -> String {
+    let began = std::time::Instant::now();
+    let helped = await_outcome(lab, node, harm);
     await_whole(lab);
     println!("the cluster was whole {} s after the harm to {node}", began.elapsed().as_secs());
-    repair["reason"].as_str().unwrap().into()
+    helped
 }
 
 fn a_kubelet_that_has_stopped_is_restarted(lab: &Lab) {
