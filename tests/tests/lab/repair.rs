@@ -61,10 +61,17 @@ fn an_enrolled_machine_is_rebooted_and_a_spare_is_taken_in_for_one_that_is_off()
 
     let until_it_boots = "nft add table inet cut; nft add chain inet cut out '{ type filter hook output priority 0; }'
         nft add rule inet cut out tcp dport 6443 drop";
-    assert_eq!(await_outcome(&lab, "n2", || drop(lab.sh("n2", until_it_boots))), "it is Ready after rebooting it");
+    let helped = await_outcome(&lab, "n2", || {
+        lab.sh("n2", until_it_boots);
+        // A lab host that reboots only goes off.
+        within(LONG, "it reboots", || !lab.is_running("n2"));
+        lab.control(&["up", "n2"]);
+    });
+    assert_eq!(helped, "it is Ready after rebooting it");
 
     let helped = await_outcome(&lab, "n3", || lab.control(&["stop", "n3"]));
     assert!(helped.contains("n4"), "{helped}");
+    await_success(&lab, "ctl", "kubectl wait node/n4 --for condition=Ready");
     assert_eq!(lab.sh("n4", "findmnt -no FSTYPE /var/lib/containerd"), "xfs");
     let listed = lab.sh("ctl", "kubectl get nodes --no-headers | awk '{print $1, $2}' | xargs");
     assert_eq!(listed, "n1 Ready n2 Ready n3 NotReady n4 Ready");
