@@ -1,44 +1,66 @@
 // The HTTP API. The token is no cookie, so the browser sends it nowhere by itself.
 
-const KEY = "slipway-token";
+const [TOKEN, EXPIRES] = ["slipway-token", "slipway-token-expires"];
+/** In milliseconds. The longest verb is `verify`. */
+const PATIENCE = 10 * 60 * 1000;
 
+/** The controller's own word. */
 export class Refusal extends Error {
-  constructor({ code, message }) {
+  constructor({ code, message, faults = [] }) {
     super(message);
-    this.code = code;
+    Object.assign(this, { code, faults });
   }
 }
 
-async function request(path, options) {
-  const headers = { Authorization: `Bearer ${localStorage.getItem(KEY)}`, "Content-Type": "application/json" };
-  const response = await fetch(`/api/v1/${path}`, { headers, ...options }).catch(() => {
-    throw new Error("The controller does not answer. This page is as it last was.");
-  });
-  const body = await response.json();
-  if (!response.ok) throw new Refusal(body.error);
-  return body;
+/** There was no word from the controller, so what was asked may or may not have been done. */
+export class Silence extends Error {}
+
+async function request(path, { patience = PATIENCE, ...options } = {}) {
+  const headers = { Authorization: `Bearer ${localStorage.getItem(TOKEN)}`, "Content-Type": "application/json" };
+  let response, body;
+  try {
+    response = await fetch(`/api/v1/${path}`, { headers, signal: AbortSignal.timeout(patience), ...options });
+    body = await response.json();
+  } catch (error) {
+    if (!response || error.name !== "SyntaxError") throw new Silence("The controller does not answer.");
+  }
+  if (response.ok && body) return body;
+  if (body?.error?.message) throw new Refusal(body.error);
+  throw new Silence(`The controller does not answer: a proxy has answered in its place, with status ${response.status}.`);
 }
 
 export const call = (verb, body = {}) => request(verb, { method: "POST", body: JSON.stringify(body) });
 
-/** With the `nodes` of every page. */
-export async function callAll(verb, body = {}) {
-  const all = await call(verb, body);
-  while (all.next) {
-    const more = await call(verb, { ...body, after: all.next });
-    all.nodes = all.nodes.concat(more.nodes);
-    all.next = more.next;
-  }
-  return all;
+export async function allNodes() {
+  const nodes = [];
+  let after;
+  do {
+    const page = await call("node-list", { after });
+    nodes.push(...page.nodes);
+    after = page.next;
+  } while (after);
+  return nodes;
 }
+
+export const statusOf = (cluster, more) => call("status", { cluster, whole: true, brief: true, ...more });
 
 export async function signIn(code) {
-  localStorage.setItem(KEY, (await call("session", { code })).token);
+  const { token, expires } = await call("session", { code });
+  localStorage.setItem(TOKEN, token);
+  localStorage.setItem(EXPIRES, expires);
 }
 
-export const session = () => request("session");
+export const session = (patience) => request("session", { patience });
 
+/** For a token that the controller has refused. Nothing, if this browser had none. */
+export function whySignedOut() {
+  if (!localStorage.getItem(TOKEN)) return null;
+  const hasExpired = Date.parse(localStorage.getItem(EXPIRES)) < Date.now();
+  return hasExpired ? "Your session has expired." : "Your session has been ended: it, or your user, has been revoked.";
+}
+
+/** The token is kept if that fails, since it is still good, and Sign out can then be tried again. */
 export async function signOut(id) {
-  await call("api-token-revoke", { id });
-  localStorage.removeItem(KEY);
+  await request("api-token-revoke", { method: "POST", body: JSON.stringify({ id }), patience: 5000 });
+  [TOKEN, EXPIRES].forEach((key) => localStorage.removeItem(key));
 }

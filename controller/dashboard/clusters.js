@@ -1,56 +1,47 @@
-// The clusters, and one cluster with its rollout.
+// The clusters, and what is wrong with the installation itself.
 
-import { call, callAll } from "./api.js";
-import { badge, card, day, h, link, set, table, tiles, view } from "./dom.js";
-import { timeline } from "./timeline.js";
+import { call, statusOf } from "./api.js";
+import { badge, banner, card, detail, h, link, linkTo, mono, spellTime, table, view } from "./dom.js";
+import { problemsOf, spellReady } from "./status.js";
 
-const ready = ({ readyNodes, wantedNodes }) => (readyNodes > wantedNodes ? `${readyNodes}, ${wantedNodes} wanted` : `${readyNodes} of ${wantedNodes}`);
+function offsite(copies) {
+  const none = "No copy of the keys and snapshots has left this machine";
+  if (!copies) return banner("idle", `${none}, but for any backup of yours. See \`slipway offsite set\`.`);
+  const { place, lastCopied, upToDate, leavesMachine, error } = copies;
+  if (error) return banner("bad", `The last copy to ${place} has failed: ${error}`);
+  if (!lastCopied) return banner("warn", `${none} for ${place} yet.`);
+  if (!leavesMachine) return banner("warn", `${none}: ${place} is on the same filesystem.`);
+  return banner("idle", `The copy in ${place} is from ${spellTime(lastCopied)}, and ${upToDate ? "is up to date" : "lacks later changes"}.`);
+}
 
-function drawList({ built, registered }) {
-  const own = built.map((status) => [link("clusters", status.name), badge(status.phase), ready(status), status.kubernetesVersion, h("span.mono", status.endpoint)]);
-  const others = registered.map((cluster) => [link("setup", cluster.cluster), badge("registered"), "–", "–", h("span.mono", cluster.server)]);
-  return card(null, table(["Cluster", "Phase", "Nodes Ready", "Version", "Endpoint"], [...own, ...others], "There is no cluster. Make one with `slipway apply -f FILE`."));
+function draw({ built, listed }) {
+  const { registered, diskShortage, legacyCredentials, awaitedNodes } = listed;
+  const own = built.map(({ name, phase, ready, version, endpoint, problem }) => [link("clusters", name), badge(phase), ready, version, mono(endpoint), detail(problem, name)]);
+  const others = registered.map((one) => [link("setup", one.cluster), badge("registered"), "", "", mono(one.server), ""]);
+  const none = ["There is no cluster. ", linkTo("Enrol machines, and build one", "start"), "."];
+  return [
+    diskShortage && banner("bad", diskShortage),
+    legacyCredentials.length > 0 && banner("warn", `These nodes hold old credentials: ${legacyCredentials.join(", ")}\nhelp: run \`slipway agent upgrade\``),
+    awaitedNodes.length > 0 && banner("warn", `Only admin is admitted until most of these nodes have reported: ${awaitedNodes.join(", ")}`),
+    card(null, table(["Cluster", "Phase", "Nodes Ready", "Version", "Endpoint", "Trouble"], [...own, ...others], none)),
+    (built.length > 0 || listed.offsite) && offsite(listed.offsite),
+  ];
 }
 
 export function clustersPage() {
-  const list = view(drawList);
+  const list = view(draw);
+  const gist = (status) => {
+    const { name, phase, kubernetesVersion, endpoint } = status;
+    return { name, phase, ready: spellReady(status), version: kubernetesVersion, endpoint, problem: problemsOf(status)[0] };
+  };
   return {
     elements: [h("header", h("h1", "Clusters")), list],
     interval: 2000,
     async refresh() {
-      const { clusters, registered } = await call("cluster-list");
-      const built = await Promise.all(clusters.map((cluster) => call("status", { cluster, brief: true })));
-      list.show({ built: built.map((status) => ({ ...status, nodes: null })), registered });
-    },
-  };
-}
-
-function drawStatus(status) {
-  const addons = set(link("setup", status.name), { textContent: "Add-ons" });
-  return [
-    h("header", h("h1", status.name), badge(status.phase), h("span.dim", status.activity), h("div.end", addons)),
-    status.problem && h("p.banner", status.problem),
-    ...status.conditions.map(({ node, type, cause, remedy }) => h("p.banner", `${node ?? status.name}: [${type}] ${cause}\nhelp: ${remedy}`)),
-    tiles([
-      ["Nodes Ready", ready(status)],
-      ["Kubernetes", status.kubernetesVersion],
-      ["Endpoint", status.endpoint],
-      ["Last snapshot of etcd", day(status.lastSnapshot)],
-      ["Last proven snapshot", day(status.lastProvenSnapshot)],
-      ["CA expires", day(status.caExpires)],
-    ]),
-  ];
-}
-
-export function clusterPage(cluster) {
-  const [top, rollout] = [view(drawStatus), view(timeline)];
-  return {
-    elements: [top, rollout],
-    interval: 1000,
-    async refresh() {
-      const [{ nodes, ...status }, { events }] = await Promise.all([callAll("status", { cluster }), call("events", { cluster, limit: 1000 })]);
-      top.show({ ...status, conditions: [...status.conditions, ...nodes.flatMap((node) => node.conditions)].slice(0, 20) });
-      rollout.show({ nodes, events, now: ["Working", "Deleting"].includes(status.phase) ? Date.now() : null });
+      const listed = await call("cluster-list");
+      const built = [];
+      for (const cluster of listed.clusters) built.push(gist(await statusOf(cluster)));
+      list.show({ built, listed });
     },
   };
 }

@@ -1,75 +1,94 @@
 // Signs in, picks the page that the address names, and keeps it fresh.
 //
-// A page is a function that gives its elements, a `refresh`, and how many milliseconds to wait between two of those.
+// A page is a function of the user, the rest of its path, and its query. It gives its elements, a `refresh`, and how many
+// milliseconds to wait between two of those.
 
-import { session, signIn, signOut } from "./api.js";
-import { clusterPage, clustersPage } from "./clusters.js";
-import { card, h } from "./dom.js";
+import { button } from "./actions.js";
+import { session, signIn, signOut, whySignedOut } from "./api.js";
+import { clusterPage } from "./cluster.js";
+import { clustersPage } from "./clusters.js";
+import { pageBegins, pageFails, pageIsFresh, watch } from "./connection.js";
+import { banner, card, h } from "./dom.js";
 import { eventsPage } from "./events.js";
 import { fleetPage } from "./fleet.js";
+import { newManifestPage } from "./manifest.js";
 import { nodePage } from "./node.js";
 import { setupPage } from "./setup.js";
+import { startPage } from "./start.js";
 
 const PAGES = new Map([
-  ["clusters", (name) => (name ? clusterPage(name) : clustersPage())],
-  ["fleet", (name, user) => (name ? nodePage(name, user) : fleetPage())],
+  ["clusters", (user, path) => (path[0] ? clusterPage(user, path) : clustersPage())],
+  ["fleet", (user, path, query) => (path[0] ? nodePage(user, path[0]) : fleetPage(user, query))],
+  ["start", (user, path) => (path[0] ? newManifestPage(user) : startPage(user))],
   ["setup", setupPage],
   ["events", eventsPage],
 ]);
 
 const main = document.querySelector("main");
-const [trouble, who, leave, theme] = ["trouble", "user", "sign-out", "theme"].map((id) => document.getElementById(id));
+const [who, leave, theme] = ["user", "sign-out", "theme"].map((id) => document.getElementById(id));
 /** Rises with each navigation, which ends the loop of the page before. */
 let visit = 0;
+/** Whether that loop is to look again at once, and what ends its pause. */
+let [isWoken, endPause] = [false, () => {}];
 
-function tell(error) {
-  trouble.hidden = !error;
-  trouble.textContent = error?.message ?? "";
+function wake() {
+  isWoken = true;
+  endPause();
 }
 
 function showSignedOut(why) {
-  [who.textContent, leave.hidden] = ["", true];
-  tell(why);
+  [who, leave].forEach((element) => element.replaceChildren());
+  pageBegins();
   const how = h("p.empty", "Run ", h("code", "slipway dashboard"), " and open the link that it prints.");
-  main.replaceChildren(h("header", h("h1", "Sign in")), card(null, how));
+  main.replaceChildren(h("div.stack", h("header", h("h1", "Sign in")), why && banner("warn", why), card(null, how)));
 }
 
-async function open(route, name) {
-  const user = await session();
-  who.replaceChildren(h("b", user.user), h("span.dim", ` · ${user.role}`));
-  leave.hidden = false;
-  leave.onclick = () => signOut(user.id).then(navigate, tell);
-  return PAGES.get(route)(name && decodeURIComponent(name), user);
+async function open(route, path, query) {
+  const { id, user, role } = await session();
+  who.replaceChildren(h("b", user), h("span.dim", ` · ${role}`));
+  leave.replaceChildren(button("Sign out", () => signOut(id).then(navigate), ".quiet"));
+  const rights = { operates: ["operator", "admin"].includes(role), administers: role === "admin" };
+  return PAGES.get(route)(rights, path.map(decodeURIComponent), new URLSearchParams(query));
 }
 
 async function navigate() {
   const own = ++visit;
-  let [, route, name] = location.hash.split("/");
+  const [place, query] = location.hash.split("?");
+  let [, route, ...path] = place.split("/");
+  document.querySelectorAll("dialog").forEach((dialog) => dialog.close());
   if (route === "sign-in") {
     history.replaceState(null, "", "#/clusters");
-    return signIn(name).then(navigate, showSignedOut);
+    return signIn(path[0]).then(navigate, (error) => showSignedOut(error.message));
   }
-  if (!PAGES.has(route)) [route, name] = ["clusters"];
-  for (const item of document.querySelectorAll("nav a")) item.ariaCurrent = item.hash === `#/${route}` ? "page" : null;
+  if (!PAGES.has(route)) [route, path] = ["clusters", []];
+  for (const item of document.querySelectorAll("aside nav a")) item.ariaCurrent = item.hash === `#/${route}` ? "page" : null;
+  pageBegins();
+  main.replaceChildren();
 
   let page;
   while (own === visit) {
+    const began = Date.now();
+    const isAfterOrder = isWoken;
+    isWoken = false;
     try {
-      if (!page) {
-        page = await open(route, name);
+      if (!page || !document.hidden) {
+        if (!page) {
+          page = await open(route, path, query);
+          if (own !== visit) return;
+          main.replaceChildren(...page.elements.filter(Boolean));
+        }
+        await page.refresh?.(isAfterOrder);
         if (own !== visit) return;
-        main.replaceChildren(...page.elements);
-        await page.refresh();
-      } else if (!document.hidden) {
-        await page.refresh();
+        pageIsFresh();
       }
-      if (own === visit) tell(null);
     } catch (error) {
       if (own !== visit) return;
-      if (error.code === 401) return showSignedOut();
-      tell(error);
+      if (error.code === 401) return showSignedOut(whySignedOut());
+      pageFails(error);
     }
-    await new Promise((resolve) => setTimeout(resolve, page?.interval ?? 2000));
+    // A large cluster costs the controller a second for each look, and a page must not keep it busy.
+    const pause = Math.max(page?.interval ?? 2000, Math.min(3 * (Date.now() - began), 10000));
+    if (!isWoken) await new Promise((resolve) => setTimeout((endPause = resolve), pause));
   }
 }
 
@@ -80,4 +99,7 @@ theme.onclick = () => {
   localStorage.setItem("slipway-theme", (root.theme = isDark ? "light" : "dark"));
 };
 addEventListener("hashchange", navigate);
+addEventListener("changed", wake);
+document.addEventListener("visibilitychange", wake);
 navigate();
+watch();

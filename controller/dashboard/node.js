@@ -1,10 +1,15 @@
-// One node: its facts, disks, certificates and commands.
+// One node: its trouble, facts, disks, certificates, runs, logs and commands.
 
-import { call } from "./api.js";
-import { badge, card, day, detail, h, link, moment, size, table, tiles, view } from "./dom.js";
+import { button, field, valuesOf } from "./actions.js";
+import { call, statusOf } from "./api.js";
+import { badge, banner, card, day, detail, folded, h, link, moment, mono, set, size, spellTime, table, tiles, view } from "./dom.js";
 import { labelsOf, stateOf } from "./fleet.js";
+import { approveButton, labelButton, maintainButton, removeButton, runButton } from "./node-actions.js";
+import { troublesOf } from "./status.js";
 
-const mono = (text) => h("span.mono.detail", text);
+/** Each look at its facts has the agent gather them anew. */
+const FACTS_EVERY = 15000;
+const HALTED = ["failed", "interrupted", "unsupported"];
 
 function holds({ kind, format, label, table, error }) {
   const texts = {
@@ -35,39 +40,87 @@ function factCards(facts) {
   ];
 }
 
-function runRow({ id, user, createdAt, state, exitCode, stdout, stderr, error }) {
-  const text = [error ?? (exitCode === null ? "" : `exit status ${exitCode}`), stdout + stderr].join("\n");
-  return [moment(createdAt), mono(id), user, badge(state), detail(text, id)];
+function runRow({ id, user, createdAt, command, state, exitCode, stdout, stderr, truncated, error }) {
+  const ending = error?.split("\n")[0] ?? (exitCode === null ? "" : `exit status ${exitCode}`);
+  const stream = (title, text) => text && [h("h3", title), h("pre", text)];
+  const cut = truncated && banner("warn", stdout || stderr ? "The output is cut: only its end was kept." : "Its output is no longer kept.");
+  const hasMore = stdout || stderr || truncated || error?.includes("\n");
+  const output = [cut, stream("Standard output", stdout), stream("Standard error", stderr), error?.includes("\n") && stream("Error", error)];
+  return [
+    [moment(createdAt), h("div.dim", `${user} · ${id}`)],
+    h("div.mono", detail(command, `command ${id}`)),
+    badge(state),
+    hasMore ? folded(id, `${ending || "output"}${truncated ? " (output cut)" : ""}`, output) : ending,
+  ];
 }
 
-function draw({ node, runs }) {
-  const { facts } = node;
-  const steps = node.steps.map((step) => [step.name, badge(step.state), detail(step.detail, step.name)]);
+function troubles(node, status) {
+  const seen = node.lastSeen ? `It was last seen on ${spellTime(node.lastSeen)}.` : "It has not been heard since the controller started.";
+  const halted = node.steps.filter((step) => HALTED.includes(step.state)).map((step) => `${step.name} ${step.state}: ${step.detail ?? ""}`);
   return [
-    h("header", h("h1", node.name), badge(stateOf(node)), h("span.mono.dim", labelsOf(node))),
+    !node.online && `Its agent is offline. ${seen} What is below is as it last reported.`,
+    node.twinned && "Two machines hold its key, and neither is given work.\nhelp: stop the agent on the copy, and enrol that under its own name",
+    node.sharesIdsWith && `It has the machine id or the product UUID of ${node.sharesIdsWith}.`,
+    ...(status ? troublesOf(status) : halted),
+  ].filter(Boolean);
+}
+
+function drawTop(user, { node, state, problems }) {
+  const orders = [approveButton, labelButton, runButton, maintainButton, removeButton].map((make) => make(node));
+  return [
+    h("header", h("h1", node.name), badge(state), h("span.mono.dim.detail", labelsOf(node)), user.operates && h("div.end", orders)),
+    problems.map((problem) => banner("bad", problem)),
     tiles([
       ["Cluster", node.cluster ? [link("clusters", node.cluster), ` · ${node.pool}`] : "none"],
       ["System", node.os],
       ["Size", `${node.cpus} CPU · ${size(node.memoryBytes)}`],
       ["Enrolled", day(node.enrolledAt)],
     ]),
-    node.drift.length > 0 && card("Changed by hand", table(["What", "Difference"], node.drift.map((own) => [own.name, own.message]))),
-    ...(facts ? factCards(facts) : []),
-    runs && card("Runs", table(["Time", "Id", "User", "State", "Output"], runs.map(runRow), "Nothing has been run on it.")),
-    card("Assigned commands", table(["Command", "State", "Output"], steps, "It has no assignment.")),
   ];
 }
 
-export function nodePage(name, user) {
-  const body = view(draw);
+function drawDetails({ facts, steps, drift }) {
+  return [
+    drift.length > 0 && card("Changed by hand", table(["What", "Difference"], drift.map((own) => [own.name, own.message]))),
+    facts && factCards(facts),
+    card("Assigned commands", table(["Command", "State", "Output"], steps.map((step) => [step.name, badge(step.state), detail(step.detail, step.name)]), "It has no assignment.")),
+  ];
+}
+
+function logsCard(node) {
+  const text = set(h("pre.log"), { hidden: true, tabIndex: 0 });
+  async function read() {
+    const { unit, lines } = valuesOf(form);
+    const logged = await call("node-logs", { node, unit, lines: Number(lines) });
+    set(text, { hidden: false, textContent: logged.lines.join("\n") || "It has logged nothing for that unit." }).scrollTop = text.scrollHeight;
+  }
+  const go = button("Read the log", read);
+  const form = h("form.controls", field("unit", "Unit", { value: "slipway-agent" }), field("lines", "Lines", { type: "number", min: 1, max: 1000, value: 100 }), go);
+  form.onkeydown = (event) => event.key === "Enter" && event.target !== go && go.click();
+  return card("Logs", h("div.padded.stack", form, text));
+}
+
+export function nodePage(user, name) {
+  const [top, details] = [view((data) => drawTop(user, data)), view(drawDetails)];
+  const runs = view((all) => card("Runs", table(["When", "Command", "State", "Output"], all.map(runRow), "Nothing has been run on it.")));
+  runs.classList.add("runs");
+  let [shown, shownAt, shownFor] = [null, 0, null];
   return {
-    elements: [body],
-    // Each look has the agent gather its facts anew.
-    interval: 15000,
-    async refresh() {
-      const [node, listed] = await Promise.all([call("node-show", { node: name }), user.role !== "viewer" && call("run-list", { node: name })]);
-      if (node.facts) delete node.facts.clock;
-      body.show({ node, runs: listed.runs });
+    elements: [top, user.operates && runs, user.operates && logsCard(name), details],
+    interval: 2000,
+    async refresh(isAfterOrder) {
+      const statusIn = async (cluster) => cluster && (await statusOf(cluster)).nodes.find((one) => one.name === name);
+      let status = await statusIn(shown?.cluster).catch(() => void (shownAt = 0));
+      const gist = () => `${status?.phase} ${status?.online}`;
+      if (isAfterOrder || Date.now() > shownAt + FACTS_EVERY || gist() !== shownFor) {
+        shown = await call("node-show", { node: name });
+        status = await statusIn(shown.cluster);
+        [shownAt, shownFor] = [Date.now(), gist()];
+      }
+      const { facts, steps, drift, ...node } = shown;
+      top.show({ node, state: stateOf(node, status), problems: troubles(shown, status) });
+      details.show({ facts: facts && { ...facts, clock: null }, steps, drift });
+      if (user.operates) runs.show((await call("run-list", { node: name })).runs);
     },
   };
 }

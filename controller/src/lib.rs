@@ -25,6 +25,7 @@ mod paging;
 mod scrub;
 mod service;
 mod services;
+mod setup;
 mod snapshots;
 mod supervisor;
 mod wakers;

@@ -49,6 +49,7 @@ use crate::{
     monitoring::{self, Watched},
     offsite::Copier,
     services,
+    setup::Setup,
     snapshots::Snapshots,
     supervisor,
 };
@@ -78,6 +79,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Instead {
+    /// Make an installation, bring nats-server, and start the broker and the controller as services
+    Setup(Setup),
     /// Run only the broker: check nats-server's version and files, and run it
     Broker {
         /// End when the parent process does
@@ -97,11 +100,12 @@ enum Instead {
 }
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
-    let result = match &cli.instead {
-        Some(Instead::Broker { with_parent, exec }) => run_broker(&cli.directory, *with_parent, exec.as_deref()),
+    let mut cli = Cli::parse();
+    let result = match cli.instead.take() {
+        Some(Instead::Setup(setup)) => setup.run(&cli.directory),
+        Some(Instead::Broker { with_parent, exec }) => run_broker(&cli.directory, with_parent, exec.as_deref()),
         Some(Instead::Install) => services::install(),
-        Some(Instead::Completions { shell }) => slipway_cli::print_completions(*shell, Cli::command()),
+        Some(Instead::Completions { shell }) => slipway_cli::print_completions(shell, Cli::command()),
         Some(Instead::Manual { directory }) => clap_mangen::generate_to(Cli::command(), directory).map_err(Into::into),
         None => tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
             let result = runtime.block_on(run(&cli));
@@ -325,6 +329,7 @@ async fn serve(
         never = agent_rollouts::run(&fleet) => never,
         () = https::serve(&api) => {}
         () = fleet::keepers::run(&fleet) => {}
+        never = addons::keep_checking(&clusters, &api.blobs) => never,
         () = addons::run(&clusters, &api.blobs) => {}
         () = alibaba_ack::run(&clusters) => {}
         () = stay_together([state.client(), client.clone(), for_users.clone()]) => {}

@@ -14,10 +14,32 @@ const FILES: [(&str, &str); 4] = [
 ];
 
 pub fn install() -> Result<()> {
+    ensure_possible()?;
+    ensure!(!is_packaged()?, "the package has installed the services already");
+    put_in_place()?;
+    let next = "Run `slipway-controller setup --advertise HOST`, or first `slipway restore`";
+    std::io::Write::write_all(&mut std::io::stdout(), format!("Installed. {next}.\n").as_bytes()).ok();
+    Ok(())
+}
+
+pub fn ensure_possible() -> Result<()> {
     ensure!(nix::unistd::geteuid().is_root(), "installing the services needs root");
     ensure!(Path::new("/run/systemd/system").exists(), "installing the services needs a machine that runs systemd");
+    Ok(())
+}
+
+pub fn is_packaged() -> Result<bool> {
+    Ok(std::env::current_exe()?.parent() == Some(Path::new("/usr/bin")))
+}
+
+pub fn run(program: &str, arguments: &[&str]) -> Result<()> {
+    let status = Command::new(program).args(arguments).status().with_context(|| format!("cannot run {program}"))?;
+    ensure!(status.success(), "{program} failed");
+    Ok(())
+}
+
+pub fn put_in_place() -> Result<()> {
     let own = std::env::current_exe()?;
-    ensure!(own.parent() != Some(Path::new("/usr/bin")), "the package has installed the services already");
     let programs = PROGRAMS.map(|name| own.with_file_name(name));
     if let Some(missing) = programs.iter().find(|program| !program.exists()) {
         anyhow::bail!("there is no {}\nhelp: install slipway-agent beside this program too", missing.display());
@@ -32,12 +54,6 @@ pub fn install() -> Result<()> {
         fs::create_dir_all(path.parent().context("a file has a directory")?)?;
         write_as(path, text.as_bytes(), 0o644)?;
     }
-    for (program, argument) in [("systemd-sysusers", "slipway.conf"), ("systemctl", "daemon-reload")] {
-        let status = Command::new(program).arg(argument).status().with_context(|| format!("cannot run {program}"))?;
-        ensure!(status.success(), "{program} failed");
-    }
-    let next =
-        "Run `slipway init` or `slipway restore`, and then `systemctl enable --now slipway-broker slipway-controller`";
-    std::io::Write::write_all(&mut std::io::stdout(), format!("Installed. {next}.\n").as_bytes()).ok();
-    Ok(())
+    run("systemd-sysusers", &["slipway.conf"])?;
+    run("systemctl", &["daemon-reload"])
 }

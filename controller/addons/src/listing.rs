@@ -17,15 +17,20 @@ pub fn listing(cluster: Option<Name>, addons: &Addons) -> Listing {
     let summaries = known.chain(own.map(|(name, installed)| (name, &installed.spec.recipe))).map(|(name, recipe)| {
         let own = addons.all.get(name);
         let Recipe { description, version, depends_on, .. } = own.map_or(recipe, |installed| &installed.spec.recipe);
+        let (state, message, since) = match (own, addons.found.get(name)) {
+            (Some(own), _) => (own.state, own.message.clone(), Some(own.since)),
+            (None, Some(since)) => (State::Present, "the cluster has its own".into(), Some(*since)),
+            (None, None) => (State::NotInstalled, String::new(), None),
+        };
         Summary {
             name: name.clone(),
             description: description.clone(),
             version: version.clone(),
             depends_on: depends_on.clone(),
             in_all: all.contains(name),
-            state: own.map_or(State::NotInstalled, |installed| installed.state),
-            message: own.map(|installed| installed.message.clone()).unwrap_or_default(),
-            since: own.map(|installed| installed.since),
+            state,
+            message,
+            since,
         }
     });
     Listing { cluster, addons: summaries.collect() }

@@ -144,6 +144,7 @@ impl Next {
             applied_digest: None,
         };
         self.addons.all.insert(name.clone(), own);
+        self.addons.found.remove(name);
         self.ordered.push(name.clone());
     }
 }

@@ -27,7 +27,7 @@ impl Verify {
     pub async fn run(self, session: &Session) -> Result<()> {
         let request = diagnosis::Verify { cluster: self.which.cluster, image: Some(self.image) };
         let verified = session.connect().await?.call_within(&request, Duration::from_secs(360)).await?;
-        let row = |Trial { check, from, to, error }: &Trial| {
+        let row = |Trial { check, from, to, error, .. }: &Trial| {
             [
                 check.clone(),
                 from.to_string(),

@@ -29,7 +29,7 @@ impl Get {
         let (client, cluster, revision) = (session.connect().await?, self.which.cluster, self.revision);
         let applied = match self.with_secrets {
             true => client.call(&history::Reveal { cluster, revision }).await?,
-            false => client.call(&history::Get { cluster, revision }).await?,
+            false => client.call(&history::Get { cluster, revision, yaml: false }).await?,
         };
         match session.output {
             Output::Json => session.output.print(&applied.manifest, String::new),
@@ -74,7 +74,8 @@ impl Rollback {
             client.call(&history::List { cluster: self.which.cluster }).await?;
         let before = revisions.iter().nth_back(1).map(|summary| summary.revision);
         let revision = self.to.or(before).with_context(|| format!("cluster {cluster} has no earlier revision"))?;
-        let earlier = client.call(&history::Get { cluster: Some(cluster), revision: Some(revision) }).await?;
+        let earlier =
+            client.call(&history::Get { cluster: Some(cluster), revision: Some(revision), yaml: false }).await?;
         let subject = Subject::Revision { number: revision, manifest: serde_json::from_value(earlier.manifest)? };
         self.manner.carry_out(subject, None, self.plan, &client, session.output).await
     }

@@ -14,6 +14,7 @@ mod convert;
 mod diagnosis;
 mod disks;
 mod events;
+mod example;
 mod files;
 mod history;
 mod leaving;
@@ -91,6 +92,8 @@ enum Verb {
     /// Programs and images for a site with no internet
     #[command(subcommand)]
     Bundle(bundles::Bundle),
+    /// Print a manifest that fits the nodes that are enrolled and free
+    Example(example::Example),
     /// Check a manifest, with no controller
     Validate(apply::File),
     /// Print the native manifest that Cluster API objects or kubeadm's configuration stand for, with no controller
@@ -206,6 +209,7 @@ async fn dispatch(verb: Verb, session: &Session) -> Result<()> {
         Verb::Zone(zone) => zone.run(session).await,
         Verb::Disk(disk) => disk.run(session).await,
         Verb::Bundle(bundle) => bundle.run(session).await,
+        Verb::Example(example) => example.run(session).await,
         Verb::Validate(file) => file.validate(session),
         Verb::Convert(convert) => convert.run(session),
         Verb::Plan(plan) => plan.run(session).await,

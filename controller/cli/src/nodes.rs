@@ -164,8 +164,9 @@ fn row(node: &Summary) -> [String; 9] {
     ]
 }
 
-fn describe(Shown { summary, facts, steps, drift }: &Shown) -> String {
+fn describe(Shown { summary, facts, steps, drift, last_seen }: &Shown) -> String {
     let [name, agent, cluster, pool, .., labels] = row(summary);
+    let agent = agent + &last_seen.map(|time| format!(", last seen at {time:.0}")).unwrap_or_default();
     let place = if cluster.is_empty() { "-".into() } else { format!("{cluster}, in {pool}") };
     let mut text = format!("{:<16}{name} ({agent})\n{:<16}{place}\n{:<16}{labels}\n", "Node", "Cluster", "Labels");
     text.extend(facts.as_ref().map(ToString::to_string));

@@ -6,6 +6,7 @@
 
 mod advance;
 mod change;
+mod example;
 mod machines;
 mod membership;
 mod observed;
@@ -23,6 +24,7 @@ mod zones;
 
 pub use advance::{Action, advance};
 pub use change::Change;
+pub use example::example;
 pub use machines::{Answer, Done, Drivers, Failures, Job, machine_status, needs_inventory};
 pub use membership::{
     claims::{claimed, ensure_still_free},

@@ -9,10 +9,12 @@ mod objects;
 mod pods;
 mod release;
 mod removal;
+mod review;
 mod runner;
 mod survey;
 mod target;
 
-pub use checks::{ensure_reachable, examine};
-pub use runner::{Task, run};
+pub use checks::ensure_reachable;
+pub use review::{Depth, Review, keep_checking};
+pub use runner::run;
 pub use target::Target;

@@ -15,17 +15,14 @@ use slipway_messages::{
     values::{Name, Period},
 };
 use slipway_model::{
-    addons::{Selection, catalogue},
+    addons::Selection,
     api::addons::{Check, Install, List, Listing, Remove},
-    records::addons::{Action, AddonSpec, Addons, Order, State},
+    records::addons::{Action, Addons, Order},
     role::UserRole,
 };
 
 use super::{Api, Failure, Handle, bad_request, clusters, not_found, not_now};
-use crate::{
-    addons::{self, Target},
-    scrub::Scrubber,
-};
+use crate::addons::{self, Depth, Review, Target};
 
 const LONGEST: Period = Period::seconds(3600);
 
@@ -137,36 +134,13 @@ impl Handle for Check {
         addons::ensure_reachable(&connection)
             .await
             .map_err(|error| not_now(format!("{}: {error:#}", target.name())))?;
+        let review =
+            Review { clusters: &api.clusters, blobs: &api.blobs, target: &target, addons: &addons, connection };
         let checks = listing.addons.iter_mut().map(async |summary| {
-            let own = addons.all.get(&summary.name);
-            let is_settled = own.is_some_and(|record| record.applied && !record.state.is_busy());
-            let spec = match (own, catalogue::find(&summary.name)) {
-                (Some(own), _) if is_settled || (own.was_present && !own.state.is_busy()) => own.spec.clone(),
-                (None, Some(addon)) => AddonSpec::of(addon.spec.clone(), true),
-                // Its state says more than a check could.
-                _ => return Ok(()),
-            };
-            let recipe = slipway_addons::render(&spec, &connection.facts)?;
-            let checks = if is_settled || recipe.present_if.is_empty() { &recipe.checks } else { &recipe.present_if };
-            let verdict = addons::examine(&connection.client, &recipe.namespace, checks).await;
-            let verdict =
-                verdict.map_err(|error| Scrubber::of_secrets(spec.secrets.values()).scrub(&format!("{error:#}")));
-            (summary.state, summary.message) = match (is_settled, verdict) {
-                (true, Ok(())) => (State::Ready, "its checks pass".into()),
-                (true, Err(why)) => (State::Failed, why),
-                (false, Ok(())) => (State::Present, "the cluster has its own".into()),
-                (false, Err(why)) if own.is_some() => (State::Failed, format!("the cluster's own fails: {why}")),
-                (false, Err(why)) => (State::NotInstalled, why),
-            };
-            match own.filter(|record| record.state != summary.state || record.state == State::Failed) {
-                Some(own) => {
-                    let (clusters, blobs, target) = (api.clusters.clone(), api.blobs.clone(), target.clone());
-                    let task =
-                        addons::Task { clusters, blobs, target, name: summary.name.clone(), installation: own.clone() };
-                    task.tell(summary.state, &summary.message).await
-                }
-                None => Ok(()),
-            }
+            let Some(verdict) = review.check(&summary.name, Depth::WithPods).await? else { return Ok(()) };
+            review.store(&summary.name, &verdict).await?;
+            (summary.state, summary.message) = (verdict.state, verdict.message);
+            Ok(())
         });
         join_all(checks).await.into_iter().collect::<anyhow::Result<()>>()?;
         Ok(listing)

@@ -58,7 +58,11 @@ async fn applied(api: &Api, name: Option<Name>, number: Option<u64>, conceals: b
 
 impl Handle for Get {
     async fn handle(self, api: &Api, _: &Name) -> Result<Applied, Failure> {
-        applied(api, self.cluster, self.revision, true).await
+        let mut applied = applied(api, self.cluster, self.revision, true).await?;
+        if self.yaml {
+            applied.manifest = block_in_place(|| slipway_cluster_api::yaml(&applied.manifest)).into();
+        }
+        Ok(applied)
     }
 }
 

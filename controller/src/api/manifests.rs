@@ -29,8 +29,8 @@ use tokio::task::block_in_place;
 use uuid::Uuid;
 
 use super::{
-    Api, Failure, Handle, addons, history, machines, network_policy, not_now, orders::Volumes, takeover::Reading,
-    wrong_manifest, zones,
+    Api, Failure, Handle, addons, history, machines, manifest_text::Text, network_policy, not_now, orders::Volumes,
+    takeover::Reading, wrong_manifest, zones,
 };
 use crate::{
     clusters::{self, Conflict, Scope},
@@ -322,68 +322,85 @@ async fn forecast(api: &Api, cluster: &Name, drains: Drains) -> Vec<Forecast> {
 }
 
 impl Handle for Propose {
-    async fn handle(self, api: &Api, user: &Name) -> Result<Plan, Failure> {
+    async fn handle(mut self, api: &Api, user: &Name) -> Result<Plan, Failure> {
         let role = api.store.role_of(user).unwrap_or(UserRole::Viewer);
-        if self.manifest["kind"] == alibaba_ack::KIND {
-            if role == UserRole::Viewer {
-                return Err(Error::new(403, "a viewer may not plan ACKZones, which calls the cloud").into());
-            }
-            return zones::of_ack(api, &self.manifest, self.remove_zone, &self.give_up_volumes, None).await;
-        }
-        let _in_line = if role == UserRole::Viewer { Some(api.viewers_plan.lock().await) } else { None };
-        let mut application =
-            Application::gather(api, &self.manifest, self.remove_zone, self.give_up_volumes, role).await?;
-        let lock = api.store.lock_cluster(&application.manifest.metadata.name).await?;
-        let proposal = application.try_network(api, &lock, user).await?;
-        drop(lock);
-        let drains = proposal.record().and_then(|cluster| Drains::of(&proposal.plan, cluster));
-        let mut plan = proposal.plan;
-        if let Some(drains) = drains {
-            plan.workloads = forecast(api, &plan.cluster, drains).await;
-        }
-        if role == UserRole::Viewer {
-            plan.hide_parts_of_user_data();
-        }
-        Ok(plan)
+        let Some(text) = Text::take(&mut self.manifest)? else { return plan(self, api, user, role).await };
+        let plan = plan(self, api, user, role).await.map_err(|failure| text.locate(failure))?;
+        Ok(text.review(plan, role)?)
     }
 }
 
 impl Handle for Apply {
-    async fn handle(self, api: &Api, user: &Name) -> Result<Plan, Failure> {
-        if self.manifest["kind"] == alibaba_ack::KIND {
-            return zones::of_ack(api, &self.manifest, self.remove_zone, &self.give_up_volumes, Some(self.digest))
-                .await;
-        }
-        let keys = tokio::task::spawn_blocking(ClusterKeys::generate);
-        let role = api.store.role_of(user).unwrap_or(UserRole::Viewer);
-        let mut application =
-            Application::gather(api, &self.manifest, self.remove_zone, self.give_up_volumes, role).await?;
-        (application.origin.uid, application.origin.keys) = (Uuid::new_v4(), keys.await.map_err(anyhow::Error::from)??);
+    async fn handle(mut self, api: &Api, user: &Name) -> Result<Plan, Failure> {
+        let Some(text) = Text::take(&mut self.manifest)? else { return apply(self, api, user).await };
+        apply(self, api, user).await.map_err(|failure| text.locate(failure))
+    }
+}
 
-        let (lock, mut tries) = (api.store.lock_cluster(&application.manifest.metadata.name).await?, 0);
-        loop {
-            let Proposal { plan, actions, addons, found, revision, observed } =
-                application.try_network(api, &lock, user).await?;
-            planner::ensure_consent(&plan, self.digest.as_deref(), role)?;
-            if let Some(found) = found {
-                api.store.revisions.put(&found.key(), found).await?;
-            }
-            tries += 1;
-            match api.clusters.carry_out(&lock, &actions, &observed).await {
-                Err(error) if error.is::<Conflict>() && tries < MAX_TRIES => continue,
-                stored => stored?,
-            }
-            if let Some((uid, addons)) = addons {
-                api.store.addons.put(&uid, addons).await.context("the add-ons were not ordered; apply again")?;
-            }
-            if let Some(revision) = revision {
-                api.store
-                    .revisions
-                    .put(&revision.key(), revision)
-                    .await
-                    .context("it is applied, and its history lacks the author")?;
-            }
-            return Ok(plan);
+async fn plan(request: Propose, api: &Api, user: &Name, role: UserRole) -> Result<Plan, Failure> {
+    if request.manifest["kind"] == alibaba_ack::KIND {
+        if role == UserRole::Viewer {
+            return Err(Error::new(403, "a viewer may not plan ACKZones, which calls the cloud").into());
         }
+        return zones::of_ack(api, &request.manifest, request.remove_zone, &request.give_up_volumes, None).await;
+    }
+    let _in_line = if role == UserRole::Viewer { Some(api.viewers_plan.lock().await) } else { None };
+    let mut application =
+        Application::gather(api, &request.manifest, request.remove_zone, request.give_up_volumes, role).await?;
+    let lock = api.store.lock_cluster(&application.manifest.metadata.name).await?;
+    let proposal = application.try_network(api, &lock, user).await?;
+    drop(lock);
+    let drains = proposal.record().and_then(|cluster| Drains::of(&proposal.plan, cluster));
+    let mut plan = proposal.plan;
+    if let Some(drains) = drains {
+        plan.workloads = forecast(api, &plan.cluster, drains).await;
+    }
+    if role == UserRole::Viewer {
+        plan.hide_parts_of_user_data();
+    }
+    Ok(plan)
+}
+
+async fn apply(request: Apply, api: &Api, user: &Name) -> Result<Plan, Failure> {
+    if request.manifest["kind"] == alibaba_ack::KIND {
+        return zones::of_ack(
+            api,
+            &request.manifest,
+            request.remove_zone,
+            &request.give_up_volumes,
+            Some(request.digest),
+        )
+        .await;
+    }
+    let keys = tokio::task::spawn_blocking(ClusterKeys::generate);
+    let role = api.store.role_of(user).unwrap_or(UserRole::Viewer);
+    let mut application =
+        Application::gather(api, &request.manifest, request.remove_zone, request.give_up_volumes, role).await?;
+    (application.origin.uid, application.origin.keys) = (Uuid::new_v4(), keys.await.map_err(anyhow::Error::from)??);
+
+    let (lock, mut tries) = (api.store.lock_cluster(&application.manifest.metadata.name).await?, 0);
+    loop {
+        let Proposal { plan, actions, addons, found, revision, observed } =
+            application.try_network(api, &lock, user).await?;
+        planner::ensure_consent(&plan, request.digest.as_deref(), role)?;
+        if let Some(found) = found {
+            api.store.revisions.put(&found.key(), found).await?;
+        }
+        tries += 1;
+        match api.clusters.carry_out(&lock, &actions, &observed).await {
+            Err(error) if error.is::<Conflict>() && tries < MAX_TRIES => continue,
+            stored => stored?,
+        }
+        if let Some((uid, addons)) = addons {
+            api.store.addons.put(&uid, addons).await.context("the add-ons were not ordered; apply again")?;
+        }
+        if let Some(revision) = revision {
+            api.store
+                .revisions
+                .put(&revision.key(), revision)
+                .await
+                .context("it is applied, and its history lacks the author")?;
+        }
+        return Ok(plan);
     }
 }

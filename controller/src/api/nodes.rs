@@ -5,10 +5,11 @@ use std::collections::HashMap;
 use slipway_messages::{
     Problem,
     facts::Facts,
-    values::{Name, NodeName},
+    query::{self, LogsRequest, Refusal},
+    values::{Name, NodeName, UnitName},
 };
 use slipway_model::{
-    api::nodes::{Approve, Label, List, Listed, Named, Names, Show, Shown, Summary},
+    api::nodes::{Approve, Label, List, Listed, Logged, Logs, Named, Names, Show, Shown, Summary},
     manifest::{self, Labels},
     records::Node,
 };
@@ -136,13 +137,42 @@ impl Handle for Show {
         let observed = fleet::survey(&api.fleet, vec![self.node.clone()]).await.lay_over(api.fleet.observe_all());
         let node = find(&observed, &self.node)?;
         let steps = node.reported.iter().flat_map(|reported| reported.progress.steps.clone()).collect();
+        let last_seen = match (node.presence, node.last_heard) {
+            (Presence::Online, _) => None,
+            (_, None) => {
+                api.fleet.events.offline_since(&self.node).await.filter(|time| *time > node.record.enrolled_at)
+            }
+            (_, heard) => heard,
+        };
         Ok(Shown {
+            last_seen,
             summary: summary(&observed, &self.node, node),
             facts: node.facts().cloned(),
             steps,
             drift: node.drift.clone(),
         })
     }
+}
+
+impl Handle for Logs {
+    async fn handle(self, api: &Api, _: &Name) -> Result<Logged, Failure> {
+        let Self { node, unit, lines } = self;
+        api.store.nodes.get(&node).ok_or_else(|| unknown_node(&node))?;
+        let unit = unit.as_deref().map(UnitName::or_service).transpose().map_err(bad_request)?;
+        let request = serde_json::json!(LogsRequest { unit, lines }).to_string();
+        match fleet::query::<LogsAnswer>(&api.fleet, &node, "logs", request).await {
+            Some(LogsAnswer::Given(logs)) => Ok(Logged { lines: logs.lines }),
+            Some(LogsAnswer::Refused(refusal)) => Err(not_now(format!("{node}: {}", refusal.error))),
+            None => Err(not_now(format!("{node} does not answer"))),
+        }
+    }
+}
+
+#[derive(serde::Deserialize)]
+#[serde(untagged)]
+enum LogsAnswer {
+    Given(query::Logs),
+    Refused(Refusal),
 }
 
 impl Handle for Label {

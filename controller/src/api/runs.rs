@@ -11,7 +11,7 @@ use slipway_messages::{
     assignment::StepState,
     command::{Command, Shell},
     link::Outcome,
-    values::{CommandId, Name, NodeName, Period, Secret},
+    values::{CommandId, Name, NodeName, Period, Secret, shorten},
 };
 use slipway_model::{
     api::runs::{DEFAULT_TIMEOUT, List, Listed, NodeResult, OnOneNode, Results, Show, Start, State},
@@ -32,6 +32,7 @@ const LONGEST: Period = Period::seconds(7 * 24 * 3600);
 
 const MAX_LISTED: usize = 20;
 
+const MAX_LISTED_SCRIPT: usize = 2000;
 const MAX_SCRIPT: usize = 128 << 10;
 
 /// How long a reply waits for results: less than the five seconds after which `nats request` gives up.
@@ -109,7 +110,11 @@ impl Handle for List {
         runs.sort_by_key(|(_, run)| std::cmp::Reverse(run.created_at));
         let last = runs.into_iter().take(MAX_LISTED).map(|(id, run)| {
             let result = result_of(&api.fleet, &id, &run, &self.node);
-            OnOneNode { id, user: run.user.clone(), created_at: run.created_at, result }
+            let command = match &run.command {
+                Command::Shell(shell) => shorten(shell.script.expose(), MAX_LISTED_SCRIPT),
+                other => other.to_string(),
+            };
+            OnOneNode { id, user: run.user.clone(), created_at: run.created_at, command, result }
         });
         Ok(Listed { runs: page(last, None, |entry| &entry.result.node).0 })
     }

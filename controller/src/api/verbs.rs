@@ -105,7 +105,7 @@ fn fit(mut error: Error) -> Error {
     error
 }
 
-fn without_output(value: Value) -> Value {
+pub(super) fn without_output(value: Value) -> Value {
     match value {
         Value::String(text) => first_line(&text).into(),
         Value::Array(items) => items.into_iter().map(without_output).collect(),

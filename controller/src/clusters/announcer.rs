@@ -43,6 +43,7 @@ pub fn events_of(change: &Change) -> Vec<Event> {
         Change::Rotate(None) => Event::new("rotation", "the old encryption key is retired"),
         Change::RotateCa(Some(phase)) => Event::new("rotation", slipway_planner::ca_activity(phase)),
         Change::RotateCa(None) => Event::new("rotation", "the old CAs are trusted no more"),
+        Change::Ready(_) => Event::new("settled", "it is seen to work after its last change"),
         Change::Restored => Event::new("restored", "the snapshot of etcd is restored"),
         Change::SwitchEndpoint => Event::new("moved", "the new endpoint answers, and the nodes change over"),
         Change::Moved => Event::new("moved", "every node uses the new endpoint"),
@@ -72,7 +73,6 @@ pub fn events_of(change: &Change) -> Vec<Event> {
         | Change::TrustUpdated
         | Change::Found(_)
         | Change::Dead(_)
-        | Change::Ready(_)
         | Change::LetGo
         | Change::MayRepair(_)
         | Change::ObeyWindow

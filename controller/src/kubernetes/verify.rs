@@ -31,6 +31,7 @@ async fn play(
         check: "start".into(),
         from: node.clone(),
         to: image.into(),
+        peer: None,
         error: Some(error),
     };
     let servers = nodes
@@ -48,17 +49,18 @@ async fn play(
             ("dns", dns.clone(), has_dns.then(|| format!("nslookup {dns}."))),
             ("endpoint", endpoint.clone(), Some(format!("nc -w 3 {} {port} -e true", host.trim_matches(['[', ']'])))),
         ]);
-        (*node, all.filter_map(|(check, to, line)| Some((check, to, line?))).collect::<Vec<_>>())
+        (*node, *next, all.filter_map(|(check, to, line)| Some((check, to, line?))).collect::<Vec<_>>())
     });
     let checks: Vec<_> = checks.collect();
-    let lines = checks.iter().map(|(node, checks)| (*node, checks.iter().map(|(.., line)| line.clone()).collect()));
-    for ((node, checks), ended) in checks.iter().zip(probe_pods.run(lines.collect()).await?) {
+    let lines = checks.iter().map(|(node, _, checks)| (*node, checks.iter().map(|(.., line)| line.clone()).collect()));
+    for ((node, next, checks), ended) in checks.iter().zip(probe_pods.run(lines.collect()).await?) {
         match ended {
             Err(error) => trials.push(failed(node, error)),
             Ok(ended) => trials.extend(checks.iter().zip(ended.results).map(|((check, to, _), result)| Trial {
                 check: (*check).into(),
                 from: (*node).clone(),
                 to: to.clone(),
+                peer: (*check == "pod").then(|| (*next).clone()),
                 error: result.err(),
             })),
         }

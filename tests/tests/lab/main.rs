@@ -9,6 +9,7 @@ mod bare;
 mod clouds;
 mod cluster;
 mod cluster_api;
+mod console;
 mod disasters;
 mod disk_host;
 mod disks;

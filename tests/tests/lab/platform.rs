@@ -66,18 +66,16 @@ fn the_rollout_is_followed_live(lab: &Lab, browser: &mut Browser) {
         lab.on_failure("ctl", &format!("{APPLY}; mkdir -p /root/.kube; slipway kubeconfig >/root/.kube/config"));
     let apply = lab.spawn("ctl", &APPLY.replace("5m", "10m"));
     browser.press("demo");
-    browser.await_text(".lane", "n1 control-plane");
-    browser.await_text(".now", "Waiting");
+    browser.await_text("tr", "n1 control-plane");
+    browser.await_text("td .badge", "Waiting");
     browser.await_text(".span.busy", "kubeadm init");
-    browser.screenshot("rollout-begun");
+    browser.look("rollout-begun");
     browser.await_text(".tiles", "3 of 3");
     browser.await_text("header", "demo Ready");
-    browser.resize(500);
-    browser.screenshot("rollout");
-    browser.resize(800);
+    browser.look("rollout");
     let joins =
         "[...document.querySelectorAll('.span.good')].filter(own => own.title.startsWith('kubeadm join')).length";
-    assert_eq!(browser.eval(joins), 2);
+    slipway_tests::eventually("both joins are drawn", || browser.eval(joins) == 2);
     apply.wait().ok();
     fetch_kubeconfig(lab);
 }
@@ -86,8 +84,8 @@ fn what_nodes_report_stays_text(lab: &Lab, browser: &mut Browser) {
     lab.sh("ctl", &format!("slipway run -n n3 echo '{MARKUP}'"));
     browser.press("Fleet");
     browser.await_text(".count", "3 of 3");
-    browser.screenshot("fleet");
-    browser.search("worker onerror");
+    browser.look("fleet");
+    browser.fill("input", "worker onerror");
     browser.await_text(".count", "1 of 3");
     browser.press("n3");
     browser.press("exit status 0");
@@ -101,10 +99,10 @@ fn what_nodes_report_stays_text(lab: &Lab, browser: &mut Browser) {
         browser.eval("scrollTo(0, 0), document.title + document.querySelectorAll('main img').length"),
         "Slipway0"
     );
-    browser.screenshot("node");
+    browser.look("node");
     browser.press("Events");
     browser.await_text("td", "the control plane is up");
-    browser.screenshot("events");
+    browser.look("events");
 }
 
 fn run_all_installs_what_can_be(browser: &mut Browser) {
@@ -112,12 +110,11 @@ fn run_all_installs_what_can_be(browser: &mut Browser) {
     browser.await_text(".badge", "Not installed");
     browser.press("Run All");
     browser.await_text(".badge", "Installing");
-    browser.press("Light / dark");
-    browser.screenshot("setup-begun");
+    browser.look("setup-begun");
     within(Duration::from_secs(900), "all have ended", || {
         !["Installing", "Waiting"].iter().any(|state| browser.text(".badge").contains(state))
     });
-    browser.screenshot("setup");
+    browser.look("setup");
     let rows = browser.text("tbody tr");
     let states = browser.text("section:first-child .badge").replace('\n', " ");
     // The lab has no KVM, and no copy of CloudNativePG's manifest.

@@ -1,12 +1,13 @@
 //! The NATS broker: its program, and connecting to it.
 
+pub mod pinned;
 mod server;
 
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Result, bail};
 use async_nats::{AuthError, Client, ConnectOptions, Event};
-pub use server::{ensure_recent, exec_server, find_server};
+pub use server::{OWN_SERVER, ensure_recent, exec_server, find_server, version_of};
 use slipway_messages::{link::backoff, subject};
 use tokio::sync::Notify;
 use tracing::warn;

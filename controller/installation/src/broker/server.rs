@@ -10,7 +10,11 @@ use anyhow::{Context, Result, anyhow, bail};
 
 use crate::directory::Directory;
 
+/// Where `slipway-controller setup` puts one. It goes before any on the PATH.
+pub const OWN_SERVER: &str = "/usr/local/libexec/slipway/nats-server";
+
 const HOW_TO_INSTALL: &str = "help: install nats-server 2.10 or later, in one of these ways:
+  slipway-controller setup                                (as root; it also starts the services)
   apt install nats-server                                 (Debian 13 or later, Ubuntu 24.04 or later)
   go install github.com/nats-io/nats-server/v2@latest
   a download from https://github.com/nats-io/nats-server/releases";
@@ -43,19 +47,25 @@ fn can_start_mute(version: &str) -> bool {
 pub fn find_server() -> Result<(PathBuf, String)> {
     // Debian's is in /usr/sbin, which is not on an ordinary user's PATH.
     let path = std::env::var_os("PATH").unwrap_or_default();
-    let mut places =
+    let others =
         std::env::split_paths(&path).chain(["/usr/sbin".into()]).map(|directory| directory.join("nats-server"));
-    let program = places
-        .find(|program| program.is_file())
+    let program = std::iter::once(OWN_SERVER.into())
+        .chain(others)
+        .find(|program: &PathBuf| program.is_file())
         .ok_or_else(|| anyhow!("nats-server is not on the PATH\n{HOW_TO_INSTALL}"))?;
-    let output = Command::new(&program)
-        .arg("--version")
-        .output()
-        .with_context(|| format!("cannot run {}", program.display()))?;
+    let version = version_of(&program)?;
+    Ok((program, version))
+}
+
+/// Refuses one that Slipway cannot use.
+pub fn version_of(program: &Path) -> Result<String> {
+    let output =
+        Command::new(program).arg("--version").output().with_context(|| format!("cannot run {}", program.display()))?;
     let output = String::from_utf8_lossy(&output.stdout);
-    let version = output.split_whitespace().last().unwrap_or("of no known version");
+    let version = output.trim().strip_prefix("nats-server: ");
+    let version = version.with_context(|| format!("{} is no nats-server\n{HOW_TO_INSTALL}", program.display()))?;
     ensure_recent(version)?;
-    Ok((program, version.into()))
+    Ok(version.into())
 }
 
 /// Becomes nats-server. Returns only with an error.

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use slipway_messages::document::Node;
 use slipway_messages::values::{HostName, Name, NodeName, Period, Secret};
 
 use super::{Verb, registered};
@@ -19,6 +20,7 @@ pub const DEFAULT_KUBECONFIG_TTL: Period = Period::seconds(30 * 24 * 3600);
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Propose {
+    /// An object, or the text of a native manifest. Faults in a text have their positions, and its plan has a `review`.
     pub manifest: serde_json::Value,
     /// A zone that the manifest no longer lists, and that is to be removed.
     #[serde(rename = "removeZone")]
@@ -38,6 +40,7 @@ impl Verb for Propose {
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Apply {
+    /// An object, or the text of a native manifest.
     pub manifest: serde_json::Value,
     /// A zone that the manifest no longer lists, and that is to be removed.
     #[serde(rename = "removeZone")]
@@ -56,7 +59,12 @@ impl Verb for Apply {
     type Reply = Plan;
 
     fn audit(&self) -> Option<String> {
-        let name = self.manifest["metadata"]["name"].as_str().and_then(|name| name.parse::<Name>().ok());
+        let name: Option<Name> = match self.manifest.as_str() {
+            Some(text) => {
+                Node::parse(text).ok().and_then(|tree| tree.get("metadata")?.get("name")?.text()?.parse().ok())
+            }
+            None => self.manifest["metadata"]["name"].as_str().and_then(|name| name.parse().ok()),
+        };
         let what = name.map_or("apply a manifest".into(), |name| format!("apply cluster {name}"));
         Some(what + &super::leaving::spell_given_up(&self.give_up_volumes))
     }

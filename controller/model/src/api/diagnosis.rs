@@ -59,6 +59,9 @@ pub struct Trial {
     pub check: String,
     pub from: NodeName,
     pub to: String,
+    /// Of a `pod` check: the node that the other pod is on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peer: Option<NodeName>,
     /// Unset if it passed.
     pub error: Option<String>,
 }

@@ -12,6 +12,9 @@ use crate::{manifest::FieldChange, role::UserRole};
 #[serde(deny_unknown_fields)]
 pub struct Get {
     pub cluster: Option<Name>,
+    /// Whether to give it as the text of a file.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub yaml: bool,
     /// The newest, if unset.
     pub revision: Option<u64>,
 }
@@ -25,7 +28,7 @@ pub struct Applied {
 
 impl Verb for Get {
     const NAME: &str = "manifest";
-    const ABOUT: &str = "Give the applied manifest, with references for its secrets: {cluster?, revision?}";
+    const ABOUT: &str = "Give the applied manifest, with references for its secrets: {cluster?, revision?, yaml?}";
     const ROLE: UserRole = UserRole::Viewer;
     const QUOTES_PROGRAMS: bool = false;
     type Reply = Applied;

@@ -10,6 +10,7 @@ pub mod clusters;
 pub mod diagnosis;
 pub mod disks;
 pub mod events;
+pub mod example;
 pub mod history;
 pub mod kept_etcd;
 pub mod leaving;
@@ -96,6 +97,7 @@ macro_rules! for_each_verb {
             $function::<$crate::api::tokens::Revoke>(),
             $function::<$crate::api::nodes::List>(),
             $function::<$crate::api::nodes::Show>(),
+            $function::<$crate::api::nodes::Logs>(),
             $function::<$crate::api::nodes::Label>(),
             $function::<$crate::api::nodes::Approve>(),
             $function::<$crate::api::kept_etcd::Erase>(),
@@ -107,6 +109,7 @@ macro_rules! for_each_verb {
             $function::<$crate::api::leaving::Remove>(),
             $function::<$crate::api::leaving::Retain>(),
             $function::<$crate::api::clusters::Propose>(),
+            $function::<$crate::api::example::Example>(),
             $function::<$crate::api::clusters::Apply>(),
             $function::<$crate::api::scaling::Scale>(),
             $function::<$crate::api::history::Get>(),
@@ -153,6 +156,7 @@ macro_rules! for_each_verb {
             $function::<$crate::api::runs::Show>(),
             $function::<$crate::api::runs::List>(),
             $function::<$crate::api::events::List>(),
+            $function::<$crate::api::events::Since>(),
             $function::<$crate::api::addons::List>(),
             $function::<$crate::api::addons::Check>(),
             $function::<$crate::api::addons::Install>(),

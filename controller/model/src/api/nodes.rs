@@ -105,6 +105,9 @@ pub struct Shown {
     pub facts: Option<Facts>,
     pub steps: Vec<Step>,
     pub drift: Vec<Finding>,
+    /// Of one that is offline. Unset if it has gone while no controller listened.
+    #[serde(default, rename = "lastSeen")]
+    pub last_seen: Option<Timestamp>,
 }
 
 impl Verb for Show {
@@ -153,4 +156,26 @@ impl Verb for Approve {
     fn audit(&self) -> Option<String> {
         Some(format!("approve node {}", self.node))
     }
+}
+
+/// For HTTP. Over NATS, a node can be asked with the controller down.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Logs {
+    pub node: NodeName,
+    /// The agent's own, if unset.
+    pub unit: Option<String>,
+    pub lines: Option<u16>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Logged {
+    pub lines: Vec<String>,
+}
+
+impl Verb for Logs {
+    const NAME: &str = "node-logs";
+    const ABOUT: &str = "Give the end of a unit's journal on a node: {node, unit?, lines?}";
+    const ROLE: UserRole = UserRole::Operator;
+    type Reply = Logged;
 }

@@ -124,6 +124,9 @@ pub struct OnOneNode {
     pub id: CommandId,
     pub user: Name,
     pub created_at: Timestamp,
+    /// The script, or the start of a long one.
+    #[serde(default)]
+    pub command: String,
     #[serde(flatten)]
     pub result: NodeResult,
 }

@@ -1,6 +1,7 @@
 //! A plan as operators and programs see it.
 
 mod machines;
+mod review;
 mod text;
 mod volumes;
 mod workloads;
@@ -10,6 +11,7 @@ use std::net::IpAddr;
 
 use jiff::Timestamp;
 pub use machines::{MachineAction, MachineDisk, PlannedMachine};
+pub use review::Review;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slipway_messages::{
@@ -120,6 +122,9 @@ pub struct Plan {
     pub destroys: bool,
     /// Given back with `apply`, it makes sure that this very plan is carried out.
     pub digest: String,
+    /// Set if the manifest came as text.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub review: Option<Review>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -279,6 +284,7 @@ impl Plan {
             conditions: Vec::new(),
             destroys: false,
             digest,
+            review: None,
         }
     }
 }

@@ -31,6 +31,9 @@ pub struct Addons {
     /// The number of the last order.
     pub serial: u64,
     pub all: BTreeMap<Name, Installation>,
+    /// Those that nobody has ordered and that a check has found in the cluster, with when it first did.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub found: BTreeMap<Name, Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

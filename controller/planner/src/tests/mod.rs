@@ -5,6 +5,7 @@ mod ailing;
 mod choosing;
 mod describing;
 mod driven;
+mod examples;
 mod forecasting;
 mod lapsing;
 mod losing;
