@@ -13,7 +13,7 @@ use slipway_model::{
         clusters::{DEFAULT_KUBECONFIG_TTL, Delete, Deleting, Issued, Kubeconfig, List, Listed, Status, StatusPage},
         registered::Summary,
     },
-    records::{Cluster, VmPhase},
+    records::{Cluster, PersistentDisks, VmPhase},
     role::UserRole,
     status::ClusterStatus,
 };
@@ -147,8 +147,12 @@ impl Handle for Delete {
         let vms = |phase| made.machines.values().filter(move |vm| vm.phase == phase).map(|vm| vm.order.name());
         let is_held = |name| made.machines.get(name).is_some_and(|vm| vm.phase == VmPhase::Retained);
         let holders =
-            made.disks.iter().filter(|(name, _)| !made.deletes_disks || is_held(*name)).map(|(_, disks)| &disks.holder);
-        let disks = holders.flat_map(|holder| holder.slot.persistent_disks.iter().map(|disk| holder.disk_name(disk)));
+            made.disks.iter().filter(|(name, _)| !made.deletes_disks || is_held(*name)).map(|(_, disks)| disks);
+        let disks = holders.flat_map(|PersistentDisks { holder, unmade, .. }| {
+            let doubt = |path| if unmade.contains(path) { " (if it was made)" } else { "" };
+            holder.slot.persistent_disks.iter().map(move |disk| holder.disk_name(disk) + doubt(&disk.mount_path))
+        });
+        let disks = std::collections::BTreeSet::from_iter(disks);
         let (vms, kept) = (vms(VmPhase::Ending).collect(), vms(VmPhase::Retained).chain(disks).collect());
         Ok(Deleting { cluster: self.cluster, nodes, vms, kept, volumes: decision.volumes })
     }

@@ -17,7 +17,6 @@ use slipway_model::{
 };
 use slipway_planner as planner;
 use tokio::task::block_in_place;
-use tracing::warn;
 
 use super::{Api, Failure, Handle, clusters::find, not_found, not_now};
 use crate::{clusters::Scope, errors::problem_of};
@@ -108,18 +107,20 @@ impl Handle for Offers {
     }
 }
 
-/// Empty if the driver fails or is slow: a program may know no such verb, and an account may lack the right to list.
-pub(super) async fn inventory_for(api: &Api, Manifest { metadata, spec, .. }: &Manifest, role: UserRole) -> Inventory {
+/// An error is no reason to refuse a plan, since an account may lack the right to list.
+pub(super) async fn inventory_for(api: &Api, manifest: &Manifest, role: UserRole) -> Result<Inventory, String> {
+    let Manifest { metadata, spec, .. } = manifest;
     let known = api.store.clusters.get(&metadata.name);
     let old = known.as_ref().map(|cluster| &cluster.spec);
     // The controller would run a program, or call a server, of the viewer's choice.
     let may_ask = role != UserRole::Viewer || old.is_some_and(|old| old.infrastructure == spec.infrastructure);
     let Some(infrastructure) = spec.infrastructure.as_ref().filter(|_| may_ask && planner::needs_inventory(old, spec))
     else {
-        return Inventory::default();
+        return Ok(Inventory::default());
     };
-    api.clusters.drivers.ask(infrastructure, PLAN_PATIENCE, |driver| driver.inventory()).await.unwrap_or_else(|error| {
-        warn!("{}: its plan is made without the platform's inventory: {error:#}", metadata.name);
-        Inventory::default()
-    })
+    match api.clusters.drivers.ask(infrastructure, PLAN_PATIENCE, |driver| driver.inventory()).await {
+        // A program need not know the verb.
+        Err(_) if matches!(infrastructure, Infrastructure::Exec(_)) => Ok(Inventory::default()),
+        asked => asked.map_err(|error| problem_of(&error).cause),
+    }
 }

@@ -51,6 +51,8 @@ struct Application {
     survey: Survey,
     volumes: Volumes,
     policies: Option<Vec<String>>,
+    /// Why `origin` has no inventory.
+    unchecked: Option<String>,
 }
 
 /// What a manifest comes to.
@@ -208,11 +210,12 @@ impl Application {
         let survey = survey(api, &manifest).await;
         let (zones, inventory) =
             tokio::join!(ask_driver(api, &manifest, removes, role), machines::inventory_for(api, &manifest, role));
-        let (zones, inventory) = (zones?, inventory.into());
+        let (zones, unchecked) = (zones?, inventory.as_ref().err().cloned());
+        let inventory = inventory.unwrap_or_default().into();
         let origin = Origin { zones, inventory, description: description.map(Arc::new), ..Origin::default() };
         let volumes = Volumes::of(api, &manifest.metadata.name).await;
         let policies = network_policy::policies(api, &manifest).await;
-        Ok(Self { manifest, given_up, origin, survey, volumes, policies })
+        Ok(Self { manifest, given_up, origin, survey, volumes, policies, unchecked })
     }
 
     /// The first proposal says which nodes would join. They try the network between them, and the next is made with that.
@@ -289,6 +292,7 @@ impl Application {
             digest: digest(&(&api.store.reference_key, &plan.digest, &ordered, revision.number)),
             policy: policy.map(|enforces| PolicyChange { enforces, policies: self.policies.clone() }),
             addons: ordered,
+            unchecked: self.unchecked.clone(),
             ..plan
         };
         let is_edited = !plan.empty && history.as_ref().is_none_or(|history| history.newest().spec != revision.spec);

@@ -32,6 +32,10 @@ impl Handle for Scale {
         let (_, observed) =
             ordering.give(api, Order::Scale { pool: self.pool.clone(), replicas: self.replicas }).await?;
         let from = observed.clusters[&known.name].spec.pool(self.pool.as_str()).map_or(0, |pool| pool.replicas());
-        Ok(Scaled { cluster: known.name.clone(), pool: self.pool, from, to: self.replicas })
+        let scaled = find(api, Some(&known.name))?;
+        let leaving =
+            scaled.members.iter().filter(|(_, member)| member.pool == self.pool.as_str() && member.leaving.is_some());
+        let leaving = leaving.map(|(name, _)| name.clone()).collect();
+        Ok(Scaled { cluster: known.name.clone(), pool: self.pool, from, to: self.replicas, leaving })
     }
 }

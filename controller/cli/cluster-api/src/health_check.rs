@@ -9,6 +9,7 @@ use crate::{
     pool::Pool,
 };
 
+const PAUSED: &str = "cluster.x-k8s.io/paused";
 const ONLY_READY: &str = "has no effect: Slipway repairs a node whose Node is not Ready";
 
 /// One for each pool, absent where no check selects it.
@@ -22,6 +23,12 @@ pub fn read(objects: &Objects, cluster: &Object, pools: &[Pool]) -> Vec<Native> 
         let wanted = Vec::from_iter(wanted.iter().map(|(key, value)| (*key, value.text().unwrap_or_default())));
         let is_selected = |pool: &Pool| wanted.iter().all(|(key, value)| label(pool, cluster, key) == Some(value));
         let Some(repair) = repair(&spec) else { continue };
+        if let Some((_, paused)) =
+            check.root.get("metadata.annotations").entries().into_iter().find(|(key, _)| *key == PAUSED)
+        {
+            paused.leave("the check is paused, so no pool gets a repair from it");
+            continue;
+        }
         if !pools.iter().any(is_selected) {
             spec.key("selector").note("selects no Machine of this file, so the check has no effect");
         }

@@ -21,6 +21,9 @@ pub struct Scaled {
     pub pool: Name,
     pub from: u16,
     pub to: u16,
+    /// The pool's nodes that are on their way out now.
+    #[serde(default)]
+    pub leaving: Vec<slipway_messages::values::NodeName>,
 }
 
 impl Verb for Scale {

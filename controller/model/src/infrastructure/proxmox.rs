@@ -115,7 +115,11 @@ fn is_fractional(size: Option<Size>) -> bool {
 fn is_token_id(text: &str) -> bool {
     let Some((account, name)) = text.rsplit_once('!') else { return false };
     let Some((user, realm)) = account.rsplit_once('@') else { return false };
-    !user.is_empty() && user.bytes().all(|b| b.is_ascii_graphic()) && is_name(realm) && is_name(name)
+    !user.is_empty()
+        && !user.starts_with("PVEAPIToken=")
+        && user.bytes().all(|b| b.is_ascii_graphic())
+        && is_name(realm)
+        && is_name(name)
 }
 
 fn disk_faults(disk: &Disk) -> Vec<Fault> {

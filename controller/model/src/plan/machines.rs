@@ -39,6 +39,16 @@ pub struct MachineDisk {
     pub format: Format,
     pub size_bytes: u64,
     pub persistent: bool,
+    /// Set for a persistent disk that a VM's successor does not have as that VM has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub change: Option<DiskChange>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum DiskChange {
+    Detached,
+    Attached,
 }
 
 impl fmt::Display for PlannedMachine {
@@ -54,6 +64,8 @@ impl fmt::Display for PlannedMachine {
         if self.action != MachineAction::Retain {
             for disk in self.disks.iter() {
                 let fate = match (self.action, disk.persistent) {
+                    _ if disk.change == Some(DiskChange::Detached) => "persistent, and DETACHED: no VM has it any more",
+                    _ if disk.change == Some(DiskChange::Attached) => "persistent, and BLANK if the slot never had it",
                     (MachineAction::Create, true) => "persistent, and formatted if it is new",
                     (MachineAction::Create, false) => "new, and formatted",
                     (_, true) => "persistent, and kept",

@@ -10,7 +10,7 @@ mod zones;
 use std::net::IpAddr;
 
 use jiff::Timestamp;
-pub use machines::{MachineAction, MachineDisk, PlannedMachine};
+pub use machines::{DiskChange, MachineAction, MachineDisk, PlannedMachine};
 pub use review::Review;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -118,6 +118,9 @@ pub struct Plan {
     /// The first 20 conditions that the cluster has now. They are no part of the digest.
     #[serde(default)]
     pub conditions: Vec<Condition>,
+    /// Why the names of images, networks and storage were not checked, if the platform did not answer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unchecked: Option<String>,
     /// Whether it resets a node, deletes a VM or erases anything. `apply` then needs the digest.
     pub destroys: bool,
     /// Given back with `apply`, it makes sure that this very plan is carried out.
@@ -284,6 +287,7 @@ impl Plan {
             conditions: Vec::new(),
             destroys: false,
             digest,
+            unchecked: None,
             review: None,
         }
     }

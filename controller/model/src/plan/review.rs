@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slipway_messages::{document::Fault, values::Size};
 
-use super::{ForecastKind, MachineAction, NodePlan, Plan, StepKind, ZoneAction};
+use super::{DiskChange, ForecastKind, MachineAction, NodePlan, Plan, StepKind, ZoneAction};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Review {
@@ -37,6 +37,12 @@ impl Plan {
                 Some(format!("{}: take it out of the cluster, and leave its VM running", machine.name))
             }
         }));
+        for machine in &self.machines {
+            let detached = machine.disks.iter().filter(|disk| disk.change == Some(DiskChange::Detached));
+            steps.extend(
+                detached.map(|disk| format!("{}: detach the persistent disk for {}", machine.name, disk.mount_path)),
+            );
+        }
         let removed = self.zones.iter().filter(|zone| zone.action == ZoneAction::Remove);
         steps.extend(removed.map(|zone| format!("remove the zone {}, with its nodes", zone.zone.name)));
         steps.extend(self.volumes.iter().map(|loss| format!("PersistentVolume {loss}")));

@@ -17,6 +17,12 @@ const MAX_NAMED: usize = 10;
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.conditions.iter().try_for_each(|condition| writeln!(f, "warning: {condition}\n"))?;
+        if let Some(why) = &self.unchecked {
+            writeln!(
+                f,
+                "warning: the platform gave no inventory, so its settings may be wrong, and no name is checked: {why}\n"
+            )?;
+        }
         if self.empty {
             return writeln!(f, "Cluster {}: nothing to change.", self.cluster);
         }

@@ -13,7 +13,7 @@ use slipway_messages::values::{HostName, MountPath, NodeName};
 
 use super::Cluster;
 use crate::{
-    infrastructure::{Found, Machine, Resource, Slot, Zone, ZoneNetwork},
+    infrastructure::{Disk, Found, Machine, Resource, Slot, Zone, ZoneNetwork},
     manifest::{CANARY_LABEL, Effect, Pool, Taint, Volume, ZONE_LABEL},
 };
 
@@ -47,6 +47,9 @@ pub struct Vm {
     pub since: Timestamp,
     /// What the driver said once it had made it.
     pub found: Option<Found>,
+    /// The driver has not been asked to make it, since its platform has yet to answer. A slip in the settings can still be put right.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_untouched: bool,
     /// An operator has stopped it, and nothing but an operator starts it again.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_stopped: bool,
@@ -85,6 +88,29 @@ pub struct PersistentDisks {
     pub holder: Machine,
     /// Those that have held a volume. A blank disk in the place of one is not formatted.
     pub used: BTreeSet<MountPath>,
+    /// Those that no VM has been made with. They hold nothing, and may not exist.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub unmade: BTreeSet<MountPath>,
+}
+
+impl PersistentDisks {
+    /// What the slot has once the driver is asked to make this machine.
+    pub fn with(old: Option<Self>, order: &Machine) -> Self {
+        let (mut holder, wanted) = (order.clone(), &order.slot.persistent_disks);
+        let (earlier, used, mut unmade) =
+            old.map(|old| (old.holder.slot.persistent_disks, old.used, old.unmade)).unwrap_or_default();
+        let paths = wanted.iter().map(|disk| disk.mount_path.clone());
+        unmade.extend(paths.filter(|path| earlier.iter().all(|disk| disk.mount_path != *path)));
+        // One that was tried on other storage may be there, and is to be deleted with the rest.
+        let is_wanted =
+            |old: &Disk| wanted.iter().any(|disk| (&disk.mount_path, &disk.storage) == (&old.mount_path, &old.storage));
+        holder.slot.persistent_disks.extend(earlier.into_iter().filter(|disk| !is_wanted(disk)));
+        Self { holder, used, unmade }
+    }
+
+    pub fn made(&self) -> impl Iterator<Item = &Disk> {
+        self.holder.slot.persistent_disks.iter().filter(|disk| !self.unmade.contains(&disk.mount_path))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -139,6 +165,11 @@ impl ZoneRecord {
 }
 
 impl Provisioned {
+    /// By an operator. Its agent and its Node may look well for a minute more.
+    pub fn is_stopped(&self, name: &NodeName) -> bool {
+        self.machines.get(name).is_some_and(|vm| vm.is_stopped)
+    }
+
     /// The zone whose node range has this address.
     pub fn zone_at(&self, address: IpAddr) -> Option<&Zone> {
         let known = self.zones.values().filter(|zone| zone.phase != ZonePhase::Closed);

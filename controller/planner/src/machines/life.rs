@@ -5,7 +5,7 @@ use slipway_messages::values::NodeName;
 use slipway_model::{
     infrastructure::Power,
     manifest::{CONTROL_PLANE, RETAIN_ANNOTATION},
-    records::{Cluster, Leaving, Vm, VmPhase, ZonePhase},
+    records::{Cluster, Leaving, PersistentDisks, Vm, VmPhase, ZonePhase},
 };
 
 use super::{Answer, Job, Pass, admission};
@@ -34,7 +34,19 @@ fn make(pass: &mut Pass, name: &NodeName, vm: &Vm) {
     {
         return;
     }
-    if let Some(Answer::Seen(found)) = pass.need(Job::Create(name.clone())) {
+    if vm.is_untouched {
+        if pass.need(Job::Find(name.clone())).is_some() {
+            let made = &mut pass.cluster.provisioned;
+            made.machines.insert(name.clone(), Vm { is_untouched: false, ..vm.clone() });
+            if !vm.order.slot.persistent_disks.is_empty() {
+                let disks = PersistentDisks::with(made.disks.remove(name), &vm.order);
+                made.disks.insert(name.clone(), disks);
+            }
+        }
+    } else if let Some(Answer::Seen(found)) = pass.need(Job::Create(name.clone())) {
+        if let Some(disks) = pass.cluster.provisioned.disks.get_mut(name) {
+            disks.unmade.retain(|path| vm.order.slot.persistent_disks.iter().all(|disk| disk.mount_path != *path));
+        }
         let vm = Vm { phase: VmPhase::Made, since: pass.observed.now, found: found.clone(), ..vm.clone() };
         pass.note(Some(name), format!("its VM {} is made", vm.order.name()));
         pass.cluster.provisioned.machines.insert(name.clone(), vm);
@@ -109,6 +121,11 @@ fn delete(pass: &mut Pass, name: &NodeName, vm: &Vm) {
         pass.actions.push(Action::Revoke(name.clone()));
     }
     let last = pass.last(&look);
+    // It is looked for all the same, since the record may be a backup's. But a platform that never answered has nothing.
+    if vm.is_untouched && !is_enrolled && last.is_some_and(|done| done.job == look && done.answer.is_none()) {
+        pass.cluster.provisioned.machines.remove(name);
+        return pass.note(Some(name), format!("its VM {} was never made", vm.order.name()));
+    }
     let job = match last.and_then(|done| Some((&done.job, done.answer.as_ref()?))) {
         Some((Job::Delete(_), Answer::Seen(None))) => {
             if !is_enrolled {

@@ -104,8 +104,9 @@ fn of_slot(cluster: &Cluster, slot: &Slot, platform: &Platform) -> Vec<Fault> {
         };
         platform.lacks(&platform.inventory.networks, "network", name, format!("nics[{index}].{field}"))
     });
-    let known = cluster.provisioned.disks.get(&slot.hostname).map(|disks| &disks.holder.slot.persistent_disks);
-    let is_new = |disk: &Disk| known.into_iter().flatten().all(|known| known.mount_path != disk.mount_path);
+    let known = cluster.provisioned.disks.get(&slot.hostname);
+    let is_new =
+        |disk: &Disk| known.into_iter().flat_map(|disks| disks.made()).all(|known| known.mount_path != disk.mount_path);
     let disks = slot.persistent_disks.iter().enumerate().filter(|(_, disk)| is_new(disk));
     nics.chain(disks.filter_map(|(index, disk)| of_disk(disk, "persistentDisks", index, platform))).collect()
 }

@@ -4,8 +4,8 @@ use slipway_messages::{Problem, document::Fault};
 use slipway_model::{
     infrastructure::{Disk, Machine},
     manifest::Spec,
-    plan::{MachineAction, MachineDisk, PlannedMachine},
-    records::{Cluster, Trust, ZonePhase},
+    plan::{DiskChange, MachineAction, MachineDisk, PlannedMachine},
+    records::{Cluster, PersistentDisks, Trust, ZonePhase},
 };
 
 use super::{is_outdated, is_retained, makes_machines, pools, slots};
@@ -29,7 +29,11 @@ pub fn preview(cluster: &Cluster, old: Option<&Cluster>, observed: &Observed) ->
             (true, _) => MachineAction::Delete,
             (false, true) => MachineAction::Replace,
         };
-        planned.push(planned_machine(&vm.order, action));
+        let mut machine = planned_machine(&vm.order, action);
+        if action == MachineAction::Replace {
+            note_disk_changes(&mut machine, cluster);
+        }
+        planned.push(machine);
     }
 
     let mut later = cluster.clone();
@@ -74,12 +78,12 @@ pub fn preview(cluster: &Cluster, old: Option<&Cluster>, observed: &Observed) ->
     }
 }
 
-/// Looked for in another place, a VM that runs would seem gone. One that was never seen does not count, so that a slip
-/// in a new host's address can be put right.
+/// Looked for in another place, a VM that runs would seem gone. One that the driver was never asked for does not count, so
+/// that a slip in a new host's address can be put right.
 fn moved_zone(old: &Cluster, new: &Spec) -> Option<Fault> {
     let (before, after) = (old.spec.infrastructure.as_ref()?.provider(), new.infrastructure.as_ref()?.provider());
-    let machines = old.provisioned.machines.values().filter(|vm| vm.found.is_some()).map(|vm| &vm.order);
-    let disks = old.provisioned.disks.values().filter(|disks| !disks.used.is_empty()).map(|disks| &disks.holder);
+    let machines = old.provisioned.machines.values().filter(|vm| !vm.is_untouched).map(|vm| &vm.order);
+    let disks = old.provisioned.disks.values().filter(|disks| disks.made().next().is_some()).map(|disks| &disks.holder);
     machines.chain(disks).find_map(|order| {
         let (zone, name) = (order.zone.as_deref(), &order.slot.hostname);
         let known = before.place_of(zone).filter(|known| after.place_of(zone).as_ref() != Some(known))?;
@@ -94,7 +98,8 @@ pub fn refused_changes(old: &Cluster, new: &Spec) -> Vec<Fault> {
     let place = |spec: &Spec| {
         spec.infrastructure.as_ref().map(|infrastructure| (infrastructure.name(), infrastructure.provider().place()))
     };
-    let has_things = !(made.machines.is_empty() && made.disks.is_empty() && made.zones.is_empty());
+    let has_things =
+        !(made.machines.values().all(|vm| vm.is_untouched) && made.disks.is_empty() && made.zones.is_empty());
     if let Some((_, known)) = place(&old.spec)
         && has_things
         && place(&old.spec) != place(new)
@@ -127,7 +132,7 @@ pub fn refused_changes(old: &Cluster, new: &Spec) -> Vec<Fault> {
             }
         }
         for (index, slot) in machines.slots.iter().enumerate() {
-            let Some(holder) = made.disks.get(&slot.hostname).map(|disk| &disk.holder) else { continue };
+            let Some(disks @ PersistentDisks { holder, .. }) = made.disks.get(&slot.hostname) else { continue };
             let field = format!("{field}.machines.slots[{index}]");
             let is_in_reach = match (&holder.zone, pool.zones.is_empty()) {
                 (zone, true) => *zone == machines.template.zone,
@@ -139,7 +144,7 @@ pub fn refused_changes(old: &Cluster, new: &Spec) -> Vec<Fault> {
             }
             for (index, disk) in slot.persistent_disks.iter().enumerate() {
                 let fixed = |own: &Disk| (own.size, own.format, own.storage.clone(), own.storage_cluster.clone());
-                let known = holder.slot.persistent_disks.iter().find(|other| other.mount_path == disk.mount_path);
+                let known = disks.made().find(|other| other.mount_path == disk.mount_path);
                 if known.is_some_and(|known| fixed(known) != fixed(disk)) {
                     let cause = "the size, format and storage of a persistent disk are fixed once it is made";
                     faults.push(Fault::new(format!("{field}.persistentDisks[{index}]"), cause));
@@ -150,20 +155,40 @@ pub fn refused_changes(old: &Cluster, new: &Spec) -> Vec<Fault> {
     faults
 }
 
-fn planned_machine(order: &Machine, action: MachineAction) -> PlannedMachine {
-    let disk = |disk: &Disk, persistent| MachineDisk {
+/// A slip in a mount path or a host name gives the successor a blank disk in the place of the one with the data.
+fn note_disk_changes(machine: &mut PlannedMachine, cluster: &Cluster) {
+    let slot = cluster.spec.pool(&machine.pool).and_then(|pool| pool.machines.as_ref()?.slot(&machine.name));
+    let wanted = slot.map_or(&[][..], |slot| &slot.persistent_disks);
+    for disk in machine.disks.iter_mut().filter(|disk| disk.persistent) {
+        disk.change = wanted.iter().all(|other| other.mount_path != disk.mount_path).then_some(DiskChange::Detached);
+    }
+    let is_new = |disk: &&Disk| !machine.disks.iter().any(|old| old.persistent && old.mount_path == disk.mount_path);
+    let added = wanted
+        .iter()
+        .filter(is_new)
+        .map(|disk| MachineDisk { change: Some(DiskChange::Attached), ..planned_disk(disk, true) });
+    let added = Vec::from_iter(added);
+    machine.disks.extend(added);
+}
+
+fn planned_disk(disk: &Disk, persistent: bool) -> MachineDisk {
+    MachineDisk {
         mount_path: disk.mount_path.clone(),
         format: disk.format,
         size_bytes: disk.size.0,
         persistent,
-    };
-    let own = order.template.disks.iter().map(|other| disk(other, false));
+        change: None,
+    }
+}
+
+fn planned_machine(order: &Machine, action: MachineAction) -> PlannedMachine {
+    let own = order.template.disks.iter().map(|other| planned_disk(other, false));
     PlannedMachine {
         name: order.slot.hostname.clone(),
         pool: order.pool.clone(),
         action,
         zone: order.zone.clone(),
         address: slipway_model::manifest::address_of(&order.slot),
-        disks: own.chain(order.slot.persistent_disks.iter().map(|other| disk(other, true))).collect(),
+        disks: own.chain(order.slot.persistent_disks.iter().map(|other| planned_disk(other, true))).collect(),
     }
 }

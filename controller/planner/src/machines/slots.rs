@@ -6,7 +6,7 @@ use slipway_messages::values::NodeName;
 use slipway_model::{
     infrastructure::{Machine, Nic, Owner, Slot, Zone},
     manifest::{Pool, address_of},
-    records::{Cluster, PersistentDisks, Vm, VmPhase, ZonePhase},
+    records::{Cluster, Vm, VmPhase, ZonePhase},
 };
 use uuid::Uuid;
 
@@ -132,13 +132,6 @@ fn place(
         slot,
     };
     let made = &mut cluster.provisioned;
-    if !order.slot.persistent_disks.is_empty() {
-        let (mut holder, old) = (order.clone(), made.disks.remove(&name));
-        let earlier = old.iter().flat_map(|old| old.holder.slot.persistent_disks.clone());
-        let is_listed = |path: &_| order.slot.persistent_disks.iter().any(|disk| disk.mount_path == *path);
-        holder.slot.persistent_disks.extend(earlier.filter(|disk| !is_listed(&disk.mount_path)));
-        made.disks.insert(name.clone(), PersistentDisks { holder, used: old.map(|old| old.used).unwrap_or_default() });
-    }
     let (slot, phase) = (is_listed.then(|| given.clone()), VmPhase::Ordered);
     let vm = Vm {
         order,
@@ -148,6 +141,7 @@ fn place(
         phase,
         since: observed.now,
         found: None,
+        is_untouched: true,
         is_stopped: false,
         switched_at: None,
     };

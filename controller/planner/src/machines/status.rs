@@ -72,7 +72,10 @@ pub fn progress(cluster: &Cluster, observed: &Observed, actions: &[&Action]) -> 
         match observed.drivers.last(cluster, job).and_then(|done| done.lasting_trouble(cluster)) {
             Some(_) if is_of_a_machine => {}
             Some(trouble) => progress.problems.push(again(trouble.why.clone()).about(job)),
-            None => progress.is_working |= !matches!(job, Job::Find(_)),
+            None => {
+                progress.is_working |=
+                    !matches!(job, Job::Find(name) if !cluster.provisioned.machines[name].is_untouched)
+            }
         }
     }
     for (_, pool) in cluster.spec.all_pools().filter(|(_, pool)| makes_machines(&cluster.spec, pool)) {

@@ -20,7 +20,10 @@ pub fn scale(old: &Cluster, name: &Name, replicas: u16, observed: &Observed) -> 
         return Err(Refused::Unknown(format!("cluster {} has no pool {name}", old.name).into()));
     };
     let Some(range) = pool.autoscale else {
-        let help = "give it `autoscale: {min, max}`; or edit its replicas, and apply that";
+        let help = match pool.is_control_plane() {
+            true => "edit its replicas, and apply that",
+            false => "give it `autoscale: {min, max}`; or edit its replicas, and apply that",
+        };
         return Err(Problem::new(format!("the pool {name} has no autoscale")).help(help).into());
     };
     if !range.allows(replicas) {
@@ -47,9 +50,17 @@ pub fn scale(old: &Cluster, name: &Name, replicas: u16, observed: &Observed) -> 
     let leavers = Vec::from_iter(departures::going(&cluster).difference(&was_going).map(|name| (*name).clone()));
     let is_offline = |name: &&NodeName| observed.nodes.get(*name).is_some_and(|node| node.presence != Presence::Online);
     let is_in_repair = |name: &&NodeName| old.repair.as_ref().is_some_and(|repair| repair.node == **name);
-    if let Some(name) = leavers.iter().find(|name| is_offline(name) || is_in_repair(name)) {
-        let cause = format!("{name} would be the first to leave, and is offline or being repaired");
+    if let Some(name) =
+        leavers.iter().find(|name| is_offline(name) || old.provisioned.is_stopped(name) || is_in_repair(name))
+    {
+        let cause = format!("{name} would be the first to leave, and is offline, stopped or being repaired");
         return Err(Problem::new(cause).help("try again when it is back or removed").into());
+    }
+    if let Some(name) =
+        leavers.iter().find(|name| old.rollout.stopped.is_some() && old.rollout.turns.contains_key(*name))
+    {
+        let cause = format!("{name} would leave, and the rollout has stopped at it");
+        return Err(Problem::new(cause).help("see `slipway status`").into());
     }
     // Nobody is there to give a volume up.
     let losses = departures::give_up(&mut cluster, &leavers.iter().collect(), &BTreeSet::new(), observed)?;

@@ -75,7 +75,8 @@ pub fn scale_down(
             let node = observed.nodes.get(*name);
             let is_needed =
                 (member.origin == records::Origin::Founder && !cluster.live) || cluster.is_at_endpoint(member);
-            let is_sound = node.is_some_and(|node| node.has_joined(cluster) && node.presence != Presence::Offline);
+            let is_sound = node.is_some_and(|node| node.has_joined(cluster) && node.presence != Presence::Offline)
+                && !cluster.provisioned.is_stopped(name);
             let is_ready = observed.kube_node(cluster, name).is_some_and(|found| found.ready);
             let is_outdated = machines::is_outdated(cluster, name) || is_unslotted(cluster, pool, name);
             (!is_needed, cluster.spec.node(name).is_none(), !is_sound, !is_ready, is_outdated, member.since)

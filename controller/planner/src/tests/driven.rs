@@ -495,3 +495,66 @@ fn a_range_that_is_taken_or_a_zone_with_no_stock_is_refused_with_free_ranges() {
         assert!(said.contains(part), "{part}: {said}");
     }
 }
+
+/// Carries out what the planner says, with each such job failing, until it only asks for those again.
+fn run_failing(cloud: &mut Cloud, fails: impl Fn(&Job) -> bool) {
+    for _ in 0..20 {
+        let Some(cluster) = cloud.world.0.clusters.values().next().cloned() else { return };
+        for action in advance(&cluster, &cloud.world.0) {
+            match action {
+                Action::Drive(job) if fails(&job) => {
+                    let (drivers, topic) = (&mut cloud.world.0.drivers, job.topic(&cluster));
+                    let last = drivers.done.get(&topic).map(|done| &**done);
+                    let done = Done::after(last, &cluster, job, Err("refused".into()), cloud.world.0.now);
+                    drivers.done.insert(topic, done.into());
+                }
+                action => cloud.carry_out(&cluster, action),
+            }
+        }
+    }
+}
+
+#[test]
+fn a_platform_that_has_never_answered_can_be_corrected_and_one_that_has_begun_a_vm_cannot() {
+    let mut cloud = Cloud::with(&SLOTS.replace("replicas: 2", "replicas: 0"));
+    cloud.world.store_plan(SLOTS).unwrap();
+    run_failing(&mut cloud, |_| true);
+    assert_eq!(cloud.status().phase, ClusterPhase::Stuck);
+    cloud.world.store_plan(&SLOTS.replace("replicas: 2", "replicas: 1")).unwrap();
+    run_failing(&mut cloud, |_| true);
+    assert_eq!(cloud.world.cluster().provisioned.machines.len(), 1);
+
+    cloud.world.store_plan(&SLOTS.replace("program: p", "program: q")).unwrap();
+    run_failing(&mut cloud, |job| matches!(job, Job::Create(_)));
+    assert!(cloud.world.store_plan(SLOTS).unwrap_err().contains("in the program q"));
+}
+
+#[test]
+fn a_persistent_disk_can_be_corrected_until_a_vm_is_made_with_it() {
+    let mut cloud = Cloud::with(&SLOTS.replace("replicas: 2", "replicas: 0"));
+    let on = |storage: &str| SLOTS.replace("size: 10Gi", &format!("size: 10Gi, storage: {storage}"));
+    cloud.world.store_plan(&on("wrong")).unwrap();
+    run_failing(&mut cloud, |job| matches!(job, Job::Create(_)));
+    cloud.apply(&on("right"));
+    assert_eq!(cloud.status().phase, ClusterPhase::Ready);
+    assert!(cloud.world.store_plan(&on("wrong")).unwrap_err().contains("fixed once it is made"));
+
+    let plan = cloud.world.store_plan(&on("right").replace("/srv", "/sr")).unwrap().to_string();
+    assert!(
+        plan.contains("/srv (10Gi, xfs): persistent, and DETACHED")
+            && plan.contains("/sr (10Gi, xfs): persistent, and BLANK"),
+        "{plan}"
+    );
+}
+
+#[test]
+fn scale_takes_no_healthy_node_in_the_place_of_one_that_was_just_stopped() {
+    for stopped in ["w1", "w2"] {
+        let mut cloud = Cloud::with(&SLOTS.replace("replicas: 2", "replicas: 2\n    autoscale: {min: 1, max: 2}"));
+        let stop =
+            Order::Power { machine: name(stopped), switch: Switch::Stop, force: true, etcd: EtcdView::default() };
+        cloud.world.order(stop).unwrap();
+        let why = cloud.world.order(Order::Scale { pool: "w".parse().unwrap(), replicas: 1 }).unwrap_err();
+        assert!(why.contains(&format!("{stopped} would be the first to leave")), "{why}");
+    }
+}

@@ -271,6 +271,9 @@ fn a_machine_health_check_becomes_the_repair_of_the_pools_that_it_selects() {
     let repairs = json!([spec["controlPlane"]["repair"], spec["pools"][0]["repair"]]);
     assert_eq!(repairs, json!([{"after": "1m30s"}, {"after": "10m", "maxUnhealthy": "2"}]));
 
+    let paused = old.replace("{name: v1beta1}", "{name: a, annotations: {cluster.x-k8s.io/paused: ''}}");
+    assert_eq!(conversion(&format!("{V1BETA1}{paused}")).json()["spec"]["pools"][0]["repair"], json!(null));
+
     let twice = conversion(&format!("{V1BETA1}{old}{}", check("v1beta2", "", checks)));
     assert_has(&twice.faults, "another MachineHealthCheck selects these Machines too");
     let by_another = check("v1beta2", "", &format!("{checks}, remediation: {{templateRef: {{name: a}}}}"));

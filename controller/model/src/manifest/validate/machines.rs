@@ -99,6 +99,17 @@ fn check_slot(spec: &Spec, pool: &Pool, machines: &Machines, slot: &Slot, findin
             Some(Ok(subnet)) if nic.gateway.is_some_and(|gateway| !subnet.contains(&gateway)) => {
                 findings.fault(format!("nics[{index}].gateway"), format!("it is not in {}", subnet.trunc()))
             }
+            Some(Ok(ipnet::IpNet::V4(subnet)))
+                if subnet.prefix_len() < 31 && [subnet.network(), subnet.broadcast()].contains(&subnet.addr()) =>
+            {
+                findings.fault(
+                    format!("nics[{index}].address"),
+                    format!("it is the first or the last of {}", subnet.trunc()),
+                )
+            }
+            _ if nic.gateway == Some(address) => {
+                findings.fault(format!("nics[{index}].gateway"), "it is the NIC's own address")
+            }
             _ => {}
         }
     }
