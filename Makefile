@@ -27,7 +27,7 @@ test:
 test-long: test-long-system test-long-planner
 
 test-long-system:
-	scripts/install-tools vm libvirt promtool cloud-init browser clouds s3
+	scripts/install-tools vm libvirt promtool cloud-init browser clouds s3 static arm64
 	scripts/released
 	@scripts/test --ignored --skip simulation::
 

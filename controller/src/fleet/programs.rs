@@ -22,14 +22,17 @@ impl Programs {
         Self { directory, sums: Mutex::default() }
     }
 
-    /// For each architecture, the one in the directory; or for the controller's own, the one installed beside it.
+    /// For each architecture, the one in the directory; or else the one that is installed with the controller.
     pub async fn list(&self) -> Vec<Program> {
         let (mut sums, mut agents) = (self.sums.lock().await, Vec::new());
         for architecture in [Architecture::Amd64, Architecture::Arm64] {
-            let beside =
-                if std::env::consts::ARCH.parse() == Ok(architecture) { std::env::current_exe().ok() } else { None };
-            let given = self.directory.join(format!("slipway-agent-{}", architecture.as_str()));
-            let mut places = [given].into_iter().chain(beside.map(|program| program.with_file_name("slipway-agent")));
+            let name = format!("slipway-agent-{}", architecture.as_str());
+            let installed = match std::env::consts::ARCH.parse() == Ok(architecture) {
+                true => "slipway-agent".into(),
+                false => format!("../lib/slipway/{name}"),
+            };
+            let installed = std::env::current_exe().ok().and_then(|program| Some(program.parent()?.join(installed)));
+            let mut places = [self.directory.join(name)].into_iter().chain(installed);
             let Some((modified, path)) = places.find_map(|path| Some((path.metadata().ok()?.modified().ok()?, path)))
             else {
                 continue;

@@ -29,6 +29,7 @@ mod rights;
 mod rotation;
 mod runs;
 mod servers;
+mod static_agents;
 mod structure;
 mod team;
 mod upgrade;

@@ -11,7 +11,7 @@ fn install(lab: &Lab, host: &str, directory: &Path) {
 }
 
 fn builds_a_cluster(lab: &Lab) {
-    lab.sh("ctl", "slipway init --advertise 10.77.0.10; systemctl enable --now slipway-broker slipway-controller");
+    lab.sh("ctl", "slipway-controller setup --advertise 10.77.0.10 --nats-server /usr/sbin/nats-server");
     for (host, role) in [("n1", "control-plane"), ("n2", "worker")] {
         let join = match lab.succeeds(host, "command -v slipway-agent") {
             true => format!(
@@ -45,6 +45,7 @@ fn the_debs_build_a_cluster_and_their_removal_keeps_the_data() {
         "dpkg -i /opt/packages/slipway{,-controller}_*.deb; dpkg -L slipway | grep man1/slipway-node-list.1.gz",
     );
     builds_a_cluster(&lab);
+    assert_eq!(lab.run("ctl", "slipway token create -o json").json()["agents"], serde_json::json!(["amd64", "arm64"]));
 
     let agent = || lab.sh("n1", "systemctl show --property MainPID --value slipway-agent");
     let before = agent();
