@@ -61,11 +61,13 @@ export function ask(title, { text, fields = [], verb, typed, act }) {
   const form = h("form.stack", text && h("div.prose", text), fields, consent, refusal, h("div.buttons", back, go));
   const dialog = open(title, form);
   let isBusy = false;
-  form.oninput = () => (go.disabled = isBusy || valuesOf(form).typed !== typed);
+  // An order that has been sent cannot be taken back by closing this.
+  dialog.oncancel = (event) => isBusy && event.preventDefault();
+  form.oninput = () => ([back.disabled, go.disabled] = [isBusy, isBusy || valuesOf(form).typed !== typed]);
   form.oninput();
   form.onsubmit = async (event) => {
     event.preventDefault();
-    isBusy = go.disabled = refusal.hidden = true;
+    isBusy = back.disabled = go.disabled = refusal.hidden = true;
     try {
       await act(valuesOf(form));
       dialog.close();

@@ -26,16 +26,17 @@ const TABS = new Map([
 
 function overviewTab(user, cluster, chosen) {
   const [summary, parts, timeline] = [view(drawSummary), view(drawParts), timelines(cluster, chosen)];
-  let [drift, driftAskedAt, driftRevision] = [[], 0, null];
+  let [drift, driftAskedAt, driftAskedFor] = [[], 0, null];
   return {
     elements: [summary, timeline, parts],
     interval: 1000,
     async refresh(status) {
       const { nodes, machines, zones, endpoint, caExpires } = status;
-      if (Date.now() > driftAskedAt + DRIFT_EVERY || driftRevision !== status.revision) {
-        [driftAskedAt, driftRevision] = [Date.now(), status.revision];
+      const gist = `${status.revision} ${status.phase}`;
+      if (Date.now() > driftAskedAt + DRIFT_EVERY || driftAskedFor !== gist) {
+        [driftAskedAt, driftAskedFor] = [Date.now(), gist];
         const found = ({ nodes }) => nodes.flatMap((node) => node.drift.map((one) => ({ node: node.name, ...one }))).slice(0, 200);
-        statusOf(cluster, { drift: true }).then((asked) => (drift = found(asked)), () => (driftAskedAt = 0));
+        statusOf(cluster, { drift: true }).then(found, (error) => [{ name: "not known", message: error.message }]).then((all) => (drift = all));
       }
       summary.show({
         problems: problemsOf(status),

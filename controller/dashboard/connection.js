@@ -5,13 +5,14 @@ import { Silence, session } from "./api.js";
 import { spellTime } from "./dom.js";
 
 /** In milliseconds. */
-const [EVERY, PATIENCE] = [2000, 4000];
+const [EVERY, PATIENCE, PAGE_PATIENCE] = [2000, 4000, 10000];
 
 const trouble = document.getElementById("trouble");
-let [silence, failure, freshAt] = [null, null, null];
+let [silence, failure, freshAt, askedAt] = [null, null, null, null];
 
 function draw() {
-  const why = (silence ?? failure)?.message;
+  const isOverdue = askedAt && Date.now() > askedAt + PAGE_PATIENCE;
+  const why = (silence ?? failure)?.message ?? (isOverdue && "The controller is slow to give what this page needs.");
   const text = why ? `${why}${freshAt ? `\nThis page is as it was on ${spellTime(freshAt)}.` : ""}` : "";
   if (text !== trouble.textContent) trouble.textContent = text;
   trouble.hidden = !why;
@@ -19,17 +20,19 @@ function draw() {
 }
 
 export function pageBegins() {
-  [failure, freshAt] = [null, null];
+  [failure, freshAt, askedAt] = [null, null, null];
   draw();
 }
 
+export const pageAsks = () => (askedAt = Date.now());
+
 export function pageIsFresh() {
-  [failure, freshAt] = [null, Date.now()];
+  [failure, freshAt, askedAt] = [null, Date.now(), null];
   draw();
 }
 
 export function pageFails(error) {
-  failure = error;
+  [failure, askedAt] = [error, null];
   draw();
 }
 

@@ -7,11 +7,11 @@ import { button } from "./actions.js";
 import { session, signIn, signOut, whySignedOut } from "./api.js";
 import { clusterPage } from "./cluster.js";
 import { clustersPage } from "./clusters.js";
-import { pageBegins, pageFails, pageIsFresh, watch } from "./connection.js";
+import { pageAsks, pageBegins, pageFails, pageIsFresh, watch } from "./connection.js";
 import { banner, card, h } from "./dom.js";
 import { eventsPage } from "./events.js";
 import { fleetPage } from "./fleet.js";
-import { newManifestPage } from "./manifest.js";
+import { keepDraftsFor, newManifestPage } from "./manifest.js";
 import { nodePage } from "./node.js";
 import { setupPage } from "./setup.js";
 import { startPage } from "./start.js";
@@ -45,8 +45,9 @@ function showSignedOut(why) {
 
 async function open(route, path, query) {
   const { id, user, role } = await session();
+  keepDraftsFor(user);
   who.replaceChildren(h("b", user), h("span.dim", ` · ${role}`));
-  leave.replaceChildren(button("Sign out", () => signOut(id).then(navigate), ".quiet"));
+  leave.replaceChildren(button("Sign out", () => signOut(id).then(() => keepDraftsFor(null)).then(navigate), ".quiet"));
   const rights = { operates: ["operator", "admin"].includes(role), administers: role === "admin" };
   return PAGES.get(route)(rights, path.map(decodeURIComponent), new URLSearchParams(query));
 }
@@ -72,13 +73,13 @@ async function navigate() {
     isWoken = false;
     try {
       if (!page || !document.hidden) {
-        if (!page) {
-          page = await open(route, path, query);
-          if (own !== visit) return;
-          main.replaceChildren(...page.elements.filter(Boolean));
-        }
+        pageAsks();
+        page ??= await open(route, path, query);
+        if (own !== visit) return;
         await page.refresh?.(isAfterOrder);
         if (own !== visit) return;
+        // Only now, so that no button moves from under the pointer as the rest arrives.
+        if (!main.firstChild) main.append(...page.elements.filter(Boolean));
         pageIsFresh();
       }
     } catch (error) {

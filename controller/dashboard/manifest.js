@@ -2,18 +2,31 @@
 
 import { ask, button, download, explain, field } from "./actions.js";
 import { call } from "./api.js";
-import { address, banner, card, h, set } from "./dom.js";
+import { address, banner, card, h, linkTo, set } from "./dom.js";
 import { editor } from "./editor.js";
 
 /** Edits that are not applied, so that a look at another page loses none. They may hold secrets, and are not stored. */
 const drafts = new Map();
 const NEW = "new";
+/** Whose they are, and the revision that each began from. */
+let author = null;
+const bases = new Map();
+
+export function keepDraftsFor(user) {
+  if (user !== author) drafts.clear();
+  author = user;
+}
 
 addEventListener("beforeunload", (event) => drafts.size > 0 && event.preventDefault());
 
 export function editNew(text) {
-  drafts.set(NEW, text);
-  location.hash = address("start", "manifest");
+  function act() {
+    drafts.set(NEW, text);
+    location.hash = address("start", "manifest");
+  }
+  const warning = ["You have a new manifest that is not applied. ", linkTo("Go back to it", "start", "manifest"), ", or lose it."];
+  if (drafts.has(NEW) && drafts.get(NEW) !== text) ask("Replace your manifest", { text: warning, verb: "Replace it", act });
+  else act();
 }
 
 function workbench(user, key, stored) {
@@ -76,7 +89,7 @@ const list = (lines) => h("ul", lines.map((line) => h("li", line)));
 /** With `revision`, it begins with the plan of a rollback to that. */
 export function manifestTab(user, cluster, revision) {
   const place = h("div.stack");
-  const outdated = set(banner("warn", "Another manifest has been applied since this one was opened. The plan says what yours would undo."), { hidden: true });
+  const outdated = set(banner("warn", "Another manifest has been applied since this one was opened. Yours takes its changes back, as the plan shows."), { hidden: true });
   let opened;
   return {
     elements: [outdated, place],
@@ -84,8 +97,10 @@ export function manifestTab(user, cluster, revision) {
     async refresh() {
       if (opened) return void (outdated.hidden = Boolean(revision) || (await call("manifest", { cluster })).revision === opened);
       const applied = await call("manifest", { cluster, revision: revision && Number(revision), yaml: true });
-      opened = applied.revision;
       const key = `${cluster}/${revision ?? "current"}`;
+      if (!drafts.has(key)) bases.set(key, applied.revision);
+      opened = bases.get(key);
+      outdated.hidden = opened === applied.revision;
       const bench = workbench(user, key, applied.manifest);
       const what = drafts.has(key) ? "Your edits, which are not applied." : `Revision ${opened}${revision ? ", to roll back to" : ""}.`;
       const discard = drafts.has(key) && button("Discard them", () => (drafts.delete(key), (opened = null)));

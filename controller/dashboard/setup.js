@@ -13,12 +13,18 @@ export async function setupPage(user, [named]) {
   const mayAct = Boolean(cluster) && user.operates;
   const order = (text, route, spec) => mayAct && button(text, () => call(`admin/setup/${route}`, { cluster }), spec);
 
-  const row = ({ name, description, version, state, message }) => [
-    [h("b", name), h("div.dim", description)],
-    version && h("span.mono", version),
-    badge(state),
-    detail(message, name),
-    !BUSY.includes(state) && order(["Failed", "Skipped"].includes(state) ? "Retry" : state === "Ready" ? "Reapply" : "Install", `${name}/run`),
+  function action({ name, state, unwanted }) {
+    const hasFailed = ["Failed", "Skipped"].includes(state);
+    if (hasFailed && unwanted) return mayAct && button("Retry the removal", () => call("addon-remove", { cluster, addons: [name] }));
+    return !BUSY.includes(state) && order(hasFailed ? "Retry" : state === "Ready" ? "Reapply" : "Install", `${name}/run`);
+  }
+
+  const row = (addon) => [
+    [h("b", addon.name), h("div.dim", addon.description)],
+    addon.version && h("span.mono", addon.version),
+    badge(addon.state),
+    detail(addon.message, addon.name),
+    action(addon),
   ];
   const section = (title, addons) => addons.length > 0 && card(title, table(["Add-on", "Version", "State", "Detail", ""], addons.map(row)));
   const list = view((addons) => [

@@ -18,9 +18,9 @@ function joinStep(user) {
   const made = h("div.stack");
   async function make() {
     const { role, labels, uses, requireApproval } = valuesOf(settings);
-    const request = { labels: { role, ...readLabels(labels) }, uses: Number(uses), requireApproval };
-    const { join, agents, expires } = await call("token-create", request);
-    const how = `Run this on each machine, as root or with sudo. It enrols ${uses} as role=${request.labels.role}, until ${spellTime(expires)}. Keep it secret.`;
+    const request = { labels: { role, ...readLabels(labels) }, uses: uses && Number(uses), requireApproval };
+    const { join, agents, expires, uses: count } = await call("token-create", request);
+    const how = `Run this on each machine, as root or with sudo. It enrols ${count} as role=${request.labels.role}, until ${spellTime(expires)}. Keep it secret.`;
     made.replaceChildren(h("p", how), h("pre.join", join), h("div.controls", button("Copy", () => navigator.clipboard.writeText(join))));
     if (!agents.length) made.append(banner("warn", "The controller has no slipway-agent to hand out, so each machine must have one."));
   }

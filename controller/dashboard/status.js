@@ -77,6 +77,6 @@ export function drawParts({ nodes, count, machines, zones, drift }) {
       nodes.length < count && h("p.empty", `And ${count - nodes.length} more; see the fleet.`),
     ),
     zones.length > 0 && card("Zones", table(["Zone", "Nodes", "Pods", "Phase", "Detail"], zones.map(zoneRow))),
-    drift.length > 0 && card("Changed by hand, and put back by the next apply", table(["Node", "What", "Difference"], drift.map(({ node, name, message }) => [link("fleet", node), name, detail(message, node + name)]))),
+    drift.length > 0 && card("Changed by hand, and put back by the next apply", table(["Node", "What", "Difference"], drift.map(({ node, name, message }) => [node && link("fleet", node), name, detail(message, node + name)]))),
   ];
 }

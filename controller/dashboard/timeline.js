@@ -31,7 +31,7 @@ function spans(events, start, node, now) {
       add(time, "bad", "its turn failed");
       isRollingBack = true;
     } else if (kind === "phase") {
-      add(time, ["bad", "warn"].includes(toneOf(message)) ? toneOf(message) : "good", `until ${message}`);
+      add(time, toneOf(message), `until ${message}`);
       waits = !isRollingBack || message !== "Waiting";
     } else if (kind === "repair") {
       waits = !repair;
@@ -62,8 +62,8 @@ export function drawTimeline({ start, events, nodes, now }) {
   };
   const lane = (name) => {
     const own = byNode.get(name) ?? [];
-    const wasRolledBack = own.findLast(({ kind }) => ["turn", "stopped"].includes(kind))?.kind === "stopped";
-    const title = h("div", link("fleet", name), wasRolledBack && h("div.dim", "rolled back"));
+    const hasRollback = own.findLast(({ kind }) => ["turn", "stopped"].includes(kind))?.kind === "stopped";
+    const title = h("div", link("fleet", name), hasRollback && h("div.dim", "rollback"));
     return h("div.lane", title, h("div.track", spans(own, start, live.get(name), end).map(bar)));
   };
   const marks = [0, 0.25, 0.5, 0.75, 1].map((share) => h("span", duration((end - start) * share)));

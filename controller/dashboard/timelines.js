@@ -10,6 +10,9 @@ const PARTS_AT_ONCE = 10;
 /** An `apply` that has no event within so many milliseconds has changed only add-ons. */
 const APPLIED_WITHIN = 60000;
 
+/** An operation's last event is made just after its end is stored. */
+const LAST_EVENT_WITHIN = 3000;
+
 export const timelineOfRevision = (number) => `revision-${number}`;
 
 /** Newest first. A revision's lasts until the cluster is seen to work, or the next is applied. */
@@ -27,8 +30,9 @@ function reader(cluster, id) {
   let [after, isApplied] = [undefined, false];
   function take(event, { began, ended, isRevision }) {
     isApplied ||= event.kind === "applied";
-    const isPast = ended && timeOf(event) > Date.parse(ended);
-    const isOver = isRevision && (isApplied ? event.kind === "settled" : timeOf(event) > Date.parse(began) + APPLIED_WITHIN);
+    const isPast = ended && timeOf(event) > Date.parse(ended) + (isRevision ? 0 : LAST_EVENT_WITHIN);
+    const isDone = !event.node && (event.kind === "settled" || (event.kind === "phase" && event.message === "Ready"));
+    const isOver = isRevision && (isApplied ? isDone : timeOf(event) > Date.parse(began) + APPLIED_WITHIN);
     log.isWhole ||= isPast || isOver;
     if (!log.isWhole && event.node && (isApplied || !isRevision)) log.events.push(event);
   }

@@ -25,6 +25,8 @@ pub struct Events {
     recent: Mutex<VecDeque<Event>>,
     outbox: mpsc::Sender<Event>,
     stream: jetstream::stream::Stream,
+    /// One reader at a time, so that viewers cannot keep the broker busy.
+    reading: tokio::sync::Mutex<()>,
 }
 
 fn read(payload: &[u8]) -> Option<Event> {
@@ -54,7 +56,7 @@ impl Events {
                 }
             }
         });
-        Ok(Self { recent: Mutex::new(recent), outbox, stream })
+        Ok(Self { recent: Mutex::new(recent), outbox, stream, reading: Default::default() })
     }
 
     pub fn emit(&self, event: Event) {
@@ -70,6 +72,7 @@ impl Events {
 
     /// Those from `time` on that are wanted, among the next that are stored after the sequence `after`.
     pub async fn since(&self, time: Timestamp, after: Option<u64>, wanted: impl Fn(&Event) -> bool) -> Result<Stored> {
+        let _in_line = self.reading.lock().await;
         let state = streams::patiently(|| self.stream.get_info()).await?.state;
         let (oldest, newest) = (state.first_sequence.saturating_sub(1), state.last_sequence);
         let after = match after {

@@ -38,16 +38,19 @@ pub fn run(program: &str, arguments: &[&str]) -> Result<()> {
     Ok(())
 }
 
-pub fn put_in_place() -> Result<()> {
+/// Gives whether any program is new there.
+pub fn put_in_place() -> Result<bool> {
     let own = std::env::current_exe()?;
     let programs = PROGRAMS.map(|name| own.with_file_name(name));
     if let Some(missing) = programs.iter().find(|program| !program.exists()) {
         anyhow::bail!("there is no {}\nhelp: install slipway-agent beside this program too", missing.display());
     }
+    let mut has_changed = false;
     for (name, from) in PROGRAMS.iter().zip(programs) {
-        let to = Path::new("/usr/local/bin").join(name);
-        if from != to {
-            write_as(&to, &fs::read(from)?, 0o755)?;
+        let (to, program) = (Path::new("/usr/local/bin").join(name), fs::read(from)?);
+        if fs::read(&to).ok().as_ref() != Some(&program) {
+            write_as(&to, &program, 0o755)?;
+            has_changed = true;
         }
     }
     for (path, text) in FILES.map(|(path, text)| (Path::new(path), text)) {
@@ -55,5 +58,6 @@ pub fn put_in_place() -> Result<()> {
         write_as(path, text.as_bytes(), 0o644)?;
     }
     run("systemd-sysusers", &["slipway.conf"])?;
-    run("systemctl", &["daemon-reload"])
+    run("systemctl", &["daemon-reload"])?;
+    Ok(has_changed)
 }

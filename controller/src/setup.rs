@@ -46,15 +46,22 @@ impl Setup {
             Problem::new(format!("the services use {DIRECTORY}")).help("give no --dir, and unset SLIPWAY_DIR")
         );
         let site = new_site(self.site, directory)?;
+        if services::run("systemctl", &["--quiet", "is-active", UNITS[0]]).is_err() {
+            match &site {
+                Some(site) => ensure_ports_are_free(site)?,
+                None => ensure_ports_are_free(&directory.keys()?.site)?,
+            }
+        }
+        let has_run = directory.broker_data().join("jetstream").exists();
         let server = match &self.nats_server {
-            Some(given) => Some(read_server(given)?),
-            None if Path::new(OWN_SERVER).exists() || (site.is_none() && broker::find_server().is_ok()) => None,
+            Some(given) => {
+                Some(read_server(given)?).filter(|program| fs::read(OWN_SERVER).ok().as_ref() != Some(program))
+            }
+            None if Path::new(OWN_SERVER).exists() || (has_run && broker::find_server().is_ok()) => None,
             None => Some(download_server(&self.nats_releases)?),
         };
 
-        if !services::is_packaged()? {
-            services::put_in_place()?;
-        }
+        let has_new_programs = !services::is_packaged()? && services::put_in_place()?;
         let has_new_server = server.is_some();
         server.map(install_server).transpose()?;
         let (program, version) = broker::find_server()?;
@@ -63,8 +70,8 @@ impl Setup {
             directory.initialize(&Keys::generate(site)?)?;
             say(format_args!("Initialized {DIRECTORY}. Keep it secret: its keys control every node."));
         }
-        if has_new_server {
-            services::run("systemctl", &["try-restart", UNITS[0]])?;
+        if has_new_programs || has_new_server {
+            services::run("systemctl", &["--no-block", "try-restart", UNITS[0], UNITS[1]])?;
         }
         let site = directory.keys()?.site;
         // One of several is ready only once a majority runs.
@@ -79,7 +86,7 @@ impl Setup {
 
 /// None if there is an installation already.
 fn new_site(flags: SiteFlags, directory: &Directory) -> Result<Option<Site>> {
-    let is_given = flags != SiteFlags::default();
+    let (is_given, has_address) = (flags != SiteFlags::default(), flags.has_address());
     let site = flags.site().map_err(|why| anyhow!(why))?;
     if directory.is_controllers() {
         let known = directory.keys()?.site;
@@ -92,17 +99,21 @@ fn new_site(flags: SiteFlags, directory: &Directory) -> Result<Option<Site>> {
     }
     directory.ensure_unused()?;
     ensure!(
-        is_given,
+        has_address,
         Problem::new("it is not known how nodes reach this machine")
             .help("give its name or address as --advertise HOST")
     );
+    Ok(Some(site))
+}
+
+fn ensure_ports_are_free(site: &Site) -> Result<()> {
     for port in [site.port, site.https_port].into_iter().chain(site.route_port) {
         TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).map_err(|error| {
             Problem::new(format!("cannot listen on port {port}: {error}"))
-                .help("stop what has it, such as with `systemctl disable --now nats-server`; or give another --port")
+                .help("stop what has it, such as with `systemctl disable --now nats-server`")
         })?;
     }
-    Ok(Some(site))
+    Ok(())
 }
 
 fn read_server(given: &Path) -> Result<Vec<u8>> {

@@ -31,6 +31,7 @@ pub fn listing(cluster: Option<Name>, addons: &Addons) -> Listing {
             state,
             message,
             since,
+            unwanted: own.is_some_and(|own| !own.is_wanted()),
         }
     });
     Listing { cluster, addons: summaries.collect() }

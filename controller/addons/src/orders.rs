@@ -54,7 +54,9 @@ pub fn install(
             }
             Ok((name, spec)) => {
                 let is_done = |own: &Installation| {
-                    own.is_wanted() && own.spec == spec && (own.state.is_good() || own.state.is_busy())
+                    own.is_wanted()
+                        && own.spec == spec
+                        && (own.state.is_good() || own.state.is_busy() || own.has_lapsed)
                 };
                 if manner == Manner::Command || !old.all.get(&name).is_some_and(is_done) {
                     next.put(&name, spec);
@@ -72,10 +74,8 @@ pub fn install(
     while let Some((index, name)) = asked.pop() {
         for needed in next.addons.all[&name].spec.recipe.depends_on.clone() {
             let known = sequence::provider(&next.addons, &needed).cloned();
-            if known
-                .as_ref()
-                .is_some_and(|known| !matches!(next.addons.all[known].state, State::Failed | State::Skipped))
-            {
+            let stands = |own: &Installation| own.has_lapsed || !matches!(own.state, State::Failed | State::Skipped);
+            if known.as_ref().is_some_and(|known| stands(&next.addons.all[known])) {
                 continue;
             }
             match spec(old, &Selection::named(known.unwrap_or(needed.clone())), Manner::Command) {
@@ -139,6 +139,7 @@ impl Next {
             since,
             applied,
             was_present,
+            has_lapsed: false,
             inventory,
             pins,
             applied_digest: None,

@@ -15,7 +15,7 @@ use tracing::debug;
 use uuid::Uuid;
 
 use super::{
-    checks::{Unanswered, ensure_reachable, examine},
+    checks::{ensure_reachable, examine},
     runner::Task,
     target::{Connection, Target},
 };
@@ -60,10 +60,6 @@ impl Review<'_> {
             return Ok(None);
         }
         let outcome = examine(&self.connection.client, &recipe.namespace, checks).await;
-        let is_unanswered = outcome.as_ref().is_err_and(|error| error.is::<Unanswered>());
-        if is_unanswered && self.addons.found.contains_key(name) {
-            return Ok(None);
-        }
         let outcome = outcome.map_err(|error| Scrubber::of_secrets(spec.secrets.values()).scrub(&format!("{error:#}")));
         let (state, message) = match (is_settled, outcome) {
             (true, Ok(())) => (State::Ready, "its checks pass".into()),
@@ -75,13 +71,15 @@ impl Review<'_> {
         Ok(Some(Verdict { state, message }))
     }
 
-    pub async fn store(&self, name: &Name, Verdict { state, message }: &Verdict) -> Result<()> {
+    pub async fn store(&self, name: &Name, Verdict { state, message }: &Verdict, depth: Depth) -> Result<()> {
         match self.addons.all.get(name) {
             Some(own) if own.state != *state || (own.state == State::Failed && own.message != *message) => {
                 let (clusters, blobs, target) = (self.clusters.clone(), self.blobs.clone(), self.target.clone());
-                Task { clusters, blobs, target, name: name.clone(), installation: own.clone() }
-                    .tell(*state, message)
-                    .await
+                let task = Task { clusters, blobs, target, name: name.clone(), installation: own.clone() };
+                if depth == Depth::OnlyReading && own.state.is_good() {
+                    task.note(|record| record.has_lapsed |= record.order == own.order).await?;
+                }
+                task.tell(*state, message).await
             }
             None if self.addons.found.contains_key(name) != (*state == State::Present) => {
                 self.note_found(name, *state == State::Present).await
@@ -141,7 +139,7 @@ async fn check_all(
         let Some(verdict) = review.check(name, Depth::OnlyReading).await? else { continue };
         let key = (target.uid(), name.clone());
         if verdict.state.is_good() || failed_before.contains(&key) {
-            review.store(name, &verdict).await?;
+            review.store(name, &verdict, Depth::OnlyReading).await?;
         }
         failing.extend((!verdict.state.is_good()).then_some(key));
     }

@@ -138,7 +138,7 @@ impl Handle for Check {
             Review { clusters: &api.clusters, blobs: &api.blobs, target: &target, addons: &addons, connection };
         let checks = listing.addons.iter_mut().map(async |summary| {
             let Some(verdict) = review.check(&summary.name, Depth::WithPods).await? else { return Ok(()) };
-            review.store(&summary.name, &verdict).await?;
+            review.store(&summary.name, &verdict, Depth::WithPods).await?;
             (summary.state, summary.message) = (verdict.state, verdict.message);
             Ok(())
         });

@@ -328,6 +328,7 @@ async fn forecast(api: &Api, cluster: &Name, drains: Drains) -> Vec<Forecast> {
 impl Handle for Propose {
     async fn handle(mut self, api: &Api, user: &Name) -> Result<Plan, Failure> {
         let role = api.store.role_of(user).unwrap_or(UserRole::Viewer);
+        let _in_line = if role == UserRole::Viewer { Some(api.viewers_plan.lock().await) } else { None };
         let Some(text) = Text::take(&mut self.manifest)? else { return plan(self, api, user, role).await };
         let plan = plan(self, api, user, role).await.map_err(|failure| text.locate(failure))?;
         Ok(text.review(plan, role)?)
@@ -348,7 +349,6 @@ async fn plan(request: Propose, api: &Api, user: &Name, role: UserRole) -> Resul
         }
         return zones::of_ack(api, &request.manifest, request.remove_zone, &request.give_up_volumes, None).await;
     }
-    let _in_line = if role == UserRole::Viewer { Some(api.viewers_plan.lock().await) } else { None };
     let mut application =
         Application::gather(api, &request.manifest, request.remove_zone, request.give_up_volumes, role).await?;
     let lock = api.store.lock_cluster(&application.manifest.metadata.name).await?;

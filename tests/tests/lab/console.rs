@@ -46,7 +46,7 @@ fn one_command_starts_the_controller(lab: &Lab) {
     await_success(lab, "ctl", "ss -ltn | grep :4222");
     lab.run("ctl", SETUP).fails(1, "cannot listen on port 4222");
     lab.sh("ctl", "systemctl stop nats-server");
-    lab.run("ctl", "/opt/slipway-controller setup").fails(1, "--advertise HOST");
+    lab.run("ctl", "/opt/slipway-controller setup --port 5222").fails(1, "--advertise HOST");
     lab.run("ctl", &format!("{SETUP} --nats-server /bin/true")).fails(1, "/bin/true is no nats-server");
     let mirror = "cd /srv; mkdir -p nats-server/releases/download/v2.14.5; cd $_; echo other >nats-server-v2.14.5-linux-amd64.tar.gz
         systemd-run --quiet busybox httpd -f -p 8082 -h /srv";
@@ -59,7 +59,7 @@ fn one_command_starts_the_controller(lab: &Lab) {
     let state =
         "sha256sum /var/lib/slipway/controller/keys.json; systemctl show -P MainPID slipway-broker slipway-controller";
     let before = lab.sh("ctl", state);
-    lab.sh("ctl", &format!("{SETUP}; slipway-controller setup"));
+    lab.sh("ctl", &format!("{SETUP} --nats-server /opt/nats-server; slipway-controller setup"));
     lab.run("ctl", "slipway-controller setup --advertise other.example").fails(1, "holds an installation at");
     assert_eq!(lab.sh("ctl", state), before);
 }
@@ -183,7 +183,7 @@ fn a_rollback_is_drawn_as_one_and_history_takes_the_edit_back(browser: &mut Brow
         text.replace("      replicas: 2\n", "      replicas: 2\n      kubeletExtraArgs: {no-such-flag: x}\n")
     });
     browser.press("Apply this plan");
-    browser.await_text(".lane", "rolled back");
+    browser.await_text(".lane", "n2 rollback");
     browser.await_text("header", "demo Stuck");
     assert_eq!(browser.eval("document.querySelectorAll('.span.rollback').length > 0"), true);
     assert_eq!(browser.eval("document.querySelectorAll('.span.rollback ~ .span.good').length"), 0);
@@ -231,7 +231,7 @@ fn logs_snapshots_and_traffic_are_shown(lab: &Lab, browser: &mut Browser) {
     browser.press("Try pod traffic");
     browser.await_text(".banner.good", "12 of 12 checks passed");
     let _filter = lab.on_failure("n3", "nft delete table inet cut");
-    lab.sh("n3", "nft add table inet cut; nft add chain inet cut all '{ type filter hook forward priority -10; }'; nft add rule inet cut all ip saddr 10.244.0.0/16 ip daddr 10.244.0.0/16 meta l4proto tcp drop");
+    lab.sh("n3", "nft add table inet cut; nft add chain inet cut pods '{ type filter hook forward priority -10; }'; nft add rule inet cut pods ip saddr 10.244.0.0/16 ip daddr 10.244.0.0/16 meta l4proto tcp drop");
     browser.press("Try pod traffic");
     browser.await_text(".banner.bad", "of 12 checks passed");
     lab.sh("n3", "nft delete table inet cut");
@@ -279,6 +279,7 @@ fn an_addon_is_ready_and_a_check_is_stored_and_repeated(lab: &Lab, browser: &mut
     lab.sh("ctl", "kubectl delete storageclass own; kubectl delete configmap greeting");
     browser.await_text("tr", "greeting One ConfigMap Failed");
     await_success(lab, "ctl", "slipway addon list | grep 'storage-class .*NotInstalled'");
+    lab.sh("ctl", "slipway get >/root/cluster.yaml; slipway plan -f /root/cluster.yaml --check");
     browser.press("Retry");
     browser.await_text("tr", "greeting One ConfigMap Ready");
 }

@@ -47,6 +47,10 @@ fn is_loopback(host: &HostName) -> bool {
 }
 
 impl SiteFlags {
+    pub fn has_address(&self) -> bool {
+        !(self.advertise.is_empty() && self.servers.is_empty())
+    }
+
     pub fn site(self) -> Result<Site, &'static str> {
         let (mut advertise, servers, port) = (self.advertise, self.servers, self.port.unwrap_or(PORT));
         let after = |given: Option<u16>, step| given.or(port.checked_add(step)).ok_or("--port is too high");

@@ -31,6 +31,9 @@ pub struct Summary {
     /// What it waits for, what changed, or why it failed.
     pub message: String,
     pub since: Option<Timestamp>,
+    /// Whether its last order was to remove it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unwanted: bool,
 }
 
 fn spell_all<'a>(names: impl IntoIterator<Item = &'a Name>) -> String {

@@ -8,7 +8,7 @@ use super::{DiskChange, ForecastKind, MachineAction, NodePlan, Plan, StepKind, Z
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Review {
-    /// What `slipway plan` prints.
+    /// What `slipway plan --verbose` prints.
     pub lines: Vec<String>,
     /// Each thing that it formats, resets, deletes or undoes.
     pub destructive: Vec<String>,
@@ -17,7 +17,7 @@ pub struct Review {
 
 impl Review {
     pub fn of(plan: &Plan, warnings: Vec<Fault>) -> Self {
-        let lines = plan.to_string().lines().map(Into::into).collect();
+        let lines = format!("{plan:#}").lines().map(Into::into).collect();
         Self { lines, destructive: plan.destructive_steps(), warnings }
     }
 }

@@ -49,6 +49,10 @@ pub struct Installation {
     pub applied: bool,
     /// Whether the last order found that the cluster has its own. A check of that may have failed since.
     pub was_present: bool,
+    /// Whether it is `Failed` by a check that nobody asked for. That is no reason for a manifest to install it again: a
+    /// node may only be down, and the cluster's own would get a rival.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_lapsed: bool,
     pub inventory: Inventory,
     /// The sum of each download, by its address.
     pub pins: BTreeMap<String, Sha256>,
@@ -135,6 +139,7 @@ impl Installation {
 
     pub fn turn(&mut self, state: State, message: impl Into<String>, now: Timestamp) {
         self.since = if state == self.state { self.since } else { now };
+        self.has_lapsed &= state == State::Failed;
         self.was_present |= state == State::Present;
         (self.state, self.message) = (state, message.into());
     }
