@@ -5,7 +5,7 @@ use slipway_model::{
     infrastructure::{Disk, Machine},
     manifest::Spec,
     plan::{DiskChange, MachineAction, MachineDisk, PlannedMachine},
-    records::{Cluster, PersistentDisks, Trust, ZonePhase},
+    records::{Cluster, PersistentDisks, Trust, VmPhase, ZonePhase},
 };
 
 use super::{is_outdated, is_retained, makes_machines, pools, slots};
@@ -37,6 +37,10 @@ pub fn preview(cluster: &Cluster, old: Option<&Cluster>, observed: &Observed) ->
     }
 
     let mut later = cluster.clone();
+    // Nothing is deleted before this plan is applied, so it cannot wait for those slots.
+    if old.is_some() && standing.is_none() {
+        later.provisioned.machines.retain(|_, vm| vm.phase != VmPhase::Ending);
+    }
     let coming =
         later.provisioned.zones.values_mut().filter(|zone| zone.is_changing() && zone.phase != ZonePhase::Closing);
     coming.for_each(|zone| zone.phase = ZonePhase::Open);

@@ -266,8 +266,12 @@ impl History {
             let (leaving, is_dead) = (cluster.members[&node.name].leaving, self.truth.machines[&node.name].is_dead);
             println!("{} {} leaving: {leaving:?}, dead: {is_dead}, {:?}", node.name, node.address, node.message);
         }
+        for (name, node) in self.world.0.nodes.iter().filter(|(name, _)| cluster.members.contains_key(*name)) {
+            node.halted().iter().for_each(|(command, step)| println!("{name} has halted at {command}: {step:?}"));
+        }
         println!("{:?}\n{:?}, cordoned: {:?}", cluster.rollout, cluster.rotation, self.truth.cordoned);
         println!("{:?}, Nodes: {:?}", (cluster.trust, &cluster.ca_rotation), self.truth.kube_nodes.keys());
+        println!("apply: {:?}", self.try_to_apply().err());
         panic!("no convergence on {:?}: {:?}, claimed by {:?}", self.desired, self.truth.etcd, cluster.etcd_claim);
     }
 }
@@ -300,20 +304,20 @@ fn simulate(mut seeds: impl Iterator<Item = u64>) {
 #[test]
 fn histories_keep_the_rules_and_converge() {
     // In 255, etcd is to be defragmented while a member is rolled back. In 1411, a control plane that was about to join
-    // is scaled away and back.
-    simulate((0..46).chain([255, 1411]));
+    // is scaled away and back. In 338, a backup has VMs that were being deleted, and the pool needs their slots.
+    simulate((0..46).chain([255, 338, 1411]));
 }
 
 #[test]
 #[ignore = "long"]
 fn thousands_of_histories_keep_the_rules_and_converge() {
-    let (next, end) = (AtomicU64::new(46), SEEDS);
+    let next = AtomicU64::new(46);
     let work = || {
-        let seeds = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|seed| *seed < end);
-        let result = std::panic::catch_unwind(|| simulate(seeds));
-        next.store(end, Ordering::Relaxed);
-        result.is_ok()
+        let seeds = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|seed| *seed < SEEDS);
+        Vec::from_iter(seeds.filter(|&seed| {
+            std::panic::catch_unwind(|| live(seed, None)).inspect_err(|_| eprintln!("seed {seed} has failed")).is_err()
+        }))
     };
     let halves = std::thread::scope(|scope| [scope.spawn(work), scope.spawn(work)].map(|half| half.join().unwrap()));
-    assert_eq!(halves, [true; 2]);
+    assert_eq!(halves.concat(), [0_u64; 0], "the histories of these seeds have failed");
 }

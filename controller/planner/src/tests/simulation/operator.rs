@@ -4,7 +4,13 @@ use super::*;
 
 impl History {
     pub(super) fn apply(&mut self) {
+        self.try_to_apply().ok();
+    }
+
+    pub(super) fn try_to_apply(&mut self) -> Result<Plan, String> {
         let Desired { control_planes, workers, minor, flag, is_bad } = self.desired;
+        // A cluster that is founded anew takes the manifest's settings at once, and the model's kubeadm cannot fail by them.
+        let is_bad = is_bad && !self.world.cluster().is_being_founded_anew();
         let flags = format!("{{{}: {flag}}}", if is_bad { BAD_FLAG } else { "v" });
         let (driver, repair, nodes) = match self.hypervisor {
             Some(_) => {
@@ -20,7 +26,7 @@ pools: [{{name: w, replicas: {workers}, {nodes}, maxUnavailable: {}, kubeletExtr
         );
         // It is refused while too few nodes are free, or an upgrade is unfinished.
         let named = self.name_volumes();
-        self.world.store_plan_giving_up(&format!("v1.{minor}.3"), &spec, &named).ok();
+        self.world.store_plan_giving_up(&format!("v1.{minor}.3"), &spec, &named)
     }
 
     /// For an order: all that there are, unless the operator forgets to.
