@@ -291,6 +291,7 @@ fn maintain(browser: &mut Browser, script: &str) {
     browser.fill("dialog textarea", script);
     browser.press("Then reboot it");
     browser.press("Drain and maintain");
+    browser.await_text("tbody tr:first-child", "maintenance of n2");
 }
 
 fn a_maintenance_is_held_cancelled_and_carried_out(lab: &Lab, browser: &mut Browser) {

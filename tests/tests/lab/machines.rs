@@ -85,7 +85,7 @@ pub fn passes_the_lifecycle(lab: &Lab, manifest: &str, provider: &str) {
     assert_eq!(lab.sh("ctl", "kubectl get nodes -o name"), "node/cp-1");
     lab.sh("ctl", "slipway status | grep 'w-2 .*Retained'; slipway machine delete w-2 --yes");
     eventually("the retained VM is deleted", || vms(lab, "w-").is_empty());
-    assert_eq!(state(lab)["disks"].as_array().unwrap().len(), 1, "the persistent disk outlives its VMs");
+    eventually("only the persistent disk outlives its VMs", || state(lab)["disks"].as_array().unwrap().len() == 1);
 }
 
 pub fn deletes_all_that_it_made(lab: &Lab) {
