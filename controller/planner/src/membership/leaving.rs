@@ -55,7 +55,9 @@ pub fn step(
 
     let is_cleared = is_cleared(cluster, name, observed);
     if is_alive && !is_cleared {
-        let must_drain = is_registered && !observed.is_drained(cluster, name);
+        // The watch may not show yet the Node of one that has just joined.
+        let may_have_pods = is_registered || (cluster.live && node.has_joined(cluster));
+        let must_drain = may_have_pods && !observed.is_drained(cluster, name);
         return if node.runs_kubeadm() {
             LeaveStep::AwaitKubeadm
         } else if cluster.rollout.paused && !cluster.provisioned.is_canary(name) {

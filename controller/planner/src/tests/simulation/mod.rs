@@ -221,7 +221,7 @@ impl History {
     }
 
     /// The operator takes the bad flag out, resumes, declares the dead, enrols again a spare node that a backup does not know,
-    /// adopts, applies and moves data, and does nothing else.
+    /// adopts, applies, upgrades a founder's agent and moves data, and does nothing else.
     fn converge(&mut self) {
         (self.has_faults, self.desired.is_bad) = (false, false);
         self.desired.minor = self.world.cluster().spec.kubernetes_version.minor() as u8;
@@ -253,6 +253,10 @@ impl History {
                 // That is refused while the dead have left too few nodes for the manifest.
                 if self.world.cluster().is_being_founded_anew() {
                     self.give(Order::Retry);
+                    // The founder may have been removed, and an agent of the first release cannot take its place.
+                    for name in self.world.cluster().control_planes().map(|(name, _)| name) {
+                        self.world.reported(name.as_str()).agent.network = Some(String::new());
+                    }
                 }
             }
             self.reconcile();
@@ -305,7 +309,8 @@ fn simulate(mut seeds: impl Iterator<Item = u64>) {
 fn histories_keep_the_rules_and_converge() {
     // In 255, etcd is to be defragmented while a member is rolled back. In 1411, a control plane that was about to join
     // is scaled away and back. In 338, a backup has VMs that were being deleted, and the pool needs their slots.
-    simulate((0..46).chain([255, 338, 1411]));
+    // In 2142, a worker is told to leave before the watch shows its Node.
+    simulate((0..46).chain([255, 338, 1411, 2142]));
 }
 
 #[test]
