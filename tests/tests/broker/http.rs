@@ -97,5 +97,7 @@ fn the_openapi_document_has_every_route_with_its_fields() {
     let reply = &paths["/api/v1/addon-list"]["post"]["responses"]["200"]["content"]["application/json"]["schema"];
     let (described, listed) =
         (&reply["properties"]["addons"]["items"]["properties"], post(&site, &token, "addon-list", "").1);
-    assert!(listed["addons"][0].as_object().unwrap().keys().eq(described.as_object().unwrap().keys()));
+    // That one is given only where it is true.
+    let described = described.as_object().unwrap().keys().filter(|field| *field != "unwanted");
+    assert!(listed["addons"][0].as_object().unwrap().keys().eq(described));
 }
