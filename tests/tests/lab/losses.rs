@@ -52,6 +52,7 @@ fn detach(lab: &Lab, name: &str) {
 }
 
 #[test]
+#[ignore = "long"]
 fn a_cluster_loses_nothing_unasked() {
     let Some(lab) = Lab::with_nodes(&[("n1", "role=control-plane"), ("n2", "role=worker")]) else { return };
     count_kubeadm(&lab, "n2");

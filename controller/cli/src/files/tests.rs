@@ -133,7 +133,7 @@ fn the_manual_names_every_field() {
     fields(schema::<Manifest>().as_value(), &mut all);
     fields(schema::<slipway_model::alibaba_ack::Manifest>().as_value(), &mut all);
     let read = |page| std::fs::read_to_string(format!("{}/../../docs/{page}.md", env!("CARGO_MANIFEST_DIR"))).unwrap();
-    let pages = ["manifest", "addons", "machines", "drivers", "libvirt", "proxmox", "repair"];
+    let pages = ["manifest", "addons", "machines", "drivers", "libvirt", "proxmox", "operations"];
     let pages = pages.map(read).concat();
     let words: Vec<&str> = pages.split(|c: char| !c.is_alphanumeric()).collect();
     assert!(all.len() > 50);
