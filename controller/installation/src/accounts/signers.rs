@@ -11,8 +11,9 @@ use slipway_messages::values::NodeName;
 
 /// The generation of a node that holds a legacy JWT.
 pub const LEGACY: u64 = 0;
-/// How many nodes are revoked under one key before there is a new one.
-pub const ROTATE_AFTER: usize = 2000;
+/// How many nodes are revoked under one key before there is a new one. Twice as many must fit in the account's JWT,
+/// where each verb of each user takes room too.
+pub const ROTATE_AFTER: usize = 1500;
 pub const KEEPERS: usize = 5;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
