@@ -12,7 +12,6 @@ use slipway_messages::{
     paths,
     values::Mode,
 };
-use uuid::Uuid;
 use x509_parser::{
     extensions::GeneralName,
     pem::{Pem, parse_x509_pem},
@@ -110,20 +109,16 @@ fn replace_client_if_needed(pass: &mut Pass, wanted: &KubeletCertificate) -> Res
         return Ok(());
     }
     pass.fix(format!("issue {path}: {why}"), || {
-        let file = write_client(host, wanted.cluster, |request| controller.sign(request))?;
+        let key = new_key()?;
+        let request =
+            SignRequest { cluster: wanted.cluster, purpose: CertificateUse::Client, public_key: key.public_key_pem() };
+        let pair = controller.sign(request)? + &key.serialize_pem();
+        // As the kubelet keeps them, so that it can go on from this one.
+        let file = path.replace("current", &now.strftime("%F-%H-%M-%S").to_string());
+        host.write(&file, pair.as_bytes(), Mode::PRIVATE)?;
         journal.put(UNREAD, &true)?;
         host.symlink(path, &file)
     })
-}
-
-/// Gives the file, for a link to it. That is how the kubelet keeps them, so it can go on from this one.
-pub fn write_client(host: &Host, cluster: Uuid, sign: impl FnOnce(SignRequest) -> Result<String>) -> Result<String> {
-    let key = new_key()?;
-    let request = SignRequest { cluster, purpose: CertificateUse::Client, public_key: key.public_key_pem() };
-    let pair = sign(request)? + &key.serialize_pem();
-    let now = jiff::Timestamp::now().strftime("%F-%H-%M-%S").to_string();
-    let file = paths::KUBELET_CLIENT_CERTIFICATE.replace("current", &now);
-    host.write(&file, pair.as_bytes(), Mode::PRIVATE).map(|()| file)
 }
 
 fn judge(host: &Host, wanted: &KubeletCertificate, key: Option<&KeyPair>) -> Result<(), Flaw> {

@@ -161,11 +161,7 @@ pub fn execute(context: &Context, kubeadm: &Kubeadm) -> Result<Output> {
             // It would replace CoreDNS and kube-proxy whole. The next command carries the changes over.
             &["init", "--skip-token-print", "--skip-phases=addon"]
         }
-        KubeadmAction::Join { .. } | KubeadmAction::JoinControlPlane { .. } => {
-            // This only saves time, and the kubelet asks for one itself if there is none.
-            place_client_certificate(context, kubeadm.cluster).ok();
-            &["join"]
-        }
+        KubeadmAction::Join { .. } | KubeadmAction::JoinControlPlane { .. } => &["join"],
     };
     let arguments = verb.iter().chain(&["--config", paths::KUBEADM_CONFIG]);
     let is_held = runs_etcd && hold_pod_cgroups(&context.host);
@@ -181,13 +177,6 @@ pub fn execute(context: &Context, kubeadm: &Kubeadm) -> Result<Output> {
         super::addons::note_baselines(&context.host).ok();
     }
     output
-}
-
-/// A kubelet that has none asks its API server after 0, 2, 6, 14 and 30 s, and a control plane's own is not up at first.
-fn place_client_certificate(context: &Context, cluster: Uuid) -> Result<()> {
-    let controller = context.controller.as_ref().context("there is no controller")?;
-    let file = super::certificate::write_client(&context.host, cluster, |request| controller.sign(request))?;
-    context.host.symlink(paths::KUBELET_CLIENT_CERTIFICATE, &file)
 }
 
 /// On cgroup v1, systemd deletes the `devices` cgroups that the kubelet has just made, until a delegated unit lives in
