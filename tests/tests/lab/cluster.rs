@@ -150,6 +150,8 @@ fn a_worker_holds_no_key_but_its_own(lab: &Lab) {
 }
 
 fn a_second_apply_changes_nothing(lab: &Lab) {
+    // The first snapshot passes through the agent's directory.
+    await_success(lab, "ctl", "slipway status | grep 'newest proven snapshot of etcd is [0-9]* min old'");
     let state = || {
         let nodes = NODES.map(|(host, _)| {
             lab.sh(host, "find /etc /var/lib/slipway-agent -type f -printf '%p %T@\n' | sort | md5sum")
