@@ -14,14 +14,13 @@ use slipway_model::{
     manifest::{CONTROL_PLANE, Minor},
 };
 
-use crate::{Observed, Presence};
+use crate::{Observed, Presence, words::some_of};
 
 /// The newest that is tested, and the newest that starts on cgroup v1 and with containerd 1.6.
 const VERSIONS: [&str; 2] = ["v1.37.2", "v1.34.3"];
 /// Each begins with the default.
 const POD_RANGES: [&str; 3] = ["10.244.0.0/16", "172.20.0.0/16", "100.64.0.0/16"];
 const SERVICE_RANGES: [&str; 3] = ["10.96.0.0/12", "172.21.0.0/16", "100.65.0.0/16"];
-const MAX_NAMED: usize = 10;
 
 type Nodes<'a> = BTreeMap<&'a NodeName, &'a Facts>;
 
@@ -55,14 +54,14 @@ pub fn example(wish: &Example, observed: &Observed) -> Result<String, Problem> {
     }
     lines.push(format!(
         "    replicas: {replicas}\n    selector: {{role: {CONTROL_PLANE}}} # {}",
-        spell(control_planes.keys())
+        some_of(control_planes.keys())
     ));
 
     lines.extend((!roles.is_empty()).then(|| "  pools:".into()));
     for (role, nodes) in &roles {
         let name = if *role == "worker" && !roles.contains_key("workers") { "workers" } else { role };
         lines.push(format!("    - name: {}\n      replicas: {}", json!(name), nodes.len()));
-        lines.push(format!("      selector: {{role: {}}} # {}", json!(role), spell(nodes.keys())));
+        lines.push(format!("      selector: {{role: {}}} # {}", json!(role), some_of(nodes.keys())));
         lines.extend(common_blank_disk(nodes).map(|size| {
             format!(
                 "      # Each has a blank disk of {size}. This would format it:\n      # volumes:\n      \
@@ -106,12 +105,7 @@ fn free_nodes(observed: &Observed) -> (BTreeMap<&str, Nodes<'_>>, Vec<String>) {
         };
         left_out.entry(why).or_default().push(name);
     }
-    (roles, left_out.iter().map(|(why, names)| format!("{}, {why}", spell(names.iter()))).collect())
-}
-
-fn spell<'a>(names: impl ExactSizeIterator<Item = &'a &'a NodeName>) -> String {
-    let more = names.len().checked_sub(MAX_NAMED + 1).map(|more| format!(" and {} more", more + 1)).unwrap_or_default();
-    Vec::from_iter(names.take(MAX_NAMED).map(|name| name.as_str())).join(", ") + &more
+    (roles, left_out.iter().map(|(why, names)| format!("{}, {why}", some_of(names))).collect())
 }
 
 /// That of the nodes' kubeadm if they agree, since then nothing is downloaded.

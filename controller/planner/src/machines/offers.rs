@@ -53,9 +53,12 @@ pub fn unknown_names(
             let is_held = cluster.members.contains_key(name) || cluster.provisioned.machines.contains_key(name);
             let is_filled = own().any(|vm| vm.action == MachineAction::Create && vm.name == *name)
                 || (replaces && (!is_held || is_outdated(cluster, name)));
+            if !is_filled {
+                continue;
+            }
             let platform =
                 Platform { inventory, zones: own().filter(|vm| vm.name == *name).filter_map(zone_of).collect() };
-            let of_slot = if is_filled { of_slot(cluster, slot, &platform) } else { Vec::new() };
+            let of_slot = of_slot(cluster, slot, &platform);
             faults.extend(of_slot.into_iter().map(|fault| fault.under(&format!("{field}.machines.slots[{index}]"))));
         }
     }

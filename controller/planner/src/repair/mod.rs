@@ -92,7 +92,7 @@ fn unhealthy_since(cluster: &Cluster, name: &NodeName, observed: &Observed) -> O
     // A controller that has just started has not watched it, and a node that has just been changed needs its time.
     let since = since.max(observed.drivers.since).max(node.reported.as_ref()?.progressed_at);
     let vm = cluster.provisioned.machines.get(name);
-    let is_on_purpose = cluster.rollout.turns.contains_key(name) || vm.is_some_and(|vm| vm.is_stopped);
+    let is_on_purpose = cluster.rollout.turns.contains_key(name) || cluster.provisioned.is_stopped(name);
     (!is_on_purpose).then(|| since.max(vm.and_then(|vm| vm.switched_at).unwrap_or(since)))
 }
 

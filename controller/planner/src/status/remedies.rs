@@ -29,7 +29,7 @@ pub fn of(kind: Kind, node: Option<&NodeName>, cause: &str, cluster: &Cluster, o
     let is_silent = |name: &NodeName| observed.nodes.get(name).is_some_and(|node| node.presence == Presence::Offline);
     let name = node.map_or("NODE", NodeName::as_str);
     let (restore, if_gone) = (|| restore(cluster), if_gone(cluster, node));
-    let is_stopped = node.and_then(|name| cluster.provisioned.machines.get(name)).is_some_and(|vm| vm.is_stopped);
+    let is_stopped = node.is_some_and(|name| cluster.provisioned.is_stopped(name));
     match kind {
         Kind::AgentSilent | Kind::NodeNotReady if is_stopped => format!("it was stopped; `slipway machine start {name}`"),
         Kind::AgentSilent => format!("start the machine, or slipway-agent on it; {if_gone}"),
