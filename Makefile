@@ -3,7 +3,7 @@
 TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/slipway/bin
 BIN := $(abspath $(or $(CARGO_TARGET_DIR),target))/debug
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
-SCRIPTS := .ci/run scripts/* tests/lab/lab tests/lab/boot tests/lab/demo tests/lab/deploy tests/lab/driver tests/lab/libvirtd tests/lab/upstream tests/lab/addon-sites tests/lab/*.sh tests/bench/by-hand \
+SCRIPTS := .ci/run scripts/* tests/lab/lab tests/lab/boot tests/lab/demo tests/lab/deploy tests/lab/driver tests/lab/libvirtd tests/lab/upstream tests/lab/addon-sites tests/lab/*.sh tests/bench/*by-hand \
   $(shell find messages/src -name '*.sh')
 export PATH := $(TOOLS):$(PATH)
 

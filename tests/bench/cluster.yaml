@@ -1,9 +1,10 @@
-# The cluster that by-hand builds, with a virtual address and CoreDNS besides.
+# The cluster that `by-hand VERSION whole` builds.
 apiVersion: slipway.dev/v1
 kind: Cluster
 metadata: {name: bench}
 spec:
   kubernetesVersion: v1.34.3
+  install: {mirrors: {kubernetes: 'http://ctl:8080'}}
   network: {policy: false}
   endpoint: {vip: 10.77.0.100}
   controlPlane:

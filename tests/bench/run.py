@@ -1,6 +1,6 @@
 """Measures Slipway beside its baselines. Run it as root, through `make bench`.
 
-usage: run.py PROGRAMS TOOLS [cluster] [peers] [fleet] [members]
+usage: run.py PROGRAMS TOOLS [cluster] [upgrade] [peers] [fleet] [members]
 """
 
 import ctypes
@@ -20,8 +20,9 @@ import peers
 from harness import Bench, Row, run
 
 CLONE_NEWNET = 0x40000000
-# The cluster comes first, since the lab may have to be built, and that needs a network.
-GROUPS = {"cluster": cluster.measure, "peers": peers.measure, "fleet": fleet.measure, "members": members.measure}
+# The lab's come first, since it may have to be built, and that needs a network.
+ON_THE_LAB = {"cluster": cluster.measure, "upgrade": cluster.measure_upgrade}
+GROUPS = ON_THE_LAB | {"peers": peers.measure, "fleet": fleet.measure, "members": members.measure}
 
 
 def keep_to_loopback() -> None:
@@ -46,7 +47,7 @@ def main(programs: str, tools: str, *wanted: str) -> None:
     rows: list[Row] = []
     for name in (name for name in GROUPS if name in wanted or not wanted):
         print(f"Measuring: {name}", file=sys.stderr)
-        if name != "cluster":
+        if name not in ON_THE_LAB:
             keep_to_loopback()
         with ExitStack() as stack:
             # On a real disk, so that a synced write costs what it costs.
