@@ -97,7 +97,7 @@ def measure(bench: Bench) -> list[Row]:
 
     return [
         within("Ping 10,000, against bare NATS", "ping", base, "s", 1.5),
-        within("A stored command to 10,000, against bare JetStream", "command", base, "s", 2),
+        within("A stored command to 10,000, against bare JetStream", "command", base, "s", 1.5),
         under("Enrol 10,000", "enrol", None, "s", 120),
         under("Broker restart, against 10,000 bare connects", "restart", base["connect"], "s", 60),
         under("Controller's memory with 10,000", "memory", None, "MB", 300),
