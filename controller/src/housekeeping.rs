@@ -109,27 +109,27 @@ async fn limit_runs(store: &Store) -> Result<()> {
     runs.sort_by_key(|(_, run)| std::cmp::Reverse(run.created_at));
     let (cutoff, mut results, mut output) = (Timestamp::now() - KEEP_EXPIRED, 0, 0);
     for (newer, (id, run)) in runs.iter().enumerate() {
-        let executions = executions_of(store, id, run);
         results += run.nodes.len();
         if run.expires < cutoff || ((newer >= MAX_RUNS || results > MAX_RESULTS) && is_over(store, id, run)) {
             // The run goes first. Without its executions, it would be granted again.
             store.runs.remove(id).await?;
-            for_each(executions, |(key, _)| async move { store.executions.remove(&key).await }).await?;
             continue;
         }
         let mut surplus = Vec::new();
-        for (key, execution) in executions.into_iter().filter(|(_, execution)| output_bytes(execution) > 0) {
+        for (key, execution) in
+            executions_of(store, id, run).into_iter().filter(|(_, execution)| output_bytes(execution) > 0)
+        {
             output += output_bytes(&execution);
             surplus.extend((output > MAX_OUTPUT).then_some(key));
         }
-        for_each(surplus, |key| async move { store.executions.update(&key, without_output).await.map(drop) }).await?;
+        store.amend_jobs(&surplus, without_output).await?;
     }
-    Ok(())
+    store.jobs.sweep(|id| store.runs.get(id).is_none()).await
 }
 
 fn executions_of(store: &Store, id: &CommandId, run: &Run) -> Vec<(OnNode, Arc<Execution>)> {
     let keys = run.nodes.iter().map(|name| OnNode(id.clone(), name.clone()));
-    keys.filter_map(|key| store.executions.get(&key).map(|execution| (key, execution))).collect()
+    keys.filter_map(|key| store.job(&key).map(|execution| (key, execution))).collect()
 }
 
 fn output_bytes(execution: &Execution) -> usize {
@@ -139,8 +139,8 @@ fn output_bytes(execution: &Execution) -> usize {
     }
 }
 
-fn without_output(execution: Option<&Execution>) -> Option<Execution> {
-    let Some(Execution::Ended(outcome)) = execution else { return None };
+fn without_output(execution: &Execution) -> Option<Execution> {
+    let Execution::Ended(outcome) = execution else { return None };
     let bare = Outcome::without_output(outcome.state, outcome.error.clone());
     Some(Execution::Ended(Outcome { exit_code: outcome.exit_code, truncated: true, ..bare }))
 }

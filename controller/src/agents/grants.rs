@@ -42,7 +42,11 @@ pub async fn decide(clusters: &Clusters, name: &NodeName, request: GrantRequest)
     };
     let started = Execution::Started { nonce: request.nonce, at: Timestamp::now() };
     let key = OnNode(request.id, name.clone());
-    let execution = store.executions.update(&key, |old| (old.is_none() && is_wanted).then_some(started)).await?;
+    let start = move |old: Option<&Execution>| (old.is_none() && is_wanted).then_some(started);
+    let execution = match request.generation {
+        Some(_) => store.executions.update(&key, start).await?,
+        None => store.update_job(key, start).await?,
+    };
     Ok(match execution.as_deref() {
         None | Some(Execution::Missed) => Grant::Withheld,
         Some(Execution::Started { nonce, .. }) if *nonce == request.nonce => Grant::Granted,
@@ -58,12 +62,8 @@ pub async fn finish(store: &Store, name: &NodeName, JobResult { id, outcome }: J
             Some(Execution::Ended(known)) => known.state == StepState::Interrupted,
             Some(Execution::Missed) => false,
         };
-        store
-            .executions
-            .update(&OnNode(id, name.clone()), |old| {
-                takes(old).then_some(Execution::Ended(limits::outcome(outcome, run.nodes.len())))
-            })
-            .await?;
+        let ended = Execution::Ended(limits::outcome(outcome, run.nodes.len()));
+        store.update_job(OnNode(id, name.clone()), move |old| takes(old).then_some(ended)).await?;
     }
     Ok(())
 }

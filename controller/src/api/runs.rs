@@ -131,7 +131,7 @@ pub(super) fn tally(fleet: &Fleet, id: &CommandId) -> Option<String> {
 }
 
 fn result_of(fleet: &Fleet, id: &CommandId, run: &Run, name: &NodeName) -> NodeResult {
-    let execution = fleet.store.executions.get(&OnNode(id.clone(), name.clone()));
+    let execution = fleet.store.job(&OnNode(id.clone(), name.clone()));
     let state = runs::state(run, execution.as_deref(), fleet.roster.presence(name));
     let Outcome { exit_code, stdout, stderr, truncated, error, .. } = match execution.as_deref() {
         Some(Execution::Ended(outcome)) => outcome.clone(),

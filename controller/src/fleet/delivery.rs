@@ -54,7 +54,7 @@ pub async fn deliver(fleet: &Fleet, name: &NodeName) -> Result<()> {
     }
 
     for (id, run) in store.runs.matching(|_, run| run.nodes.contains(name)) {
-        let is_open = match store.executions.get(&OnNode(id.clone(), name.clone())).as_deref() {
+        let is_open = match store.job(&OnNode(id.clone(), name.clone())).as_deref() {
             None => now < run.expires,
             // If the node has lost it, this is how it comes to say so.
             Some(Execution::Started { .. }) => true,
@@ -93,12 +93,14 @@ pub async fn offer_job(fleet: &Fleet, name: &NodeName, id: &CommandId, run: &Run
     if let Some(why) = fleet.store.nodes.get(name).and_then(|node| fleet.observe_node(name, node).blocked_reason(name))
     {
         let refused = Execution::Ended(Outcome::without_output(StepState::Failed, Some(why.to_string())));
-        return fleet.store.executions.update(&key, |old| old.is_none().then_some(refused)).await.map(drop);
+        return fleet.store.update_job(key, |old| old.is_none().then_some(refused)).await.map(drop);
     }
     let (subject, sealed) = seal(fleet, name, verb::JOB, &job(id, run))?;
     if request(fleet, name, subject, sealed, OFFER_PATIENCE).await.err() == Some(NoAnswer::Absent) {
         fleet.found_absent(name);
-        fleet.store.executions.update(&key, |old| (old.is_none() && !run.queued).then_some(Execution::Missed)).await?;
+        if !run.queued {
+            fleet.store.update_job(key, |old| old.is_none().then_some(Execution::Missed)).await?;
+        }
     }
     Ok(())
 }

@@ -79,7 +79,7 @@ pub async fn offer(fleet: Arc<Fleet>, id: CommandId, run: Run) {
 }
 
 pub fn state_on(fleet: &Fleet, id: &CommandId, run: &Run, name: &NodeName) -> State {
-    state(run, fleet.store.executions.get(&OnNode(id.clone(), name.clone())).as_deref(), fleet.roster.presence(name))
+    state(run, fleet.store.job(&OnNode(id.clone(), name.clone())).as_deref(), fleet.roster.presence(name))
 }
 
 pub fn state(run: &Run, execution: Option<&Execution>, presence: Presence) -> State {
@@ -99,7 +99,7 @@ pub fn state(run: &Run, execution: Option<&Execution>, presence: Presence) -> St
 /// Whether no node will start it or is still to report on it.
 pub fn is_over(store: &Store, id: &CommandId, run: &Run) -> bool {
     let now = Timestamp::now();
-    run.nodes.iter().all(|name| match store.executions.get(&OnNode(id.clone(), name.clone())).as_deref() {
+    run.nodes.iter().all(|name| match store.job(&OnNode(id.clone(), name.clone())).as_deref() {
         None => now > run.expires,
         Some(Execution::Started { at, .. }) => now > *at + run.timeout.duration() + SignedDuration::from_hours(1),
         Some(Execution::Ended(_) | Execution::Missed) => true,

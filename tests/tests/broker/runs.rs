@@ -132,3 +132,22 @@ fn a_secret_reaches_no_log_event_argument_list_or_broker_file() {
     let grep = |word: &str| site.shell(&format!(r#"grep -rq {word} "$SLIPWAY_DIR/broker""#)).wait().code;
     assert_eq!([grep("node.a"), grep("hunter2")], [Some(0), Some(1)]);
 }
+
+#[test]
+fn many_nodes_share_their_writes_and_every_result_outlasts_the_controller() {
+    let mut site = Site::start();
+    let _nodes = site.simulated_nodes("role=w", 0, 100);
+    eventually("all answer", || site.slipway(&["ping"]).stdout.contains("100 of 100"));
+    let writes = |site: &Site| {
+        let witness = std::fs::read(site.directory().join("state/witness.json")).unwrap();
+        serde_json::from_slice::<Value>(&witness).unwrap()["revision"].as_u64().unwrap()
+    };
+    let before = writes(&site);
+    let ran = site.slipway(&["run", "--all", "-o", "json", "true"]).json();
+    assert!(writes(&site) - before < 200, "a grant and a result for each node are not two writes");
+
+    site.controller = None;
+    site.start_controller(&[]);
+    let shown = site.slipway(&["run", "--show", ran["id"].as_str().unwrap(), "-o", "json"]).json();
+    assert_eq!(states(&shown).iter().filter(|state| state.ends_with(" succeeded")).count(), 100);
+}

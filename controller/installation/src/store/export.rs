@@ -42,7 +42,7 @@ pub fn for_restore(mut records: Records, key: &Secret) -> Result<Records> {
     let runs: Vec<String> =
         records.keys().filter_map(|key| Some(format!("execution.{}.", key.strip_prefix("run.")?))).collect();
     let stale = || {
-        ["run.", "agent-rollout.", "token.", "bearer.", "report.", "brokers.", MARK]
+        ["run.", "jobs.", "agent-rollout.", "token.", "bearer.", "report.", "brokers.", MARK]
             .into_iter()
             .chain(runs.iter().map(String::as_str))
     };

@@ -3,6 +3,7 @@
 mod bucket;
 mod cipher;
 pub mod export;
+mod job_log;
 mod lease;
 mod ledger;
 mod locks;
@@ -39,6 +40,7 @@ pub use witness::Witness;
 use self::{
     bucket::Bucket,
     cipher::Cipher,
+    job_log::JobLog,
     ledger::Reading,
     locks::Locks,
     table::{Backing, Table},
@@ -93,7 +95,9 @@ pub struct Store {
     pub snapshots: Table<Name, Snapshot>,
     pub offsite: Table<String, Offsite>,
     pub runs: Table<CommandId, Run>,
+    /// Of the commands of assignments, and of the runs that release 0.1 has stored.
     pub executions: Table<OnNode, Execution>,
+    pub jobs: JobLog,
 }
 
 /// One command on one node.
@@ -172,6 +176,7 @@ impl Store {
             offsite: Table::load("offsite", &backing, &entries)?,
             runs: Table::load("run", &backing, &entries)?,
             executions: Table::load("execution", &backing, &entries)?,
+            jobs: JobLog::new(Table::load(job_log::KIND, &backing, &entries)?),
         })
     }
 
@@ -213,6 +218,35 @@ impl Store {
         self.clusters.matching(|_, cluster| cluster.members.contains_key(node)).into_values().next()
     }
 
+    /// What became of a run on one of its nodes.
+    pub fn job(&self, key: &OnNode) -> Option<Arc<Execution>> {
+        self.jobs.get(key).or_else(|| self.executions.get(key))
+    }
+
+    /// Stores what `change` makes of that, if anything, and gives what then stands.
+    pub async fn update_job(
+        &self,
+        key: OnNode,
+        change: impl FnOnce(Option<&Execution>) -> Option<Execution> + Send + 'static,
+    ) -> Result<Option<Arc<Execution>>> {
+        let released = self.executions.get(&key);
+        let fallback = released.clone();
+        let stands = self.jobs.update(key, Box::new(move |old| change(old.or(fallback.as_deref())))).await?;
+        Ok(stands.or(released))
+    }
+
+    /// Likewise for many, and what they held is gone from the store.
+    pub async fn amend_jobs(
+        &self,
+        keys: &[OnNode],
+        change: impl Fn(&Execution) -> Option<Execution> + Sync,
+    ) -> Result<()> {
+        for key in keys.iter().filter(|key| self.executions.get(key).is_some()) {
+            self.executions.update(key, |old| change(old?)).await?;
+        }
+        self.jobs.amend(keys, change).await
+    }
+
     /// Finds out what became of failed writes. Nothing is decided until this has succeeded.
     async fn settle(&self) -> Result<()> {
         self.bucket.ensure_trusted()?;
@@ -236,6 +270,7 @@ impl Store {
         self.snapshots.settle().await?;
         self.offsite.settle().await?;
         self.runs.settle().await?;
+        self.jobs.settle().await?;
         self.executions.settle().await
     }
 }

@@ -20,7 +20,7 @@ fn opens_in<K, T: Serialize + DeserializeOwned>(kind: &str, _table: fn(Store) ->
 /// It does not compile until a new table is listed. No release has stored those that it passes over.
 macro_rules! every_table {
     ($($table:ident: $kind:literal,)*) => {
-        let _ = |Store { bucket: _, lease: _, locks: _, texts: _, signers: _, past_operations: _, agent_rollouts: _, offsite: _, revisions: _, reference_key: _, $($table: _),* }: Store| ();
+        let _ = |Store { bucket: _, lease: _, locks: _, texts: _, jobs: _, signers: _, past_operations: _, agent_rollouts: _, offsite: _, revisions: _, reference_key: _, $($table: _),* }: Store| ();
         $(opens_in($kind, |store| store.$table);)*
     };
 }
