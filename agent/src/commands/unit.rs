@@ -41,7 +41,7 @@ pub fn converge(pass: &mut Pass, unit: &Unit) -> Result<()> {
     match (unit.enabled, host.enablement(name)?.as_str()) {
         // Units with no [Install] section are `static`, and cannot be enabled.
         (Some(true), "enabled" | "static" | "alias" | "indirect" | "generated") => {}
-        (Some(true), _) => pass.fix(format!("enable {name}"), || host.systemctl("enable", name))?,
+        (Some(true), _) => pass.fix(format!("enable {name}"), || host.enable_without_reload(name))?,
         (Some(false), "enabled") => pass.fix(format!("disable {name}"), || host.systemctl("disable", name))?,
         _ => {}
     }

@@ -5,6 +5,7 @@ mod kubernetes;
 pub mod leftovers;
 mod machine;
 mod software;
+mod versions;
 mod virtualization;
 
 pub use certificates::{all as certificates, certificate, pem_certificates};

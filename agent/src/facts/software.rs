@@ -5,10 +5,14 @@ use std::time::Duration;
 use slipway_messages::{command::Component, facts::Software, paths, values::Version};
 use toml_edit::{DocumentMut, Item};
 
+use super::versions::Versions;
 use crate::host::{Host, Program};
 
 const PATIENCE: Duration = Duration::from_secs(10);
+const UNKNOWN: &str = "unknown";
 const CNI_PACKAGES: [&str; 2] = ["containernetworking-plugins", "kubernetes-cni"];
+
+static VERSIONS: Versions = Versions::new();
 
 pub fn software(host: &Host) -> Software {
     let cni_directories = Containerd::ask(host).cni_directories();
@@ -64,13 +68,14 @@ fn plugins_version(host: &Host, directory: &str) -> Option<String> {
 
 /// None if it is not installed. Under a root directory nothing is run, so its version is "unknown".
 fn version(host: &Host, program: &str, arguments: &[&str]) -> Option<String> {
-    host.has_program(program).then(|| {
-        match host.is_live().then(|| Program::new(program, arguments).timeout(PATIENCE).output().ok()).flatten() {
-            Some(output) if output.timed_out => Software::UNANSWERED.into(),
-            Some(output) if output.failure.is_none() => version_in(&output.stdout).unwrap_or("unknown".into()),
-            _ => "unknown".into(),
-        }
-    })
+    let path = host.find_program(program)?;
+    let ask = || match Program::new(program, arguments).timeout(PATIENCE).output() {
+        Ok(output) if output.timed_out => Err(Software::UNANSWERED),
+        Ok(output) if output.failure.is_none() => version_in(&output.stdout).ok_or(UNKNOWN),
+        _ => Err(UNKNOWN),
+    };
+    let answer = if host.is_live() { VERSIONS.of(host, &path, ask) } else { Err(UNKNOWN) };
+    Some(answer.unwrap_or_else(Into::into))
 }
 
 fn version_in(output: &str) -> Option<String> {

@@ -2,7 +2,7 @@
 
 use std::{ffi::OsString, path::Path, time::Duration};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use slipway_messages::values::last_lines;
 
 use super::{Host, Program};
@@ -47,6 +47,13 @@ impl Host {
                 log.iter().map(|line| format!("\n  {line}")).collect::<String>()
             )
         })
+    }
+
+    /// Unlike `systemctl enable`, it leaves the reload to the caller, who has one to do anyway.
+    pub fn enable_without_reload(&self, unit: &str) -> Result<()> {
+        assert!(self.is_live(), "nothing is enabled under a root directory");
+        let enable = Program::new("systemctl", ["enable", "--no-reload", "--", unit]).run();
+        enable.map(drop).with_context(|| format!("cannot enable {unit}"))
     }
 
     /// Debian's and Ubuntu's packages leave the first, and SUSE's the second.

@@ -42,8 +42,8 @@ pub fn converge(pass: &mut Pass, wanted: &Containerd) -> Result<()> {
         host.read(CONFIG)?.map(String::from_utf8).transpose().with_context(|| format!("{CONFIG} is not UTF-8"))?;
     let (config, hosts_directory) =
         edit(host, wanted, current.as_deref(), &old).with_context(|| format!("cannot edit {CONFIG}"))?;
-    let (own, logins) =
-        (own_files(wanted, &hosts_directory, facts::Containerd::ask(host).is_version_1()), logins(wanted));
+    let is_version_1 = !wanted.registries.is_empty() && facts::Containerd::ask(host).is_version_1();
+    let (own, logins) = (own_files(wanted, &hosts_directory, is_version_1), logins(wanted));
     let config = config.filter(|config| Some(config) != current.as_ref());
     let changes_proxy = host.text(PROXY).as_deref() != own.get(PROXY).map(|text| text.trim());
     let owes_restart = old.owes_restart || config.is_some() || changes_proxy || old.trust != wanted.trust;
