@@ -26,7 +26,10 @@ export function tell(title, ...children) {
 /** It is disabled while `act` runs, and a failure is shown in a dialog. `spec` may add `.primary` or `.danger`. */
 export function button(text, act, spec = "") {
   const element = set(h(`button${spec}`, text), { type: "button" });
-  element.onclick = async () => {
+  element.onclick = async (event) => {
+    // The second click of a double one may land on what the first has brought there, such as Resume after Pause.
+    if (event.detail > 1) return;
+    const hadFocus = element === document.activeElement;
     element.disabled = true;
     try {
       await act();
@@ -34,9 +37,17 @@ export function button(text, act, spec = "") {
       tell(`${text} has failed`, banner("bad", explain(error)));
     }
     element.disabled = false;
+    if (hadFocus && document.activeElement === document.body) element.focus({ preventScroll: true });
     changed();
   };
   return element;
+}
+
+/** Fields in a row. Enter in one of them presses `go`. */
+export function controls(fields, go) {
+  const form = set(h("form.controls", fields, go), { onsubmit: (event) => event.preventDefault() });
+  form.onkeydown = (event) => event.key === "Enter" && event.target.matches("input") && go?.click();
+  return form;
 }
 
 export function field(name, label, properties = {}, tag = "input") {

@@ -77,11 +77,11 @@ export function clusterPage(user, [cluster, named, ...rest]) {
   const current = TABS.has(named) ? named : "overview";
   const tab = TABS.get(current)[1](user, cluster, ...rest);
   const order = (text, verb) => button(text, () => call(verb, { cluster }));
-  const heading = view(({ phase, deleting, activity, paused, waits }) => {
+  const heading = view(({ phase, deleting, activity, paused, waits, isNew }) => {
     const orders = [
       phase === "Stuck" && button("Retry", () => askToRetry(cluster)),
       waits && order("Begin now", "rollout-now"),
-      paused ? order("Resume", "rollout-resume") : order("Pause", "rollout-pause"),
+      paused ? order("Resume", "rollout-resume") : !isNew && order("Pause", "rollout-pause"),
       button("Kubeconfig", () => askForKubeconfig(user, cluster)),
     ];
     const badges = [badge(phase), deleting && phase !== "Deleting" && badge("deleting")];
@@ -93,8 +93,10 @@ export function clusterPage(user, [cluster, named, ...rest]) {
     interval: tab.interval,
     async refresh() {
       const status = await statusOf(cluster);
-      const { phase, deleting, activity, paused, windowOpens } = status;
-      heading.show({ phase, deleting, activity, paused, waits: Boolean(windowOpens) });
+      const { phase, deleting, activity, paused, windowOpens, revision, runningVersions } = status;
+      // A pause holds rollouts and removals, and a cluster that is being built has neither.
+      const isNew = revision === 1 && runningVersions.length === 0;
+      heading.show({ phase, deleting, activity, paused, waits: Boolean(windowOpens), isNew });
       await tab.refresh?.(status);
     },
   };

@@ -50,7 +50,10 @@ export const tiles = (pairs) => h("dl.tiles", pairs.map(([name, value]) => h("di
 
 export const banner = (tone, ...children) => h(`p.banner.${tone}`, children);
 
-export const mono = (text) => text && h("span.mono.detail", text);
+/** A word of up to this length is never broken: half an address reads as another address. */
+const WHOLE = 24;
+
+export const mono = (text) => text && h("span.mono.detail", text.split(/(\s+)/).map((word) => (/\S/.test(word) && word.length <= WHOLE ? h("span.whole", word) : word)));
 
 /** `key` keeps it open when its view is drawn again. */
 export function folded(key, summary, ...children) {

@@ -59,12 +59,15 @@ async function navigate() {
   document.querySelectorAll("dialog").forEach((dialog) => dialog.close());
   if (route === "sign-in") {
     history.replaceState(null, "", "#/clusters");
-    return signIn(path[0]).then(navigate, (error) => showSignedOut(error.message));
+    // A link that is spent takes nothing from a browser that is signed in.
+    const refused = (error) => session().then(navigate, () => showSignedOut(error.message));
+    return signIn(path[0]).then(navigate, refused);
   }
   if (!PAGES.has(route)) [route, path] = ["clusters", []];
   for (const item of document.querySelectorAll("aside nav a")) item.ariaCurrent = item.hash === `#/${route}` ? "page" : null;
   pageBegins();
-  main.replaceChildren();
+  const loading = h("p.loading", "Loading…");
+  main.replaceChildren(loading);
 
   let page;
   while (own === visit) {
@@ -79,12 +82,17 @@ async function navigate() {
         await page.refresh?.(isAfterOrder);
         if (own !== visit) return;
         // Only now, so that no button moves from under the pointer as the rest arrives.
-        if (!main.firstChild) main.append(...page.elements.filter(Boolean));
+        if (loading.isConnected) {
+          main.replaceChildren(...page.elements.filter(Boolean));
+          // A link of the page before has taken the focus with it.
+          if (document.activeElement === document.body) main.querySelector(".tabs [aria-current]")?.focus({ preventScroll: true });
+        }
         pageIsFresh();
       }
     } catch (error) {
       if (own !== visit) return;
       if (error.code === 401) return showSignedOut(whySignedOut());
+      loading.hidden = true;
       pageFails(error);
     }
     // A large cluster costs the controller a second for each look, and a page must not keep it busy.

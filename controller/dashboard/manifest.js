@@ -41,9 +41,14 @@ function workbench(user, key, stored) {
   });
 
   async function apply(request, { cluster, digest }) {
-    await call("apply", { ...request, digest });
+    const consenting = document.querySelector("dialog");
+    const note = outcome.appendChild(h("p.dim", "Applying…"));
+    await call("apply", { ...request, digest }).finally(() => note.remove());
     drafts.delete(key);
-    location.hash = address("clusters", cluster);
+    // Whoever has gone on to something else meanwhile is left there.
+    const isHere = outcome.isConnected && [...document.querySelectorAll("dialog")].every((dialog) => dialog === consenting);
+    if (isHere) location.hash = address("clusters", cluster);
+    else outcome.replaceChildren(banner("good", "It is applied."));
   }
 
   function applyButton(request, plan) {

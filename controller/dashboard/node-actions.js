@@ -59,6 +59,7 @@ export function removeButton({ name, cluster, made, online }) {
   }
   const text = [
     cluster && `This takes it out of cluster ${cluster}: it is drained and reset, and keeps its volumes. `,
+    cluster && !made && "The manifest still asks for it, so the cluster is Stuck until you apply that again with another node free, or with fewer replicas. ",
     made && "Its VM is DELETED, with all but its persistent disks. ",
     "Its credentials are revoked, and its name is freed.",
   ];

@@ -1,6 +1,6 @@
 // One node: its trouble, facts, disks, certificates, runs, logs and commands.
 
-import { button, field, valuesOf } from "./actions.js";
+import { button, controls, field, valuesOf } from "./actions.js";
 import { call, statusOf } from "./api.js";
 import { badge, banner, card, day, detail, folded, h, link, moment, mono, set, size, spellTime, table, tiles, view } from "./dom.js";
 import { labelsOf, stateOf } from "./fleet.js";
@@ -94,9 +94,8 @@ function logsCard(node) {
     const logged = await call("node-logs", { node, unit, lines: Number(lines) });
     set(text, { hidden: false, textContent: logged.lines.join("\n") || "It has logged nothing for that unit." }).scrollTop = text.scrollHeight;
   }
-  const go = button("Read the log", read);
-  const form = h("form.controls", field("unit", "Unit", { value: "slipway-agent" }), field("lines", "Lines", { type: "number", min: 1, max: 1000, value: 100 }), go);
-  form.onkeydown = (event) => event.key === "Enter" && event.target !== go && go.click();
+  const fields = [field("unit", "Unit", { value: "slipway-agent" }), field("lines", "Lines", { type: "number", min: 1, max: 1000, value: 100 })];
+  const form = controls(fields, button("Read the log", read));
   return card("Logs", h("div.padded.stack", form, text));
 }
 

@@ -1,6 +1,6 @@
 // From an empty installation to a cluster: the join line, the nodes that arrive, and a manifest that fits them.
 
-import { button, choice, field, readLabels, valuesOf } from "./actions.js";
+import { button, choice, controls, field, readLabels, valuesOf } from "./actions.js";
 import { Refusal, allNodes, call } from "./api.js";
 import { badge, banner, card, h, link, linkTo, mono, set, size, spellTime, table, view } from "./dom.js";
 import { addressesOf, labelsOf, stateOf } from "./fleet.js";
@@ -9,10 +9,6 @@ import { approveButton, labelButton } from "./node-actions.js";
 
 const MAX_NODES = 100;
 
-function form(...fields) {
-  return set(h("form.controls", fields), { onsubmit: (event) => event.preventDefault() });
-}
-
 function joinStep(user) {
   if (!user.operates) return h("p.empty", "Only an operator may make a join line.");
   const made = h("div.stack");
@@ -20,17 +16,19 @@ function joinStep(user) {
     const { role, labels, uses, requireApproval } = valuesOf(settings);
     const request = { labels: { role, ...readLabels(labels) }, uses: uses && Number(uses), requireApproval };
     const { join, agents, expires, uses: count } = await call("token-create", request);
-    const how = `Run this on each machine, as root or with sudo. It enrols ${count} as role=${request.labels.role}, until ${spellTime(expires)}. Keep it secret.`;
-    made.replaceChildren(h("p", how), h("pre.join", join), h("div.controls", button("Copy", () => navigator.clipboard.writeText(join))));
+    const how = `Run this on each machine, as root or as a user who has sudo. It enrols ${count} as role=${request.labels.role}, until ${spellTime(expires)}. Keep it secret.`;
+    const copied = set(h("span.dim"), { role: "status" });
+    const copy = button("Copy", () => navigator.clipboard.writeText(join).then(() => copied.replaceChildren("Copied.")));
+    made.replaceChildren(h("p", how), h("pre.join", join), h("div.controls", copy, copied));
     if (!agents.length) made.append(banner("warn", "The controller has no slipway-agent to hand out, so each machine must have one."));
   }
-  const settings = form(
+  const fields = [
     choice("role", "Role", ["control-plane", "worker"]),
     field("labels", "More labels", { placeholder: "rack=r1" }),
     field("uses", "Machines", { type: "number", min: 1, value: 3 }),
     field("requireApproval", "I will approve each", { type: "checkbox" }),
-    button("Make a join line", make, ".primary"),
-  );
+  ];
+  const settings = controls(fields, button("Make a join line", make, ".primary"));
   return h("div.padded.stack", settings, made);
 }
 
@@ -53,12 +51,12 @@ function clusterStep() {
   const preview = view(({ manifest, refusal }) =>
     manifest ? [h("pre.plan", manifest), h("div.buttons", button("Plan it", () => editNew(manifest), ".primary"))] : banner("idle", refusal),
   );
-  const settings = form(
+  const settings = controls([
     field("name", "Name", { placeholder: "cluster-1" }),
     field("kubernetesVersion", "Kubernetes", { placeholder: "what fits the nodes" }),
     field("vip", "For several control planes: a free address", { placeholder: "on their subnet" }),
     field("endpoint", "Or your load balancer", { placeholder: "api.example.org" }),
-  );
+  ]);
   let asked = 0;
   async function refresh() {
     const own = ++asked;

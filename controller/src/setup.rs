@@ -79,6 +79,11 @@ impl Setup {
         services::run("systemctl", &[&["--quiet", "enable", "--now"], waits, &UNITS].concat()).map_err(|error| {
             Problem::new(format!("{error:#}")).help("see `journalctl -u slipway-broker -u slipway-controller`")
         })?;
+        for name in site.own_names().iter().filter(|name| !leads_here(name)) {
+            say(format_args!(
+                "Warning: {name} is no address of this machine. Unless it is forwarded here, no node can join."
+            ));
+        }
         say(next_steps(&site));
         Ok(())
     }
@@ -93,7 +98,11 @@ fn new_site(flags: SiteFlags, directory: &Directory) -> Result<Option<Site>> {
         ensure!(
             !is_given || (site.brokers(), site.https()) == (known.brokers(), known.https()),
             Problem::new(format!("{DIRECTORY} holds an installation at {}", known.brokers().join(" and ")))
-                .help("to keep it, give no address or port; to move its nodes, see `slipway broker announce`")
+                .help(format!(
+                    "to keep it, give no address or port; to move its nodes, see `slipway broker announce`; if it has no nodes, \
+                     start over with `systemctl stop {}; mv {DIRECTORY} {DIRECTORY}.old`",
+                    UNITS.join(" ")
+                ))
         );
         return Ok(None);
     }
@@ -104,6 +113,11 @@ fn new_site(flags: SiteFlags, directory: &Directory) -> Result<Option<Site>> {
             .help("give its name or address as --advertise HOST")
     );
     Ok(Some(site))
+}
+
+/// Only one of its own addresses can be listened on.
+fn leads_here(name: &str) -> bool {
+    TcpListener::bind((name, 0)).is_ok()
 }
 
 fn ensure_ports_are_free(site: &Site) -> Result<()> {

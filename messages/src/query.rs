@@ -172,7 +172,11 @@ pub fn read_request<T: serde::de::DeserializeOwned>(body: &[u8]) -> Result<T, Er
         return Err(bad("expected a JSON object".into()));
     }
     let mut reader = serde_json::Deserializer::from_slice(body);
-    let request = serde_path_to_error::deserialize(&mut reader).map_err(|error| bad(error.to_string()))?;
+    let request = serde_path_to_error::deserialize(&mut reader).map_err(|error| {
+        let (text, place) = (error.to_string(), format!(" at line 1 column {}", error.inner().column()));
+        // The field's name says where a wrong value is, also to one who has filled in a form and never saw the JSON.
+        bad(text.strip_suffix(&place).filter(|_| error.inner().is_data()).unwrap_or(&text).into())
+    })?;
     reader.end().map_err(|error| bad(error.to_string()))?;
     Ok(request)
 }

@@ -115,6 +115,12 @@ impl Browser {
     /// With the mouse, on the first link or button that has this text. While a dialog is open, only on one of that.
     #[track_caller]
     pub fn press(&mut self, text: &str) {
+        self.click(text, 1);
+    }
+
+    /// With a `count` of 2, it is the second click of a double one.
+    #[track_caller]
+    pub fn click(&mut self, text: &str, count: u8) {
         let find = format!(
             "{{ const all = (document.querySelector('dialog') ?? document).querySelectorAll('a, button:enabled, summary, label.check');
                 const own = [...all].find(own => own.checkVisibility() && own.innerText.trim() == {});
@@ -129,7 +135,7 @@ impl Browser {
         for sort in ["mousePressed", "mouseReleased"] {
             self.call(
                 "Input.dispatchMouseEvent",
-                json!({"type": sort, "x": place[0], "y": place[1], "button": "left", "clickCount": 1}),
+                json!({"type": sort, "x": place[0], "y": place[1], "button": "left", "clickCount": count}),
             );
         }
     }

@@ -48,6 +48,8 @@ impl Join {
             ensure!(host.runs_systemd(), "installing the service needs a machine that runs systemd\n{help}");
         }
         let enrolled_as = Identity::load(&journal)?.filter(|known| known.jwt.is_some()).map(|known| known.name);
+        let key = || anyhow::Ok(Identity::load(&journal)?.filter(|known| known.jwt.is_some()).map(|known| known.seed));
+        let key_before = key()?;
         let name = match self.name.or(enrolled_as) {
             Some(name) => name,
             None if facts::traces(&host).configured
@@ -71,6 +73,11 @@ impl Join {
         } else {
             install_service(&host, journal.directory())?;
             say(&format!("Enrolled as {name}, and {UNIT} is running."));
+        }
+        if key()? == key_before {
+            say(&format!(
+                "It was enrolled already, and keeps its labels. To change them: slipway node label {name} KEY=VALUE"
+            ));
         }
         if let Some(key) = unapproved {
             say(&format!("It is given nothing to do until an operator runs: slipway node approve {name} --key {key}"));

@@ -29,8 +29,12 @@ pub fn example(wish: &Example, observed: &Observed) -> Result<String, Problem> {
     let (mut roles, left_out) = free_nodes(observed);
     let Some(control_planes) = roles.remove(CONTROL_PLANE) else {
         let reasons: String = left_out.iter().map(|line| format!("\n  {line}")).collect();
+        let approve = match observed.nodes.values().any(|node| !node.record.approved) {
+            true => "`slipway node approve` one, ",
+            false => "",
+        };
         return Err(Problem::new(format!("no free node has the label role={CONTROL_PLANE}{reasons}")).help(format!(
-            "enrol one with `slipway token create --label role={CONTROL_PLANE}`, or `slipway node label NODE role={CONTROL_PLANE}`"
+            "{approve}enrol one with `slipway token create --label role={CONTROL_PLANE}`, or `slipway node label NODE role={CONTROL_PLANE}`"
         )));
     };
     let all = Vec::from_iter(roles.values().chain([&control_planes]).flat_map(|nodes| nodes.values().copied()));
@@ -59,13 +63,16 @@ pub fn example(wish: &Example, observed: &Observed) -> Result<String, Problem> {
 
     lines.extend((!roles.is_empty()).then(|| "  pools:".into()));
     for (role, nodes) in &roles {
+        if ["master", "controlplane"].contains(role) {
+            lines.push(format!("    # These would be workers: a control plane has role={CONTROL_PLANE}."));
+        }
         let name = if *role == "worker" && !roles.contains_key("workers") { "workers" } else { role };
         lines.push(format!("    - name: {}\n      replicas: {}", json!(name), nodes.len()));
         lines.push(format!("      selector: {{role: {}}} # {}", json!(role), some_of(nodes.keys())));
         lines.extend(common_blank_disk(nodes).map(|size| {
             format!(
-                "      # Each has a blank disk of {size}. This would format it:\n      # volumes:\n      \
-                 #   - {{mountPath: /var/lib/containerd, format: xfs, disk: {{size: {size}}}}}"
+                "      # Each has a blank disk of {size}. This would format it:\n      #volumes:\n      \
+                 #  - {{mountPath: /var/lib/containerd, format: xfs, disk: {{size: {size}}}}}"
             )
         }));
     }

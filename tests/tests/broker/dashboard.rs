@@ -174,3 +174,20 @@ fn a_nodes_page_shows_what_was_run_and_when_it_was_last_seen() {
     browser.await_text("main", "No node is enrolled");
     assert_eq!(browser.errors, [""; 0]);
 }
+
+#[test]
+#[ignore = "long"]
+fn a_spent_link_a_double_click_and_the_enter_key_do_what_is_expected() {
+    let site = http::start();
+    let (mut browser, link) = (Browser::on_loopback(), site.slipway(&["dashboard"]).ok());
+    for _ in 0..2 {
+        browser.open(&link);
+        browser.await_text("h1", "Clusters");
+        browser.press("New cluster");
+        browser.await_text("h1", "New cluster");
+    }
+    browser.click("Make a join line", 2);
+    browser.eval("document.querySelector('[name=labels]').dispatchEvent(new KeyboardEvent('keydown', {key: 'Enter', bubbles: true}))");
+    browser.await_text(".join", "slipway-agent");
+    assert_eq!(site.slipway(&["token", "list", "-o", "json"]).json()["tokens"].as_array().unwrap().len(), 1);
+}

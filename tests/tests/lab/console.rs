@@ -54,13 +54,19 @@ fn one_command_starts_the_controller(lab: &Lab) {
     lab.run("ctl", &format!("{SETUP} --nats-releases http://127.0.0.1:8082")).fails(1, "and should be");
     lab.sh("ctl", "test ! -e /var/lib/slipway; test ! -e /usr/local/bin/slipway");
 
+    let slip = "/opt/slipway-controller setup --advertise 10.77.0.31 --nats-server /opt/nats-server";
+    assert!(lab.sh("ctl", slip).contains("10.77.0.31 is no address of this machine"));
+    lab.sh("ctl", "systemctl stop slipway-broker slipway-controller; mv /var/lib/slipway /var/lib/slipway.old");
+
     let said = lab.sh("ctl", &format!("umask 077; {SETUP} --nats-server /opt/nats-server"));
     assert!(said.contains("in /usr/local/libexec/slipway/nats-server") && said.contains("slipway example"), "{said}");
+    assert!(!said.contains("Warning"), "{said}");
     let state =
         "sha256sum /var/lib/slipway/controller/keys.json; systemctl show -P MainPID slipway-broker slipway-controller";
     let before = lab.sh("ctl", state);
     lab.sh("ctl", &format!("{SETUP} --nats-server /opt/nats-server; slipway-controller setup"));
-    lab.run("ctl", "slipway-controller setup --advertise other.example").fails(1, "holds an installation at");
+    lab.run("ctl", "slipway-controller setup --advertise other.example")
+        .fails(1, "if it has no nodes, start over with");
     assert_eq!(lab.sh("ctl", state), before);
 }
 
@@ -113,7 +119,7 @@ fn the_forms_manifest_is_corrected_planned_and_applied(browser: &mut Browser) {
     let for_lab = example("lab.yaml", &[]);
     let for_lab = &for_lab[for_lab.find("  kubeadm:").unwrap()..];
     edit(browser, |text| {
-        let text = text.replace("# volumes:", "volumes:").replace("#   - {mount", "  - {mount");
+        let text = text.replace("#volumes:", "volumes:").replace("#  - {mount", "  - {mount");
         let text = text.replace("    replicas: 1\n", "    replicas: 1\n    volums: []\n");
         let network = if text.contains("  network:\n") {
             text.replace("  network:\n", "  network:\n    policy: false\n")

@@ -70,6 +70,8 @@ fn refuses_each_wrong_value_with_its_cause() {
         ("controlPlane: {files: [{path: /a, fromFile: absent}]}", "cannot read absent"),
         ("controlPlane: {kubeletExtraArgs: {--v: 2}}", "without leading dashes"),
         ("controlPlane: {kubeletExtraArgs: {node-ip: 192.0.2.1}}", "Slipway sets this flag"),
+        ("controlPlane: {kubeletExtraArgs: {v: “2”}}", "its quotes are curly"),
+        ("controlPlane: {kubeletConfiguration: {evictionHard: {nodefs.available: “0%”}}}", "its quotes are curly"),
         ("network: {podCIDR: 'fd00::/56'}\ncontrolPlane: {}", "must begin with the same family"),
         ("network: {podCIDR: [10.1.0.0/16, 10.2.0.0/16]}\ncontrolPlane: {}", "an IPv4 and an IPv6 one"),
         (

@@ -156,10 +156,9 @@ impl Directory {
 fn read<T: serde::de::DeserializeOwned>(file: &Path) -> Result<T> {
     match fs::read(file) {
         Err(error) if error.kind() == ErrorKind::NotFound => {
-            bail!(
-                "there is no {}\nhelp: run `slipway init`, or point --dir or SLIPWAY_DIR at where you did",
-                file.display()
-            )
+            let help = "on the controller's machine, use sudo, and run `slipway-controller setup` first; \
+                        elsewhere, point --dir or SLIPWAY_DIR at your credentials, or at where you ran `slipway init`";
+            bail!("there is no {}\nhelp: {help}", file.display())
         }
         Err(error) => bail!("cannot read {}: {error}", file.display()),
         Ok(bytes) => serde_json::from_slice(&bytes)

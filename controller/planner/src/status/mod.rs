@@ -28,6 +28,7 @@ use crate::{
     recovery::authorities,
     render::pod_network,
     rollout::turns::Turns,
+    words::some_of,
 };
 
 const MAX_MACHINES: usize = 200;
@@ -179,9 +180,12 @@ pub(crate) fn as_it_stands(cluster: &Cluster, observed: &Observed) -> ClusterSta
         None if nodes.len() < wanted_nodes => {
             let help = match cluster.takeover {
                 Some(_) => crate::takeover::proposal::TO_REPLACE,
-                None => "`slipway apply` chooses another",
+                None => "`slipway apply` chooses another, if one is free; otherwise enrol one, or lower `replicas`",
             };
-            (ClusterPhase::Stuck, Some(Problem::new("a node was removed").help(help)))
+            let has = |pool: &str| cluster.members.values().filter(|member| member.pool == pool).count();
+            let pools = cluster.spec.all_pools().map(|(_, pool)| pool);
+            let short = some_of(pools.filter(|pool| has(pool.name()) < pool.replicas().into()).map(|pool| pool.name()));
+            (ClusterPhase::Stuck, Some(Problem::new(format!("a node was removed from {short}")).help(help)))
         }
         None if conditions.all().next().is_some() => (ClusterPhase::Degraded, None),
         None => (ClusterPhase::Ready, None),

@@ -30,6 +30,9 @@ fn each_role_is_a_pool_and_what_is_left_out_is_named() {
     for words in ["# Left out: off, offline.", "# Left out: odd, with a role", "v1.34.3", "disk: {size: 10Gi}"] {
         assert!(text.contains(words), "{text}");
     }
+    let with_volumes = text.replace("#volumes", "volumes").replace("#  - ", "  - ");
+    let manifest: Manifest = document::Node::parse(&with_volumes).and_then(|tree| tree.read()).expect(&with_volumes);
+    assert!(manifest.spec.pools.iter().all(|pool| pool.volumes.len() == 1), "{with_volumes}");
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod probes;
 mod software;
 mod zones;
 
+use serde_json::Value;
 use slipway_messages::{
     document::{self, Fault, Node},
     paths,
@@ -18,6 +19,9 @@ pub use zones::zone_faults;
 use super::{
     API_PORT, CONTROL_PLANE, Manifest, PatchTarget, Plugin, Pool, Settings, Spec, kubeadm::Arguments, sources, userdata,
 };
+
+const CURLY_QUOTES: [char; 4] = ['“', '”', '‘', '’'];
+const HAS_CURLY_QUOTES: &str = "its quotes are curly, and would be part of the value; use straight ones";
 
 #[derive(Default)]
 pub struct Findings {
@@ -148,6 +152,7 @@ fn kubeadm(spec: &Spec, findings: &mut Findings) {
         flags("etcd.local.extraArgs", &cluster.etcd.local.extra_args, &[("data-dir", Some(paths::ETCD_DIR))], findings);
     });
     kubelet_settings("kubeadm.kubeletConfiguration", &spec.kubeadm.kubelet_configuration, findings);
+    curly_quotes("kubeadm.kubeProxyConfiguration", &spec.kubeadm.kube_proxy_configuration, findings);
 }
 
 /// A `reserved` flag may be given only with the value that Slipway gives it, where that is always the same.
@@ -159,6 +164,7 @@ fn flags(field: &str, arguments: &Arguments, reserved: &[(&str, Option<&str>)], 
             Some((_, Some(own))) => findings.fault(field, format!("Slipway sets this flag, to {own}")),
             Some((_, None)) => findings.fault(field, "Slipway sets this flag"),
             None if argument.value.contains(char::is_control) => findings.fault(field, "a flag's value is one line"),
+            None if argument.value.starts_with(CURLY_QUOTES) => findings.fault(field, HAS_CURLY_QUOTES),
             None => {}
         }
     }
@@ -169,6 +175,21 @@ fn kubelet_settings(field: &str, settings: &Settings, findings: &mut Findings) {
         ["tlsCertFile", "tlsPrivateKeyFile", "serverTLSBootstrap"].iter().filter(|key| settings.contains_key(**key))
     {
         findings.fault(format!("{field}.{key}"), "Slipway issues the kubelet's certificate, and sets this");
+    }
+    curly_quotes(field, settings, findings);
+}
+
+/// As a word processor or a web page makes them. YAML takes them for part of the value, and nothing here knows its type.
+fn curly_quotes<'a>(field: &str, settings: impl IntoIterator<Item = (&'a String, &'a Value)>, findings: &mut Findings) {
+    let is_quoted = |value: &Value| value.as_str().is_some_and(|text| text.starts_with(CURLY_QUOTES));
+    for (key, value) in settings {
+        match value {
+            Value::Object(inner) => curly_quotes(&format!("{field}.{key}"), inner, findings),
+            _ if is_quoted(value) || value.as_array().is_some_and(|items| items.iter().any(is_quoted)) => {
+                findings.fault(format!("{field}.{key}"), HAS_CURLY_QUOTES)
+            }
+            _ => {}
+        }
     }
 }
 
