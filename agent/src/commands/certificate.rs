@@ -113,12 +113,17 @@ fn replace_client_if_needed(pass: &mut Pass, wanted: &KubeletCertificate) -> Res
         let request =
             SignRequest { cluster: wanted.cluster, purpose: CertificateUse::Client, public_key: key.public_key_pem() };
         let pair = controller.sign(request)? + &key.serialize_pem();
-        // As the kubelet keeps them, so that it can go on from this one.
-        let file = path.replace("current", &now.strftime("%F-%H-%M-%S").to_string());
-        host.write(&file, pair.as_bytes(), Mode::PRIVATE)?;
+        let file = write_client(host, pair.as_bytes())?;
         journal.put(UNREAD, &true)?;
         host.symlink(path, &file)
     })
+}
+
+/// Gives the file, for a link to it. That is how the kubelet keeps them, so it can go on from this one.
+pub fn write_client(host: &Host, pair: &[u8]) -> Result<String> {
+    let now = jiff::Timestamp::now().strftime("%F-%H-%M-%S").to_string();
+    let file = paths::KUBELET_CLIENT_CERTIFICATE.replace("current", &now);
+    host.write(&file, pair, Mode::PRIVATE).map(|()| file)
 }
 
 fn judge(host: &Host, wanted: &KubeletCertificate, key: Option<&KeyPair>) -> Result<(), Flaw> {

@@ -53,11 +53,13 @@ pub fn await_pod(host: &Host, part: KubePart, successor: Option<&Successor>) -> 
         ensure!(successor.is_none_or(|new| host.has_process_with(&new.variable)), "it does not run");
         pod.probe.as_ref().map_or(Ok(()), |url| host.ask_health(url))
     };
+    let mut at_first = None;
     while let Err(why) = look() {
         let mut logs = host.log_directories(part.as_str());
         logs.retain(|directory| successor.is_none_or(|new| !new.earlier_logs.contains(directory)));
         let (restarts, log) = logs.last().and_then(|directory| host.container_log(directory)).unwrap_or_default();
-        if successor.is_some() && restarts >= MAX_RESTARTS {
+        // An API server that was started beside etcd may have ended several times for want of that.
+        if successor.is_some() && restarts >= MAX_RESTARTS.max(*at_first.get_or_insert(restarts) + 2) {
             return Err(unhealthy(part, anyhow!("it has ended {restarts} times"), &log));
         } else if began.elapsed() > POD_PATIENCE {
             return Err(unhealthy(part, why, &log));
@@ -67,19 +69,20 @@ pub fn await_pod(host: &Host, part: KubePart, successor: Option<&Successor>) -> 
     Ok(())
 }
 
-pub fn await_kubelet(host: &Host) -> Result<()> {
+pub fn look_at_kubelet(host: &Host) -> Result<()> {
     let text = host.text(format!("{}/config.yaml", paths::KUBELET_DIR)).unwrap_or_default();
     let config: Value = Node::parse(&text).and_then(|tree| tree.read()).unwrap_or_default();
     let address = config["healthzBindAddress"].as_str().and_then(|address| address.parse().ok());
     let port = config["healthzPort"].as_u64().unwrap_or(10248) as u16;
     let url = format!("http://{}/healthz", std::net::SocketAddr::new(address.unwrap_or([127, 0, 0, 1].into()), port));
-    let look = || {
-        ensure!(host.is_running("kubelet.service")?, "it does not run");
-        if port == 0 { Ok(()) } else { host.ask_health(&url) }
-    };
+    ensure!(host.is_running("kubelet.service")?, "it does not run");
+    if port == 0 { Ok(()) } else { host.ask_health(&url) }
+}
+
+pub fn await_kubelet(host: &Host) -> Result<()> {
     let (began, mut failed) = (Instant::now(), Instant::now());
     while failed.elapsed() < KUBELET_STEADY {
-        match look() {
+        match look_at_kubelet(host) {
             Ok(()) => {}
             Err(why) if began.elapsed() > KUBELET_PATIENCE => {
                 let log = last_lines(&host.unit_log("kubelet.service", 8).unwrap_or_default(), 8);

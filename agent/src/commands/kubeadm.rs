@@ -3,18 +3,16 @@
 use std::{path::Path, time::Duration};
 
 use anyhow::{Context as _, Result, anyhow, ensure};
-use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 use slipway_messages::{
     command::{Kubeadm, KubeadmAction, KubeadmInput, PullImages},
-    link::{CertificateUse, SignRequest},
     paths,
     values::{Contents, Mode},
 };
 use uuid::Uuid;
 
-use super::{Context, OUTPUT_LIMIT, Pass};
+use super::{Context, OUTPUT_LIMIT, Pass, join};
 use crate::{
     facts::{self, Containerd},
     host::{Host, Output, Program},
@@ -41,8 +39,10 @@ impl CleanStart {
 pub fn prepare(context: &Context, kubeadm: &Kubeadm) -> Result<()> {
     write_input(&context.host, &kubeadm.input)?;
     if let KubeadmAction::Join { server } | KubeadmAction::JoinControlPlane { server, .. } = &kubeadm.action {
-        let discovery = discovery(context, kubeadm.cluster, server)?;
-        context.host.write(paths::KUBEADM_DISCOVERY, discovery.as_bytes(), Mode::PRIVATE)?;
+        join::write_discovery(context, kubeadm.cluster, server)?;
+    }
+    if first_server(kubeadm).is_some() {
+        join::fetch_client_certificate(context, kubeadm.cluster)?;
     }
     validate_input(&context.host, &kubeadm.input)
 }
@@ -86,13 +86,23 @@ pub fn write_input(host: &Host, input: &KubeadmInput) -> Result<()> {
     Ok(())
 }
 
-/// A text in kubeadm's configuration, by its JSON pointer within its document.
-pub fn setting(input: &KubeadmInput, pointer: &str) -> Result<String> {
+/// A value in kubeadm's configuration, by its JSON pointer within its document.
+fn find(input: &KubeadmInput, pointer: &str) -> Option<Value> {
     let documents = String::from_utf8_lossy(input.config.bytes());
-    let mut documents =
-        documents.split("\n---\n").filter_map(|text| serde_json::from_str::<serde_json::Value>(text).ok());
-    let found = documents.find_map(|document| Some(document.pointer(pointer)?.as_str()?.to_owned()));
+    let mut documents = documents.split("\n---\n").filter_map(|text| serde_json::from_str::<Value>(text).ok());
+    documents.find_map(|mut document| Some(document.pointer_mut(pointer)?.take()))
+}
+
+pub fn setting(input: &KubeadmInput, pointer: &str) -> Result<String> {
+    let found = find(input, pointer).and_then(|value| Some(value.as_str()?.to_owned()));
     found.with_context(|| format!("kubeadm's configuration lacks {pointer}"))
+}
+
+/// The server that a control plane's kubelet is to register through, unless that is left to kubeadm.
+fn first_server(kubeadm: &Kubeadm) -> Option<&str> {
+    let KubeadmAction::JoinControlPlane { server, .. } = &kubeadm.action else { return None };
+    let ignored = find(&kubeadm.input, "/nodeRegistration/ignorePreflightErrors")?;
+    ignored.as_array()?.contains(&Kubeadm::KUBELET_CONF_CHECK.into()).then_some(server)
 }
 
 pub fn write_patch(host: &Host, name: &str, contents: &[u8]) -> Result<()> {
@@ -107,27 +117,6 @@ pub fn validate_input(host: &Host, input: &KubeadmInput) -> Result<()> {
         host.remove(path)?;
     }
     validate(paths::KUBEADM_CONFIG)
-}
-
-/// A kubeconfig with this node's own `system:node:NAME` certificate. It takes the place of a bootstrap token,
-/// whose holder could claim any node's name.
-fn discovery(context: &Context, cluster: Uuid, server: &str) -> Result<String> {
-    let key = super::certificate::new_key()?;
-    let request = SignRequest { cluster, purpose: CertificateUse::Join, public_key: key.public_key_pem() };
-    let certificate = context.controller.as_ref().context("a join needs a controller")?.sign(request)?;
-    let ca =
-        context.host.read(paths::CA_CERTIFICATE)?.with_context(|| format!("{} is missing", paths::CA_CERTIFICATE))?;
-    let encode = |bytes: &[u8]| BASE64_STANDARD.encode(bytes);
-    let user = json!({"client-certificate-data": encode(certificate.as_bytes()), "client-key-data": encode(key.serialize_pem().as_bytes())});
-    let config = json!({
-        "apiVersion": "v1",
-        "kind": "Config",
-        "clusters": [{"name": "cluster", "cluster": {"server": server, "certificate-authority-data": encode(&ca)}}],
-        "users": [{"name": "node", "user": user}],
-        "contexts": [{"name": "join", "context": {"cluster": "cluster", "user": "node"}}],
-        "current-context": "join",
-    });
-    Ok(config.to_string())
 }
 
 /// A wrong setting is found here, while nothing needs to be undone.
@@ -154,6 +143,8 @@ pub fn execute(context: &Context, kubeadm: &Kubeadm) -> Result<Output> {
     context.journal.put(super::settings::STAMPS, &kubeadm.stamps)?;
     context.journal.put(CleanStart::KEY, &CleanStart { cluster: kubeadm.cluster, runs_etcd })?;
 
+    let first_server = first_server(kubeadm);
+    first_server.map(|server| join::point_kubelet_at(&context.host, server)).transpose()?;
     let verb: &[&str] = match kubeadm.action {
         KubeadmAction::Init => &["init", "--skip-token-print"],
         KubeadmAction::InitOnSnapshot { .. } => {
@@ -172,7 +163,11 @@ pub fn execute(context: &Context, kubeadm: &Kubeadm) -> Result<Output> {
     context.host.remove(paths::KUBEADM_DISCOVERY)?;
     // As the CIS benchmark has it. There is no such file if kubeadm failed early.
     context.host.set_attributes(format!("{}/config.yaml", paths::KUBELET_DIR), Mode::PRIVATE.into()).ok();
-    if kubeadm.action == KubeadmAction::Init && output.as_ref().is_ok_and(|output| output.failure.is_none()) {
+    let has_succeeded = output.as_ref().is_ok_and(|output| output.failure.is_none());
+    if has_succeeded && first_server.is_some() {
+        join::point_kubelet_at_own_server(&context.host)?;
+    }
+    if has_succeeded && kubeadm.action == KubeadmAction::Init {
         // No reason to fail a cluster that is up: without them, the first update infers what it needs.
         super::addons::note_baselines(&context.host).ok();
     }

@@ -88,12 +88,21 @@ impl Host {
         self.signal_container(name, "KILL")
     }
 
-    fn signal_container(&self, name: &str, signal: &str) -> Result<()> {
+    /// The ids of those in kube-system, also of those that have ended.
+    pub fn containers_named(&self, name: &str) -> Result<Vec<String>> {
         let filter = format!(
             r#"labels."io.kubernetes.container.name"=={name},labels."io.kubernetes.pod.namespace"==kube-system"#
         );
-        for id in ctr(["containers", "list", "--quiet", &filter]).run()?.lines() {
-            // Those that have ended are listed too.
+        Ok(ctr(["containers", "list", "--quiet", &filter]).run()?.lines().map(Into::into).collect())
+    }
+
+    /// The ids of the containers that run.
+    pub fn tasks(&self) -> Result<Vec<String>> {
+        Ok(ctr(["tasks", "list", "--quiet"]).run()?.lines().map(Into::into).collect())
+    }
+
+    fn signal_container(&self, name: &str, signal: &str) -> Result<()> {
+        for id in &self.containers_named(name)? {
             ctr(["tasks", "kill", "--signal", signal, id]).run().ok();
         }
         Ok(())
@@ -119,8 +128,7 @@ impl Host {
     /// Leaves the pods as a reboot would: with no container and no mount. The kubelet must be stopped.
     pub fn stop_pods(&self) -> Result<()> {
         if self.is_running("containerd.service")? {
-            let tasks = || anyhow::Ok(ctr(["tasks", "list", "--quiet"]).run()?.lines().map(String::from).collect());
-            let (began, mut left): (_, Vec<String>) = (Instant::now(), tasks()?);
+            let (began, mut left) = (Instant::now(), self.tasks()?);
             // Any of these may fail because its task has just ended.
             left.iter().for_each(|task| drop(ctr(["tasks", "kill", task]).run()));
             while !left.is_empty() {
@@ -132,7 +140,7 @@ impl Host {
                     }
                 }
                 std::thread::sleep(Duration::from_millis(300));
-                left = tasks()?;
+                left = self.tasks()?;
             }
         }
         self.unmount_pods()

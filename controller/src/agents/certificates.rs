@@ -11,7 +11,7 @@ use slipway_messages::{
 use slipway_model::pki::Subject;
 
 const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
-/// The kubelet trades it for a certificate of its own as soon as it starts.
+/// Only kubeadm needs it. The kubelet has one of its own, or trades this for one as soon as it starts.
 const JOIN_LIFE: Duration = Duration::from_secs(2 * 3600);
 
 pub fn sign(store: &Store, name: &NodeName, request: SignRequest) -> SignReply {
@@ -27,6 +27,9 @@ fn try_sign(store: &Store, name: &NodeName, request: &SignRequest) -> Result<Str
     let (cluster, member) = found.with_context(|| format!("{name} is not a member of that cluster"))?;
     let user = format!("system:node:{name}");
     let life = cluster.spec.kubeadm.cluster_configuration.certificate_validity_period.map_or(YEAR, Period::duration);
+    let assigned = store.assignments.get(name);
+    let is_joining = cluster.live
+        && assigned.as_ref().is_some_and(|assigned| !assigned.stage.joined && assigned.kubeadm_id().is_some());
     let (subject, life) = match request.purpose {
         CertificateUse::Serving => (
             Subject::Server {
@@ -39,16 +42,15 @@ fn try_sign(store: &Store, name: &NodeName, request: &SignRequest) -> Result<Str
             life,
         ),
         CertificateUse::Client => {
-            let has_joined = store.assignments.get(name).is_some_and(|assigned| assigned.stage.joined);
-            ensure!(has_joined && member.leaving.is_none(), "{name} has not joined, or is leaving");
+            let has_joined = assigned.is_some_and(|assigned| assigned.stage.joined);
+            ensure!(
+                is_joining || (has_joined && member.leaving.is_none()),
+                "{name} has not been told to join, or is leaving"
+            );
             (Subject::Client { name: &user, group: "system:nodes" }, life)
         }
         CertificateUse::Join => {
-            let is_joining = store
-                .assignments
-                .get(name)
-                .is_some_and(|assigned| !assigned.stage.joined && assigned.kubeadm_id().is_some());
-            ensure!(cluster.live && is_joining, "{name} has not been told to join");
+            ensure!(is_joining, "{name} has not been told to join");
             (Subject::Client { name: &user, group: "system:nodes" }, JOIN_LIFE)
         }
     };

@@ -108,7 +108,7 @@ async fn follow_nodes(worker: &Worker, client: kube::Client) -> Result<()> {
 pub async fn etcd(worker: Arc<Worker>) {
     loop {
         look_at_etcd(&worker, &worker.etcd.lock().await).await;
-        tokio::time::sleep(INTERVAL).await;
+        tokio::time::timeout(INTERVAL, worker.etcd_outdated.notified()).await.ok();
     }
 }
 

@@ -45,6 +45,8 @@ pub struct Worker {
     pub driver_calls: Semaphore,
     /// Held from asking etcd until the answer is noted, so that an older look never replaces a newer one.
     pub etcd: tokio::sync::Mutex<()>,
+    /// Notified when a pass has made the last look at etcd of no use.
+    pub etcd_outdated: Notify,
     seen: Mutex<Seen>,
 }
 
@@ -80,6 +82,7 @@ impl Worker {
             marks: Semaphore::new(MARKS_AT_ONCE),
             driver_calls: Semaphore::new(machines::CALLS_AT_ONCE),
             etcd: Default::default(),
+            etcd_outdated: Notify::new(),
             seen: Mutex::default(),
         }
     }
@@ -198,6 +201,9 @@ impl Worker {
             actions::carry_out(self, clusters, &lock, &cluster, action, &observed).await?;
         }
         drop(lock);
+        if self.cluster().is_some_and(|now| (now.live, now.etcd_epoch) != (cluster.live, cluster.etcd_epoch)) {
+            self.etcd_outdated.notify_one();
+        }
         announcer.update(&self.fleet.events, block_in_place(|| planner::status(&cluster, &observed)));
         Ok(())
     }

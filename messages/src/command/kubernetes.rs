@@ -81,6 +81,12 @@ pub struct Kubeadm {
     pub stamps: Stamps,
 }
 
+impl Kubeadm {
+    /// Where a control plane's join ignores this check, the agent may write that file first, to have the kubelet register
+    /// through the endpoint. It must then point the kubelet at the node's own API server afterwards.
+    pub const KUBELET_CONF_CHECK: &str = "FileAvailable--etc-kubernetes-kubelet.conf";
+}
+
 /// What kubeadm is run with.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]

@@ -20,7 +20,7 @@ fn a_cluster_is_upgraded_grown_to_three_control_planes_and_restored() {
     lab.deploy(&["controller"]);
     CONTROL_PLANES.iter().for_each(|host| lab.deploy(&["node", host, "role=control-plane"]));
     serve_upstream(&lab);
-    // An upgrade takes over a minute for each control plane, so the other two join after it.
+    // The other two join after the upgrade, which keeps it short.
     apply(&lab, OLD, 1);
     fetch_kubeconfig(&lab);
 
@@ -42,8 +42,6 @@ fn apply(lab: &Lab, version: &str, control_planes: u8) {
         ("replicas: 1", &format!("replicas: {control_planes}")),
         // A drain would wait for CoreDNS to end.
         ("      etcd:", "      dns: {disabled: true}\n      etcd:"),
-        // The kubelet waits this long for an API server that has lost its etcd, and an API server for its clients.
-        ("      etcd:", "      apiServer: {extraArgs: {request-timeout: 8s}}\n      etcd:"),
     ];
     write_manifest(lab, &edits);
     let said = lab.sh("ctl", APPLY);
@@ -71,6 +69,12 @@ fn two_more_control_planes_join_at_the_new_version(lab: &Lab) {
     apply(lab, NEW, 3);
     assert_eq!(etcd_members(lab, "n1"), "n1 n2 n3");
     assert_eq!(ask_each(lab, API_VERSION), [NEW; 3]);
+    for (host, address) in [("n2", "10.77.0.12"), ("n3", "10.77.0.13")] {
+        lab.sh(host, &format!("grep -Fx '    server: https://{address}:6443' /etc/kubernetes/kubelet.conf"));
+        lab.sh(host, "grep -F register-with-taints=node-role.kubernetes.io/control-plane:NoSchedule /var/lib/kubelet/kubeadm-flags.env");
+        lab.assert_finds_nothing(host, &format!("ss -Htnp dst {VIP} | grep kubelet"));
+        lab.assert_finds_nothing("ctl", &format!("kubectl get csr | grep system:node:{host}"));
+    }
     assert_eq!(lab.sh("ctl", &format!("kubectl {KUBELET_VERSIONS}")), [NEW; 3].join(" "));
 }
 

@@ -40,9 +40,10 @@ const KUBELET_FILES: [&str; 12] = [
     "graceful_node_shutdown_state",
     "device-plugins/kubelet_internal_checkpoint",
 ];
-const KUBEADM_INPUT: [&str; 9] = [
+const KUBEADM_INPUT: [&str; 10] = [
     "config.yaml",
     "renewal.yaml",
+    "kubelet-client.pem",
     "discovery.conf",
     "etcd-withheld.yaml",
     "images.yaml",

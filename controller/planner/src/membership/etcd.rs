@@ -7,7 +7,7 @@ use slipway_messages::{assignment::StepState, etcd, values::NodeName};
 use slipway_model::records::{Assigned, Cluster, Leaving, Member, Roll};
 
 use super::leaving::{self, LeaveStep};
-use crate::{Action, Change, Observed, ObservedNode, Presence};
+use crate::{Action, Change, Observed, ObservedNode, Presence, render::commands::KUBEADM_STEP};
 
 /// What the control planes' agents have just said of etcd.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -46,6 +46,10 @@ impl EtcdView {
 
     fn is_healthy(&self, member: &etcd::Member) -> bool {
         member.address.is_some_and(|address| self.healthy.contains_key(&address))
+    }
+
+    fn has_healthy_voter(&self, node: &Member) -> bool {
+        self.member_of(node).is_some_and(|member| !member.is_learner && self.is_healthy(member))
     }
 
     fn refusal(&self, what: String) -> String {
@@ -133,6 +137,16 @@ pub fn needs_view(cluster: &Cluster, assigned: impl Fn(&NodeName) -> Option<Arc<
             || cluster.control_planes().any(|(name, member)| member.leaving.is_some() || !is_settled(name)))
 }
 
+/// Whether a member comes or goes. A joiner's claim ends once its member votes, so that the next can begin. The rest of
+/// its kubeadm still needs the other control planes, so until that is over none is restarted or removed.
+pub fn is_changing(cluster: &Cluster, observed: &Observed) -> bool {
+    let is_joining = |(name, member): (&NodeName, &Member)| {
+        member.leaving != Some(Leaving::Dead)
+            && observed.nodes.get(name).is_some_and(|node| node.runs_kubeadm() && !node.has_joined(cluster))
+    };
+    cluster.etcd_claim.is_some() || cluster.control_planes().any(is_joining)
+}
+
 /// Such a member may stop at any moment, whatever it looks like now. One that not even a rollback has mended will not.
 pub fn is_member_being_changed(cluster: &Cluster, observed: &Observed) -> bool {
     let in_turn = cluster.control_planes().filter(|(name, _)| cluster.rollout.turns.contains_key(*name));
@@ -157,7 +171,8 @@ pub fn next(cluster: &Cluster, observed: &Observed) -> Option<Action> {
         if !should_go(cluster, name, member, node, observed) {
             // One that is leaving may have to be drained first, and claims again then.
             let is_over = member.leaving.map_or(node.has_joined(cluster), |_| !node.runs_kubeadm());
-            return if is_over { release } else { None };
+            let is_promoted = node.runs_kubeadm() && view.is_some_and(|view| view.has_healthy_voter(member));
+            return if is_over || is_promoted { release } else { None };
         }
         let view = view?;
         let through = view.healthy.values().find(|other| *other != name);
@@ -178,7 +193,16 @@ pub fn next(cluster: &Cluster, observed: &Observed) -> Option<Action> {
             && should_go(cluster, name, member, node, observed)
             && view.refuses_removal(member).is_none()
     });
-    let addition = nodes.iter().find(|(_, member, node)| awaits_turn(cluster, member, node));
+    if removal.is_some() && is_changing(cluster, observed) {
+        return None;
+    }
+    let addition = nodes.iter().find(|(name, member, node)| {
+        // kubeadm refuses to join while the Node of an earlier try is Ready, as it is for a minute after its kubelet has stopped.
+        let has_tried =
+            node.assigned_in(cluster).is_some_and(|assigned| assigned.stage.tries.contains_key(KUBEADM_STEP));
+        let is_in_the_way = has_tried && observed.kube_node(cluster, name).is_some_and(|found| found.ready);
+        awaits_turn(cluster, member, node) && !is_in_the_way
+    });
     let next = removal.or(if view.refuses_addition().is_none() { addition } else { None });
     next.map(|(name, ..)| Action::Record(Change::ClaimEtcd(Some((*name).clone()))))
 }

@@ -99,7 +99,7 @@ fn risk_to_control_plane(
     observed: &Observed,
 ) -> Option<String> {
     let is_changing = view.epoch != cluster.etcd_epoch
-        || cluster.etcd_claim.is_some()
+        || etcd::is_changing(cluster, observed)
         || cluster.restore.is_some()
         || cluster.is_defragmenting_a_member()
         || cluster.repair_of_control_plane().is_some_and(|repair| repair.node != *name && repair.disrupts())

@@ -61,7 +61,10 @@ pub fn next(cluster: &Cluster, observed: &Observed) -> Option<Action> {
         });
     }
     // It does not wait for the end of every turn, since one may have failed because etcd is full.
-    if cluster.etcd_claim.is_some() || cluster.may_stop_a_member() || etcd::is_member_being_changed(cluster, observed) {
+    if etcd::is_changing(cluster, observed)
+        || cluster.may_stop_a_member()
+        || etcd::is_member_being_changed(cluster, observed)
+    {
         return None;
     }
     let view = etcd::view(cluster, observed)?;

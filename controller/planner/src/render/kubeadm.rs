@@ -11,7 +11,7 @@ use slipway_messages::{
     values::{AbsolutePath, CommandId, Contents},
 };
 use slipway_model::{
-    manifest::{API_PORT, HostPathMount, PatchTarget, Plugin, Pool, Settings},
+    manifest::{API_PORT, HostPathMount, PatchTarget, Plugin, Pool, Settings, Taint},
     records::{Cluster, Origin, Uploaded, Wait},
 };
 
@@ -36,12 +36,46 @@ pub fn command(subject: Subject, id: CommandId, stamps: Stamps) -> Kubeadm {
             (format!("https://{}", cluster.endpoint()), subject.member.origin == Origin::Replacement);
         if subject.member.is_control_plane() {
             own["controlPlane"] = json!({"localAPIEndpoint": local_endpoint(subject)});
+            register_early(subject, &mut own["nodeRegistration"]);
             (KubeadmAction::JoinControlPlane { server, replaces }, vec![own])
         } else {
             (KubeadmAction::Join { server }, vec![own])
         }
     };
     Kubeadm { id, cluster: cluster.uid, action, input: input(subject, documents), stamps }
+}
+
+/// Lets the agent have a control plane's kubelet register through the endpoint, and not wait for its own API server.
+fn register_early(subject: Subject, registration: &mut Value) {
+    let (pool, ignored) = (subject.pool(), registration["ignorePreflightErrors"].as_array_mut().expect("it is a list"));
+    let mut flags = pool.kubelet_extra_args.0.iter();
+    // The agent puts the kubelet's certificate in the usual place, and kubeadm refuses a name beside `all`.
+    if !has_local_kubelets(subject.cluster)
+        || flags.any(|flag| flag.name.as_str() == "cert-dir")
+        || ignored.contains(&"all".into())
+    {
+        return;
+    }
+    ignored.push(Kubeadm::KUBELET_CONF_CHECK.into());
+
+    // kubeadm taints a control plane only at the end of its join, and pods would land on it meanwhile.
+    let flags = registration["kubeletExtraArgs"].as_array_mut().expect("it is a list");
+    let given = Vec::from_iter(flags.extract_if(.., |flag| flag["name"] == "register-with-taints"));
+    let given = given.last().and_then(|flag| flag["value"].as_str()).unwrap_or_default();
+    let mut taints = Vec::from_iter(given.split(',').filter(|taint| !taint.is_empty()).map(String::from));
+    for Taint { key, value, effect } in pool.taints() {
+        if !given.split(',').any(|taint| taint.split(['=', ':']).next() == Some(key.as_str())) {
+            let value = value.map(|value| format!("={value}")).unwrap_or_default();
+            taints.push(format!("{key}{value}:{effect:?}"));
+        }
+    }
+    flags.extend((!taints.is_empty()).then(|| json!({"name": "register-with-taints", "value": taints.join(",")})));
+}
+
+/// Whether kubeadm points a control plane's kubelet at its own API server.
+fn has_local_kubelets(cluster: &Cluster) -> bool {
+    let gate = cluster.spec.kubeadm.cluster_configuration.feature_gates.get("ControlPlaneKubeletLocalMode");
+    gate.copied().unwrap_or(cluster.spec.kubernetes_version.minor() >= 33)
 }
 
 pub fn settings(subject: Subject, stamps: Stamps) -> KubeadmSettings {

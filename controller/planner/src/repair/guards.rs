@@ -69,7 +69,9 @@ fn is_deaf(cluster: &Cluster, observed: &Observed) -> Option<String> {
 /// Why this control plane may not go down. Its member of etcd may be well though its Node is not, so only the others count.
 pub fn hold_for_etcd(cluster: &Cluster, member: &Member, observed: &Observed) -> Option<String> {
     let has_turn = |name: &NodeName| cluster.members.get(name).is_some_and(Member::is_control_plane);
-    if cluster.etcd_claim.is_some() || cluster.is_defragmenting_a_member() || cluster.rollout.turns.keys().any(has_turn)
+    if etcd::is_changing(cluster, observed)
+        || cluster.is_defragmenting_a_member()
+        || cluster.rollout.turns.keys().any(has_turn)
     {
         return Some("another control plane is being changed".into());
     }

@@ -59,7 +59,7 @@ impl<'a> Turns<'a> {
             observed,
             unready: BTreeMap::new(),
             pools_with_leavers: Vec::new(),
-            is_claimed: cluster.etcd_claim.is_some()
+            is_claimed: etcd::is_changing(cluster, observed)
                 || cluster.may_stop_a_member()
                 || etcd::next(cluster, observed).is_some(),
             are_control_planes_idle: cluster.control_planes().all(|(name, _)| is_idle(cluster, name, observed)),

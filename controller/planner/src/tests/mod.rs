@@ -7,6 +7,7 @@ mod describing;
 mod driven;
 mod examples;
 mod forecasting;
+mod joining;
 mod lapsing;
 mod losing;
 mod machines;

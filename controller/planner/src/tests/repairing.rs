@@ -51,7 +51,7 @@ impl World {
         world
     }
 
-    fn see_etcd(&mut self, members: &[&str], down: &[&str]) {
+    pub(super) fn see_etcd(&mut self, members: &[&str], down: &[&str]) {
         let (cluster, mut view) = (self.cluster(), EtcdView::default());
         for (id, node) in (1..).zip(members) {
             let address = cluster.members[&name(node)].address();
