@@ -32,7 +32,36 @@ fn a_cluster_is_upgraded_grown_to_three_control_planes_and_restored() {
     );
 }
 
-fn apply(lab: &Lab, version: &str, control_planes: u8) {
+#[test]
+#[ignore = "long"]
+fn an_upgrade_of_all_pods_at_once_is_rolled_back_and_outlasts_a_power_cut() {
+    let Some(lab) = Lab::with_versions("1.34.3 1.33.4", &["ctl", "n1"]) else { return };
+    lab.deploy(&["controller"]);
+    lab.deploy(&["node", "n1", "role=control-plane"]);
+    serve_upstream(&lab);
+    apply(&lab, OLD, 1);
+    fetch_kubeconfig(&lab);
+    lab.sh("ctl", "kubectl create secret generic old");
+    let runs = |version: &str| {
+        await_success(&lab, "ctl", "kubectl get secret old");
+        assert_eq!([API_VERSION, KUBELET_VERSIONS].map(|ask| lab.sh("ctl", &format!("kubectl {ask}"))), [version; 2]);
+        assert_eq!(lab.sh("n1", &format!("grep -l 'image: .*:{version}' /etc/kubernetes/manifests/* | wc -l")), "3");
+    };
+
+    write(&lab, NEW, 1, &[("      etcd:", "      apiServer: {extraArgs: {no-such-flag: x}}\n      etcd:")]);
+    lab.run("ctl", APPLY).fails(1, "unknown flag: --no-such-flag");
+    runs(OLD);
+
+    write(&lab, NEW, 1, &[]);
+    let applying = lab.spawn("ctl", APPLY);
+    await_success(&lab, "n1", &format!("grep -F :{NEW} /etc/kubernetes/manifests/kube-apiserver.yaml"));
+    lab.control(&["stop", "n1"]);
+    lab.control(&["up", "n1"]);
+    assert!(applying.wait().ok().contains("Cluster demo is Ready"));
+    runs(NEW);
+}
+
+fn write(lab: &Lab, version: &str, control_planes: u8, more: &[(&str, &str)]) {
     let top =
         format!("  endpoint: {{vip: {VIP}}}\n  install: {{mirrors: {{kubernetes: 'http://ctl:8080'}}}}\n  network:");
     let edits = [
@@ -43,7 +72,11 @@ fn apply(lab: &Lab, version: &str, control_planes: u8) {
         // A drain would wait for CoreDNS to end.
         ("      etcd:", "      dns: {disabled: true}\n      etcd:"),
     ];
-    write_manifest(lab, &edits);
+    write_manifest(lab, &[&edits, more].concat());
+}
+
+fn apply(lab: &Lab, version: &str, control_planes: u8) {
+    write(lab, version, control_planes, &[]);
     let said = lab.sh("ctl", APPLY);
     assert!(said.contains(&format!("Cluster demo is Ready: {control_planes} node")), "{said}");
 }
