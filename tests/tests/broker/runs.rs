@@ -9,7 +9,7 @@ fn states(results: &Value) -> Vec<String> {
 }
 
 /// A script that changes nothing, and ends when the test lets it.
-fn gated(site: &Site) -> String {
+pub fn gated(site: &Site) -> String {
     format!(
         "while [ ! -e '{gate}' ] && [ -d '{}' ]; do sleep 0.05; done; echo through",
         site.path("").display(),

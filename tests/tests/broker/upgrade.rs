@@ -148,3 +148,22 @@ async fn a_released_broker_that_has_lost_its_data_lets_no_revoked_key_in() {
     assert!(Peer::with_identity(&site, &identity(&site, "gone")).await.is_err());
     eventually("the administrator is told", || slipway(&site, "node list").stderr.contains("`slipway restore`"));
 }
+
+#[test]
+#[ignore = "long"]
+fn the_runs_of_the_release_keep_their_results_and_one_that_is_under_way_ends_once() {
+    let mut site = start_released();
+    let agent = site.node("a", "role=x");
+    let over = site.slipway(&["run", "--all", "-o", "json", "echo over"]).json()["id"].clone();
+    let gated = json!({"all": true, "command": crate::runs::gated(&site), "wait": false});
+    let under_way = crate::bounds::Api::new(&site).call("run", gated)["id"].clone();
+    eventually("both have begun", || agent.output().matches(": running").count() == 2);
+
+    (site.controller, site.programs) = (None, built());
+    site.start_controller(&[]);
+    let show = |id: &Value| slipway(&site, &format!("run --show {} -o json", id.as_str().unwrap())).json();
+    std::fs::write(site.path("gate"), "").unwrap();
+    eventually("it has ended", || show(&under_way)["results"][0]["stdout"] == "through\n");
+    assert_eq!(show(&over)["results"][0]["stdout"], "over\n");
+    assert_eq!(agent.output().matches(": running").count(), 2);
+}
