@@ -86,7 +86,7 @@ pub enum CertificateUse {
     Serving,
     /// The short-lived `system:node:NAME` credential that kubeadm joins with.
     Join,
-    /// The same, for a kubelet that has joined and can no longer get one from the cluster.
+    /// The kubelet's own: as a control plane joins, and when it can no longer get one from the cluster.
     Client,
 }
 

@@ -47,9 +47,8 @@ impl Join {
             ensure!(nix::unistd::geteuid().is_root(), "installing the service needs root\n{help}");
             ensure!(host.runs_systemd(), "installing the service needs a machine that runs systemd\n{help}");
         }
-        let enrolled_as = Identity::load(&journal)?.filter(|known| known.jwt.is_some()).map(|known| known.name);
-        let key = || anyhow::Ok(Identity::load(&journal)?.filter(|known| known.jwt.is_some()).map(|known| known.seed));
-        let key_before = key()?;
+        let enrolled = || anyhow::Ok(Identity::load(&journal)?.filter(|known| known.jwt.is_some()));
+        let (enrolled_as, key_before) = enrolled()?.map(|known| (known.name, known.seed)).unzip();
         let name = match self.name.or(enrolled_as) {
             Some(name) => name,
             None if facts::traces(&host).configured
@@ -74,7 +73,7 @@ impl Join {
             install_service(&host, journal.directory())?;
             say(&format!("Enrolled as {name}, and {UNIT} is running."));
         }
-        if key()? == key_before {
+        if enrolled()?.map(|known| known.seed) == key_before {
             say(&format!(
                 "It was enrolled already, and keeps its labels. To change them: slipway node label {name} KEY=VALUE"
             ));

@@ -12,12 +12,13 @@ use slipway_messages::{
     paths,
     values::Mode,
 };
+use uuid::Uuid;
 use x509_parser::{
     extensions::GeneralName,
     pem::{Pem, parse_x509_pem},
 };
 
-use super::{Pass, renewal};
+use super::{Controller, Pass, renewal};
 use crate::{facts, host::Host};
 
 /// In the journal from before the certificate is replaced until the kubelet has restarted.
@@ -52,6 +53,12 @@ impl fmt::Display for Flaw {
 /// rcgen's default is P-384, which costs several times as much in each handshake.
 pub fn new_key() -> Result<KeyPair, rcgen::Error> {
     KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}
+
+/// A certificate for a new key, and that key.
+pub fn issue(controller: &dyn Controller, cluster: Uuid, purpose: CertificateUse) -> Result<(String, String)> {
+    let key = new_key()?;
+    Ok((controller.sign(SignRequest { cluster, purpose, public_key: key.public_key_pem() })?, key.serialize_pem()))
 }
 
 pub fn converge(pass: &mut Pass, wanted: &KubeletCertificate) -> Result<()> {
@@ -109,11 +116,8 @@ fn replace_client_if_needed(pass: &mut Pass, wanted: &KubeletCertificate) -> Res
         return Ok(());
     }
     pass.fix(format!("issue {path}: {why}"), || {
-        let key = new_key()?;
-        let request =
-            SignRequest { cluster: wanted.cluster, purpose: CertificateUse::Client, public_key: key.public_key_pem() };
-        let pair = controller.sign(request)? + &key.serialize_pem();
-        let file = write_client(host, pair.as_bytes())?;
+        let (signed, key) = issue(controller, wanted.cluster, CertificateUse::Client)?;
+        let file = write_client(host, (signed + &key).as_bytes())?;
         journal.put(UNREAD, &true)?;
         host.symlink(path, &file)
     })

@@ -6,11 +6,7 @@
 use anyhow::{Context as _, Result};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::json;
-use slipway_messages::{
-    link::{CertificateUse, SignRequest},
-    paths,
-    values::Mode,
-};
+use slipway_messages::{link::CertificateUse, paths, values::Mode};
 use uuid::Uuid;
 
 use super::{Context, certificate};
@@ -21,9 +17,7 @@ const WAITING_CERTIFICATE: &str = "/etc/slipway/kubeadm/kubelet-client.pem";
 
 /// A certificate of `system:node:NAME`, and its key.
 fn issue(context: &Context, cluster: Uuid, purpose: CertificateUse) -> Result<(String, String)> {
-    let (controller, key) =
-        (context.controller.as_ref().context("a join needs a controller")?, certificate::new_key()?);
-    Ok((controller.sign(SignRequest { cluster, purpose, public_key: key.public_key_pem() })?, key.serialize_pem()))
+    certificate::issue(context.controller.as_deref().context("a join needs a controller")?, cluster, purpose)
 }
 
 /// It takes the place of a bootstrap token, whose holder could claim any node's name.
