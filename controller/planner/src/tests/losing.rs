@@ -6,7 +6,7 @@ use slipway_model::{
 };
 
 use super::{
-    driven::{Cloud, SLOTS, ZONES, with_b},
+    cloud::{Cloud, SLOTS, ZONES, with_b},
     *,
 };
 

@@ -3,6 +3,7 @@
 
 mod ailing;
 mod choosing;
+mod cloud;
 mod describing;
 mod driven;
 mod examples;

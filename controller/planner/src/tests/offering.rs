@@ -3,7 +3,7 @@
 use slipway_model::infrastructure::{Inventory, Offer};
 
 use super::{
-    driven::{Cloud, SLOTS},
+    cloud::{Cloud, SLOTS},
     *,
 };
 

@@ -7,7 +7,7 @@ use slipway_model::{
 };
 
 use super::{
-    driven::{Cloud, SLOTS},
+    cloud::{Cloud, SLOTS},
     *,
 };
 
