@@ -6,11 +6,11 @@ use anyhow::{Context, Result, bail, ensure};
 use flate2::read::GzDecoder;
 use slipway_messages::values::Sha256;
 
-pub const VERSION: &str = "v2.14.5";
-/// By Rust's name of the architecture. The sums are those in 2.14.x/alpine3.22/Dockerfile of nats-io/nats-docker.
+pub const VERSION: &str = "v2.15.3";
+/// By Rust's name of the architecture. The sums are those that its makers' image nats:2.15.3-alpine is built with.
 const ARCHIVES: [(&str, &str, &str); 2] = [
-    ("x86_64", "amd64", "5e3b603d47c447bda1f77f9ac16dbf91c90aac4ff3681f8fbbc7201e4ed99355"),
-    ("aarch64", "arm64", "673a98d3faa79dde3f9ebf16d6dfac36a5f694e7ad2015e4954dd7939c85cd4c"),
+    ("x86_64", "amd64", "32e18c1e78d7ef4f86e483070eef3abb2647c3d4d67e29668077c7ad81da0797"),
+    ("aarch64", "arm64", "4a2088b3ec7103bf79d6484f55e80ab5d10204811d9ae6f7a33e8544d98dd45d"),
 ];
 
 pub struct Archive {
@@ -57,4 +57,11 @@ fn takes_the_program_only_from_the_archive_that_is_pinned() {
     let pinned = Archive { sum: Sha256::of(&bytes[..]).unwrap(), ..pinned };
     assert_eq!(pinned.unpack(&bytes).unwrap(), b"nats-server");
     super::ensure_recent(VERSION).unwrap();
+}
+
+#[test]
+fn users_get_the_release_that_the_tests_run() {
+    let installer = include_str!("../../../../scripts/install-tools");
+    let tested = installer.lines().find_map(|line| line.strip_prefix("NATS_SERVER_VERSION="));
+    assert_eq!(tested, VERSION.strip_prefix('v'));
 }
