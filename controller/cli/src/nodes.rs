@@ -164,7 +164,7 @@ fn row(node: &Summary) -> [String; 9] {
     ]
 }
 
-fn describe(Shown { summary, facts, steps, drift, last_seen }: &Shown) -> String {
+fn describe(Shown { summary, answered, facts, steps, drift, last_seen }: &Shown) -> String {
     let [name, agent, cluster, pool, .., labels] = row(summary);
     let agent = agent + &last_seen.map(|time| format!(", last seen at {time:.0}")).unwrap_or_default();
     let place = if cluster.is_empty() { "-".into() } else { format!("{cluster}, in {pool}") };
@@ -182,6 +182,9 @@ fn describe(Shown { summary, facts, steps, drift, last_seen }: &Shown) -> String
     );
     if steps.iter().all(|step| step.state.succeeded()) {
         text.extend(drift.iter().map(|drift| format!("\nDrift: {drift}")));
+    }
+    if summary.online && !answered {
+        text += &format!("\nwarning: {name}: its agent did not answer just now, so this is as it last reported");
     }
     text + &warnings(summary)
 }

@@ -134,7 +134,8 @@ impl Handle for Names {
 impl Handle for Show {
     async fn handle(self, api: &Api, _: &Name) -> Result<Shown, Failure> {
         api.store.nodes.get(&self.node).ok_or_else(|| unknown_node(&self.node))?;
-        let observed = fleet::survey(&api.fleet, vec![self.node.clone()]).await.lay_over(api.fleet.observe_all());
+        let survey = fleet::survey(&api.fleet, vec![self.node.clone()]).await;
+        let observed = survey.lay_over(api.fleet.observe_all());
         let node = find(&observed, &self.node)?;
         let steps = node.reported.iter().flat_map(|reported| reported.progress.steps.clone()).collect();
         let last_seen = match (node.presence, node.last_heard) {
@@ -146,6 +147,7 @@ impl Handle for Show {
         };
         Ok(Shown {
             last_seen,
+            answered: survey.has_facts_of(&self.node),
             summary: summary(&observed, &self.node, node),
             facts: node.facts().cloned(),
             steps,

@@ -104,6 +104,10 @@ impl Survey {
         self
     }
 
+    pub fn has_facts_of(&self, name: &NodeName) -> bool {
+        self.0.get(name).is_some_and(|answers| answers.facts.is_some())
+    }
+
     pub fn lay_over(&self, mut observed: Observed) -> Observed {
         for (name, answers) in &self.0 {
             let Answers { facts, drift } = answers.clone();

@@ -160,6 +160,14 @@ fn a_nodes_page_shows_what_was_run_and_when_it_was_last_seen() {
     assert!(row.contains("199999 200000 Standard error grumble"), "{}", &row[row.len() - 300..]);
     browser.look("node");
 
+    assert_eq!(browser.text(".banner.bad"), "");
+    agent.signal(Signal::SIGSTOP);
+    let shown = site.slipway(&["node", "show", "a"]).ok();
+    assert!(shown.contains("its agent did not answer just now"), "{shown}");
+    browser.eval("location.reload()");
+    browser.await_text(".banner.bad", "Its agent did not answer just now");
+    agent.signal(Signal::SIGCONT);
+
     agent.terminate();
     browser.await_text(".banner.bad", "Its agent is offline. It was last seen on");
     assert_eq!(browser.text("header .badge"), "Offline");

@@ -101,7 +101,10 @@ pub struct Show {
 pub struct Shown {
     #[serde(flatten)]
     pub summary: Summary,
-    /// Fresh if the node is online, and otherwise as it last reported them.
+    /// Whether it has given its facts just now. One that hangs stays online until its heartbeats are missed.
+    #[serde(default)]
+    pub answered: bool,
+    /// As it last reported them, unless it has answered.
     pub facts: Option<Facts>,
     pub steps: Vec<Step>,
     pub drift: Vec<Finding>,
