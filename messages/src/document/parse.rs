@@ -5,7 +5,7 @@ use std::{
     collections::{HashMap, HashSet},
 };
 
-use serde_saphyr::granit_parser::{Event, Marker, Parser, ScalarStyle, Tag};
+use serde_saphyr::granit_parser::{ErrorKind, Event, Marker, Parser, ScalarStyle, ScanError, Tag};
 
 use super::{Entry, Fault, Node, Position, Value};
 
@@ -42,10 +42,25 @@ pub(super) fn documents(text: &str) -> Result<Vec<Node>, Fault> {
     let mut builder = Builder::default();
     let text = escape_if_json(text);
     for event in Parser::new_from_str(&text) {
-        let (event, span) = event.map_err(|error| fault(position(error.marker()), error.info()))?;
+        let (event, span) = event.map_err(|error| syntax_fault(&error, &text))?;
         builder.take(event, position(&span.start))?;
     }
     Ok(builder.documents)
+}
+
+fn syntax_fault(error: &ScanError, text: &str) -> Fault {
+    let at = position(error.marker());
+    let lines_before = match error.kind() {
+        ErrorKind::TabInBlockIndentation | ErrorKind::TabInIndentation => at.line - 1,
+        // The parser points at the value above the tab.
+        ErrorKind::TabInPlainScalar | ErrorKind::TabAtBlockScalarStart => at.line,
+        _ => return fault(at, error.info()),
+    };
+    let tab = text.lines().zip(1..).skip(lines_before).find_map(|(words, line)| {
+        let indentation = &words[..words.find(|c| c != ' ' && c != '\t')?];
+        Some(Position { line, column: indentation.find('\t')? + 1 })
+    });
+    fault(tab.unwrap_or(at), "a tab indents this line, and YAML takes only spaces")
 }
 
 /// JSON allows a few characters in its strings that YAML takes only escaped.

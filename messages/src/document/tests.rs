@@ -45,6 +45,19 @@ fn reads_json_with_tabs_and_surrogate_pairs() {
 }
 
 #[test]
+fn names_the_line_that_a_tab_indents() {
+    for (text, place) in [
+        ("labels:\n  a: b\n\tc: d\n", "3:1"),
+        ("labels:\r\n  a: b\r\n\t\r\n\r\n \tc: d\r\n", "5:2"),
+        ("labels:\n\ta: b\n\tc: d\n", "2:1"),
+        ("labels:\n  a: |\n\tb\n", "3:1"),
+    ] {
+        let expected = format!("f:{place}: a tab indents this line, and YAML takes only spaces");
+        assert_eq!(read(text).unwrap_err(), expected, "{text:?}");
+    }
+}
+
+#[test]
 fn own_keys_win_over_merged_ones() {
     let sample = read("labels: {a: own, <<: [{a: first, b: first}, {b: second, c: second}]}").unwrap();
     assert_eq!(sample.labels.values().collect::<Vec<_>>(), ["own", "first", "second"]);
