@@ -14,6 +14,8 @@ pub const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
 
 pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
 pub const KUBELET_FLAGS: &str = "/var/lib/kubelet/kubeadm-flags.env";
+/// The kubelet's unit reads more flags from it.
+pub const KUBELET_DEFAULTS: &str = "/etc/default/kubelet";
 
 pub const MANIFEST_DIR: &str = "/etc/kubernetes/manifests";
 pub const PKI_DIR: &str = "/etc/kubernetes/pki";

@@ -33,6 +33,7 @@ mod trust;
 mod unit;
 mod upgrade;
 mod volume;
+mod waiting;
 
 use std::sync::Arc;
 

@@ -1,28 +1,22 @@
 //! Has the kubelet put new pods in the place of the control plane's. Each part has a whole manifest at every moment, so
 //! the node comes up whenever the agent or the machine stops.
 
-use std::{
-    collections::BTreeMap,
-    fs::File,
-    os::unix::fs::MetadataExt,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, fs::File, os::unix::fs::MetadataExt, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use serde_json::json;
-use slipway_messages::{command::KubePart, inspection::RESTART_VARIABLE, values::Mode};
+use slipway_messages::{command::KubePart, inspection::RESTART_VARIABLE, paths::KUBELET_DEFAULTS, values::Mode};
 
 use super::{
     health::{self, Successor},
     kubeadm, settings,
+    waiting::comes_true,
 };
 use crate::host::{Host, Kubeconfig, StaticPod};
 
 /// A kubelet passes over the removal of a pod until it has heard from the API server, and then never starts its successor.
 const KUBELET_START: Duration = Duration::from_secs(10);
-
-const KUBELET_DEFAULTS: &str = "/etc/default/kubelet";
 
 /// An etcd that stays has none.
 type Successors = BTreeMap<KubePart, Successor>;
@@ -117,17 +111,6 @@ fn await_kubelet_start(host: &Host) -> Duration {
     let server = host.kubeconfig_value(Kubeconfig::KUBELET, "server");
     let is_cut_off = server.is_some_and(|server| host.reach_api(&server).is_err());
     Duration::from_secs(if is_cut_off { 10 } else { 75 })
-}
-
-fn comes_true(patience: Duration, condition: impl Fn() -> Result<bool>) -> Result<bool> {
-    let began = Instant::now();
-    while began.elapsed() < patience {
-        if condition()? {
-            return Ok(true);
-        }
-        std::thread::sleep(Duration::from_millis(250));
-    }
-    Ok(false)
 }
 
 /// In the place of a kubelet that has not reached an API server since it started. Once it is restarted, it knows only

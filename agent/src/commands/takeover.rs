@@ -28,7 +28,7 @@ use crate::{
 pub const ORIGINALS: &str = "as-found";
 const DROPINS: &str = "/etc/systemd/system/kubelet.service.d";
 /// Where kubeadm's packages look for more flags. Slipway's unit reads the first too.
-const DEFAULTS: [&str; 2] = ["/etc/default/kubelet", "/etc/sysconfig/kubelet"];
+const DEFAULTS: [&str; 2] = [paths::KUBELET_DEFAULTS, "/etc/sysconfig/kubelet"];
 /// Slipway's unit gives these itself.
 const UNIT_FLAGS: [&str; 3] = ["config", "kubeconfig", "bootstrap-kubeconfig"];
 /// For etcd to hand over its leadership.

@@ -15,7 +15,7 @@ use slipway_messages::{
     values::{Mode, Sha256},
 };
 
-use super::Context;
+use super::{Context, waiting::comes_true};
 use crate::{journal::Journal, link::Settled};
 
 const UNIT: &str = "slipway-agent.service";
@@ -67,7 +67,11 @@ pub fn execute(context: &Context, upgrade: &AgentUpgrade) -> Result<()> {
     let deadline = Instant::now() + upgrade.wait.duration();
     let lock = |name| {
         let file = journal.lock_file(name)?;
-        ensure!(comes_true(deadline, || file.try_lock().is_ok()), "a command is still running, so nothing was changed");
+        let patience = deadline.saturating_duration_since(Instant::now());
+        ensure!(
+            comes_true(patience, || Ok(file.try_lock().is_ok()))?,
+            "a command is still running, so nothing was changed"
+        );
         Ok(file)
     };
     let _idle = (lock(COMMANDS_LOCK)?, lock("changes")?);
@@ -106,22 +110,9 @@ fn try_out(Context { host, journal, .. }: &Context, path: &Path, program: &Sha25
     host.write(DROPIN, dropin.as_bytes(), Mode::PUBLIC)?;
     host.reload_systemd()?;
     host.systemctl("restart", UNIT)?;
-    let has_passed = || matches!(journal.get(TRIAL), Ok(Some(Trial { passed: true, .. })));
-    ensure!(
-        comes_true(Instant::now() + patience, has_passed),
-        "the new one did not reach the controller in {seconds} s"
-    );
+    let has_passed = || Ok(matches!(journal.get(TRIAL), Ok(Some(Trial { passed: true, .. }))));
+    ensure!(comes_true(patience, has_passed)?, "the new one did not reach the controller in {seconds} s");
     Ok(())
-}
-
-fn comes_true(deadline: Instant, condition: impl Fn() -> bool) -> bool {
-    while !condition() {
-        if Instant::now() > deadline {
-            return false;
-        }
-        std::thread::sleep(Duration::from_millis(100));
-    }
-    true
 }
 
 #[test]

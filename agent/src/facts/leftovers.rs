@@ -122,7 +122,7 @@ fn faults(host: &Host) -> Vec<Finding> {
 
 /// What Slipway's unit for the kubelet would take over.
 pub fn kubelet_settings(host: &Host) -> Vec<Finding> {
-    let (mut faults, defaults) = (Vec::new(), "/etc/default/kubelet");
+    let (mut faults, defaults) = (Vec::new(), paths::KUBELET_DEFAULTS);
     let words = settings(host, defaults).join(" ");
     for flag in
         REMOVED_FLAGS.iter().filter(|flag| words.split([' ', '=', '"', '\'']).any(|word| word == format!("--{flag}")))

@@ -22,7 +22,7 @@ pub fn unusual_settings(unit: &str, read: impl Fn(&str) -> Option<String>) -> BT
         "After" | "Wants" => value.split_whitespace().all(|other| AWAITED.contains(&other)),
         "Environment" => words(value).into_iter().all(gives_flags),
         "EnvironmentFile" => match value.trim_start_matches('-') {
-            "/etc/default/kubelet" | paths::KUBELET_FLAGS => true,
+            paths::KUBELET_DEFAULTS | paths::KUBELET_FLAGS => true,
             // Kubespray's sets PATH too, to systemd's own directories.
             path => {
                 lines(&read(path).unwrap_or_default()).iter().all(|line| gives_flags(line) || line.starts_with("PATH="))

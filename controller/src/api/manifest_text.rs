@@ -2,11 +2,11 @@
 
 use serde_json::{Value, json};
 use slipway_messages::{
-    document::{Fault, Node, Survey},
+    document::{Fault, Node, Survey, is_within},
     query::Error,
 };
 use slipway_model::{
-    manifest::{Manifest, concealed::is_reference, sources::places},
+    manifest::{Manifest, sources::referring},
     plan::{Plan, Review},
     role::UserRole,
 };
@@ -46,11 +46,8 @@ impl Text {
             plan = serde_json::from_value(without_output(json!(plan)))?;
         }
         let mut warnings = block_in_place(|| slipway_addons::validate(&self.manifest)).warnings;
-        for place in places(&mut self.manifest.spec) {
-            if place.content.as_ref().is_some_and(|content| is_reference(content.bytes())) {
-                warnings.retain(|warning| !warning.field.starts_with(&place.field));
-            }
-        }
+        let referring = referring(&mut self.manifest.spec);
+        warnings.retain(|warning| !referring.iter().any(|field| is_within(&warning.field, field)));
         let review = Review::of(&plan, warnings.into_iter().map(|warning| self.tree.locate(warning)).collect());
         Ok(Plan { review: Some(review), ..plan })
     }

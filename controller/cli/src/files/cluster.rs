@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use slipway_cluster_api::{Conversion, Options};
 use slipway_messages::document::{self, Fault};
-use slipway_model::manifest::Manifest;
+use slipway_model::manifest::{Manifest, sources::referring};
 
 use super::{input::Input, lines, sources};
 
@@ -34,7 +34,7 @@ impl ManifestFile {
         findings.warnings.extend(flattened.warnings);
         findings.faults.retain(|fault| !unread.iter().any(|unread| unread.field.starts_with(&fault.field)));
         // Only the controller knows what a reference stands for.
-        let referring = sources::referring(&mut file.manifest.spec);
+        let referring = referring(&mut file.manifest.spec);
         for found in [&mut findings.faults, &mut findings.warnings] {
             found.retain(|fault| !referring.iter().any(|field| document::is_within(&fault.field, field)));
         }

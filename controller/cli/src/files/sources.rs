@@ -57,12 +57,6 @@ pub fn resolve(source: &mut Source, directory: &Path) -> Result<(), Fault> {
     fill(&mut source.content, &source.from_file.take(), &source.from_env.take(), directory)
 }
 
-/// The fields whose content is a reference to what the controller has stored.
-pub fn referring(spec: &mut Spec) -> Vec<String> {
-    let is_referring = |place: &Place| place.content.as_ref().is_some_and(|content| is_reference(content.bytes()));
-    places(spec).into_iter().filter(is_referring).map(|place| place.field).collect()
-}
-
 /// So that moving a file, or writing it inline, is no change to the cluster.
 pub fn forget_origins(spec: &mut Spec) {
     for source in places(spec) {

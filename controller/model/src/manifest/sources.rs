@@ -2,7 +2,7 @@
 
 use slipway_messages::{document::Fault, values::Contents};
 
-use super::Spec;
+use super::{Spec, concealed::is_reference};
 
 /// Any place in a manifest that takes content.
 pub struct Place<'a> {
@@ -10,6 +10,12 @@ pub struct Place<'a> {
     pub content: &'a mut Option<Contents>,
     pub from_file: &'a mut Option<String>,
     pub from_env: &'a mut Option<String>,
+}
+
+/// The fields whose content is a reference to what the controller has stored.
+pub fn referring(spec: &mut Spec) -> Vec<String> {
+    let is_referring = |place: &Place| place.content.as_ref().is_some_and(|content| is_reference(content.bytes()));
+    places(spec).into_iter().filter(is_referring).map(|place| place.field).collect()
 }
 
 pub fn places(spec: &mut Spec) -> Vec<Place<'_>> {

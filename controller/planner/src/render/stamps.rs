@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 use slipway_messages::{
     command::{Command, KubePart, Stamps},
+    paths::KUBELET_DEFAULTS,
     values::digest,
 };
 use slipway_model::{
@@ -12,9 +13,6 @@ use slipway_model::{
 
 use super::commands::Subject;
 use crate::recovery::authorities::binds_kubelets;
-
-/// The kubelet's unit reads it.
-pub const KUBELET_DEFAULTS: &str = "/etc/default/kubelet";
 
 /// `own` are the commands of the pool's own files, Ignition and cloud-config.
 pub fn stamps(subject: Subject, own: &[Command]) -> Stamps {

@@ -2,12 +2,13 @@
 
 use slipway_messages::{
     command::{Command, File, Health, KubeadmSettings, Runtime, TakeoverStage, Unit},
+    paths::KUBELET_DEFAULTS,
     values::{Contents, Mode},
 };
 use slipway_model::records::{Assigned, Roll, takeover_in};
 
 use super::disruption::restarted_by;
-use crate::{ObservedNode, render::stamps::KUBELET_DEFAULTS};
+use crate::ObservedNode;
 
 pub struct Fallback {
     /// What undoes the change.
