@@ -108,13 +108,14 @@ fn the_takeover_restarts_nothing_whenever_the_controller_is_killed(lab: &Lab) {
     );
     assert!(lab.sh("ctl", PLAN).starts_with("Take over cluster old"));
     lab.sh("ctl", "slipway apply -f /root/cluster.yaml --no-wait");
-    // Each life is a little longer than the last, so the kills fall on one step after another.
+    // Each life is a little longer than the last, so the kills fall on one step after another. One may fall between
+    // the last step and its event, so the operation is asked.
     let kills = lab.sh(
         "ctl",
         "for tenths in $(seq 0 3 300); do
           systemctl kill --signal KILL slipway-controller; systemctl restart slipway-controller
           sleep $((tenths / 10)).$((tenths % 10))
-          if journalctl --unit slipway-controller | grep -c 'managed as it was found' >/dev/null; then break; fi
+          if slipway operation list | grep '^takeover-.*Ended' >/dev/null; then break; fi
         done; echo $((tenths / 3 + 1))",
     );
     await_all_well(lab);
