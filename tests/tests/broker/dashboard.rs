@@ -7,6 +7,18 @@ use slipway_tests::{Browser, Site, eventually, repository};
 
 use crate::http;
 
+/// With nothing behind it. The page has several requests under way, so none may hold up the others.
+const PROXY: &str = r#"
+import http.server, ssl, sys
+class BadGateway(http.server.BaseHTTPRequestHandler):
+    do_GET = do_POST = lambda self: self.send_error(502)
+tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+tls.load_cert_chain("proxy.pem")
+server = http.server.ThreadingHTTPServer(("127.0.0.1", int(sys.argv[1])), BadGateway)
+server.socket = tls.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
+server.serve_forever()
+"#;
+
 fn signed_in(site: &Site, directory: &[&str]) -> Browser {
     let mut browser = Browser::on_loopback();
     browser.open(&site.slipway(&[directory, &["dashboard"]].concat()).ok());
@@ -57,13 +69,11 @@ fn a_controller_that_is_stopped_or_gone_is_shown_to_be() {
     eventually("the banner goes", || browser.text("#trouble").is_empty());
 
     site.controller.take().unwrap().terminate();
-    fs::create_dir_all(site.path("api/v1")).unwrap();
-    fs::write(site.path("api/v1/session"), "HTTP/1.0 502 Bad Gateway\r\nContent-Type: text/html\r\n\r\n<h1>502</h1>")
-        .unwrap();
+    fs::write(site.path("proxy.py"), PROXY).unwrap();
     site.shell("openssl req -x509 -newkey rsa:2048 -noenc -subj /CN=proxy -keyout proxy.pem -out proxy.pem")
         .wait()
         .ok();
-    let proxy = site.shell(&format!("openssl s_server -HTTP -cert proxy.pem -accept 127.0.0.1:{}", site.port + 1));
+    let proxy = site.shell(&format!("python3 proxy.py {}", site.port + 1));
     browser.await_text("#trouble", "a proxy has answered in its place, with status 502");
     drop(proxy);
     browser.press("Sign out");
