@@ -28,12 +28,13 @@ fn serve_s3(lab: &Lab) {
     );
 }
 
-/// The lines of the manual, with the lab's names.
+/// The lines of the manual, with the lab's names and its nats-server.
 fn runbook() -> Vec<String> {
     let manual = std::fs::read_to_string(repository().join("docs/backups.md")).unwrap();
     let block = manual.split("### Losing the whole site").nth(1).unwrap().split("```").nth(1).unwrap();
     block
         .replace("https://s3.example.org", ENDPOINT)
+        .replace("controller setup", "controller setup --nats-server /usr/sbin/nats-server")
         .replace("cp-1", "n1 --yes")
         .lines()
         .skip(1)
