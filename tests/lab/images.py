@@ -31,10 +31,11 @@ IPTABLES = [
     for verb in ["", "-save", "-restore"]
 ]
 
-# conda-forge's CoreDNS is older than the `disable` option in kubeadm's Corefile.
+# conda-forge's CoreDNS is older than the `disable` option in kubeadm's Corefile. So it reads a copy,
+# which follows the ConfigMap for the sake of its `reload`.
 START_COREDNS = (
-    "sed '/^ *disable /d' /etc/coredns/Corefile >/dev/shm/Corefile"
-    " && exec coredns -conf /dev/shm/Corefile"
+    "copy() { sed '/^ *disable /d' /etc/coredns/Corefile >/dev/shm/new && mv /dev/shm/new /dev/shm/Corefile; };"
+    " copy || exit; while sleep 5; do copy; done & exec coredns -conf /dev/shm/Corefile"
 )
 
 
