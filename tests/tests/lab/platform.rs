@@ -8,6 +8,8 @@ use crate::{APPLY, addons::prepare_ctl, await_success, fetch_kubeconfig, write_m
 
 const SITE: &str = "https://10.77.0.10:4223/";
 const MARKUP: &str = "<img src=x onerror=document.title=1>";
+const LOOKUP: &str =
+    "kubectl run lookup --rm -qi --restart Never --image registry.k8s.io/busybox:lab -- nslookup -type=a nas.example.";
 
 #[test]
 #[ignore = "long"]
@@ -58,7 +60,7 @@ fn a_link_signs_in_only_once(mut browser: Browser, link: &str) {
     browser.press("Sign out");
     browser.await_text("h1", "Sign in");
     browser.open(link);
-    browser.await_text("#trouble", "this link has been used");
+    browser.await_text("main .banner", "this link has been used");
 }
 
 fn the_rollout_is_followed_live(lab: &Lab, browser: &mut Browser) {
@@ -146,8 +148,7 @@ fn metrics_and_extra_names_are_served(lab: &Lab) {
     assert!(
         !lab.sh("ctl", "kubectl -n kube-system get deployment metrics-server -o yaml").contains("kubelet-insecure-tls")
     );
-    let lookup = "kubectl run lookup --rm -qi --restart Never --image registry.k8s.io/busybox:lab -- nslookup -type=a nas.example.";
-    assert!(lab.sh("ctl", lookup).contains("192.0.2.7"));
+    assert!(lab.sh("ctl", LOOKUP).contains("192.0.2.7"));
 }
 
 fn object_storage_wants_its_keys_and_keeps_its_data(lab: &Lab) {
@@ -185,4 +186,7 @@ fn the_api_checks_and_runs_the_setup(lab: &Lab) {
 fn removing_the_coredns_addon_takes_its_names_away(lab: &Lab) {
     lab.sh("ctl", "slipway addon remove coredns");
     assert!(!lab.sh("ctl", "kubectl -n kube-system get configmap coredns -o yaml").contains("nas.example"));
+    within(Duration::from_secs(300), "CoreDNS has read its Corefile again", || {
+        lab.run("ctl", LOOKUP).stdout.contains("can't find nas.example")
+    });
 }
