@@ -183,7 +183,7 @@ fn describe(Shown { summary, answered, facts, steps, drift, last_seen }: &Shown)
     if steps.iter().all(|step| step.state.succeeded()) {
         text.extend(drift.iter().map(|drift| format!("\nDrift: {drift}")));
     }
-    if summary.online && !answered {
+    if summary.online && *answered == Some(false) {
         text += &format!("\nwarning: {name}: its agent did not answer just now, so this is as it last reported");
     }
     text + &warnings(summary)

@@ -2,11 +2,11 @@
 
 use serde_json::{Value, json};
 use slipway_messages::{
-    document::{Fault, Node, Survey, is_within},
+    document::{Fault, Node, Survey},
     query::Error,
 };
 use slipway_model::{
-    manifest::{Manifest, sources::referring},
+    manifest::{Manifest, sources::spare_references},
     plan::{Plan, Review},
     role::UserRole,
 };
@@ -46,8 +46,7 @@ impl Text {
             plan = serde_json::from_value(without_output(json!(plan)))?;
         }
         let mut warnings = block_in_place(|| slipway_addons::validate(&self.manifest)).warnings;
-        let referring = referring(&mut self.manifest.spec);
-        warnings.retain(|warning| !referring.iter().any(|field| is_within(&warning.field, field)));
+        spare_references(&mut self.manifest.spec, &mut warnings);
         let review = Review::of(&plan, warnings.into_iter().map(|warning| self.tree.locate(warning)).collect());
         Ok(Plan { review: Some(review), ..plan })
     }

@@ -167,3 +167,18 @@ fn the_runs_of_the_release_keep_their_results_and_one_that_is_under_way_ends_onc
     assert_eq!(show(&over)["results"][0]["stdout"], "over\n");
     assert_eq!(agent.output().matches(": running").count(), 2);
 }
+
+#[test]
+#[ignore = "long"]
+fn this_command_line_finds_no_fault_with_a_sound_node_of_a_released_controller() {
+    let mut site = start_released();
+    let _agent = site.node("a", "role=x");
+    site.programs = built();
+    for command in ["node show a", "node list", "status", "ping -n a"] {
+        let ran = slipway(&site, command);
+        assert_eq!(ran.stderr, "", "{command}");
+        let said = ran.ok();
+        assert!(!said.contains("warning"), "{command}: {said}");
+    }
+    assert_eq!(slipway(&site, "node show a -o json").json().get("answered"), None);
+}

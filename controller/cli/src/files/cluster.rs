@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use slipway_cluster_api::{Conversion, Options};
 use slipway_messages::document::{self, Fault};
-use slipway_model::manifest::{Manifest, sources::referring};
+use slipway_model::manifest::{Manifest, sources::spare_references};
 
 use super::{input::Input, lines, sources};
 
@@ -33,11 +33,8 @@ impl ManifestFile {
         let mut findings = slipway_addons::validate(&file.manifest);
         findings.warnings.extend(flattened.warnings);
         findings.faults.retain(|fault| !unread.iter().any(|unread| unread.field.starts_with(&fault.field)));
-        // Only the controller knows what a reference stands for.
-        let referring = referring(&mut file.manifest.spec);
-        for found in [&mut findings.faults, &mut findings.warnings] {
-            found.retain(|fault| !referring.iter().any(|field| document::is_within(&fault.field, field)));
-        }
+        spare_references(&mut file.manifest.spec, &mut findings.faults);
+        spare_references(&mut file.manifest.spec, &mut findings.warnings);
         findings.faults.extend(unread);
         let mut faults = file.input.faults().to_vec();
         faults.extend(file.input.locate(findings.faults));

@@ -102,8 +102,9 @@ pub struct Shown {
     #[serde(flatten)]
     pub summary: Summary,
     /// Whether it has given its facts just now. One that hangs stays online until its heartbeats are missed.
-    #[serde(default)]
-    pub answered: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "bool")]
+    pub answered: Option<bool>,
     /// As it last reported them, unless it has answered.
     pub facts: Option<Facts>,
     pub steps: Vec<Step>,

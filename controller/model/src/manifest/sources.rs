@@ -1,6 +1,9 @@
 //! The places where a manifest takes `content`, `fromFile` or `fromEnv`.
 
-use slipway_messages::{document::Fault, values::Contents};
+use slipway_messages::{
+    document::{Fault, is_within},
+    values::Contents,
+};
 
 use super::{Spec, concealed::is_reference};
 
@@ -12,10 +15,11 @@ pub struct Place<'a> {
     pub from_env: &'a mut Option<String>,
 }
 
-/// The fields whose content is a reference to what the controller has stored.
-pub fn referring(spec: &mut Spec) -> Vec<String> {
+/// Drops the findings in fields whose content is a reference to what the controller has stored, and so is not at hand to judge.
+pub fn spare_references(spec: &mut Spec, findings: &mut Vec<Fault>) {
     let is_referring = |place: &Place| place.content.as_ref().is_some_and(|content| is_reference(content.bytes()));
-    places(spec).into_iter().filter(is_referring).map(|place| place.field).collect()
+    let referring: Vec<Place> = places(spec).into_iter().filter(is_referring).collect();
+    findings.retain(|finding| !referring.iter().any(|place| is_within(&finding.field, &place.field)));
 }
 
 pub fn places(spec: &mut Spec) -> Vec<Place<'_>> {
