@@ -48,7 +48,8 @@ fn one_command_starts_the_controller(lab: &Lab) {
     lab.sh("ctl", "systemctl stop nats-server");
     lab.run("ctl", "/opt/slipway-controller setup --port 5222").fails(1, "--advertise HOST");
     lab.run("ctl", &format!("{SETUP} --nats-server /bin/true")).fails(1, "/bin/true is no nats-server");
-    let mirror = "cd /srv; mkdir -p nats-server/releases/download/v2.15.3; cd $_; echo other >nats-server-v2.15.3-linux-amd64.tar.gz
+    let mirror = "tested=$(/opt/nats-server --version | cut -d' ' -f2)
+        mkdir -p /srv/nats-server/releases/download/$tested; cd $_; echo other >nats-server-$tested-linux-amd64.tar.gz
         systemd-run --quiet busybox httpd -f -p 8082 -h /srv";
     lab.sh("ctl", mirror);
     lab.run("ctl", &format!("{SETUP} --nats-releases http://127.0.0.1:8082")).fails(1, "and should be");
