@@ -35,7 +35,10 @@ function overviewTab(user, cluster, chosen) {
       const gist = `${status.revision} ${status.phase}`;
       if (Date.now() > driftAskedAt + DRIFT_EVERY || driftAskedFor !== gist) {
         [driftAskedAt, driftAskedFor] = [Date.now(), gist];
-        const found = ({ nodes }) => nodes.flatMap((node) => node.drift.map((one) => ({ node: node.name, ...one }))).slice(0, 200);
+        const found = ({ nodes, uncompared = [] }) => [
+          ...uncompared.slice(0, 200).map((node) => ({ node, name: "not known", message: "Its agent has not said." })),
+          ...nodes.flatMap((node) => node.drift.map((one) => ({ node: node.name, ...one }))).slice(0, 200),
+        ];
         statusOf(cluster, { drift: true }).then(found, (error) => [{ name: "not known", message: error.message }]).then((all) => (drift = all));
       }
       summary.show({

@@ -43,7 +43,7 @@ pub struct File {
 pub struct Propose {
     #[command(flatten)]
     file: File,
-    /// Exit with status 1 if anything would change
+    /// Exit with status 1 if anything would change, or a node does not say what was changed on it by hand
     #[arg(long)]
     check: bool,
     /// List each file that a new node gets
@@ -219,6 +219,7 @@ impl Propose {
         let plan = session.connect().await?.call(&request).await.map_err(|error| file.with_lines(error))?;
         session.output.print(&plan, || describe(&plan, self.verbose))?;
         ensure!(plan.empty || !self.check, "applying this would change cluster {}", plan.cluster);
+        ensure!(plan.uncompared.is_empty() || !self.check, "cluster {} could not be compared whole", plan.cluster);
         Ok(())
     }
 }

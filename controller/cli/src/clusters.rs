@@ -7,7 +7,7 @@ use slipway_messages::values::{Name, NodeName, Period};
 use slipway_model::{
     api::clusters,
     role::UserRole,
-    status::{ClusterPhase, ClusterStatus, MachineStatus, NodeStatus},
+    status::{ClusterPhase, ClusterStatus, MachineStatus, NodeStatus, unknown_drift},
 };
 
 use crate::{
@@ -22,7 +22,7 @@ use crate::{
 pub struct Status {
     /// [default: all of them]
     cluster: Option<Name>,
-    /// Exit with 1 unless there is a cluster, and each is Ready with all its nodes and has nothing changed by hand
+    /// Exit with 1 unless there is a cluster, and each is Ready with all its nodes and is known to have nothing changed by hand
     #[arg(long)]
     check: bool,
 }
@@ -80,6 +80,8 @@ fn why_unwell(status: &ClusterStatus) -> Option<String> {
         Some(format!("has no word from the agent of {}", node.name))
     } else if let Some(node) = status.nodes.iter().find(|node| !node.drift.is_empty()) {
         Some(format!("was changed by hand, on {}", node.name))
+    } else if let Some(node) = status.uncompared.first() {
+        Some(format!("has no answer from the agent of {node} about changes by hand"))
     } else {
         status.snapshot_error.as_ref().map(|_| "has failed to take a snapshot".into())
     }
@@ -193,6 +195,7 @@ fn describe(status: &ClusterStatus) -> String {
             format!("Stopped until `slipway machine start`: {names}.")
         }),
         status.driver_error.as_ref().map(|why| format!("warning: {why}")),
+        unknown_drift(&status.uncompared).map(|why| format!("warning: {why}")),
         status.ca_expires.map(|time| format!("The CA expires on {}.", day(time))),
         describe_snapshots(status),
         status.snapshot_error.as_ref().map(|why| format!("warning: the last try at a snapshot failed: {why}")),

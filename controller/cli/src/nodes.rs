@@ -184,7 +184,7 @@ fn describe(Shown { summary, answered, facts, steps, drift, last_seen }: &Shown)
         text.extend(drift.iter().map(|drift| format!("\nDrift: {drift}")));
     }
     if summary.online && *answered == Some(false) {
-        text += &format!("\nwarning: {name}: its agent did not answer just now, so this is as it last reported");
+        text += &format!("\nwarning: {name}: its agent did not answer just now, so this may be out of date");
     }
     text + &warnings(summary)
 }

@@ -18,6 +18,13 @@ use crate::{
     records::{ZonePhase, ZoneRecord},
 };
 
+/// Why it cannot be said that nothing was changed by hand.
+pub fn unknown_drift(uncompared: &[NodeName]) -> Option<String> {
+    let (first, others) = uncompared.split_first()?;
+    let others = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
+    Some(format!("what was changed by hand on {first}{others} is not known, for want of an answer from the agent"))
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum ClusterPhase {
     Working,
@@ -97,6 +104,9 @@ pub struct ClusterStatus {
     /// Set while the driver is not called, since its platform has refused the credentials.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub driver_error: Option<Problem>,
+    /// The nodes that were asked what was changed on them by hand, and did not say.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub uncompared: Vec<NodeName>,
     /// Those that `machine stop` has stopped, whether they are nodes or not.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stopped_machines: Vec<NodeName>,

@@ -75,7 +75,10 @@ impl Handle for Status {
         let status = block_in_place(|| {
             let observed = survey.lay_over(api.clusters.observe(&cluster.name, Scope::Members));
             let status = if self.brief { planner::status } else { planner::status_with_steps };
-            pick(observed.clusters.clone(), Some(&cluster.name)).map(|cluster| status(&cluster, &observed))
+            pick(observed.clusters.clone(), Some(&cluster.name)).map(|cluster| ClusterStatus {
+                uncompared: survey.uncompared(&cluster, &observed),
+                ..status(&cluster, &observed)
+            })
         })?;
         let infrastructure = cluster.spec.infrastructure.as_ref();
         let driver_error = infrastructure.and_then(|settings| api.clusters.drivers.refusal(settings));

@@ -69,13 +69,14 @@ fn of_controller(api: &Api) -> Vec<(String, String)> {
 }
 
 async fn of_node(api: &Api, name: &NodeName) -> Result<Vec<(String, String)>, Failure> {
-    let observed = fleet::survey(&api.fleet, vec![name.clone()]).await.lay_over(api.fleet.observe_all());
+    let survey = fleet::survey(&api.fleet, vec![name.clone()]).await;
+    let observed = survey.lay_over(api.fleet.observe_all());
     let node = nodes::find(&observed, name)?;
     let mut progress = node.reported.as_ref().map(|reported| reported.progress.clone()).unwrap_or_default();
     let scripts =
         progress.steps.iter_mut().filter(|step| step.id.as_ref().is_some_and(|id| id.as_str().starts_with("shell-")));
     scripts.for_each(|step| step.detail = first_line(&step.detail).into());
-    let journal = json!({"node": nodes::summary(&observed, name, node), "progress": progress, "drift": node.drift});
+    let journal = json!({"node": nodes::summary(&observed, name, node), "answered": survey.has_all_of(name), "progress": progress, "drift": node.drift});
     let mut files = vec![
         (format!("nodes/{name}/facts.json"), format!("{:#}\n", json!(node.facts()))),
         (format!("nodes/{name}/journal.json"), format!("{journal:#}\n")),

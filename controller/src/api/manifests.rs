@@ -293,6 +293,7 @@ impl Application {
             policy: policy.map(|enforces| PolicyChange { enforces, policies: self.policies.clone() }),
             addons: ordered,
             unchecked: self.unchecked.clone(),
+            uncompared: known.map(|known| self.survey.uncompared(known, &observed)).unwrap_or_default(),
             ..plan
         };
         let is_edited = !plan.empty && history.as_ref().is_none_or(|history| history.newest().spec != revision.spec);

@@ -147,7 +147,7 @@ impl Handle for Show {
         };
         Ok(Shown {
             last_seen,
-            answered: Some(survey.has_facts_of(&self.node)),
+            answered: Some(survey.has_all_of(&self.node)),
             summary: summary(&observed, &self.node, node),
             facts: node.facts().cloned(),
             steps,

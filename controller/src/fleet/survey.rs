@@ -1,17 +1,21 @@
 //! Asks nodes how they are now, so that a plan does not rest on old facts.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures::{StreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
 use serde::de::DeserializeOwned;
 use slipway_messages::{
     facts::Facts,
-    query::{Checked, Finding},
+    query::{Checked, Finding, Refusal},
     subject,
     values::NodeName,
 };
-use slipway_model::records::Reported;
+use slipway_model::records::{Cluster, Reported};
 use slipway_planner::{Observed, Presence};
 
 use super::{
@@ -25,6 +29,8 @@ const PING_PATIENCE: Duration = Duration::from_millis(3500);
 const PING_AFTER: Duration = Duration::from_millis(500);
 /// For one that is there, and may be busy.
 const PATIENCE: Duration = Duration::from_secs(40);
+const PATIENCE_WHEN_BUSY: Duration = Duration::from_secs(15);
+const PAUSE_WHEN_BUSY: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 pub struct Survey(BTreeMap<NodeName, Answers>);
@@ -32,7 +38,8 @@ pub struct Survey(BTreeMap<NodeName, Answers>);
 #[derive(Clone)]
 struct Answers {
     facts: Option<(Facts, SignedDuration)>,
-    drift: Vec<Finding>,
+    /// Unset if it was not asked, or has not said.
+    drift: Option<Vec<Finding>>,
 }
 
 pub async fn survey(fleet: &Fleet, names: Vec<NodeName>) -> Survey {
@@ -44,8 +51,7 @@ pub async fn survey(fleet: &Fleet, names: Vec<NodeName>) -> Survey {
 }
 
 pub async fn survey_facts(fleet: &Fleet, names: Vec<NodeName>) -> Survey {
-    each(names, |name| async move { (name.clone(), Answers { facts: facts(fleet, &name).await, drift: Vec::new() }) })
-        .await
+    each(names, |name| async move { (name.clone(), Answers { facts: facts(fleet, &name).await, drift: None }) }).await
 }
 
 pub async fn survey_drift(fleet: &Fleet, names: Vec<NodeName>) -> Survey {
@@ -64,9 +70,9 @@ async fn facts(fleet: &Fleet, name: &NodeName) -> Option<(Facts, SignedDuration)
     Some((limits::facts(facts), skew))
 }
 
-async fn drift(fleet: &Fleet, name: &NodeName) -> Vec<Finding> {
-    let checked = query::<Checked>(fleet, name, "check", r#"{"check":"drift"}"#.into()).await;
-    limits::findings(checked.into_iter().flat_map(|checked| checked.checks).flat_map(|check| check.faults).collect())
+async fn drift(fleet: &Fleet, name: &NodeName) -> Option<Vec<Finding>> {
+    let checked = query::<Checked>(fleet, name, "check", r#"{"check":"drift"}"#.into()).await?;
+    Some(limits::findings(checked.checks.into_iter().flat_map(|check| check.faults).collect()))
 }
 
 /// One of the questions that anyone may ask an agent.
@@ -80,8 +86,20 @@ pub async fn query<T: DeserializeOwned>(fleet: &Fleet, name: &NodeName, verb: &s
             Err(why) => Err(why),
         }
     };
+    // An agent answers only a few questions at once, and refuses the rest.
+    let insists = async {
+        let began = Instant::now();
+        loop {
+            let answer = ask(verb, body.clone(), PATIENCE.saturating_sub(began.elapsed())).await?;
+            let is_busy = serde_json::from_slice(&answer.payload).is_ok_and(|Refusal { error }| error.code == 429);
+            if !is_busy || began.elapsed() > PATIENCE_WHEN_BUSY {
+                return Ok(answer);
+            }
+            tokio::time::sleep(PAUSE_WHEN_BUSY).await;
+        }
+    };
     let answer = tokio::select! {
-        answer = ask(verb, body, PATIENCE) => answer,
+        answer = insists => answer,
         none = gives_up => none,
     };
     match answer {
@@ -104,15 +122,26 @@ impl Survey {
         self
     }
 
-    pub fn has_facts_of(&self, name: &NodeName) -> bool {
-        self.0.get(name).is_some_and(|answers| answers.facts.is_some())
+    pub fn has_all_of(&self, name: &NodeName) -> bool {
+        self.0.get(name).is_some_and(|answers| answers.facts.is_some() && answers.drift.is_some())
+    }
+
+    /// The members that have not said what their drift is, and would otherwise pass for having none.
+    pub fn uncompared(&self, cluster: &Cluster, observed: &Observed) -> Vec<NodeName> {
+        let has_drift_to_tell = |name: &&NodeName| {
+            let progress = observed.nodes.get(*name).and_then(|node| node.progress());
+            cluster.members.get(*name).is_some_and(|member| member.leaving.is_none())
+                && progress.is_some_and(|progress| progress.is_complete())
+        };
+        let silent = self.0.iter().filter(|(_, answers)| answers.drift.is_none()).map(|(name, _)| name);
+        silent.filter(has_drift_to_tell).cloned().collect()
     }
 
     pub fn lay_over(&self, mut observed: Observed) -> Observed {
         for (name, answers) in &self.0 {
             let Answers { facts, drift } = answers.clone();
             let Some(node) = observed.nodes.get_mut(name) else { continue };
-            node.drift = drift;
+            node.drift = drift.unwrap_or_default();
             if let Some((facts, skew)) = facts {
                 let never = || Reported::only(Facts::default(), observed.now);
                 node.reported =

@@ -68,6 +68,7 @@ fn builds_a_cluster_through_outages_runs_it_and_deletes_it() {
         a_support_bundle_holds_no_secret(&lab),
         a_kubeconfig_has_the_rights_of_its_role(&lab),
         the_metrics_count_the_ready_nodes(&lab),
+        a_node_that_does_not_answer_is_not_taken_for_unchanged(&lab),
         drift_is_reported_and_fixed_only_on_request(&lab),
         edits_reach_running_nodes(&lab),
         a_skipped_version_and_unsafe_removals_are_refused(&lab),
@@ -269,10 +270,25 @@ fn a_support_bundle_holds_no_secret(lab: &Lab) {
     assert!(!all.contains(&key) && !all.contains("echo post"));
 }
 
+fn a_node_that_does_not_answer_is_not_taken_for_unchanged(lab: &Lab) {
+    lab.sh("n2", "systemctl kill --kill-whom=main --signal=STOP slipway-agent");
+    let checks = ["slipway get | slipway plan -f - --check", "slipway status --check"];
+    let [plan, status] = checks.map(|check| lab.run("ctl", check));
+    lab.sh("n2", "systemctl kill --kill-whom=main --signal=CONT slipway-agent");
+    for ran in [plan.fails(1, "could not be compared whole"), status.fails(1, "the agent of n2")] {
+        assert!(ran.stdout.contains("warning: what was changed by hand on n2 is not known"), "{ran:?}");
+    }
+    await_success(lab, "ctl", "slipway status --check");
+}
+
 fn drift_is_reported_and_fixed_only_on_request(lab: &Lab) {
     lab.sh("n2", "echo edited >/etc/hello/message; systemctl restart slipway-agent");
     await_success(lab, "ctl", "slipway status | grep '  n2: file /etc/hello/message: rewrite /etc/hello/message'");
     assert!(!lab.sh("ctl", "slipway status").contains("  n3: "));
+    // More than an agent answers at once.
+    let crowd =
+        lab.sh("ctl", "for _ in {1..10}; do slipway status | grep -c '  n2: file /etc/hello/message' & done; wait");
+    assert_eq!(crowd, ["1"; 10].join("\n"));
     assert_eq!(lab.sh("n2", "cat /etc/hello/message"), "edited");
 
     assert!(lab.sh("ctl", APPLY).contains("fix     file /etc/hello/message"));

@@ -114,6 +114,8 @@ fn comes_back_with_its_disks_in_another_order_and_then_grows(lab: &Lab) {
     );
     let vm = lab.boot_vm(&[DISKS[3], DISKS[2], "secret:1G", DISKS[0]], &job);
     await_slowly(lab, "slipway logs vm && slipway status | grep 'vm .*online .* Ready'");
+    // An emulated machine that has just booted may take longer over its drift than the controller waits.
+    await_slowly(lab, "slipway status | grep 'fill its disk'");
     let said = lab.sh("ctl", APPLY);
     assert!(said.contains("let /srv/secret fill its disk of 1Gi"), "{said}");
     assert_eq!(on_vm(lab, "test $(df --output=size /srv/secret | tail -1) -gt 900000 && cat /srv/secret/mark"), "kept");

@@ -101,7 +101,7 @@ pub struct Show {
 pub struct Shown {
     #[serde(flatten)]
     pub summary: Summary,
-    /// Whether it has given its facts just now. One that hangs stays online until its heartbeats are missed.
+    /// Whether it has given its facts and its drift just now. One that hangs stays online until its heartbeats are missed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "bool")]
     pub answered: Option<bool>,

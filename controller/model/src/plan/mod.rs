@@ -121,6 +121,9 @@ pub struct Plan {
     /// Why the names of images, networks and storage were not checked, if the platform did not answer.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unchecked: Option<String>,
+    /// The nodes that were asked what was changed on them by hand, and did not say.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub uncompared: Vec<NodeName>,
     /// Whether it resets a node, deletes a VM or erases anything. `apply` then needs the digest.
     pub destroys: bool,
     /// Given back with `apply`, it makes sure that this very plan is carried out.
@@ -288,6 +291,7 @@ impl Plan {
             destroys: false,
             digest,
             unchecked: None,
+            uncompared: Vec::new(),
             review: None,
         }
     }

@@ -8,7 +8,10 @@ use std::{
 use slipway_messages::values::{Name, Size};
 
 use super::{NodePlan, Outline, PassedOver, Plan, PolicyChange, StepKind, Undone};
-use crate::manifest::{CONTROL_PLANE, Cidrs};
+use crate::{
+    manifest::{CONTROL_PLANE, Cidrs},
+    status::unknown_drift,
+};
 
 /// How many nodes of a group, or fields of a revision, are named.
 const MAX_NAMED: usize = 10;
@@ -23,6 +26,7 @@ impl fmt::Display for Plan {
                 "warning: the platform gave no inventory, so its settings may be wrong, and no name is checked: {why}\n"
             )?;
         }
+        unknown_drift(&self.uncompared).iter().try_for_each(|why| writeln!(f, "warning: {why}\n"))?;
         if self.empty {
             return writeln!(f, "Cluster {}: nothing to change.", self.cluster);
         }

@@ -232,6 +232,7 @@ pub(crate) fn as_it_stands(cluster: &Cluster, observed: &Observed) -> ClusterSta
         snapshot_error: observed.snapshot_errors.get(&cluster.uid).map(Problem::to_string),
         driver: cluster.spec.infrastructure.as_ref().map(|infrastructure| infrastructure.name().into()),
         driver_error: None,
+        uncompared: Vec::new(),
         stopped_machines: stopped_machines.map(|(name, _)| name.clone()).collect(),
         machines: made.machines,
         zones,
