@@ -54,8 +54,8 @@ class Process:
         if self.child.poll() is None:
             os.killpg(self.child.pid, signal.SIGKILL)
         self.child.wait()
-        # Its own children may hold a port for a moment longer.
-        until("its group has ended", lambda: not succeeds("pgrep", "--pgroup", self.child.pid))
+        # Its own children may hold a port for a moment longer, and nats-server has a group of its own.
+        until("its session has ended", lambda: not succeeds("pgrep", "--session", self.child.pid))
 
 
 @contextmanager

@@ -53,8 +53,9 @@ def main(programs: str, tools: str, *wanted: str) -> None:
             # On a real disk, so that a synced write costs what it costs.
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/var/tmp")))
             rows += GROUPS[name](Bench(Path(programs), Path(tools), scratch, stack))
+        # So that a group that fails does not lose the earlier ones.
+        Path(programs).with_name("bench.json").write_text(json.dumps([asdict(row) for row in rows], indent=2) + "\n")
     show(rows)
-    Path(programs).with_name("bench.json").write_text(json.dumps([asdict(row) for row in rows], indent=2) + "\n")
 
 
 if __name__ == "__main__":
