@@ -36,8 +36,6 @@ def slipway(bench: Bench, count: int) -> Figures:
 
     def restart() -> None:
         site.broker.kill()
-        # The kernel closes the sockets of a killed nats-server one by one, and may not have come to that one yet.
-        until("its port is free", lambda: not run("ss", "-Hltn", "sport = :4222"))
         site.broker = site.start_broker()
         await_all()
 
