@@ -58,8 +58,8 @@ function troubles(node, status) {
   const seen = node.lastSeen ? `It was last seen on ${spellTime(node.lastSeen)}.` : "It has not been heard since the controller started.";
   const halted = node.steps.filter((step) => HALTED.includes(step.state)).map((step) => `${step.name} ${step.state}: ${step.detail ?? ""}`);
   return [
-    !node.online && `Its agent is offline. ${seen} What is below may be out of date.`,
-    node.online && !node.answered && "Its agent did not answer just now. What is below is as it last reported.",
+    !node.online && `Its agent is offline. ${seen} What is below is as it last reported.`,
+    node.online && !node.answered && "Its agent did not answer just now. What is below may be out of date.",
     node.twinned && "Two machines hold its key, and neither is given work.\nhelp: stop the agent on the copy, and enrol that under its own name",
     node.sharesIdsWith && `It has the machine id or the product UUID of ${node.sharesIdsWith}.`,
     ...(status ? troublesOf(status) : halted),
