@@ -1,6 +1,6 @@
 //! `slipway rollout`, `adopt` and `node maintain`.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use clap::{ArgGroup, Args, Subcommand};
 use serde_json::json;
 use slipway_messages::values::{Name, NodeName, Period};
@@ -198,6 +198,9 @@ impl Maintain {
         };
         let mut plan = client.call(&request).await?;
         if plan.pools.is_empty() && self.every.is_none() {
+            if let Some(doubt) = doubt(&plan) {
+                bail!("no node that answers asks for a reboot, but {doubt}");
+            }
             return output.print(&plan, || format!("No node of {} asks for a reboot.", plan.cluster));
         } else if self.now.is_given() {
             plan.window_opens = None;
@@ -225,6 +228,11 @@ impl Maintain {
     }
 }
 
+fn doubt(plan: &Maintaining) -> Option<String> {
+    let names: Vec<_> = plan.unanswered.iter().map(NodeName::as_str).collect();
+    (!names.is_empty()).then(|| format!("these did not answer, and may need a reboot: {}", names.join(", ")))
+}
+
 fn describe(plan: &Maintaining, request: &rollouts::Maintain) -> String {
     let pools = plan.pools.iter().map(|Batches { pool, nodes, max_unavailable }| {
         format!(
@@ -244,6 +252,7 @@ fn describe(plan: &Maintaining, request: &rollouts::Maintain) -> String {
         request.every.map(|every| {
             format!("The first round is due now, and another every {every}. Each takes those of {whom} that are online{asking}.")
         }),
+        doubt(plan).map(|doubt| format!("warning: {doubt}")),
         plan.replaces.as_ref().map(|old| format!("It REPLACES the schedule of {old}.")),
         plan.window_opens.map(window_note),
     ];

@@ -64,14 +64,17 @@ impl Handle for Maintain {
             let flag = if unchecked { "--unchecked" } else { "--if-required" };
             return Err(not_now(format!("the agent of {name} knows no {flag}; run `slipway agent upgrade` first")));
         }
+        let mut unanswered = Vec::new();
         if if_required && work.script.is_none() {
             let survey = fleet::survey_facts(&api.fleet, work.nodes.iter().cloned().collect()).await;
             let observed = survey.lay_over(api.fleet.observe(&work.nodes));
-            let is_concerned = |name: &&NodeName| {
+            let is_concerned = |name: &NodeName| {
                 !is_staying(name)
-                    || observed.nodes.get(*name).and_then(|node| node.facts()).is_some_and(|facts| work.concerns(facts))
+                    || observed.nodes.get(name).and_then(|node| node.facts()).is_some_and(|facts| work.concerns(facts))
             };
-            work.nodes = work.nodes.iter().filter(is_concerned).cloned().collect();
+            let (concerned, others): (BTreeSet<_>, _) = work.nodes.iter().cloned().partition(is_concerned);
+            work.nodes = concerned;
+            unanswered.extend(others.into_iter().filter(|name| !survey.has_facts_of(name)));
         }
         if reboots && work.script.is_none() && !unchecked {
             refuse_doomed_reboots(api, &work.nodes).await?;
@@ -82,6 +85,7 @@ impl Handle for Maintain {
             pools: batches(&old, &work.nodes),
             window_opens: old.spec.maintenance_window.as_ref().and_then(|window| window.opens_after(Timestamp::now())),
             replaces: self.every.and(old.rollout.recurrence.as_ref()).map(ToString::to_string),
+            unanswered,
         };
         let order = match self.every {
             Some(every) => {

@@ -122,6 +122,10 @@ impl Survey {
         self
     }
 
+    pub fn has_facts_of(&self, name: &NodeName) -> bool {
+        self.0.get(name).is_some_and(|answers| answers.facts.is_some())
+    }
+
     pub fn has_all_of(&self, name: &NodeName) -> bool {
         self.0.get(name).is_some_and(|answers| answers.facts.is_some() && answers.drift.is_some())
     }

@@ -272,9 +272,14 @@ fn a_support_bundle_holds_no_secret(lab: &Lab) {
 
 fn a_node_that_does_not_answer_is_not_taken_for_unchanged(lab: &Lab) {
     lab.sh("n2", "systemctl kill --kill-whom=main --signal=STOP slipway-agent");
-    let checks = ["slipway get | slipway plan -f - --check", "slipway status --check"];
-    let [plan, status] = checks.map(|check| lab.run("ctl", check));
+    let checks = [
+        "slipway get | slipway plan -f - --check",
+        "slipway status --check",
+        "slipway node maintain --all --if-required --plan",
+    ];
+    let [plan, status, reboots] = checks.map(|check| lab.run("ctl", check));
     lab.sh("n2", "systemctl kill --kill-whom=main --signal=CONT slipway-agent");
+    reboots.fails(1, "these did not answer, and may need a reboot: n2");
     for ran in [plan.fails(1, "could not be compared whole"), status.fails(1, "the agent of n2")] {
         assert!(ran.stdout.contains("warning: what was changed by hand on n2 is not known"), "{ran:?}");
     }

@@ -56,6 +56,9 @@ pub struct Maintaining {
     /// The schedule that this one takes the place of, in words.
     #[serde(default)]
     pub replaces: Option<String>,
+    /// Those that are passed over though they did not answer whether they ask for a reboot.
+    #[serde(default)]
+    pub unanswered: Vec<NodeName>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
