@@ -1,6 +1,11 @@
 """A broker and a controller on loopback."""
 
+import re
+from pathlib import Path
+
 from harness import Bench, Process, Word, run
+
+UNITS = Path(__file__).parents[2] / "systemd"
 
 
 class Installation:
@@ -13,7 +18,10 @@ class Installation:
         self.controller = self.start_controller()
 
     def _start(self, name: str, ready: str, *words: str) -> Process:
-        process = self.bench.start(name, self.bench.programs / "slipway-controller", "--dir", self.directory, *words)
+        """With the environment that its unit gives it."""
+        settings = re.findall(r"^Environment=(.*)", (UNITS / f"slipway-{name}.service").read_text(), re.MULTILINE)
+        program = ("env", *" ".join(settings).split(), self.bench.programs / "slipway-controller")
+        process = self.bench.start(name, *program, "--dir", self.directory, *words)
         process.await_output(ready)
         return process
 
