@@ -198,10 +198,7 @@ impl Maintain {
         };
         let mut plan = client.call(&request).await?;
         if plan.pools.is_empty() && self.every.is_none() {
-            if let Some(doubt) = doubt(&plan) {
-                bail!("no node that answers asks for a reboot, but {doubt}");
-            }
-            return output.print(&plan, || format!("No node of {} asks for a reboot.", plan.cluster));
+            return report_that_none_asks(output, &plan);
         } else if self.now.is_given() {
             plan.window_opens = None;
         }
@@ -215,7 +212,14 @@ impl Maintain {
             request.nodes = plan.pools.iter().flat_map(|batches| batches.nodes.clone()).collect();
             (request.selector, request.all) = Default::default();
         }
-        let ordered = client.call(&request).await?;
+        let mut ordered = client.call(&request).await?;
+        if self.every.is_none() {
+            // This request did not name them.
+            ordered.unanswered.extend(plan.unanswered);
+            if ordered.pools.is_empty() {
+                return report_that_none_asks(output, &ordered);
+            }
+        }
         self.now.tell(client, &plan.cluster).await?;
         match self.every {
             Some(_) => {
@@ -226,6 +230,12 @@ impl Maintain {
             }
         }
     }
+}
+
+fn report_that_none_asks(output: Output, plan: &Maintaining) -> Result<()> {
+    let answering = if plan.unanswered.is_empty() { "" } else { " that answers" };
+    output.print(plan, || format!("No node of {}{answering} asks for a reboot.", plan.cluster))?;
+    doubt(plan).map_or(Ok(()), |doubt| bail!(doubt))
 }
 
 fn doubt(plan: &Maintaining) -> Option<String> {
@@ -257,7 +267,8 @@ fn describe(plan: &Maintaining, request: &rollouts::Maintain) -> String {
         plan.window_opens.map(window_note),
     ];
     let notes: String = notes.into_iter().flatten().map(|note| format!("\n\n{note}")).collect();
-    let pools = if plan.pools.is_empty() { "  none asks for a reboot now\n".into() } else { pools.collect::<String>() };
+    let pools =
+        if plan.pools.is_empty() { "  none has asked for a reboot\n".into() } else { pools.collect::<String>() };
     let cluster = &plan.cluster;
     format!(
         "Maintain nodes of {cluster}\n{pools}\nOn each:\n    DRAIN   its pods\n{run}{reboot}    uncordon it, once it is healthy{notes}"

@@ -279,7 +279,8 @@ fn a_node_that_does_not_answer_is_not_taken_for_unchanged(lab: &Lab) {
     ];
     let [plan, status, reboots] = checks.map(|check| lab.run("ctl", check));
     lab.sh("n2", "systemctl kill --kill-whom=main --signal=CONT slipway-agent");
-    reboots.fails(1, "these did not answer, and may need a reboot: n2");
+    let reboots = reboots.fails(1, "these did not answer, and may need a reboot: n2");
+    assert_eq!(reboots.stdout.trim(), "No node of demo that answers asks for a reboot.");
     for ran in [plan.fails(1, "could not be compared whole"), status.fails(1, "the agent of n2")] {
         assert!(ran.stdout.contains("warning: what was changed by hand on n2 is not known"), "{ran:?}");
     }
