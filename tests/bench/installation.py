@@ -20,7 +20,8 @@ class Installation:
     def _start(self, name: str, ready: str, *words: str) -> Process:
         """With the environment that its unit gives it."""
         settings = re.findall(r"^Environment=(.*)", (UNITS / f"slipway-{name}.service").read_text(), re.MULTILINE)
-        program = ("env", *" ".join(settings).split(), self.bench.programs / "slipway-controller")
+        environment = " ".join(settings).split()
+        program: tuple[Word, ...] = ("env", *environment, self.bench.programs / "slipway-controller")
         process = self.bench.start(name, *program, "--dir", self.directory, *words)
         process.await_output(ready)
         return process

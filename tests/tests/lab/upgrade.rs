@@ -62,6 +62,8 @@ fn the_new_controller_serves_the_old_agents_and_command_line(lab: &Lab) {
     await_success(lab, "ctl", &format!("{AS_ONCALL} run -n n1,n2 true"));
     assert_eq!(holders(lab), r#"["n1","n2","n3"]"#);
     only_policy_is_to_be_turned_on(lab);
+    let plan = lab.sh("ctl", "slipway plan -f /root/cluster.yaml");
+    assert!(plan.starts_with("warning: what was changed by hand on n3 is not known"), "{plan}");
     lab.sh(
         "ctl",
         &format!("{AS_ONCALL} logs n2; {AS_ONCALL} etcd snapshot; test $(slipway etcd list | grep -v scheduled | grep -c demo) = 2"),
@@ -102,7 +104,7 @@ fn only_policy_is_to_be_turned_on(lab: &Lab) {
     for command in ["slipway", AS_ONCALL] {
         let plan = lab.sh("ctl", &format!("{command} plan -f /root/cluster.yaml"));
         assert!(
-            plan.starts_with("Change cluster demo\n\nInstall the add-ons network-policy") && !plan.contains('~'),
+            plan.contains("Change cluster demo\n\nInstall the add-ons network-policy") && !plan.contains('~'),
             "{plan}"
         );
     }
