@@ -124,6 +124,8 @@ impl Browser {
         let find = format!(
             "{{ const all = (document.querySelector('dialog') ?? document).querySelectorAll('a, button:enabled, summary, label.check');
                 const own = [...all].find(own => own.checkVisibility() && own.innerText.trim() == {});
+                window.isLeaving = Boolean(own.hash) && own.hash != location.hash;
+                addEventListener('hashchange', () => window.isLeaving = false, {{once: true}});
                 own.scrollIntoView({{block: 'center'}}); const box = own.getClientRects()[0]; [box.x + 8, box.y + box.height / 2] }}",
             json!(text)
         );
@@ -138,6 +140,8 @@ impl Browser {
                 json!({"type": sort, "x": place[0], "y": place[1], "button": "left", "clickCount": count}),
             );
         }
+        // The page before stays for a moment, and may have a link with the text that is to be pressed next.
+        eventually(&format!("{text:?} is followed"), || self.eval("!window.isLeaving") == true);
     }
 
     /// Types this in the place of what the first such field holds.
