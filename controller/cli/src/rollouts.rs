@@ -169,7 +169,8 @@ impl Maintain {
     pub async fn run(self, client: &Client, output: Output) -> Result<()> {
         if self.cancel {
             let ordered = client.call(&rollouts::CancelMaintenance { cluster: self.cluster }).await?;
-            return output.print(&ordered, || format!("No more nodes of {} are maintained.", ordered.cluster));
+            let begun = "One whose turn has begun finishes it, with its reboot";
+            return output.print(&ordered, || format!("No more nodes of {} begin a turn. {begun}.", ordered.cluster));
         }
         // As a word of the command, it would be dropped unseen. Only after a script is `--now` surely no program's.
         let follows_script = self.command.first().is_some_and(|first| first.contains(char::is_whitespace));
