@@ -61,9 +61,8 @@ fn a_released_installation_is_upgraded_with_no_container_restarted_and_nobody_sh
 fn the_new_controller_serves_the_old_agents_and_command_line(lab: &Lab) {
     await_success(lab, "ctl", &format!("{AS_ONCALL} run -n n1,n2 true"));
     assert_eq!(holders(lab), r#"["n1","n2","n3"]"#);
-    only_policy_is_to_be_turned_on(lab);
-    let plan = lab.sh("ctl", "slipway plan -f /root/cluster.yaml");
-    assert!(plan.starts_with("warning: what was changed by hand on n3 is not known"), "{plan}");
+    let warning = "warning: what was changed by hand on n3 is not known, for want of an answer from the agent\n\n";
+    only_policy_is_to_be_turned_on(lab, warning);
     lab.sh(
         "ctl",
         &format!("{AS_ONCALL} logs n2; {AS_ONCALL} etcd snapshot; test $(slipway etcd list | grep -v scheduled | grep -c demo) = 2"),
@@ -90,7 +89,7 @@ fn an_agent_that_was_offline_is_let_in_and_upgraded_later(lab: &Lab) {
 
 fn the_cluster_works_and_no_container_has_restarted(lab: &Lab, before: &[String; 3]) {
     await_success(lab, "ctl", &format!("{AS_ONCALL} run --all true"));
-    only_policy_is_to_be_turned_on(lab);
+    only_policy_is_to_be_turned_on(lab, "");
     assert!(lab.sh("ctl", APPLY).contains("Cluster demo is Ready: 3 node"));
     assert!(lab.sh("ctl", APPLY).contains("nothing to change"));
     for (before, now) in before.iter().zip(containers(lab)) {
@@ -100,11 +99,13 @@ fn the_cluster_works_and_no_container_has_restarted(lab: &Lab, before: &[String;
     lab.sh("ctl", VERIFY);
 }
 
-fn only_policy_is_to_be_turned_on(lab: &Lab) {
-    for command in ["slipway", AS_ONCALL] {
+/// The released command line knows no such warning.
+fn only_policy_is_to_be_turned_on(lab: &Lab, warning: &str) {
+    for (command, warning) in [("slipway", warning), (AS_ONCALL, "")] {
         let plan = lab.sh("ctl", &format!("{command} plan -f /root/cluster.yaml"));
         assert!(
-            plan.contains("Change cluster demo\n\nInstall the add-ons network-policy") && !plan.contains('~'),
+            plan.starts_with(&format!("{warning}Change cluster demo\n\nInstall the add-ons network-policy"))
+                && !plan.contains('~'),
             "{plan}"
         );
     }
